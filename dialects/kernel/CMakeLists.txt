@@ -1,2 +1,2 @@
-tcc_add_dialect(Kernel kernel Kernel.cpp KernelOps.cpp LINK TccPrim)
+tcc_add_dialect(Kernel kernel Attention.cpp AttentionTiling.cpp Kernel.cpp KernelOps.cpp LINK TccPrim)
 add_dependencies(TccKernel TccPrimGenerated)

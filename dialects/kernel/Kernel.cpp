@@ -40,37 +40,77 @@ LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
 LogicalResult MatmulOp::verify() {
   if (getSizes().size() != 4 || getLhsLayout().size() != 3 || getRhsLayout().size() != 3)
     return emitOpError("needs four sizes, and three numbers in each layout");
-  if (getAccumulates() && (!getBias() || getFallback()))
-    return emitOpError("needs a sum to accumulate into, and no fallback");
-  if (!getAccumulates() && static_cast<bool>(getBias()) != getFallback().has_value())
-    return emitOpError("needs a fallback exactly when it has a bias");
+  if (getAddends().size() != (getAccumulates() ? 1U : 0U) + (getFallback() ? 1U : 0U))
+    return emitOpError("needs a fallback exactly when it has a bias, and a sum if it accumulates");
+  if ((getGelu() ? 1 : 0) + (getFactorSum() ? 1 : 0) != (getFinish() ? 1 : 0))
+    return emitOpError("needs a kernel to finish exactly when it has `gelu` or a second result");
+  if (getSplit() && (*getSplit() < 1 || *getSplit() > 3 || getFinish()))
+    return emitOpError("can split size 1, 2 or 3, and only if it needs no kernel to finish");
   return success();
 }
+
+Value MatmulOp::getBias() { return getFallback() ? getAddends().front() : Value(); }
+Value MatmulOp::getSum() { return getAccumulates() ? getAddends().back() : Value(); }
 
 Expr MatmulOp::getFlops() { return 2 * product(getSizes()); }
 
 Expr MatmulOp::getBytes() {
   const Expr &batch = getSizes()[0], &m = getSizes()[1], &n = getSizes()[2], &k = getSizes()[3];
   auto copies = [&](ShapeRef layout) { return layout[2] == 0 ? Expr(1) : batch; };
-  Expr added = getAccumulates() ? batch * m * n : getBias() ? n : 0;
-  Expr read = copies(getLhsLayout()) * m * k + copies(getRhsLayout()) * k * n;
-  return read * byteWidth(getLhs().getType().getDtype()) +
-         (batch * m * n + added) * byteWidth(getType().getDtype());
+  // Both calls of a split product touch whatever lacks the size that is split.
+  auto calls = [&](int64_t size) { return getSplit() == size ? 2 : 1; };
+  Expr factors =
+      calls(2) * copies(getLhsLayout()) * m * k + calls(1) * copies(getRhsLayout()) * k * n;
+  Expr others = batch * m * n * (2 * calls(3) - (getSum() ? 0 : 1));
+  if (getBias())
+    others = others + calls(1) * n;
+  if (getFactorSum())
+    others = others + (getSumsRhs() ? n : m);
+  return factors * byteWidth(getLhs().getType().getDtype()) +
+         others * byteWidth(getResult().getType().getDtype());
 }
 
 static SpaceOp mainSpace(FuncOp kernel) { return cast<SpaceOp>(kernel.getBody()->front()); }
+
+static auto instancesOf(SpaceOp space) {
+  return space.getInstancesAttr().getAsRange<DenseI64ArrayAttr>();
+}
+
+static LogicalResult verifyInstances(FuncOp kernel) {
+  Block &body = *kernel.getBody();
+  auto typesOf = [&](ArrayRef<int64_t> numbers) {
+    return llvm::map_to_vector(numbers, [&](int64_t n) {
+      return n >= 0 && n < body.getNumArguments() ? body.getArgument(n).getType() : Type();
+    });
+  };
+  for (Operation &op : body) {
+    auto space = dyn_cast<SpaceOp>(op);
+    if (!space || !space.getInstances() || space.getInstances()->empty() ||
+        space.getTeam() > kernel.getNumThreads() || kernel.getPack() || kernel.getOverwrites())
+      return kernel.emitOpError("needs instances of every space, and blocks that fit each team");
+    SmallVector<Type> first = typesOf(*instancesOf(space).begin());
+    for (DenseI64ArrayAttr instance : instancesOf(space))
+      if (typesOf(instance) != first || llvm::is_contained(first, Type()))
+        return space.emitOpError("needs buffers of the same types in each instance");
+  }
+  return success();
+}
 
 LogicalResult FuncOp::verifyRegions() {
   Block &body = *getBody();
   if (!llvm::all_of(body.getArgumentTypes(), llvm::IsaPred<BufferType>) || getNumInputs() < 0 ||
       getNumInputs() > body.getNumArguments())
     return emitOpError("takes buffers only, its inputs first");
+  if (llvm::hasSingleElement(body) && getAttention())
+    return success();
+  if (!body.empty() && hasInstances())
+    return verifyInstances(*this);
   if (body.empty() || !llvm::hasNItemsOrLess(body, 2) ||
       !llvm::all_of(body, llvm::IsaPred<SpaceOp>))
     return emitOpError("holds one space, or two");
   auto tail = cast<SpaceOp>(body.back());
   if (tail != mainSpace(*this) &&
-      (tail.getKind() == Kind::Transpose ||
+      (tail.getKind() == Kind::Transpose || tail.getBand() || tail.getInstances() ||
        !provablyLessOrEqual(tail.getNumTeams() * tail.getTeam(), getNumThreads())))
     return emitOpError("has a tail that does not fit in one block");
   int64_t numOutputs = body.getNumArguments() - getNumInputs();
@@ -80,8 +120,9 @@ LogicalResult FuncOp::verifyRegions() {
         llvm::any_of(*inputs, [&](int64_t input) { return input < 0 || input >= getNumInputs(); }))
       return emitOpError("must be a loop, and name an input for each output, to overwrite them");
   if (std::optional<ArrayRef<int64_t>> pack = getPack())
-    if (!isPlainLoop || pack->empty() || getNumInputs() % std::ssize(*pack) != 0 ||
-        numOutputs % std::ssize(*pack) != 0 || llvm::any_of(*pack, [&](int64_t elements) {
+    if (!isPlainLoop || tail.getTwin() || pack->empty() ||
+        getNumInputs() % std::ssize(*pack) != 0 || numOutputs % std::ssize(*pack) != 0 ||
+        llvm::any_of(*pack, [&](int64_t elements) {
           return elements <= 0 || elements % tail.getLanes() != 0 ||
                  !provablyLessOrEqual(elements, tail.getSizes()[0]);
         }))
@@ -95,32 +136,57 @@ int64_t FuncOp::getBlocksFor(int64_t elements) {
 }
 
 std::optional<unsigned> FuncOp::getOverwrittenInput(unsigned output) {
+  if (AttentionOp attention = getAttention();
+      attention && attention.getCompletes() &&
+      getNumInputs() + output + 1 == getBody()->getNumArguments())
+    return getNumInputs() - 1;
   std::optional<ArrayRef<int64_t>> inputs = getOverwrites();
   return inputs ? std::optional<unsigned>((*inputs)[output]) : std::nullopt;
 }
 
+AttentionOp FuncOp::getAttention() { return dyn_cast<AttentionOp>(getBody()->front()); }
+
 Expr FuncOp::getNumBlocks() {
+  if (AttentionOp attention = getAttention())
+    return attention.getNumBlocks();
   if (std::optional<ArrayRef<int64_t>> pack = getPack())
     return llvm::sum_of(llvm::map_range(*pack, [&](int64_t n) { return getBlocksFor(n); }),
                         int64_t(0));
-  SpaceOp space = mainSpace(*this);
-  ShapeRef sizes = space.getSizes();
-  if (space.getKind() == Kind::Transpose)
-    return sizes[0] * ceilDiv(sizes[1], SpaceOp::tileSize) * sizes[2] *
-           ceilDiv(sizes[3], SpaceOp::tileSize);
-  Expr blocks = ceilDiv(space.getNumTeams(), getNumThreads() / space.getTeam());
-  return llvm::hasSingleElement(*getBody()) ? blocks : max(blocks, 1); // A tail always runs.
+  if (hasInstances()) {
+    Expr total = 0;
+    for (SpaceOp space : getOps<SpaceOp>())
+      total = total + space.getNumBlocks(getNumThreads()) * std::ssize(*space.getInstances());
+    return total;
+  }
+  Expr blocks = mainSpace(*this).getNumBlocks(getNumThreads());
+  return getTail() ? max(blocks, 1) : blocks; // A tail always runs.
 }
 
 int64_t FuncOp::getNumThreads() {
-  return SpaceOp::threadsFor(mainSpace(*this).getTeam(),
-                             cast<SpaceOp>(getBody()->back()).getTeam());
+  if (AttentionOp attention = getAttention())
+    return attention.getNumThreads();
+  return SpaceOp::threadsFor(mainSpace(*this).getTeam(), getTail() ? getTail().getTeam() : 1);
 }
 
-Kind FuncOp::getKind() { return mainSpace(*this).getKind(); }
+bool FuncOp::hasInstances() {
+  auto first = dyn_cast<SpaceOp>(getBody()->front());
+  return first && first.getInstances();
+}
+
+SpaceOp FuncOp::getTail() {
+  return hasInstances() || llvm::hasSingleElement(*getBody()) ? SpaceOp()
+                                                              : cast<SpaceOp>(getBody()->back());
+}
+
+StringRef FuncOp::getKindName() { return hasInstances() ? "pack" : stringifyKind(getKind()); }
+
+Kind FuncOp::getKind() { return getAttention() ? Kind::Attention : mainSpace(*this).getKind(); }
 
 bool FuncOp::usesControl() {
-  return !llvm::hasSingleElement(*getBody()) || !mainSpace(*this).getOps<CheckOp>().empty();
+  if (getAttention())
+    return false;
+  return getTail() || llvm::any_of(getOps<SpaceOp>(),
+                                   [](SpaceOp space) { return !space.getOps<CheckOp>().empty(); });
 }
 
 /// Visits the symbols in the attributes of a space and of the ops in it.
@@ -136,13 +202,15 @@ static void forEachSymbol(Operation *op, llvm::function_ref<void(const AtomRef &
 
 SmallVector<Expr> FuncOp::getSizeSymbols() {
   std::map<std::string, Expr> sizes;
-  for (SpaceOp space : getOps<SpaceOp>()) {
+  for (Operation &part : *getBody()) {
     llvm::StringSet<> variables;
-    for (const char &letter : SpaceOp::variablesOf(space.getKind()))
-      variables.insert(StringRef(&letter, 1));
-    for (BindOp bind : space.getOps<BindOp>())
-      variables.insert(bind.getVariable());
-    space->walk([&](Operation *op) {
+    if (auto space = dyn_cast<SpaceOp>(part)) {
+      for (const char &letter : SpaceOp::variablesOf(space.getKind()))
+        variables.insert(StringRef(&letter, 1));
+      for (BindOp bind : space.getOps<BindOp>())
+        variables.insert(bind.getVariable());
+    }
+    part.walk([&](Operation *op) {
       forEachSymbol(op, [&](const AtomRef &symbol) {
         if (!variables.contains(symbol->name))
           sizes.try_emplace(symbol->name, Expr::fromAtom(symbol));
@@ -167,18 +235,35 @@ StringRef SpaceOp::variablesOf(Kind kind) {
 
 LogicalResult SpaceOp::verifyRegions() {
   Kind kind = getKind();
+  if (kind == Kind::Attention)
+    return emitOpError("cannot be of kind attention, which is an op of its own");
   if (getSizes().size() != variablesOf(kind).size())
     return emitOpError("needs a size for each of the variables ") << variablesOf(kind);
   bool reduces = kind == Kind::Row || kind == Kind::Column;
   int64_t mostLanes = reduces || kind == Kind::Loop ? 16 : 1;
+  // Each member of a row's team can take one of the elements that the lanes leave over.
+  bool mayBeRagged = kind == Kind::Row && !getBand() && getTeam() >= 2 * getLanes() &&
+                     getSizes().back().isConstant() && getSizes().back().typical() >= getTeam();
   if (!llvm::isPowerOf2_64(getLanes()) || getLanes() > mostLanes ||
-      mod(getSizes().back(), getLanes()) != 0)
+      (!mayBeRagged && (getSkewed() || mod(getSizes().back(), getLanes()) != 0)))
     return emitOpError("needs lanes that are a power of two and divide the last size");
+  if (std::optional<int64_t> twin = getTwin())
+    if (kind != Kind::Loop || *twin <= 0 || *twin % getLanes() != 0 ||
+        mod(getSizes().back(), 2 * *twin) != 0)
+      return emitOpError("must be a loop whose lanes pair up, to have a twin");
+  if (getBand() && (kind != Kind::Row || *getBand() <= 0 || !getSizes().back().isConstant()))
+    return emitOpError("must be rows of a constant length, to have a band");
   if (!llvm::isPowerOf2_64(getTeam()) || getTeam() > (reduces || kind == Kind::Scan ? 1024 : 1))
     return emitOpError("cannot have a team of ") << getTeam();
   for (Operation &op : *getBody()) {
     if ((isa<ReduceOp>(op) && !reduces) || (isa<ScanOp>(op) && kind != Kind::Scan))
       return op.emitOpError("cannot be in a space of kind ") << stringifyKind(kind);
+    if (auto sum = dyn_cast<AccumulateOp>(op);
+        sum && (!getBand() || sum.getCombiner() == Combiner::ExpSum))
+      return op.emitOpError("needs a band, and a combiner other than exp_sum");
+    if (auto sum = dyn_cast<ReduceOp>(op); sum && sum.getCombiner() == Combiner::ExpSum &&
+                                           (kind != Kind::Row || !isa<FloatType>(sum.getType())))
+      return op.emitOpError("sums exponentials only along rows of floats");
     if (!isa<KernelDialect, arith::ArithDialect, math::MathDialect>(op.getDialect()))
       return op.emitOpError("cannot be in a scalar body");
   }
@@ -190,7 +275,14 @@ Expr SpaceOp::getNumTeams() {
   if (getKind() == Kind::Row)
     return sizes[0];
   Expr alongLast = floorDiv(sizes.back(), getLanes());
-  return getKind() == Kind::Loop ? alongLast : sizes[0] * alongLast;
+  return getKind() == Kind::Loop ? floorDiv(alongLast, getTwin() ? 2 : 1) : sizes[0] * alongLast;
+}
+
+Expr SpaceOp::getNumBlocks(int64_t threads) {
+  ShapeRef sizes = getSizes();
+  if (getKind() == Kind::Transpose)
+    return sizes[0] * ceilDiv(sizes[1], tileSize) * sizes[2] * ceilDiv(sizes[3], tileSize);
+  return ceilDiv(getNumTeams(), getBand().value_or(threads / getTeam()));
 }
 
 int64_t SpaceOp::threadsFor(int64_t team, int64_t teamOfTail) {

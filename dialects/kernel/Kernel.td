@@ -1,4 +1,4 @@
-include "prim/PrimBase.td"
+include "kernel/Product.td"
 include "mlir/IR/EnumAttr.td"
 include "mlir/IR/SymbolInterfaces.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
@@ -33,12 +33,29 @@ class Kernel_Enum<string name, list<I32EnumAttrCase> cases> : I32EnumAttr<name, 
 def Kernel_Kind : Kernel_Enum<"Kind", [
   I32EnumAttrCase<"Loop", 0, "loop">, I32EnumAttrCase<"Row", 1, "row">,
   I32EnumAttrCase<"Column", 2, "column">, I32EnumAttrCase<"Transpose", 3, "transpose">,
-  I32EnumAttrCase<"Scan", 4, "scan">]>;
+  I32EnumAttrCase<"Scan", 4, "scan">, I32EnumAttrCase<"Attention", 5, "attention">]>;
 
 def Kernel_Combiner : Kernel_Enum<"Combiner", [
   I32EnumAttrCase<"Sum", 0, "sum">, I32EnumAttrCase<"Prod", 1, "prod">,
   I32EnumAttrCase<"Max", 2, "max">, I32EnumAttrCase<"Min", 3, "min">,
-  I32EnumAttrCase<"UnsignedMax", 4, "umax">, I32EnumAttrCase<"UnsignedMin", 5, "umin">]>;
+  I32EnumAttrCase<"UnsignedMax", 4, "umax">, I32EnumAttrCase<"UnsignedMin", 5, "umin">,
+  I32EnumAttrCase<"ExpSum", 6, "exp_sum">]>;
+
+def Kernel_AttentionPart : Kernel_Enum<"AttentionPart", [
+  I32EnumAttrCase<"Forward", 0, "forward">, I32EnumAttrCase<"Query", 1, "query">,
+  I32EnumAttrCase<"KeyValue", 2, "key_value">, I32EnumAttrCase<"Bias", 3, "bias">]>;
+
+def Kernel_TensorRole : Kernel_Enum<"TensorRole", [
+  I32EnumAttrCase<"Query", 0, "query">, I32EnumAttrCase<"Key", 1, "key">,
+  I32EnumAttrCase<"Value", 2, "value">, I32EnumAttrCase<"Mask", 3, "mask">,
+  I32EnumAttrCase<"Bias", 4, "bias">, I32EnumAttrCase<"Tiles", 5, "tiles">,
+  I32EnumAttrCase<"State", 6, "state">, I32EnumAttrCase<"Output", 7, "output">,
+  I32EnumAttrCase<"Statistics", 8, "statistics">,
+  I32EnumAttrCase<"OutputGradient", 9, "output_gradient">, I32EnumAttrCase<"Delta", 10, "delta">,
+  I32EnumAttrCase<"QueryGradient", 11, "query_gradient">,
+  I32EnumAttrCase<"KeyGradient", 12, "key_gradient">,
+  I32EnumAttrCase<"ValueGradient", 13, "value_gradient">,
+  I32EnumAttrCase<"BiasGradient", 14, "bias_gradient">]>;
 
 class Kernel_Op<string mnemonic, list<Trait> traits = []> : Op<Kernel_Dialect, mnemonic, traits>;
 
@@ -59,26 +76,33 @@ def Kernel_LaunchOp : Kernel_Op<"launch", [Pure, DeclareOpInterfaceMethods<Symbo
 }
 
 def Kernel_MatmulOp : Kernel_Op<"matmul", [Pure]> {
-  let summary = "A library call: row-major [batch, M, K] times [batch, K, N], plus a bias [N]";
+  let summary = "A library call: row-major [batch, M, K] times [batch, K, N], plus addends";
   let description = [{
     `sizes` is [batch, M, N, K], and no constant among them is 0. A layout is [offset, leading
-    dimension, batch stride], in elements; a transposed operand is stored as [K, M] or [N, K]. With
-    a bias, `fallback` is a kernel (bias) -> (result) that fills the result with it. If it
-    `accumulates`, the bias has the result's sizes, and there is no fallback.
+    dimension, batch stride], in elements; a transposed operand is stored as [K, M] or [N, K]. The
+    result's rows are `result_stride` apart, or dense. `split` and `gelu` are those of prim.matmul.
+
+    The addends are a bias [N] and, if it `accumulates`, a sum that lies as the result does. The second
+    result is prim.factor_sum: of the right factor with `sums_rhs`, and else of the left.
+
+    Two kernels stand in for epilogues that the library does not offer. With a bias, `fallback` takes
+    the addends and writes their sum to the result. `finish` applies `gelu` to the result in place, or
+    takes a factor and writes its sum.
   }];
-  let arguments = (ins Prim_Tensor:$lhs, Prim_Tensor:$rhs, Optional<Prim_Tensor>:$bias,
-                       Prim_ExprsAttr:$sizes, Prim_ExprsAttr:$lhs_layout, Prim_ExprsAttr:$rhs_layout,
-                       UnitAttr:$lhs_transposed, UnitAttr:$rhs_transposed,
-                       OptionalAttr<FlatSymbolRefAttr>:$fallback, UnitAttr:$accumulates);
-  let results = (outs Prim_Tensor:$result);
+  let arguments = !con((ins Prim_Tensor:$lhs, Prim_Tensor:$rhs, Variadic<Prim_Tensor>:$addends),
+                       Kernel_ProductAttributes);
+  let results = (outs Prim_Tensor:$result, Optional<Prim_Tensor>:$factor_sum);
   let assemblyFormat = [{
     operands `sizes` `` $sizes `lhs` `` $lhs_layout `rhs` `` $rhs_layout attr-dict
     `:` functional-type(operands, results)
   }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{
+    /// These two are null if it has none.
+    ::mlir::Value getBias();
+    ::mlir::Value getSum();
     Expr getFlops();
-    /// Bytes read and written, each element once.
+    /// Bytes read and written, each element once in each call.
     Expr getBytes();
   }];
 }
@@ -92,11 +116,15 @@ def Kernel_FuncOp : Kernel_Op<"func", [IsolatedFromAbove, Symbol, SingleBlock, N
   let description = [{
     The block's arguments are the buffers that it reads, then the ones that it writes. It holds one
     `kernel.space`, or two: the second is a tail, run by the last block to finish the first.
+    Spaces with `instances` are different: any number of them run side by side.
 
     On the device its parameters are those pointers; then, if `usesControl()`, a pointer to the
     control block and a u32 launch id; then `getSizeSymbols()` as i64.
 
     `overwrites` gives, for each buffer that it writes, the input that may be the same memory.
+
+    In place of spaces it may hold one `kernel.attention`. If that `completes` its last output, it
+    writes only a part: the rest is its last input, which is the same memory.
 
     A `pack` runs one loop for several instances, and lists how many elements each has. Its inputs,
     and then its outputs, are those of each instance in turn; the body names the first one's.
@@ -116,6 +144,14 @@ def Kernel_FuncOp : Kernel_Op<"func", [IsolatedFromAbove, Symbol, SingleBlock, N
     std::optional<unsigned> getOverwrittenInput(unsigned output);
     int64_t getNumThreads();
     Kind getKind();
+    /// Whether its spaces run side by side, each instance on a range of blocks.
+    bool hasInstances();
+    /// Null if it has none.
+    SpaceOp getTail();
+    /// The kind as reports and kernels' names spell it.
+    ::llvm::StringRef getKindName();
+    /// Null unless that is its kind.
+    AttentionOp getAttention();
     /// Whether it may set the error flag, or counts arriving blocks.
     bool usesControl();
     /// The run-time sizes that it needs, sorted by name.
@@ -137,8 +173,19 @@ def Kernel_SpaceOp : Kernel_Op<"space", [HasParent<"FuncOp">, SingleBlock, NoTer
     | `transpose` | [outer, across, mid, along] | `o, a, m, c` | `a` in tiled loads, else `c`   |
 
     A thread holds `lanes` neighbours along that variable, and `team` threads share one reduction.
+
+    - `twin`: a thread of a loop also takes the lanes this many elements further on.
+    - `band`: a block takes this many rows, and may hold `kernel.accumulate`.
+    - `skewed`: the lanes of row `o` start where `length * o + r` is a multiple of `lanes`.
+    - `instances`: the space runs once for each list of argument numbers. Its body names the buffers
+      of the first list, and those of each other list take their places.
   }];
-  let arguments = (ins Kernel_Kind:$kind, Prim_ExprsAttr:$sizes, Prim_IntAttr:$lanes, Prim_IntAttr:$team);
+  let arguments = (ins Kernel_Kind:$kind, Prim_ExprsAttr:$sizes, Prim_IntAttr:$lanes, Prim_IntAttr:$team,
+                       OptionalAttr<Prim_IntAttr>:$twin, OptionalAttr<Prim_IntAttr>:$band, UnitAttr:$skewed,
+                       OptionalAttr<TypedArrayAttrBase<DenseI64ArrayAttr, "lists">>:$instances);
+  let builders = [OpBuilder<(ins "Kind":$kind, "ShapeRef":$sizes, "int64_t":$lanes, "int64_t":$team), [{
+    build($_builder, $_state, kind, sizes, lanes, team, {}, {}, false, {});
+  }]>];
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$kind $sizes `lanes` $lanes `team` $team attr-dict-with-keyword $region";
   let hasRegionVerifier = 1;
@@ -149,9 +196,68 @@ def Kernel_SpaceOp : Kernel_Op<"space", [HasParent<"FuncOp">, SingleBlock, NoTer
     static ::llvm::StringRef variablesOf(Kind kind);
     /// Of a loop, how many threads it needs; of a reduction or scan, how many teams.
     Expr getNumTeams();
+    /// How many blocks of this size one run of it takes.
+    Expr getNumBlocks(int64_t threads);
     /// The size of a block, given the teams of a kernel's space and of its tail.
     static int64_t threadsFor(int64_t team, int64_t teamOfTail);
   }];
+}
+
+def Kernel_AttentionOp : Kernel_Op<"attention", [HasParent<"FuncOp">, SingleBlock, NoTerminator]> {
+  let summary = "One kernel of prim.attention, over the tensors in its region";
+  let description = [{
+    `sizes` is [B, H, G, M, N, D, E], and no constant among them is 0. Every part reads the query, key
+    and value, and whichever of mask, bias, tiles and state are there.
+
+    | part        | also reads                          | writes                                      |
+    |-------------|-------------------------------------|---------------------------------------------|
+    | `forward`   |                                     | output; statistics, if there                |
+    | `query`     | output, statistics, output_gradient | delta; query_gradient, if there             |
+    | `key_value` | statistics, output_gradient, delta  | key_gradient, value_gradient, or both       |
+    | `bias`      | statistics, output_gradient, delta  | bias_gradient, summed where its stride is 0 |
+
+    Delta is f32 [B, H, M, 1], each row's sum of output * output_gradient. It and the statistics are
+    dense. Rows of D or E elements are contiguous and aligned to 16 bytes.
+
+    A row's statistics are its largest score and the log2 of its sum of exponentials, or two zeros if
+    it sees no key. Without a bias that score is in units of log(2).
+
+    Dropout numbers the 16 by 16 squares of [B, H, M, N] in row-major order. Square s makes the Philox
+    calls 32 s to 32 s + 31, keyed by the seed, with the offset as the counter's high half. Its weight
+    (i, j) takes call 4 (i % 8) + j % 8 / 2, word 2 (j / 8) + i / 8, and half j % 2 of that word, and is
+    dropped if those 16 bits are below round(65536 * dropout).
+  }];
+  let arguments = (ins Kernel_AttentionPart:$part, Prim_ExprsAttr:$sizes, F64Attr:$scale,
+                       OptionalAttr<Prim_ExprAttr>:$diagonal, F64Attr:$dropout, UnitAttr:$completes);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$part $sizes attr-dict-with-keyword $region";
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    Expr getBatch() { return getSizes()[0]; }
+    Expr getHeads() { return getSizes()[1]; }
+    Expr getKeyHeads() { return getSizes()[2]; }
+    Expr getQueries() { return getSizes()[3]; }
+    Expr getKeys() { return getSizes()[4]; }
+    int64_t getHeadSize() { return getSizes()[5].typical(); }
+    int64_t getValueSize() { return getSizes()[6].typical(); }
+    /// Null if it has none.
+    TensorOp find(TensorRole role);
+    /// The operations in its products, less those past the diagonal.
+    Expr getFlops();
+    Expr getNumBlocks();
+    int64_t getNumThreads();
+  }];
+}
+
+def Kernel_TensorOp : Kernel_Op<"tensor", [HasParent<"AttentionOp">]> {
+  let summary = "Where a tensor of attention lies in a buffer";
+  let description = [{
+    The offset and the strides are in elements, in the order of prim.attention without `heads_inner`.
+    A dimension that is repeated has stride 0. The state has one stride, and the others four.
+  }];
+  let arguments = (ins Kernel_TensorRole:$role, Kernel_Buffer:$buffer, Prim_ExprAttr:$offset,
+                       Prim_ExprsAttr:$strides);
+  let assemblyFormat = "$role $buffer `at` `` $offset `strides` `` $strides attr-dict `:` type($buffer)";
 }
 
 //===----------------------------------------------------------------------===//
@@ -212,6 +318,12 @@ def Kernel_ReduceOp : Kernel_BodyOp<"reduce", [Pure, SameOperandsAndResultType]>
   let arguments = (ins Kernel_Combiner:$combiner, AnyType:$value);
   let results = (outs AnyType:$result);
   let assemblyFormat = "$combiner $value attr-dict `:` type($value)";
+}
+
+def Kernel_AccumulateOp : Kernel_BodyOp<"accumulate"> {
+  let summary = "Combines a value over the rows of band `n`, and writes buffer[length * n + r]";
+  let arguments = (ins Kernel_Combiner:$combiner, AnyType:$value, Kernel_Buffer:$buffer);
+  let assemblyFormat = "$combiner $value `into` $buffer attr-dict `:` type($value) `->` type($buffer)";
 }
 
 def Kernel_ScanOp : Kernel_BodyOp<"scan", [Pure, SameOperandsAndResultType]> {

@@ -13,7 +13,15 @@ def Prim_Comparison : Prim_Enum<"Comparison", [
 
 def Prim_Reduction : Prim_Enum<"Reduction", [
   I32EnumAttrCase<"Sum", 0, "sum">, I32EnumAttrCase<"Prod", 1, "prod">,
-  I32EnumAttrCase<"Max", 2, "max">, I32EnumAttrCase<"Min", 3, "min">]>;
+  I32EnumAttrCase<"Max", 2, "max">, I32EnumAttrCase<"Min", 3, "min">,
+  I32EnumAttrCase<"ExpSum", 4, "exp_sum">]>;
+
+def Prim_AttentionResult : Prim_Enum<"AttentionResult", [
+  I32EnumAttrCase<"Output", 0, "output">, I32EnumAttrCase<"Statistics", 1, "statistics">,
+  I32EnumAttrCase<"QueryGradient", 2, "query_gradient">,
+  I32EnumAttrCase<"KeyGradient", 3, "key_gradient">,
+  I32EnumAttrCase<"ValueGradient", 4, "value_gradient">,
+  I32EnumAttrCase<"BiasGradient", 5, "bias_gradient">]>;
 
 //===----------------------------------------------------------------------===//
 // Interfaces
@@ -45,6 +53,12 @@ def Prim_CompositeInterface : Prim_Interface<"Composite"> {
     "::tcc::prim::Tensor", "decompose", (ins "::tcc::prim::Builder &":$b)>];
 }
 
+def Prim_CallInterface : Prim_Interface<"Call"> {
+  let description = "Runs apart from fused kernels, and reads its operands from memory by strides.";
+  let methods = [InterfaceMethod<"The operations in its matrix products.", "::tcc::Expr", "flops">];
+}
+
+defvar IsCall = DeclareOpInterfaceMethods<Prim_CallInterface>;
 defvar Differentiable = DeclareOpInterfaceMethods<Prim_DifferentiableInterface>;
 defvar IsElementwise = DeclareOpInterfaceMethods<Prim_ElementwiseInterface>;
 defvar View = DeclareOpInterfaceMethods<Prim_ViewInterface>;
@@ -263,7 +277,7 @@ def Prim_GatherOp : Prim_Op<"gather", [Differentiable]> {
 
 def Prim_ScatterOp : Prim_Op<"scatter", [Composite, Differentiable]> {
   let summary = "The transpose of gather: updates added to, or put in place of, slices of a base";
-  let description = "Updates of one slice are added in their order; without `add`, the last wins.";
+  let description = "Updates of one slice are added in a fixed order; without `add`, the last wins.";
   let arguments = (ins Prim_Tensor:$base, Prim_Tensor:$indices, Prim_Tensor:$updates,
                        Prim_IntAttr:$axis, UnitAttr:$add);
 }
@@ -279,9 +293,10 @@ def Prim_SearchOp : Prim_Op<"search"> {
 }
 
 def Prim_SegmentSumOp : Prim_Op<"segment_sum"> {
-  let summary = "Slice n sums the slices order[j] of the input, for j in [bounds[n], bounds[n + 1])";
+  let summary = "Slice n sums the slices order[j] of the input, for j in [begin[n], end[n])";
   let description = "The sum runs in order of j, and has the input's compute type.";
-  let arguments = (ins Prim_Tensor:$input, Prim_Tensor:$order, Prim_Tensor:$bounds, Prim_IntAttr:$axis);
+  let arguments = (ins Prim_Tensor:$input, Prim_Tensor:$order, Prim_Tensor:$begin, Prim_Tensor:$end,
+                       Prim_IntAttr:$axis);
 }
 
 //===----------------------------------------------------------------------===//
@@ -293,9 +308,15 @@ def Prim_ReduceOp : Prim_Op<"reduce", [Differentiable]> {
   let description = [{
     Max and min propagate NaN, and share the gradient among ties. `lanes`, once set, fixes the order
     of the arithmetic: it is the number of neighbouring elements that one thread holds.
+
+    The rest comes only with a fixed order; ReductionSpace.h says what it means for the threads.
+    With `band`, each so many rows of a matrix give a row of the result. With `skewed`, a row's
+    groups of lanes start at multiples of `lanes` in the whole tensor. `exp_sum` is the sum of
+    exp(x - max(x)) along rows, in one pass.
   }];
   let arguments = (ins Prim_Tensor:$input, Prim_Reduction:$kind, DenseI64ArrayAttr:$axes,
-                       OptionalAttr<Prim_IntAttr>:$lanes);
+                       OptionalAttr<Prim_IntAttr>:$lanes, OptionalAttr<Prim_IntAttr>:$band,
+                       UnitAttr:$skewed);
   let assemblyFormat = "$kind operands $axes attr-dict `:` functional-type(operands, results)";
 }
 
@@ -304,13 +325,74 @@ def Prim_CumsumOp : Prim_Op<"cumsum", [Differentiable]> {
   let arguments = (ins Prim_Tensor:$input, Prim_IntAttr:$axis);
 }
 
-def Prim_MatmulOp : Prim_Op<"matmul", [Differentiable]> {
-  let summary = "[batch..., M, K] times [batch..., K, N], plus an optional bias";
+def Prim_MatmulOp : Prim_Op<"matmul", [IsCall, Differentiable]> {
+  let summary = "[batch..., M, K] times [batch..., K, N], plus optional addends";
   let description = [{
-    It accumulates in the compute type and rounds once. The result, and the bias, have the operands'
-    element type or their compute type. The bias is [N], or has the result's sizes.
+    It accumulates in the compute type and rounds once, after a tanh `gelu` if it has one. The result
+    and the addends have the operands' element type or their compute type. The addends are a bias [N],
+    a sum with the result's sizes, or both in that order.
+
+    A `padded` result has more than N columns, and the others hold anything, NaN included.
+
+    `split` names a size: 1 for M, 2 for N, 3 for K. What it has beyond a multiple of 8 is multiplied
+    first, by a call of its own. For K that part is rounded too.
   }];
-  let arguments = (ins Prim_Tensor:$lhs, Prim_Tensor:$rhs, Optional<Prim_Tensor>:$bias);
+  let arguments = (ins Prim_Tensor:$lhs, Prim_Tensor:$rhs, Variadic<Prim_Tensor>:$addends,
+                       UnitAttr:$gelu, UnitAttr:$padded, OptionalAttr<Prim_IntAttr>:$split);
+  let extraClassDeclaration = [{
+    TensorType typeRule();
+    /// These two are null if it has none.
+    ::mlir::Value getBias();
+    ::mlir::Value getSum();
+    /// Whether nothing is done to the product but to add a bias.
+    bool isLinear() { return !getSum() && !getGelu() && !getPadded() && !getSplit(); }
+  }];
+}
+
+def Prim_FactorSumOp : Prim_Op<"factor_sum", [IsCall]> {
+  let summary = "The sum over K of a product's left factor, [M], or of its right, [N]";
+  let description = [{
+    The operand is the result of a prim.matmul in the same function, whose call computes this too.
+    That product has no batch and no addend.
+  }];
+  let arguments = (ins Prim_Tensor:$product, UnitAttr:$right);
+}
+
+def Prim_AttentionOp : Prim_Op<"attention", [IsCall, Differentiable, AttrSizedOperandSegments]> {
+  let summary = "softmax(scale * query key' + bias) value, or one of its gradients";
+  let description = [{
+    The query is [B, H, M, D], the key [B, G, N, D] and the value [B, G, N, E], in f16 or bf16. Each
+    of the G heads serves H / G neighbouring heads of the query. D and E are multiples of 8, up to 256.
+
+    A key is visible unless the bool `mask` is false, or it lies past query + `diagonal`. A row with no
+    visible key, or with nothing but -inf, gives zeros. The mask and the bias are [B, H, M, N], where
+    any size may be 1. The bias is f32 or has the query's type. Scores are f32.
+
+    `tiles` is u8 [B, H, ceil(M / 64), ceil(N / 64)], where any size may be 1. It only saves work, and
+    its bits are those of `AttentionTile` in Attention.h.
+
+    With `dropout` above 0, `state` is a seed and an offset that nothing else draws from.
+
+    `yields` says what the result is. Ops that differ only in that, and in the result's layout, become
+    one call. The output is [B, H, M, E] and the statistics f32 [B, H, M, 2]. A gradient needs both,
+    and the output's gradient. That of the bias is [B or 1, H or 1, M, N], as the bias is.
+
+    With `heads_inner` the result's dimensions 1 and 2 change places. Gradients of query, key and value
+    may be yielded together, concatenated along `axis` of the result.
+  }];
+  let arguments = (ins Prim_Tensor:$query, Prim_Tensor:$key, Prim_Tensor:$value,
+                       Optional<Prim_Tensor>:$mask, Optional<Prim_Tensor>:$bias,
+                       Optional<Prim_Tensor>:$tiles, Optional<Prim_Tensor>:$state,
+                       Optional<Prim_Tensor>:$output, Optional<Prim_Tensor>:$statistics,
+                       Optional<Prim_Tensor>:$gradient, F64Attr:$scale,
+                       OptionalAttr<Prim_ExprAttr>:$diagonal, DefaultValuedOptionalAttr<F64Attr, "0.0">:$dropout,
+                       DenseI32ArrayAttr:$yields, OptionalAttr<Prim_IntAttr>:$axis, UnitAttr:$heads_inner);
+  let assemblyFormat = [{
+    custom<AttentionResults>($yields) $query `,` $key `,` $value
+    oilist(`mask` $mask | `bias` $bias | `tiles` $tiles | `state` $state | `output` $output |
+           `statistics` $statistics | `gradient` $gradient)
+    attr-dict `:` functional-type(operands, results)
+  }];
 }
 
 //===----------------------------------------------------------------------===//

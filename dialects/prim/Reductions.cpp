@@ -13,7 +13,7 @@ static void requireComputeType(TensorType type) {
 Scalar identityOf(Reduction kind, DType dtype) {
   if (kind == Reduction::Sum || kind == Reduction::Prod)
     return kind == Reduction::Prod;
-  bool least = kind == Reduction::Max;
+  bool least = kind != Reduction::Min;
   if (isFloat(dtype))
     return (least ? -1 : 1) * std::numeric_limits<double>::infinity();
   if (isUnsigned(dtype))
@@ -32,7 +32,8 @@ Tensor reduce(Reduction kind, Tensor x, ArrayRef<int64_t> axes) {
     return x;
   llvm::sort(sorted);
   return convert(x.builder().make<ReduceOp>(x.type(), widen(x).value(), kind,
-                                            ArrayRef<int64_t>(sorted), IntegerAttr()),
+                                            ArrayRef<int64_t>(sorted), IntegerAttr(),
+                                            IntegerAttr()),
                  x.dtype());
 }
 Tensor sum(Tensor x, ArrayRef<int64_t> axes) { return reduce(Reduction::Sum, x, axes); }
@@ -53,11 +54,23 @@ TensorType ReduceOp::typeRule() {
     require(*lanes <= 8 && llvm::isPowerOf2_64(*lanes) &&
                 getAxes().back() - getAxes().front() + 1 == std::ssize(getAxes()),
             "a fixed order needs neighbouring axes, and 1, 2, 4 or 8 lanes");
+  if (getKind() == Reduction::ExpSum || getSkewed())
+    require(getLanes() && product(type.getSizes().drop_front(getAxes().back() + 1)) == 1,
+            "`exp_sum` and `skewed` need a fixed order along rows");
+  if (getKind() == Reduction::ExpSum)
+    requireElements(type, Elements::Float);
+  if (std::optional<int64_t> band = getBand()) {
+    require(getLanes() && *band > 0 && type.getRank() == 2 && getAxes().back() == 0 &&
+                getKind() != Reduction::ExpSum,
+            "a band needs a fixed order down the columns of a matrix");
+    return withSize(type, 0, ceilDiv(type.getSizes().front(), *band));
+  }
   for (int64_t axis : getAxes())
     type = withSize(type, axis, 1);
   return type;
 }
 void ReduceOp::vjp(Gradients &grads) {
+  require(getKind() != Reduction::ExpSum && !getBand(), "differentiate before ordering reductions");
   Tensor x = grads.use(getInput());
   Tensor y = grads.use(getResult());
   Tensor g = grads.of(getResult());
@@ -128,7 +141,9 @@ Tensor matmul(Tensor a, Tensor b, Tensor bias, std::optional<DType> dtype) {
     Tensor total = squeeze(sum(terms, {batchRank + 1}), {batchRank + 1});
     return convert(bias ? total + widen(bias) : total, type.getDtype());
   }
-  return a.builder().make<MatmulOp>(type, a.value(), b.value(), bias.value());
+  Value addend = bias.value();
+  return a.builder().make<MatmulOp>(type, a.value(), b.value(),
+                                    bias ? ValueRange(addend) : ValueRange());
 }
 TensorType MatmulOp::typeRule() {
   TensorType a = getLhs().getType();
@@ -144,22 +159,54 @@ TensorType MatmulOp::typeRule() {
   require(dtype == a.getDtype() || dtype == computeType(a.getDtype()), "a product of ",
           nameOf(a.getDtype()), " cannot be ", nameOf(dtype));
   TensorType type = withSize(a, last, columns).with(dtype);
-  if (getBias() && getBias().getType() != type)
-    requireSame(getBias().getType(), type.with(columns), "the bias");
+  if (getPadded()) {
+    require(getType().getRank() == a.getRank() &&
+                provablyLess(columns, getType().getSizes().back()),
+            "a padded result must have more than ", columns, " columns");
+    type = withSize(type, last, getType().getSizes().back());
+  }
+  ValueRange vectors = getAddends();
+  if (!vectors.empty() && vectors.back().getType() == type)
+    vectors = vectors.drop_back();
+  require(vectors.size() <= 1, "expected at most a bias and then a sum of ", type);
+  if (!vectors.empty())
+    requireSame(typeOf(vectors.front()), type.with(columns), "the bias");
+  if (std::optional<int64_t> split = getSplit())
+    require(*split >= 1 && *split <= 3, "the size to split must be 1, 2 or 3");
   return type;
+}
+Value MatmulOp::getBias() {
+  return !getAddends().empty() && typeOf(getAddends().front()).getRank() == 1 ? getAddends().front()
+                                                                              : Value();
+}
+Value MatmulOp::getSum() {
+  return !getAddends().empty() && typeOf(getAddends().back()).getRank() > 1 ? getAddends().back()
+                                                                            : Value();
+}
+Expr MatmulOp::flops() {
+  return 2 * getLhs().getType().getNumElements() * getRhs().getType().getSizes().back();
 }
 void MatmulOp::vjp(Gradients &grads) {
   Tensor a = grads.use(getLhs());
   Tensor b = grads.use(getRhs());
   Tensor g = grads.of(getResult());
   int64_t last = a.rank() - 1;
-  if (getBias() && getBias().getType() == getType())
-    grads.add(getBias(), g);
-  else if (getBias())
+  require(!getGelu() && !getPadded(), "a product with `gelu` or `padded` has no gradient");
+  if (getSum())
+    grads.add(getSum(), g);
+  if (getBias())
     grads.add(getBias(), reshape(sum(g, llvm::to_vector(llvm::seq(last))), g.size(last)));
   g = convert(g, a.dtype());
   grads.add(getLhs(), matmul(g, swapAxes(b, last - 1, last)));
   grads.add(getRhs(), matmul(swapAxes(a, last - 1, last), g));
 }
+
+TensorType FactorSumOp::typeRule() {
+  auto product = getProduct().getDefiningOp<MatmulOp>();
+  require(product && product.getType().getRank() == 2 && product.isLinear() && !product.getBias(),
+          "expected the result of a plain product of two matrices");
+  return product.getType().with(product.getType().getSizes()[getRight() ? 1 : 0]);
+}
+Expr FactorSumOp::flops() { return 0; }
 
 } // namespace tcc::prim

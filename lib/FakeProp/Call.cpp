@@ -45,12 +45,12 @@ public:
     }
   }
 
-  Tensor uniform(ShapeRef sizes) override {
+  std::pair<Tensor, int64_t> nextDraw() override {
     prim::Builder &b = builder();
     if (!state.randomState)
       state.randomState =
           b.use(b.getBlock()->addArgument(b.tensorType({2}, DType::I64), b.getUnknownLoc()));
-    return prim::uniform(state.randomState, state.draws++, sizes);
+    return {state.randomState, state.draws++};
   }
 
   void mutate(StringRef argument, Tensor value) override {

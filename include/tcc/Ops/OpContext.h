@@ -25,8 +25,13 @@ public:
   /// `x` in `dtype`. A number becomes a tensor of rank 0.
   Tensor cast(const TensorOrNumber &x, DType dtype) const;
 
+  /// The random state, and the number of a draw that nothing else makes; see prim.random.
+  virtual std::pair<Tensor, int64_t> nextDraw() = 0;
   /// Fresh f32 random numbers in [0, 1).
-  virtual Tensor uniform(ShapeRef sizes) = 0;
+  Tensor uniform(ShapeRef sizes) {
+    auto [state, draw] = nextDraw();
+    return prim::uniform(state, draw, sizes);
+  }
 
   /// Overwrites the tensor argument with this name in the schema, as batch norm does its running
   /// statistics. The value is converted to the argument's type, and passes no gradient on.

@@ -1,0 +1,198 @@
+// The numbers here come from the limits of the hardware and from ptxas's reports, not from timings.
+#include "kernel/AttentionTiling.h"
+
+#include "prim/Attention.h"
+#include "tcc/Support/Error.h"
+
+#include <cmath>
+
+namespace tcc::kernel {
+namespace {
+
+using enum TensorRole;
+using Use = SharedTile::Use;
+constexpr int64_t square = AttentionTiling::square;
+
+/// What sm_86 and sm_89 allow a block.
+constexpr int64_t mostSharedBytes = int64_t(99) * 1024;
+/// Of a thread's 255 registers, those that fragments may take.
+constexpr int64_t mostFragmentRegisters = 192;
+
+bool isTransposed(AttentionOp op) { return op.getPart() == AttentionPart::KeyValue; }
+
+int64_t elementBytes(TensorOp tensor) {
+  return llvm::divideCeilSigned(
+      tensor.getBuffer().getType().getElementType().getIntOrFloatBitWidth(), 8);
+}
+
+/// What one sweep does, in squares for each square of scores.
+struct Work {
+  /// The products that give the scores and their gradient run over `depth`; there are `scores`
+  /// such.
+  int64_t depth, scores;
+  /// The width of the accumulators.
+  int64_t results;
+};
+
+Work workOf(AttentionOp op, bool sweepsTwice) {
+  int64_t head = llvm::divideCeilSigned(op.getHeadSize(), square);
+  int64_t value = llvm::divideCeilSigned(op.getValueSize(), square);
+  if (op.getPart() == AttentionPart::Forward)
+    return {head, 1, value};
+  if (op.getPart() == AttentionPart::Bias)
+    return {head + value, 3, 0};
+  if (op.getPart() == AttentionPart::KeyValue && !op.find(KeyGradient))
+    return {head, 1, value};
+  if (!op.find(ValueGradient))
+    return {head + value, 2, head};
+  return {head + value, 2, sweepsTwice ? std::max(head, value) : head + value};
+}
+
+void layOut(AttentionOp op, AttentionTiling &tiling) {
+  bool transposed = isTransposed(op), isBias = op.getPart() == AttentionPart::Bias;
+  int64_t queries = transposed ? tiling.columns : tiling.rows();
+  int64_t keys = transposed ? tiling.rows() : tiling.columns;
+  // Whole panels of 64 bytes keep the swizzle free of conflicts.
+  int64_t headBytes = llvm::divideCeilSigned(op.getHeadSize(), 32) * 64;
+  int64_t valueBytes = llvm::divideCeilSigned(op.getValueSize(), 32) * 64;
+
+  int64_t residentBytes = 0;
+  auto bytesOf = [](int64_t rows, int64_t rowBytes) {
+    return llvm::divideCeilSigned(rows * rowBytes, 128) * 128;
+  };
+  auto read = [&](TensorRole role, int64_t rows, int64_t rowBytes, bool isStreamed) {
+    int64_t &end = isStreamed ? tiling.stageBytes : residentBytes;
+    tiling.tiles[role] = {isStreamed ? Use::Streamed : Use::Resident, rows, rowBytes, end};
+    end += bytesOf(rows, rowBytes);
+  };
+  read(Query, queries, headBytes, transposed || isBias);
+  read(Key, keys, headBytes, !transposed);
+  if (!transposed || op.find(KeyGradient))
+    read(Value, keys, valueBytes, !transposed);
+  if (op.find(OutputGradient))
+    read(OutputGradient, queries, valueBytes, transposed || isBias);
+  if (transposed)
+    read(Statistics, 1, queries * 8, true);
+  if (op.find(KeyGradient))
+    read(Delta, 1, queries * 4, true);
+  for (TensorRole role : {Mask, Bias})
+    if (TensorOp tensor = op.find(role))
+      read(role, tensor.getStrides()[2] == 0 ? 1 : queries, keys * elementBytes(tensor),
+           !isBias || role == Mask);
+  for (SharedTile &tile : llvm::make_second_range(tiling.tiles))
+    tile.offset += tile.use == Use::Streamed ? residentBytes : 0;
+  tiling.sharedBytes = residentBytes + 2 * tiling.stageBytes;
+
+  auto write = [&](TensorRole role, int64_t rowBytes) {
+    if (!op.find(role))
+      return;
+    tiling.tiles[role] = {Use::Result, tiling.rows(), rowBytes};
+    tiling.sharedBytes = std::max(tiling.sharedBytes, bytesOf(tiling.rows(), rowBytes));
+  };
+  if (op.getPart() == AttentionPart::Forward)
+    write(Output, valueBytes);
+  write(QueryGradient, headBytes);
+  write(KeyGradient, headBytes);
+  write(ValueGradient, valueBytes);
+  if (isBias)
+    write(BiasGradient, keys * elementBytes(op.find(BiasGradient)));
+}
+
+int64_t registersOf(AttentionOp op, const AttentionTiling &tiling, const Work &work) {
+  int64_t perSquareRow = 8 * (work.results + work.scores * tiling.columns / square) +
+                         (tiling.holdsResidents ? 4 * work.depth : 0);
+  int64_t features = (op.find(State) ? 32 : 0) + (op.find(Mask) || op.find(Bias) ? 16 : 0);
+  return perSquareRow * tiling.rowsPerWarp / square + features;
+}
+
+/// Shared memory's bandwidth is what keeps mma.sync waiting, so this counts the squares that pass
+/// through it for each square of scores, and scales that by how much of an A100 stands idle.
+double costOf(AttentionOp op, const AttentionTiling &tiling, const Work &work) {
+  constexpr double squaresPerBarrier = 8, multiprocessors = 108, warpsToFillOne = 8;
+  constexpr int64_t sharedBytesOfOne = int64_t(164) * 1024, reservedPerBlock = 1024;
+  auto real = [](int64_t number) { return static_cast<double>(number); };
+  double down = real(tiling.rowsPerWarp / square), across = real(tiling.columns / square);
+  double copied = real(tiling.stageBytes) / real(tiling.rows() * tiling.columns * 2);
+  double traffic = (tiling.holdsResidents ? 0 : real(work.depth) / across) +
+                   real(work.depth + work.results) / down + copied +
+                   squaresPerBarrier / (down * across);
+
+  auto padding = [&](const Expr &size, int64_t step) {
+    int64_t typical = std::max<int64_t>(size.typical(), 1);
+    return real(llvm::divideCeilSigned(typical, step) * step) / real(typical);
+  };
+  bool transposed = isTransposed(op);
+  traffic *= padding(transposed ? op.getKeys() : op.getQueries(), tiling.rowsPerWarp) *
+             padding(transposed ? op.getQueries() : op.getKeys(), tiling.columns);
+
+  double blocks = 1;
+  for (const Expr &size : gridOf(op, tiling))
+    blocks *= real(std::max<int64_t>(size.typical(), 1));
+  double busyWarps =
+      real(tiling.warps) / padding(transposed ? op.getKeys() : op.getQueries(), tiling.rows());
+  double resident = std::min(real(sharedBytesOfOne / (tiling.sharedBytes + reservedPerBlock)),
+                             blocks / multiprocessors);
+  // A lone block has nothing to run while it waits at a barrier.
+  double stalls = tiling.warps == 8 ? 1.15 : 1;
+  return traffic * stalls / std::min(1.0, resident * busyWarps / warpsToFillOne);
+}
+
+} // namespace
+
+AttentionTiling AttentionTiling::choose(AttentionOp op) {
+  if (op.getPart() == AttentionPart::Query && !op.find(QueryGradient))
+    return {};
+  constexpr int64_t widestResults = 18;
+  bool sweepsTwice = workOf(op, false).results > widestResults;
+  Work work = workOf(op, sweepsTwice);
+
+  std::optional<AttentionTiling> best;
+  double leastCost = 0;
+  auto consider = [&](AttentionTiling tiling) {
+    layOut(op, tiling);
+    bool isSmallest =
+        tiling.rowsPerWarp == square && tiling.columns == square && !tiling.holdsResidents;
+    if (tiling.sharedBytes > mostSharedBytes || tiling.rows() > 2 * prim::AttentionTile::size ||
+        (registersOf(op, tiling, work) > mostFragmentRegisters && !isSmallest) ||
+        (tiling.holdsResidents && op.getPart() == AttentionPart::Bias))
+      return;
+    if (double cost = costOf(op, tiling, work); !best || cost < leastCost) {
+      best = std::move(tiling);
+      leastCost = cost;
+    }
+  };
+  for (int64_t warps : {4, 8, 2}) {
+    if (warps == 2 && best)
+      break;
+    for (int64_t rowsPerWarp : {16, 32})
+      for (int64_t columns : {16, 32, 64})
+        for (bool holds : {false, true})
+          consider({warps, rowsPerWarp, columns, holds, sweepsTwice});
+  }
+  require(best.has_value(), "attention's heads do not fit in shared memory");
+  return *best;
+}
+
+Shape gridOf(AttentionOp op, const AttentionTiling &tiling) {
+  if (isTransposed(op))
+    return {op.getBatch(), op.getKeyHeads(), ceilDiv(op.getKeys(), tiling.rows()), 1};
+  Shape grid = {op.getBatch(), op.getHeads(), ceilDiv(op.getQueries(), tiling.rows()), 1};
+  if (TensorOp gradient = op.find(BiasGradient)) {
+    for (int axis : {0, 1})
+      if (gradient.getStrides()[axis] == 0)
+        grid[axis] = 1;
+    grid[3] = ceilDiv(op.getKeys(), tiling.columns);
+  }
+  return grid;
+}
+
+int64_t dynamicSharedBytes(FuncOp kernel) {
+  AttentionOp attention = kernel.getAttention();
+  return attention ? AttentionTiling::choose(attention).sharedBytes : 0;
+}
+
+Expr AttentionOp::getNumBlocks() { return product(gridOf(*this, AttentionTiling::choose(*this))); }
+
+int64_t AttentionOp::getNumThreads() { return 32 * AttentionTiling::choose(*this).warps; }
+
+} // namespace tcc::kernel

@@ -1,0 +1,52 @@
+// Builds and reads prim.attention.
+#pragma once
+
+#include "prim/Tensor.h"
+
+namespace tcc::prim {
+
+/// What prim.attention's `tiles` say of a square of scores. With no bit set, it is skipped.
+struct AttentionTile {
+  static constexpr int64_t size = 64;
+  /// Some score in it counts.
+  static constexpr int64_t live = 1;
+  /// The mask hides some score in it.
+  static constexpr int64_t masked = 2;
+  /// The bias is not zero in it.
+  static constexpr int64_t biased = 4;
+};
+
+/// The arguments of `attention`. Only the first three are needed.
+struct Attention {
+  /// [batch..., H, M, D], [batch..., G, N, D] and [batch..., G, N, E]. Batches broadcast.
+  Tensor query, key, value;
+  /// Each broadcasts to [batch..., H, M, N].
+  Tensor mask = {}, bias = {};
+  double scale = 1;
+  std::optional<Expr> diagonal = std::nullopt;
+  /// The probability of dropping a weight, and where the random numbers come from; see prim.random.
+  double dropout = 0;
+  Tensor state = {};
+  int64_t draw = 0;
+};
+
+/// Whether there are kernels for these types and sizes.
+bool fitsAttention(const Attention &arguments);
+
+/// The output of prim.attention, for any rank from 2 and any head size up to 256.
+Tensor attention(const Attention &arguments);
+
+llvm::SmallVector<AttentionResult, 3> resultsOf(AttentionOp op);
+
+/// The type of one result of `op`'s call, without `heads_inner`.
+TensorType typeOfResult(AttentionOp op, AttentionResult result);
+
+/// Another result of the same call. Several are concatenated along `axis`.
+Tensor sameCall(Builder &b, AttentionOp op, llvm::ArrayRef<AttentionResult> results,
+                bool headsInner = false, std::optional<int64_t> axis = std::nullopt);
+bool isSameCall(AttentionOp a, AttentionOp b);
+
+/// How many of the M by N scores are not past the diagonal.
+Expr visibleScores(const Expr &queries, const Expr &keys, const std::optional<Expr> &diagonal);
+
+} // namespace tcc::prim

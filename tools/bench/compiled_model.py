@@ -4,6 +4,7 @@ import ctypes
 from collections.abc import Callable
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -54,12 +55,10 @@ class Argument:
 
 
 class CompiledModel:
-    """A model with static shapes and one output, and device memory for all its arguments.
+    """A model with static shapes and one output, and device memory for all its arguments."""
 
-    It works on the default stream, which is PyTorch's too.
-    """
-
-    def __init__(self, library: Path, weights: Path, device: str) -> None:
+    def __init__(self, library: Path, weights: Path, device: str, stream: int = 0) -> None:
+        self.stream = c_void_p(stream)
         self.library = ctypes.CDLL(str(library))
         self.library.tcc_last_error.restype = c_char_p
         self.program = c_void_p.in_dll(self.library, "tcc_library_program")
@@ -109,7 +108,9 @@ class CompiledModel:
         for index in range(info.argument_count):
             self.api("program_argument", self.program, entry, index, byref(port))
             pointers[index] = self.argument(port.value).memory
-        return lambda: self.api("model_call", self.model, entry, pointers, None, self.saved, None)
+        return partial(
+            self.api, "model_call", self.model, entry, pointers, None, self.saved, self.stream
+        )
 
     def write(self, argument: Argument, value: Tensor) -> None:
         host = value.detach().cpu().contiguous()
@@ -130,8 +131,8 @@ class CompiledModel:
             entry()
 
     def download(self, name: str, like: Tensor) -> Tensor:
-        """Reads "output", optimizer state, or the gradient of the input or parameter `name`."""
-        self.api("model_check", self.model, None)
+        """Reads "output", "state.NAME", or the gradient of the input or parameter `name`."""
+        self.api("model_check", self.model, self.stream)
         for argument in self.arguments.values():
             written = argument.role not in (INPUT, OUTPUT_GRADIENT)
             if written and name == ("output" if argument.role == OUTPUT else argument.name):
@@ -139,8 +140,9 @@ class CompiledModel:
                 break
         else:
             memory, size = c_void_p(), c_size_t()
-            getter = "model_state" if name.startswith("optimizer.") else "model_gradient"
-            self.api(getter, self.model, name.encode(), byref(memory), byref(size))
+            getter = "model_state" if name.startswith("state.") else "model_gradient"
+            key = name.removeprefix("state.").encode()
+            self.api(getter, self.model, key, byref(memory), byref(size))
         host = torch.empty(like.shape, dtype=like.dtype)
         assert host.nbytes == size.value
         self.api("device_download", self.device, c_void_p(host.data_ptr()), memory, size, None)

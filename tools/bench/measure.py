@@ -1,83 +1,49 @@
-"""Checks one workload against eager PyTorch and, on a GPU, times it."""
+"""One job: checks each contender against eager PyTorch and, on a GPU, times those that pass."""
 
-import copy
+import contextlib
+import json
 import math
-import statistics
-import subprocess
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 from compiled_model import CompiledModel
-from torch import Tensor, nn
-from workloads import Workload
+from contenders import Contender, Graphed, PyTorch, Tcc, compile_library, output_gradient
+from results import Outcome, Record, save
+from roofline import floor_of
+from schedule import BASELINES, Job
+from timing import Gpu, time_side_by_side
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from workloads import WORKLOADS, Workload
 
 #: A result passes within this relative error, or within twice the error of eager PyTorch.
 TOLERANCE = {torch.float32: 1e-5, torch.bfloat16: 1e-2}
-SAMPLES = 15
-SAMPLE_MILLISECONDS = 30
-
-Results = TypeVar("Results")
+WIDER = {torch.float32: torch.float64, torch.bfloat16: torch.float32}
+CUDNN_FIRST = ("CUDNN_ATTENTION", "FLASH_ATTENTION", "EFFICIENT_ATTENTION", "MATH")
 
 
-@dataclass
-class Measurement:
-    #: The largest relative error of any result.
-    error: float
-    eager_error: float
-    wrong: list[str]
-    #: For each contender, the milliseconds per call in each sample.
-    samples: dict[str, list[float]] = field(default_factory=dict)
-
-    def median(self, contender: str) -> float:
-        return statistics.median(self.samples[contender])
+@dataclass(frozen=True)
+class Setup:
+    tcc: str
+    #: Where tcc runs: "cuda" or "sim".
+    device: str = "sim"
+    #: Where PyTorch runs: "cuda" or "cpu". There are times only if both have the GPU.
+    place: str = "cpu"
+    arch: str = "sm_80"
+    small: bool = True
 
 
-class TorchStep:
-    """A copy of the workload on `device`. A call gives its output, and gradients or moments."""
-
-    def __init__(
-        self,
-        workload: Workload,
-        gradient: Tensor,
-        mode: str,
-        device: str,
-        dtype: torch.dtype | None,
-    ) -> None:
-        def place(tensor: Tensor) -> Tensor:
-            moved = tensor.detach().to(device, dtype if tensor.is_floating_point() else None)
-            return moved.requires_grad_(tensor.requires_grad)
-
-        self.module: nn.Module = copy.deepcopy(workload.module).to(device=device, dtype=dtype)
-        self.inputs = {name: place(tensor) for name, tensor in workload.inputs.items()}
-        self.gradient, self.mode = place(gradient), mode
-        named = [*self.inputs.items(), *self.module.named_parameters()]
-        self.leaves = {name: tensor for name, tensor in named if tensor.requires_grad}
-        if mode == "train":  # Its defaults are tcc's.
-            self.optimizer = torch.optim.AdamW(self.module.parameters(), fused=device == "cuda")
-
-    def __call__(self) -> dict[str, Tensor]:
-        with torch.set_grad_enabled(self.mode != "infer"):
-            output = self.module(**self.inputs)
-        results = {"output": output.detach()}
-        if self.mode == "grad":
-            gradients = torch.autograd.grad(output, list(self.leaves.values()), self.gradient)
-            results.update(zip(self.leaves, gradients, strict=True))
-        elif self.mode == "train":
-            output.backward()
-            self.optimizer.step()
-            self.optimizer.zero_grad()
-            for name, parameter in self.module.named_parameters():
-                results[f"optimizer.exp_avg.{name}"] = self.optimizer.state[parameter]["exp_avg"]
-        return results
-
-
-def results_to_check(call: Callable[[], Results], mode: str) -> Results:
-    if mode == "train":
-        call()  # The second step's loss and moments show the first one's update.
-    return call()
+def second_results(contender: Contender) -> dict[str, Tensor]:
+    """tcc's second call is its first graph launch, and a second step shows the first update."""
+    contender()
+    contender()
+    return contender.results()
 
 
 def relative_error(actual: Tensor, reference: Tensor) -> float:
@@ -85,65 +51,131 @@ def relative_error(actual: Tensor, reference: Tensor) -> float:
     return math.inf if math.isnan(error) else error
 
 
-def time_calls(call: Callable[[], object], count: int) -> float:
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    torch.cuda.synchronize()
-    start.record()
-    for _ in range(count):
-        call()
-    end.record()
-    end.synchronize()
-    return float(start.elapsed_time(end)) / count
+class Judge:
+    """Holds the results of the unchanged module in a wider type, and the errors to allow."""
+
+    def __init__(self, workload: Workload, mode: str, gradient: Tensor, place: str) -> None:
+        run = partial(PyTorch, workload, mode, gradient, place)
+        self.reference = second_results(run(WIDER[workload.dtype]))
+        self.eager = second_results(run())
+        self.allowed = {}
+        for name, error in self.errors(self.eager).items():
+            if math.isinf(error):
+                raise RuntimeError(f"eager PyTorch gives no usable {name} to compare with")
+            self.allowed[name] = max(TOLERANCE[workload.dtype], 2 * error)
+
+    def errors(self, results: dict[str, Tensor]) -> dict[str, float]:
+        return {name: relative_error(results[name], r) for name, r in self.reference.items()}
+
+    def __call__(self, contender: Contender) -> Outcome:
+        errors = self.errors(second_results(contender))
+        wrong = [name for name, error in errors.items() if error > self.allowed[name]]
+        return Outcome(min(max(errors.values()), sys.float_info.max), wrong)
 
 
-def time_side_by_side(contenders: dict[str, Callable[[], object]]) -> dict[str, list[float]]:
-    """The contenders take turns, so that a drift in the GPU's clock reaches them all."""
-    counts = {}
-    for name, call in contenders.items():
-        time_calls(call, 3)  # Compiles, loads modules and makes library plans.
-        counts[name] = math.ceil(SAMPLE_MILLISECONDS / time_calls(call, 3))
-    samples: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(SAMPLES):
-        for name, call in contenders.items():
-            samples[name].append(time_calls(call, counts[name]))
-    return samples
+def first_line(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}".splitlines()[0][:200]
 
 
-def measure(tcc: Path, workload: Workload, file: Path, mode: str, device: str) -> Measurement:
-    """`file` is the exported workload, and `device` is "cuda" or "sim"."""
-    on_gpu = device == "cuda"
-    library = file.with_name(f"{file.stem}_{mode}.so")
-    arch = ["--arch=sm_{}{}".format(*torch.cuda.get_device_capability())] if on_gpu else []
-    subprocess.run([tcc, file, "-o", library, f"--mode={mode}", *arch], check=True)
+class Race:
+    """The contenders of one job."""
 
-    place = "cuda" if on_gpu else "cpu"
-    gradient = torch.randn_like(
-        TorchStep(workload, torch.ones(()), "infer", place, None)()["output"]
-    )
-    eager = TorchStep(workload, gradient, mode, place, None)
-    coarsest = max((tensor.dtype for tensor in eager.leaves.values()), key=TOLERANCE.__getitem__)
-    wider = torch.float32 if coarsest == torch.bfloat16 else torch.float64
-    reference = results_to_check(TorchStep(workload, gradient, mode, place, wider), mode)
-    expected = results_to_check(eager, mode)
-    torch.cuda.empty_cache()  # tcc allocates from the driver.
+    def __init__(self, record: Record, judge: Judge) -> None:
+        self.record, self.judge = record, judge
+        self.right: dict[str, Contender] = {}
 
-    with CompiledModel(library, file, device) as model:
+    def admit(self, name: str, make: Callable[[], Contender]) -> None:
+        try:
+            contender = make()
+            outcome = self.judge(contender)
+            if not outcome.wrong:
+                self.right[name] = contender
+        except Exception as error:
+            traceback.print_exc()
+            outcome = Outcome(failure=first_line(error))
+        self.record.contenders[name] = outcome
+
+    def time(self, gpu: Gpu, moved: int) -> None:
+        for name, samples in time_side_by_side(gpu, self.right, moved).items():
+            # tcc skips the update after a loss that is not finite, which would flatter it.
+            output = self.right[name].results().get("output")
+            if output is None or output.isfinite().all():
+                self.record.contenders[name].samples = samples
+            else:
+                self.record.contenders[name] = Outcome(failure="it diverged while it was timed")
+
+    def verdict(self) -> Record:
+        tcc = self.record.contenders["tcc"]
+        self.record.status = "failed" if tcc.wrong or tcc.failure else "passed"
+        return self.record
+
+
+def baseline(name: str, workload: Workload, mode: str, gradient: Tensor, place: str) -> PyTorch:
+    step = PyTorch(workload, mode, gradient, place)
+    workload.tune_for_pytorch(step.module)
+    if compile_mode := BASELINES[name]:
+        step.compile(compile_mode)
+    return step
+
+
+def measure(job: Job, workload: Workload, file: Path, setup: Setup) -> Iterator[Record]:
+    """Yields the record whenever it has grown. `file` is from `compile_library`."""
+    timed = setup.place == "cuda"
+    gradient = output_gradient(workload, setup.place)
+    floor = floor_of(workload, job.mode, gradient.nbytes)
+    judge = Judge(workload, job.mode, gradient, setup.place)
+    race = Race(Record("passed", "", job.workload, job.mode, floor), judge)
+    if timed:
+        torch.cuda.empty_cache()  # tcc allocates from the driver.
+    stream = torch.cuda.current_stream().cuda_stream if timed else 0
+
+    with contextlib.ExitStack() as stack:
+        model = stack.enter_context(
+            CompiledModel(file.with_suffix(".so"), file, setup.device, stream)
+        )
         model.upload(workload.inputs, gradient)
-        results_to_check(model, mode)
-        errors, eager_errors = {}, {}
-        for name, like in expected.items():
-            errors[name] = relative_error(model.download(name, like), reference[name])
-            eager_errors[name] = relative_error(like, reference[name])
-        wrong = [n for n in errors if errors[n] > max(TOLERANCE[coarsest], 2 * eager_errors[n])]
-        wrong += [name for name in errors if math.isinf(eager_errors[name])]
-        measurement = Measurement(max(errors.values()), max(eager_errors.values()), wrong)
-        del reference, expected
+        race.admit("tcc", partial(Tcc, model, judge.eager))
+        if "tcc" not in race.right:
+            yield race.verdict()
+            return
+        if "compile-cudnn" in job.baselines:
+            backends = [getattr(SDPBackend, name) for name in CUDNN_FIRST]
+            stack.enter_context(sdpa_kernel(backends, set_priority=True))
+        for name in job.baselines:
+            race.admit(name, partial(baseline, name, workload, job.mode, gradient, setup.place))
+        if timed:
+            gpu = Gpu()
+            race.time(gpu, floor.bytes)
+            yield race.verdict()
+            for name, step in list(race.right.items()):
+                if isinstance(step, PyTorch) and name != "reduce-overhead":
+                    race.admit(f"{name}+graph", partial(Graphed, step))
+            race.time(gpu, floor.bytes)
+        yield race.verdict()
 
-        if on_gpu and not wrong:
-            torch.compiler.reset()
-            compiled = copy.copy(eager)
-            compiled.module = torch.compile(eager.module, dynamic=False)
-            measurement.samples = time_side_by_side(
-                {"tcc": model, "eager": eager, "torch.compile": compiled}
-            )
-    return measurement
+
+def run_job(job: Job, setup: Setup) -> Iterator[Record]:
+    torch.manual_seed(0)
+    try:
+        workload = WORKLOADS[job.workload](setup.small, job.mode)
+    except ModuleNotFoundError as error:
+        if error.name != "transformers":
+            raise
+        yield Record("skipped", "transformers is not installed", job.workload, job.mode)
+        return
+    if setup.place == "cuda":
+        torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.
+    with tempfile.TemporaryDirectory() as folder:
+        file = compile_library(Path(setup.tcc), workload, job.mode, setup.arch, Path(folder))
+        yield from measure(job, workload, file, setup)
+
+
+def main() -> None:
+    """run.py passes the job and the setup as JSON, and a path for the record."""
+    job, setup, path = sys.argv[1:]
+    for record in run_job(Job(**json.loads(job)), Setup(**json.loads(setup))):
+        save(record, Path(path))
+
+
+if __name__ == "__main__":
+    main()

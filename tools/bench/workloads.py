@@ -2,117 +2,227 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 
 @dataclass
 class Workload:
     module: nn.Module
     inputs: dict[str, Tensor]
-    #: It has parameters and returns a loss, so it can take a training step.
-    trains: bool = False
+    #: Operations in forward's matrix products. Causal attention counts only the visible scores.
+    flops: int = 0
+    #: Backward makes two products for each of those, except where an operand takes no gradient.
+    unneeded_backward_flops: int = 0
+    #: Changes a copy of the module to the fastest form that PyTorch has for the same function.
+    tune_for_pytorch: Callable[[nn.Module], None] = lambda module: None
+
+    @property
+    def dtype(self) -> torch.dtype:
+        tensors = [*self.module.parameters(), *self.inputs.values()]
+        return next(tensor.dtype for tensor in tensors if tensor.is_floating_point())
 
     def export(self, path: Path) -> None:
         torch.export.save(torch.export.export(self.module, (), self.inputs), path)
 
 
-class Classification(nn.Module):
-    def __init__(self, *layers: nn.Module) -> None:
+class Call(nn.Module):
+    """Gives a function the parameters of `layer`, which is its first argument."""
+
+    def __init__(self, function: Callable[..., Tensor], layer: nn.Module | None = None) -> None:
         super().__init__()
-        self.layers = nn.Sequential(*layers)
+        self.function, self.layer = function, layer
 
-    def forward(self, x: Tensor, labels: Tensor) -> Tensor:
-        scores = self.layers(x)
-        if scores.dtype == torch.bfloat16:
-            scores = scores.float()
-        return nn.functional.cross_entropy(scores, labels)
+    def forward(self, **inputs: Tensor) -> Tensor:
+        return self.function(self.layer, **inputs)
 
 
-class NextTokenLoss(nn.Module):
-    def __init__(self, model: nn.Module) -> None:
+class GivenGradient(nn.Module):
+    """A loss whose gradient is its input, since tcc has no optimizer step without a loss."""
+
+    def __init__(self, like: Tensor) -> None:
         super().__init__()
-        self.model = model
+        # As small as the updates, so that a wrong update shows.
+        self.weight = nn.Parameter(torch.randn_like(like) * 1e-4)
 
-    def forward(self, tokens: Tensor, labels: Tensor) -> Tensor:
-        return self.model(tokens, labels=labels, use_cache=False).loss
-
-
-class Rows(nn.Module):
-    def __init__(self, layer: nn.Module) -> None:
-        super().__init__()
-        self.layer = layer
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.layer(x)
+    def forward(self, gradient: Tensor) -> Tensor:
+        return (self.weight * gradient).sum()
 
 
-def activations(rows: int, width: int) -> Tensor:
-    return torch.randn(rows, width, dtype=torch.bfloat16, requires_grad=True)
+def activations(*shape: int) -> Tensor:
+    return torch.randn(shape, dtype=torch.bfloat16, requires_grad=True)
 
 
-def row_op(make_layer: Callable[[int], nn.Module]) -> Callable[[bool], Workload]:
-    def make(small: bool) -> Workload:
-        # At 128 MiB, the full-size input fits in no GPU's cache.
-        rows, width = (32, 256) if small else (16384, 4096)
-        return Workload(Rows(make_layer(width).bfloat16()), {"x": activations(rows, width)})
-
-    return make
+def attention_flops(batch: int, width: int, queries: int, keys: int, causal: bool) -> int:
+    scores = queries * (queries + 1) // 2 if causal else queries * keys
+    return 4 * batch * width * scores
 
 
-def cross_entropy(small: bool) -> Workload:
+def row_op(make_layer: Callable[[int], nn.Module], small: bool, mode: str) -> Workload:
+    rows, width = (64, 1024) if small else (32768, 4096)
+    layer = make_layer(width).bfloat16()
+    for parameter in layer.parameters():
+        nn.init.normal_(parameter)
+    return Workload(Call(lambda layer, x: layer(x), layer), {"x": activations(rows, width)})
+
+
+def cross_entropy(small: bool, mode: str) -> Workload:
     rows, classes = (16, 1000) if small else (8192, 32000)
     inputs = {"x": activations(rows, classes), "labels": torch.randint(classes, (rows,))}
-    return Workload(Classification(), inputs)
+    return Workload(Call(lambda _, x, labels: functional.cross_entropy(x.float(), labels)), inputs)
 
 
-def mnist(small: bool) -> Workload:
-    batch = 16 if small else 512
-    module = Classification(nn.Linear(784, 128), nn.Tanh(), nn.Linear(128, 10))
-    inputs = {"x": torch.rand(batch, 784), "labels": torch.randint(10, (batch,))}
-    return Workload(module, inputs, trains=True)
+def adamw(small: bool, mode: str) -> Workload:
+    gradient = activations(*((64, 1024) if small else (32768, 4096))).detach()
+    return Workload(GivenGradient(gradient), {"gradient": gradient})
 
 
-def language_model(family: str, shape: tuple[int, int], **settings: Any) -> Workload:
+def attention_of(shape: tuple[int, int, int, int], causal: bool) -> Workload:
+    def attend(_: None, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        return functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
+
+    batch, heads, length, size = shape
+    flops = attention_flops(batch, heads * size, length, length, causal)
+    return Workload(Call(attend), {name: activations(*shape) for name in "qkv"}, flops)
+
+
+def attention(shape: tuple[int, int, int, int], causal: bool, small: bool, mode: str) -> Workload:
+    return attention_of((1, 2, 192, shape[3]) if small else shape, causal)
+
+
+def mnist(small: bool, mode: str) -> Workload:
+    """The classifier of docs/examples/mnist, at its batch size."""
+
+    def classify(layers: nn.Module, images: Tensor, labels: Tensor | None = None) -> Tensor:
+        scores = layers(images.flatten(1).to(layers[0].weight.dtype) / 255)
+        return scores if labels is None else functional.cross_entropy(scores, labels)
+
+    batch = 16 if small else 100
+    layers = nn.Sequential(nn.Linear(784, 128), nn.ReLU(), nn.Linear(128, 10))
+    inputs = {"images": torch.randint(256, (batch, 28, 28), dtype=torch.uint8)}
+    if mode != "infer":
+        inputs["labels"] = torch.randint(10, (batch,))
+    first, second = 2 * batch * 784 * 128, 2 * batch * 128 * 10
+    return Workload(Call(classify, layers), inputs, first + second, first)
+
+
+def transformer(auto_class: str, family: str, **settings: Any) -> nn.Module:
     import transformers  # The other workloads run without it.
 
     transformers.logging.set_verbosity_error()
     config = transformers.AutoConfig.for_model(family, **settings)
-    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
-    tokens = torch.randint(config.vocab_size, shape)
-    return Workload(NextTokenLoss(model), {"tokens": tokens, "labels": tokens.clone()}, trains=True)
+    return getattr(transformers, auto_class).from_config(config, dtype=torch.bfloat16).eval()
 
 
-def gpt2(small: bool) -> Workload:
-    """GPT-2 124M, on 8 sequences of 1,024 tokens."""
+def use_is_causal(module: nn.Module) -> None:
+    """Under torch.compile, Transformers passes a mask, which rules out flash attention.
+
+    It builds no mask for an implementation that it does not know, and then passes `is_causal`.
+    """
+    from transformers import AttentionInterface
+    from transformers.integrations.sdpa_attention import sdpa_attention_forward
+
+    AttentionInterface.register("without_mask", sdpa_attention_forward)
+    module.layer.config._attn_implementation = "without_mask"
+
+
+def loss_or_logits(model: nn.Module, **inputs: Tensor) -> Tensor:
+    output = model(**inputs, use_cache=False)
+    return output.loss if "labels" in inputs else output.logits
+
+
+def next_token(model: nn.Module, batch: int, length: int, mode: str) -> Workload:
+    inputs = {"input_ids": torch.randint(model.config.vocab_size, (batch, length))}
+    if mode != "infer":
+        inputs["labels"] = inputs["input_ids"].clone()
+    return Workload(Call(loss_or_logits, model), inputs, tune_for_pytorch=use_is_causal)
+
+
+def gpt2_of(batch: int, length: int, mode: str, **sizes: int) -> Workload:
+    model = transformer("AutoModelForCausalLM", "gpt2", **sizes)
+    model.loss_type = "ForCausalLM"  # Else it logs a warning, which breaks torch.compile's graph.
+    width, tokens = model.config.n_embd, batch * length
+    layer = 2 * tokens * 12 * width**2 + attention_flops(batch, width, length, length, True)
+    workload = next_token(model, batch, length, mode)
+    workload.flops = model.config.n_layer * layer + 2 * tokens * width * model.config.vocab_size
+    return workload
+
+
+def gpt2(small: bool, mode: str) -> Workload:
     if small:
-        return language_model("gpt2", (2, 16), n_layer=1, n_embd=64, n_head=2, vocab_size=300)
-    return language_model("gpt2", (8, 1024))
+        return gpt2_of(2, 64, mode, n_layer=1, n_embd=128, n_head=2, vocab_size=301)
+    return gpt2_of(8, 1024, mode)
 
 
-def llama(small: bool, layers: int = 2) -> Workload:
-    """Llama 2 7B with fewer layers, on 2 sequences of 2,048 tokens."""
-    if small:
-        sizes = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 2}
-        return language_model("llama", (2, 16), num_hidden_layers=1, vocab_size=300, **sizes)
-    return language_model("llama", (2, 2048), num_hidden_layers=layers)
+def llama_layers_of(
+    count: int, batch: int, length: int, mode: str, width: int = 4096, inner: int = 11008
+) -> Workload:
+    """The embedding and the head are left out: 4% of Llama 2 7B, but 39% of it with two layers."""
+
+    def layers(model: nn.Module, x: Tensor, target: Tensor | None = None) -> Tensor:
+        y = model(inputs_embeds=x, use_cache=False).last_hidden_state
+        return y if target is None else functional.mse_loss(y.float(), target.float())
+
+    sizes = {"hidden_size": width, "intermediate_size": inner, "num_attention_heads": width // 128}
+    model = transformer("AutoModel", "llama", num_hidden_layers=count, vocab_size=8, **sizes)
+    model.embed_tokens = None
+    names = ["x"] if mode == "infer" else ["x", "target"]
+    inputs = {name: activations(batch, length, width).detach() for name in names}
+    layer = 2 * batch * length * width * (4 * width + 3 * inner)
+    layer += attention_flops(batch, width, length, length, True)
+    return Workload(Call(layers, model), inputs, count * layer, tune_for_pytorch=use_is_causal)
 
 
-WORKLOADS: dict[str, Callable[[bool], Workload]] = {
-    "softmax": row_op(lambda width: nn.Softmax(-1)),
-    "layer_norm": row_op(nn.LayerNorm),
-    "rms_norm": row_op(lambda width: nn.RMSNorm(width, eps=1e-6)),
-    "cross_entropy": cross_entropy,
-    "mnist": mnist,
+def llama_layers(small: bool, mode: str) -> Workload:
+    return llama_layers_of(1, 2, 64, mode, 256, 384) if small else llama_layers_of(2, 2, 2048, mode)
+
+
+def t5(small: bool, mode: str) -> Workload:
+    sizes = {"num_layers": 1, "d_model": 128, "num_heads": 2, "d_ff": 256, "vocab_size": 304}
+    model = transformer("AutoModelForSeq2SeqLM", "t5", **(sizes if small else {}))
+    batch, source, target = (2, 64, 32) if small else (16, 512, 128)
+    width, inner, vocabulary = model.config.d_model, model.config.d_ff, model.config.vocab_size
+    lengths = {"input_ids": source, "decoder_input_ids": target}
+    if mode != "infer":
+        lengths["labels"] = target
+    inputs = {name: torch.randint(vocabulary, (batch, n)) for name, n in lengths.items()}
+    # An encoder layer and a decoder layer. Cross attention takes keys and values from the source.
+    layer = 2 * batch * (source + target) * width * (6 * width + 2 * inner)
+    layer += attention_flops(batch, width, source, source, False)
+    layer += attention_flops(batch, width, target, target, True)
+    layer += attention_flops(batch, width, target, source, False)
+    flops = model.config.num_layers * layer + 2 * batch * target * width * vocabulary
+    return Workload(Call(loss_or_logits, model), inputs, flops)
+
+
+#: Each takes `small` and the mode. A model gives its loss, except in "infer".
+WORKLOADS: dict[str, Callable[[bool, str], Workload]] = {
     "gpt2": gpt2,
-    "llama_2_layers": llama,
+    "llama_layers": llama_layers,
+    "t5": t5,
+    "mnist": mnist,
+    "attention_64": partial(attention, (8, 12, 1024, 64), True),
+    "attention_128": partial(attention, (2, 32, 2048, 128), True),
+    "attention_dense": partial(attention, (2, 32, 2048, 128), False),
+    "layer_norm": partial(row_op, nn.LayerNorm),
+    "rms_norm": partial(row_op, lambda width: nn.RMSNorm(width, eps=1e-6)),
+    "softmax": partial(row_op, lambda width: nn.Softmax(-1)),
+    "cross_entropy": cross_entropy,
+    "adamw": adamw,
 }
 
 
 def export_without_weights(name: str, path: Path) -> None:
     with torch.device("meta"):
-        workload = gpt2(False) if name == "gpt2" else llama(False, layers=32)
+        if name == "gpt2":
+            workload = gpt2(False, "grad")
+        else:
+            layers = {"llama7b": 32, "llama7b-x10": 320}[name]
+            model = transformer("AutoModelForCausalLM", "llama", num_hidden_layers=layers)
+            workload = next_token(model, 2, 2048, "grad")
     workload.export(path)

@@ -1,0 +1,77 @@
+"""Splits a run into jobs, each a process of its own, with the most telling ones first."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+MODELS = ("gpt2", "llama_layers", "t5", "mnist")
+ATTENTION = ("attention_64", "attention_128", "attention_dense")
+MEMORY_BOUND = ("layer_norm", "rms_norm", "softmax", "cross_entropy")
+WORKLOAD_NAMES = (*MODELS, *ATTENTION, *MEMORY_BOUND, "adamw")
+MODES = ("train", "grad", "infer")
+#: How many times as fast as the best torch.compile mode a training step should be.
+SPEED_UP_TARGETS = {"gpt2": 1.15, "llama_layers": 1.03}
+ROOFLINE_TARGET = 0.9
+
+#: The mode of torch.compile for each baseline. Whole steps are captured apart from it.
+BASELINES = {
+    "eager": None,
+    "compile": "default",
+    "max-autotune": "max-autotune-no-cudagraphs",
+    "compile-cudnn": "default",
+    "reduce-overhead": "reduce-overhead",
+}
+#: Baselines that share a job. tcc runs in every job, so each ratio comes from turns in one process.
+ROUNDS = (("eager", "compile"), ("max-autotune",), ("compile-cudnn",), ("reduce-overhead",))
+
+
+@dataclass(frozen=True)
+class Job:
+    workload: str
+    mode: str
+    baselines: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return f"{self.workload} {self.mode}: {', '.join(('tcc', *self.baselines))}"
+
+    @property
+    def rank(self) -> int:
+        quick = set(self.baselines) <= set(ROUNDS[0])
+        if self.mode == "train" and self.workload in SPEED_UP_TARGETS:
+            return 0 if quick else 2
+        if quick:
+            return 3 if self.workload in MODELS else 1
+        return 4
+
+
+def modes_of(workload: str) -> tuple[str, ...]:
+    if workload == "adamw":
+        return ("train",)
+    return ("train", "infer") if workload in MODELS else ("grad", "infer")
+
+
+def baselines_of(workload: str) -> set[str]:
+    baselines = {"eager", "compile", "max-autotune"}
+    if workload in ("gpt2", "llama_layers", *ATTENTION):
+        baselines.add("compile-cudnn")
+    if workload in MODELS:
+        baselines.add("reduce-overhead")
+    return baselines
+
+
+def jobs_for(
+    workloads: Collection[str], modes: Collection[str], baselines: Collection[str]
+) -> list[Job]:
+    jobs = []
+    for workload in dict.fromkeys(workloads):
+        chosen = baselines_of(workload) & set(baselines)
+        rounds = [tuple(name for name in names if name in chosen) for names in ROUNDS]
+        for mode in modes_of(workload):
+            if mode in modes:
+                jobs += [Job(workload, mode, names) for names in list(filter(None, rounds)) or [()]]
+
+    def order(job: Job) -> tuple[int, int, int]:
+        first = list(BASELINES).index(job.baselines[0]) if job.baselines else 0
+        return job.rank, first, job.mode == "infer"
+
+    return sorted(jobs, key=order)

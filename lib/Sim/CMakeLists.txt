@@ -13,6 +13,8 @@ add_library(TccSimTranslate OBJECT
   Translate/FloatCodec.cpp
   Translate/Integer.cpp
   Translate/Jit.cpp
+  Translate/Matrix.cpp
+  Translate/MatrixBatch.cpp
   Translate/Memory.cpp
   Translate/Translator.cpp
   Translate/UsedBytes.cpp)
@@ -25,8 +27,11 @@ add_library(tcc_sim SHARED
   Blas/Matmul.cpp
   Blas/Multiply.cpp
   Blas/Problem.cpp
+  Blas/Submit.cpp
   Counters.cpp
   Driver/DeviceApi.cpp
+  Driver/Graph.cpp
+  Driver/GraphApi.cpp
   Driver/MemoryApi.cpp
   Driver/ModuleApi.cpp
   Driver/Settings.cpp
@@ -40,6 +45,7 @@ add_library(tcc_sim SHARED
   Execute/Launch.cpp
   Execute/Scheduler.cpp
   Execute/SharedMemory.cpp
+  Execute/TensorCore.cpp
   Execute/Transactions.cpp
   Execute/Warp.cpp
   Numerics.cpp

@@ -21,6 +21,7 @@ constexpr std::array<Description, kCounterCount> kDescriptions{{
     {"library_calls"},
     {"matmul_flops"},
     {"instructions"},
+    {"mma_instructions"},
     {"bytes_loaded"},
     {"bytes_stored"},
     {"loads_8"},
@@ -37,6 +38,10 @@ constexpr std::array<Description, kCounterCount> kDescriptions{{
     {"library_bytes", TCC_SIM_MEASURE_FOOTPRINT},
     {"sectors", TCC_SIM_MEASURE_TRANSACTIONS},
     {"bank_conflicts", TCC_SIM_MEASURE_TRANSACTIONS},
+    {"graph_launches", kTotalOnly},
+    {"graph_nodes", kTotalOnly},
+    {"graphs_instantiated", kTotalOnly},
+    {"graphs_destroyed", kTotalOnly},
     {"peak_bytes", kTotalOnly},
 }};
 
@@ -92,6 +97,11 @@ void Ledger::record(std::string_view name, const Counters &counters, unsigned me
       totals.values[index] += counters.values[index];
   if ((measured & TCC_SIM_MEASURE_LAUNCHES) != 0)
     launches.push_back({std::string(name), counters, measured});
+}
+
+void Ledger::count(Counter counter, uint64_t amount) {
+  std::scoped_lock lock(mutex);
+  totals[counter] += amount;
 }
 
 void Ledger::allocated(uint64_t bytes) {

@@ -16,6 +16,7 @@ enum class Counter : uint8_t {
   LibraryCalls,
   MatmulFlops,
   Instructions,
+  MmaInstructions,
   BytesLoaded,
   BytesStored,
   Loads8,
@@ -32,6 +33,10 @@ enum class Counter : uint8_t {
   LibraryBytes,
   Sectors,
   BankConflicts,
+  GraphLaunches,
+  GraphNodes,
+  GraphsInstantiated,
+  GraphsDestroyed,
   PeakBytes,
 };
 inline constexpr size_t kCounterCount = static_cast<size_t>(Counter::PeakBytes) + 1;
@@ -53,6 +58,8 @@ public:
   unsigned measurements() const;
 
   void record(std::string_view name, const Counters &counters, unsigned measured);
+  /// Adds to a total that belongs to no launch.
+  void count(Counter counter, uint64_t amount = 1);
   void allocated(uint64_t bytes);
   void freed(uint64_t bytes);
   void reset();

@@ -88,16 +88,6 @@ uint32_t narrow(double value, Format format, Rounding rounding) {
   return sign | static_cast<uint32_t>(magnitude);
 }
 
-float widenF16(uint32_t bits) {
-  uint32_t magnitude = (bits & 0x7fff) << 13;
-  float value = (bits & 0x7c00) == 0x7c00 ? std::bit_cast<float>(magnitude | 0x7f800000)
-                : (bits & 0x7c00) == 0    ? static_cast<float>(bits & 0x3ff) * 0x1p-24F
-                                          : std::bit_cast<float>(magnitude) * 0x1p112F;
-  return std::bit_cast<float>(std::bit_cast<uint32_t>(value) | (bits & 0x8000) << 16);
-}
-
-float widenBF16(uint32_t bits) { return std::bit_cast<float>(bits << 16); }
-
 double computeForNarrowing(Operation operation, double a, double b, double c, Rounding rounding) {
   switch (operation) {
   case Operation::Add:

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstdint>
 
 /// Floating-point operations that the host has no instruction for.
@@ -17,8 +18,15 @@ enum class Operation : uint32_t { Add, Multiply, MultiplyAdd, Divide, SquareRoot
 /// The bits of `value` in `format`. Every NaN becomes the device's canonical one.
 uint32_t narrow(double value, Format format, Rounding rounding);
 
-float widenF16(uint32_t bits);
-float widenBF16(uint32_t bits);
+inline float widenF16(uint32_t bits) {
+  uint32_t magnitude = (bits & 0x7fff) << 13;
+  float value = (bits & 0x7c00) == 0x7c00 ? std::bit_cast<float>(magnitude | 0x7f800000)
+                : (bits & 0x7c00) == 0    ? static_cast<float>(bits & 0x3ff) * 0x1p-24F
+                                          : std::bit_cast<float>(magnitude) * 0x1p112F;
+  return std::bit_cast<float>(std::bit_cast<uint32_t>(value) | (bits & 0x8000) << 16);
+}
+
+inline float widenBF16(uint32_t bits) { return std::bit_cast<float>(bits << 16); }
 
 /// Applies `operation` to values of at most 32 bits, for `narrow` to finish.
 double computeForNarrowing(Operation operation, double a, double b, double c, Rounding rounding);

@@ -15,10 +15,11 @@ constexpr int kMiB = 1024 * kKiB;
 constexpr uint64_t kGiB = 1ULL << 30;
 constexpr uint64_t kMaxDevices = 64;
 
-// An A100, a GeForce RTX 3090 and an H100.
-constexpr std::array<Architecture, 3> kArchitectures{{
+// An A100, a GeForce RTX 3090 and 4090, and an H100.
+constexpr std::array<Architecture, 4> kArchitectures{{
     {80, 108, 2048, 32, 164 * kKiB, 40 * kMiB, 80 * kGiB},
     {86, 82, 1536, 16, 100 * kKiB, 6 * kMiB, 24 * kGiB},
+    {89, 128, 1536, 24, 100 * kKiB, 72 * kMiB, 24 * kGiB},
     {90, 132, 2048, 32, 228 * kKiB, 50 * kMiB, 80 * kGiB},
 }};
 
@@ -57,6 +58,7 @@ Settings Settings::fromEnvironment() {
                     .deviceCount = static_cast<int>(numberIn("TCC_SIM_DEVICES", 2, kMaxDevices)),
                     .seed = numberIn("TCC_SIM_SEED", 0, UINT64_MAX),
                     .refuseEpilogues = numberIn("TCC_SIM_NO_EPILOGUES", 0, 1) != 0,
+                    .failCaptures = numberIn("TCC_SIM_FAIL_CAPTURES", 0, 1) != 0,
                     .countersFile = variable("TCC_SIM_COUNTERS"),
                     .measurements = 0};
   if (!settings.countersFile.empty())

@@ -35,6 +35,7 @@ struct Settings {
   int deviceCount;
   uint64_t seed;
   bool refuseEpilogues;
+  bool failCaptures;
   std::string countersFile;
   unsigned measurements;
 };

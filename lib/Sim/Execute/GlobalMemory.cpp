@@ -20,8 +20,7 @@ Range GlobalMemory::extentHolding(uint64_t address, uint64_t bytes) const {
         "out of bounds: outside the extents given for this launch:", list.str());
 }
 
-GlobalMemory::View &GlobalMemory::viewOf(uint32_t siteIndex, uint64_t address) {
-  uint64_t bytes = sites[siteIndex].reach();
+GlobalMemory::View &GlobalMemory::viewOf(uint32_t siteIndex, uint64_t address, uint64_t bytes) {
   Allocation &allocation = memory.holding(address, bytes, CUDA_ERROR_ILLEGAL_ADDRESS);
   bool isBuffer = allocation.kind != Allocation::ModuleVariable;
   Range allowed = allocation.range;

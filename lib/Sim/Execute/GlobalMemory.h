@@ -15,18 +15,19 @@ public:
   GlobalMemory(DeviceMemory &memory, std::span<const Site> sites,
                const std::optional<std::vector<Range>> &extents, bool measureFootprint);
 
-  /// The access must be aligned.
-  std::byte *access(uint32_t siteIndex, uint64_t address) {
-    const Site &site = sites[siteIndex];
+  /// The access must be aligned. `usedBytes` has a bit for each byte that counts.
+  std::byte *access(uint32_t siteIndex, uint64_t address, uint32_t usedBytes) {
+    unsigned reach = std::bit_width(usedBytes);
     View *view = currentViews[siteIndex];
-    if (!view || !view->allowed.contains(address, site.reach())) [[unlikely]]
-      view = currentViews[siteIndex] = &viewOf(siteIndex, address);
+    if (!view || !view->allowed.contains(address, reach)) [[unlikely]]
+      view = currentViews[siteIndex] = &viewOf(siteIndex, address, reach);
     ++view->accesses;
     view->touched = {std::min(view->touched.begin, address),
-                     std::max(view->touched.end, address + site.reach())};
+                     std::max(view->touched.end, address + reach)};
     uint64_t offset = address - view->base;
     if (view->granules)
-      mark(view->granules[offset / Granule::kBytes], site, offset % Granule::kBytes);
+      mark(view->granules[offset / Granule::kBytes], sites[siteIndex],
+           usedBytes << offset % Granule::kBytes);
     return view->host + offset;
   }
 
@@ -45,13 +46,12 @@ private:
     uint64_t accesses = 0;
   };
 
-  View &viewOf(uint32_t siteIndex, uint64_t address);
+  View &viewOf(uint32_t siteIndex, uint64_t address, uint64_t bytes);
   Range extentHolding(uint64_t address, uint64_t bytes) const;
 
-  void mark(Granule &granule, const Site &site, unsigned offset) {
+  void mark(Granule &granule, const Site &site, uint16_t mask) {
     if (granule.launch != launchStamp)
       granule = {.launch = launchStamp};
-    auto mask = static_cast<uint16_t>(site.usedBytes << offset);
     auto include = [&](uint16_t &marked) {
       footprint += std::popcount<uint16_t>(mask & ~marked);
       marked |= mask;

@@ -6,6 +6,8 @@
 
 namespace tcc::sim {
 
+inline constexpr uint32_t kAllLanes = ~0U;
+
 /// The bit of a thread, or of a lane, in its warp's masks.
 inline uint32_t laneBit(unsigned thread) { return 1U << thread % kWarpSize; }
 

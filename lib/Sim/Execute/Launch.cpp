@@ -1,10 +1,13 @@
 #include "Execute/Launch.h"
 
+#include "Execute/AsyncCopies.h"
 #include "Execute/GlobalMemory.h"
 #include "Execute/Scheduler.h"
+#include "Execute/TensorCore.h"
 #include "Execute/Transactions.h"
 #include "tcc/Sim/sim.h"
 
+#include <cstring>
 #include <numeric>
 #include <random>
 
@@ -18,6 +21,7 @@ class Launch;
 struct Thread : ThreadState {
   Launch *launch = nullptr;
   std::vector<std::byte> local;
+  AsyncCopies copies;
 };
 
 /// A fault whose message already says where it arose.
@@ -49,6 +53,11 @@ Space spaceOfGeneric(uint64_t address) {
   return Space::Global;
 }
 
+void requireAligned(uint64_t address, unsigned bytes) {
+  check((address & (bytes - 1)) == 0, CUDA_ERROR_MISALIGNED_ADDRESS,
+        "misaligned: the address must be a multiple of the size");
+}
+
 class Launch {
 public:
   Launch(Kernel &kernel, LaunchRequest &request, DeviceMemory &memory, FiberPool &fibers)
@@ -59,6 +68,8 @@ public:
         shared(kernel.layout.sharedWith(request.dynamicSharedBytes), sites, threads.size()),
         random(request.seed) {
     request.parameters.resize(request.parameters.size() + kWidestAccess);
+    if (std::ranges::count(sites, Action::Matrix, &Site::action) != 0)
+      fragments.resize(alignUp(threads.size(), kWarpSize) / kWarpSize * kFragmentCount);
     std::vector<ThreadState *> states;
     for (Thread &thread : threads) {
       thread.rank = states.size();
@@ -68,6 +79,8 @@ public:
       thread.dynamicSharedBytes = request.dynamicSharedBytes;
       thread.parameters = request.parameters.data();
       thread.launch = this;
+      if (!fragments.empty())
+        thread.fragments = &(*fragmentsOf(thread.rank / kWarpSize))[thread.rank % kWarpSize];
       states.push_back(&thread);
     }
     if (std::ranges::any_of(sites, &Site::waits))
@@ -95,11 +108,65 @@ public:
 
   std::byte *access(Thread &thread, uint32_t siteIndex, uint64_t address) {
     const Site &site = sites[siteIndex];
-    check((address & (site.bytes - 1)) == 0, CUDA_ERROR_MISALIGNED_ADDRESS,
-          "misaligned: the address must be a multiple of the size");
+    requireAligned(address, site.bytes);
     if (site.space == Space::Global && !transactions) [[likely]]
-      return global.access(siteIndex, address);
+      return global.access(siteIndex, address, site.usedBytes);
     return accessAnySpace(thread, siteIndex, address);
+  }
+
+  /// Runs an access, and adds its place to any fault.
+  template <typename Access>
+  auto located(const Thread &thread, uint32_t siteIndex, uint64_t address, Access access) const {
+    try {
+      return access();
+    } catch (const Fault &error) {
+      faultAt(thread, siteIndex, error.status,
+              concatenate(sites[siteIndex].bytes, " bytes at ", Hex{address}, ": ", error.what()));
+    }
+  }
+
+  void startCopy(Thread &thread, uint32_t siteIndex, uint64_t destination, uint64_t source,
+                 uint32_t sourceBytes) {
+    const Site &site = sites[siteIndex];
+    uint32_t sourceSite = siteIndex - 1;
+    std::byte *data = located(thread, siteIndex, destination, [&] {
+      check(sourceBytes <= site.bytes, CUDA_ERROR_ILLEGAL_INSTRUCTION, "the source size, ",
+            sourceBytes, ", is larger than the copy");
+      requireAligned(destination, site.bytes);
+      return thread.copies.start(site, shared.reserve(site, thread.rank, destination));
+    });
+    if (transactions)
+      transactions->note(siteIndex, thread.rank, destination, /*isShared=*/true);
+    if (sourceBytes == 0)
+      return;
+    if (transactions)
+      transactions->note(sourceSite, thread.rank, source, /*isShared=*/false);
+    located(thread, sourceSite, source, [&] {
+      requireAligned(source, site.bytes);
+      std::memcpy(data, global.access(sourceSite, source, (1U << sourceBytes) - 1), sourceBytes);
+    });
+  }
+
+  void awaitCopies(Thread &thread, uint32_t pendingGroups) {
+    thread.copies.wait(pendingGroups, shared, thread.rank);
+  }
+
+  void runMatrixSteps(unsigned warp, const Site &site) {
+    Fragment *own = fragmentsOf(warp);
+    for (const MatrixStep &step : site.steps) {
+      switch (step.kind) {
+      case MatrixStep::Multiply:
+        multiplyTiles(step, own);
+        ++counters[Counter::MmaInstructions];
+        break;
+      case MatrixStep::Load:
+        loadTiles(warp, step);
+        break;
+      case MatrixStep::Transpose:
+        transposeTile(own[step.a[0]], own[step.d[0]]);
+        break;
+      }
+    }
   }
 
   [[noreturn]] void faultAt(const Thread &thread, uint32_t siteIndex, CUresult status,
@@ -115,6 +182,28 @@ public:
   Scheduler &schedule() { return *scheduler; }
 
 private:
+  Fragment *fragmentsOf(unsigned warp) { return &fragments[size_t{warp} * kFragmentCount]; }
+
+  /// Lane 8t + r gives the address of row r of tile t.
+  void loadTiles(unsigned warp, const MatrixStep &step) {
+    Fragment *own = fragmentsOf(warp);
+    for (unsigned lane = 0; lane < step.tiles * kTileRows; ++lane) {
+      unsigned thread = warp * kWarpSize + lane;
+      uint64_t address = own[step.a[0]][lane] | uint64_t{own[step.a[1]][lane]} << 32;
+      const std::byte *row = located(threads[thread], step.site, address, [&] {
+        requireAligned(address, kTileRowBytes);
+        return shared.readForWarp(sites[step.site], warp, address);
+      });
+      std::memcpy(
+          &own[step.d[lane / kTileRows]][lane % kTileRows * kTileRowBytes / sizeof(uint32_t)], row,
+          kTileRowBytes);
+      if (transactions)
+        transactions->note(step.site, thread, address, /*isShared=*/true);
+    }
+    for (unsigned tile = 0; step.transposes && tile < step.tiles; ++tile)
+      transposeTile(own[step.d[tile]], own[step.d[tile]]);
+  }
+
   std::string describeBlock() const {
     return concatenate("kernel '", kernel.function.name, "', block ", toString(blockIndex));
   }
@@ -144,8 +233,11 @@ private:
       for (unsigned thread : order)
         entry(&threads[thread]);
     }
-    for (Thread &thread : threads)
+    for (Thread &thread : threads) {
       counters[Counter::Instructions] += std::exchange(thread.instructions, 0);
+      thread.copies.commit(); // A thread may end with copies in flight.
+      awaitCopies(thread, 0);
+    }
     if (transactions)
       transactions->endBlock(counters);
   }
@@ -169,7 +261,7 @@ private:
       check(!site.writes(), CUDA_ERROR_ILLEGAL_ADDRESS, "a kernel's parameters are read-only");
       return &request.parameters[kernel.layout.parameters.offsetOf(address, site.reach())];
     default:
-      return global.access(siteIndex, address);
+      return global.access(siteIndex, address, site.usedBytes);
     }
   }
 
@@ -177,6 +269,7 @@ private:
   LaunchRequest &request;
   std::span<const Site> sites;
   std::vector<Thread> threads;
+  std::vector<Fragment> fragments; ///< By warp.
   GlobalMemory global;
   SharedMemory shared;
   std::unique_ptr<Transactions> transactions;
@@ -199,13 +292,9 @@ LaunchResult execute(Kernel &kernel, LaunchRequest request, DeviceMemory &memory
 
 void *hooks::access(ThreadState *state, uint32_t site, uint64_t address) {
   auto &thread = *static_cast<Thread *>(state);
-  try {
-    return thread.launch->access(thread, site, address);
-  } catch (const Fault &error) {
-    thread.launch->faultAt(thread, site, error.status,
-                           concatenate(thread.launch->site(site).bytes, " bytes at ", Hex{address},
-                                       ": ", error.what()));
-  }
+  Launch &launch = *thread.launch;
+  return launch.located(thread, site, address,
+                        [&] { return launch.access(thread, site, address); });
 }
 
 uint32_t hooks::barrier(ThreadState *state, uint32_t site, uint32_t id, uint32_t predicate) {
@@ -222,6 +311,25 @@ uint64_t hooks::warp(ThreadState *state, uint32_t site, uint32_t mask, uint64_t 
   } catch (const Fault &error) {
     launch.faultAt(thread, site, error.status, error.what());
   }
+}
+
+void hooks::matrix(ThreadState *state, uint32_t site) {
+  Launch &launch = *static_cast<Thread *>(state)->launch;
+  if (warp(state, site, kAllLanes, 0, 0, 0) != 0)
+    launch.runMatrixSteps(state->rank / kWarpSize, launch.site(site));
+}
+
+void hooks::copyAsync(ThreadState *state, uint32_t site, uint64_t destination, uint64_t source,
+                      uint32_t sourceBytes) {
+  auto &thread = *static_cast<Thread *>(state);
+  thread.launch->startCopy(thread, site, destination, source, sourceBytes);
+}
+
+void hooks::commitCopies(ThreadState *state) { static_cast<Thread *>(state)->copies.commit(); }
+
+void hooks::awaitCopies(ThreadState *state, uint32_t pendingGroups) {
+  auto &thread = *static_cast<Thread *>(state);
+  thread.launch->awaitCopies(thread, pendingGroups);
 }
 
 void hooks::trap(ThreadState *state, uint32_t site) {

@@ -47,18 +47,22 @@ uint64_t Scheduler::meetWarp(unsigned thread, const Meeting &meeting) {
   warp.waiting |= laneBit(thread);
 
   unsigned first = thread / kWarpSize * kWarpSize;
+  Action action = meeting.site->action;
   bool complete = (warp.waiting & mask) == mask;
   forEachLane(complete ? mask : 0, [&](unsigned lane) {
     const Meeting &other = meetings[first + lane];
-    complete = complete && other.mask == mask && other.site->action == meeting.site->action;
+    complete = complete && other.mask == mask && other.site->action == action &&
+               (action != Action::Matrix || other.site == meeting.site);
   });
   if (!complete) {
     fibers[thread]->suspend();
     return meetings[thread].result;
   }
 
-  if (meeting.site->action == Action::WarpBarrier)
+  if (action == Action::WarpBarrier)
     shared.warpBarrier(thread / kWarpSize, mask);
+  else if (action == Action::Matrix)
+    meetings[thread].result = 1;
   else
     completeWarpOperation(&meetings[first], mask);
   warp.waiting &= ~mask;

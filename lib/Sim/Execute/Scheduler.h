@@ -16,7 +16,8 @@ public:
 
   void runBlock(KernelEntry entry, std::span<const unsigned> order);
 
-  /// Called by a running thread. Both return its result.
+  /// Called by a running thread. Both return its result. At an Action::Matrix, that is 1 for
+  /// the lane that came last, which runs on first.
   uint64_t meetWarp(unsigned thread, const Meeting &meeting);
   uint64_t meetBlock(unsigned thread, const Meeting &meeting);
 

@@ -2,6 +2,8 @@
 
 #include "Execute/Lanes.h"
 
+#include <cstring>
+
 namespace tcc::sim {
 namespace {
 
@@ -21,12 +23,15 @@ uint64_t narrowestAccess(std::span<const Site> sites, const ptx::Segment &segmen
 SharedMemory::SharedMemory(ptx::Segment variables, std::span<const Site> sites, unsigned threads)
     : segment(std::move(variables)), contents(segment.bytes + kWidestAccess),
       unitShift(std::countr_zero(narrowestAccess(sites, segment))),
-      histories(segment.bytes >> unitShift), lastMeetings(segment.bytes == 0 ? 0 : threads) {}
+      histories(segment.bytes >> unitShift), lastMeetings(segment.bytes == 0 ? 0 : threads),
+      lastFullMeetings(alignUp(threads, kWarpSize) / kWarpSize) {}
 
 void SharedMemory::warpBarrier(unsigned warp, uint32_t lanes) {
   if (lastMeetings.empty())
     return;
   ++now;
+  if (lanes == kAllLanes)
+    lastFullMeetings[warp] = now;
   forEachLane(lanes, [&](unsigned lane) {
     forEachLane(lanes, [&](unsigned other) { lastMeetings[warp * kWarpSize + lane][other] = now; });
   });
@@ -69,9 +74,17 @@ SharedMemory::Visit SharedMemory::joined(const Visit &visit, const Site &site,
   return {now, &site, earlier.lanes | laneBit(thread), warp};
 }
 
-void SharedMemory::advance(History &history, const Site &site, unsigned thread) const {
-  check(!site.reads() || history.writes.time >= blockStart, CUDA_ERROR_LAUNCH_FAILED,
+void SharedMemory::requireSettled(const Visit &writes, const Site &site) const {
+  if (writes.time == Visit::kInFlight) [[unlikely]]
+    fault(CUDA_ERROR_LAUNCH_FAILED, "a copy to that shared memory is in flight: thread ",
+          writes.warp * kWarpSize + std::countr_zero(writes.lanes), " began it at PTX line ",
+          writes.site->instruction->line, ", and has not waited for its group");
+  check(!site.reads() || writes.time >= blockStart, CUDA_ERROR_LAUNCH_FAILED,
         "this block never wrote that shared memory");
+}
+
+void SharedMemory::advance(History &history, const Site &site, unsigned thread) const {
+  requireSettled(history.writes, site);
   if (site.action != Action::Atomic || history.writes.site->action != Action::Atomic)
     refuseIfConcurrent(history.writes, thread);
   if (site.writes()) {
@@ -88,6 +101,37 @@ std::byte *SharedMemory::access(const Site &site, unsigned thread, uint64_t addr
     if ((site.usedBytes >> byte & 1) != 0)
       advance(histories[(offset + byte) >> unitShift], site, thread);
   return &contents[offset];
+}
+
+const std::byte *SharedMemory::readForWarp(const Site &site, unsigned warp, uint64_t address) {
+  uint64_t offset = segment.offsetOf(address, site.bytes);
+  for (History &history : historiesAt(offset, site.bytes)) {
+    const Visit &writes = history.writes;
+    if (writes.time < blockStart || writes.time >= lastBarrier) {
+      requireSettled(writes, site);
+      if (writes.warp != warp || writes.time >= lastFullMeetings[warp])
+        for (unsigned lane = 0; lane < kWarpSize; ++lane)
+          refuseIfConcurrent(writes, warp * kWarpSize + lane);
+    }
+    bool isAlone = history.reads.time < lastBarrier || history.reads.warp == warp;
+    history.reads = {now, &site, kAllLanes,
+                     isAlone ? static_cast<uint16_t>(warp) : Visit::kSeveralWarps};
+  }
+  return &contents[offset];
+}
+
+uint64_t SharedMemory::reserve(const Site &site, unsigned thread, uint64_t address) {
+  uint64_t offset = access(site, thread, address) - contents.data();
+  for (History &history : historiesAt(offset, site.bytes))
+    history.writes.time = Visit::kInFlight;
+  return offset;
+}
+
+void SharedMemory::deliver(const Site &site, unsigned thread, uint64_t offset,
+                           const std::byte *data) {
+  std::memcpy(&contents[offset], data, site.bytes);
+  for (History &history : historiesAt(offset, site.bytes))
+    history.writes = {now, &site, laneBit(thread), static_cast<uint16_t>(thread / kWarpSize)};
 }
 
 } // namespace tcc::sim

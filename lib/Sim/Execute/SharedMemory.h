@@ -21,11 +21,18 @@ public:
   void warpBarrier(unsigned warp, uint32_t lanes);
 
   std::byte *access(const Site &site, unsigned thread, uint64_t address);
+  /// A read by ldmatrix, which counts as one by every lane of the warp.
+  const std::byte *readForWarp(const Site &site, unsigned warp, uint64_t address);
+
+  /// Claims the destination of a cp.async, which nobody may touch until `deliver` gets the result.
+  uint64_t reserve(const Site &site, unsigned thread, uint64_t address);
+  void deliver(const Site &site, unsigned thread, uint64_t offset, const std::byte *data);
 
 private:
   /// Accesses by some lanes of one warp, or by several warps.
   struct Visit {
     static constexpr uint16_t kSeveralWarps = 0xffff;
+    static constexpr uint64_t kInFlight = UINT64_MAX; ///< The time of a copy yet to arrive.
 
     uint64_t time = 0; ///< Of the latest.
     const Site *site = nullptr;
@@ -41,6 +48,10 @@ private:
   /// The part of `visit` that is not ordered before what `thread` does now.
   Visit concurrentPart(Visit visit, unsigned thread) const;
   void refuseIfConcurrent(const Visit &visit, unsigned thread) const;
+  void requireSettled(const Visit &writes, const Site &site) const;
+  std::span<History> historiesAt(uint64_t offset, unsigned bytes) {
+    return {&histories[offset >> unitShift], bytes >> unitShift};
+  }
   Visit joined(const Visit &visit, const Site &site, unsigned thread) const;
   void advance(History &history, const Site &site, unsigned thread) const;
 
@@ -49,6 +60,7 @@ private:
   unsigned unitShift; ///< Bytes that no access can part share a history.
   std::vector<History> histories;
   std::vector<std::array<uint64_t, kWarpSize>> lastMeetings; ///< By thread, then by lane.
+  std::vector<uint64_t> lastFullMeetings;                    ///< By warp.
   uint64_t now = 0;
   uint64_t blockStart = 0;
   uint64_t lastBarrier = 0;

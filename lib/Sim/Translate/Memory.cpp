@@ -114,6 +114,49 @@ template <bool ReturnsOld> void atomic(Translator &t) {
     t.setResult(old);
 }
 
+uint32_t constantOperand(Translator &t, size_t index) {
+  if (t.operand(index).kind != Operand::Integer)
+    t.refuse("operand ", index + 1, " must be a constant");
+  return t.operand(index).value;
+}
+
+void startCopy(Translator &t) {
+  auto &b = t.b;
+  bool bypassesL1 = t.requireOneOf({"ca", "cg"}) == 1;
+  t.dropIf([](std::string_view modifier) {
+    return llvm::is_contained({"L2::64B", "L2::128B", "L2::256B"}, modifier);
+  });
+  if (t.takeSpace() != Space::Shared || t.takeSpace() != Space::Global)
+    t.refuse("it copies only from global to shared memory");
+  uint32_t bytes = constantOperand(t, 2);
+  if (bytes != 16 && (bypassesL1 || (bytes != 4 && bytes != 8)))
+    t.refuse(bypassesL1 ? "it copies only 16 bytes" : "it copies 4, 8 or 16 bytes");
+  Value *sourceBytes = b.getInt32(bytes);
+  if (t.operandCount() > 3)
+    sourceBytes = t.isPredicate(t.operand(3))
+                      ? b.CreateSelect(t.read(3, ptx::kPredicate), b.getInt32(0), sourceBytes)
+                      : t.read(3, ptx::kU32);
+  t.addSite(t.siteOf(Action::Load, Space::Global, bytes));
+  t.callHook(hooks::copyAsync, Action::CopyAsync,
+             {t.addressIn(Space::Shared, t.operand(0), Space::Shared),
+              t.addressIn(Space::Global, t.operand(1), Space::Global), sourceBytes},
+             Space::Shared, bytes);
+}
+
+void copyAsync(Translator &t) {
+  t.requireOneOf({"async"});
+  if (t.take("commit_group")) {
+    t.callHost(hooks::commitCopies, {t.thread()});
+  } else if (t.take("wait_group")) {
+    t.callHost(hooks::awaitCopies, {t.thread(), t.b.getInt32(constantOperand(t, 0))});
+  } else if (t.take("wait_all")) {
+    t.callHost(hooks::commitCopies, {t.thread()});
+    t.callHost(hooks::awaitCopies, {t.thread(), t.b.getInt32(0)});
+  } else {
+    startCopy(t);
+  }
+}
+
 void convertAddress(Translator &t) {
   t.requireOneOf({"u64"});
   uint64_t window = windowOf(t.takeSpace());
@@ -130,6 +173,7 @@ void addMemoryInstructions(InstructionSet &set) {
   set.general["st"] = store;
   set.general["atom"] = atomic<true>;
   set.general["red"] = atomic<false>;
+  set.general["cp"] = copyAsync;
   set.general["cvta"] = convertAddress;
   set.general["membar"] = fence;
   set.general["fence"] = fence;

@@ -14,6 +14,7 @@ const InstructionSet &instructionSet() {
     addConversionInstructions(set);
     addComparisonInstructions(set);
     addMemoryInstructions(set);
+    addMatrixInstructions(set);
     addControlInstructions(set);
     return set;
   }();
@@ -80,6 +81,8 @@ void Translator::translateBody() {
       labelledBlocks[label.position] = newBlock();
   for (size_t position = 0; position <= source.body.size(); ++position) {
     auto labelled = labelledBlocks.find(position);
+    if (labelled != labelledBlocks.end() || position == source.body.size())
+      matrices.flush();
     if (labelled != labelledBlocks.end())
       continueAt(labelled->second);
     else if (b.GetInsertBlock()->getTerminator())
@@ -106,6 +109,7 @@ void Translator::countInstructions(size_t first) {
 }
 
 void Translator::translateInstruction() {
+  matrices.prepareFor(*instruction);
   if (!instruction->guard)
     return runHandler();
   llvm::BasicBlock *guarded = newBlock();
@@ -113,6 +117,7 @@ void Translator::translateInstruction() {
   b.CreateCondBr(read(*instruction->guard, ptx::kPredicate), guarded, after);
   continueAt(guarded);
   runHandler();
+  matrices.flush();
   continueAt(after);
 }
 
@@ -337,9 +342,19 @@ Value *Translator::pointerTo(const Operand &address, ptx::Space space, Action ac
       refuse("the access is outside '", base.name, "'");
     return b.CreatePtrAdd(parameterStorage(*base.variable), b.getInt64(offset));
   }
+  return callHook(hooks::access, action, {addressIn(space, address, space)}, space, bytes);
+}
+
+Value *Translator::addressIn(ptx::Space space, const Operand &address, ptx::Space written) {
+  if (address.kind != Operand::Address)
+    refuse("an address must be in brackets");
+  const Operand &base = address.parts.front();
+  if (base.variable && base.variable->space != space)
+    refuse("'", base.name, "' is in another state space");
   Value *value = readUnchecked(base, ptx::kU64);
   value = b.CreateZExt(b.CreateAdd(value, like(value, address.value)), b.getInt64Ty());
-  return callHook(hooks::access, action, {value}, space, bytes);
+  return written == space || base.variable ? value
+                                           : b.CreateSub(value, b.getInt64(windowOf(space)));
 }
 
 llvm::BasicBlock *Translator::newBlock() {

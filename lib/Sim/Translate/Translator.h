@@ -2,6 +2,7 @@
 
 #include "Hooks.h"
 #include "Ptx/Layout.h"
+#include "Translate/MatrixBatch.h"
 
 #include <llvm/ADT/StringMap.h>
 #include <llvm/Analysis/InstSimplifyFolder.h>
@@ -33,6 +34,9 @@ public:
   void translateBody();
 
   llvm::IRBuilder<llvm::InstSimplifyFolder> b;
+  MatrixBatch matrices{*this};
+
+  const ptx::Instruction &current() const { return *instruction; }
 
   // Modifiers.
   bool take(std::string_view modifier);
@@ -46,6 +50,10 @@ public:
   // Operands.
   size_t operandCount() const { return instruction->operands.size(); }
   const Operand &operand(size_t index);
+  bool isPredicate(const Operand &operand) const {
+    return operand.kind == Operand::Register &&
+           source.registers[operand.value].kind == Type::Predicate;
+  }
   Value *read(const Operand &operand, Type type);
   Value *read(size_t index, Type type) { return read(operand(index), type); }
   /// A register wider than `value` gets it extended.
@@ -60,8 +68,13 @@ public:
 
   /// The host memory that `address` names, checked for this access.
   Value *pointerTo(const Operand &address, ptx::Space space, Action action, unsigned bytes);
+  /// The 64-bit address in `space` of an operand that its instruction places in `written`, which is
+  /// the same space or the generic one.
+  Value *addressIn(ptx::Space space, const Operand &address, ptx::Space written);
 
   Value *carryFlag() const { return carry; }
+  Value *thread() const { return target.getArg(0); }
+  Value *threadField(size_t offset);
 
   // Control flow.
   llvm::BasicBlock *newBlock();
@@ -79,14 +92,27 @@ public:
     return b.CreateCall(type, b.CreateIntToPtr(address, b.getPtrTy()), arguments);
   }
 
-  /// Makes this instruction a site, and calls `hook` with the thread, the site and `arguments`.
+  Site siteOf(Action action, ptx::Space space, unsigned bytes) const {
+    return {instruction, action, space, bytes, (1U << bytes) - 1};
+  }
+  uint32_t addSite(Site site) {
+    sites.push_back(std::move(site));
+    return sites.size() - 1;
+  }
+
+  /// Adds `site`, and calls `hook` with the thread, that site and `arguments`.
+  template <typename Hook>
+  Value *callHookAt(Hook *hook, Site site, llvm::ArrayRef<Value *> arguments) {
+    llvm::SmallVector<Value *> all{thread(), b.getInt32(addSite(std::move(site)))};
+    all.append(arguments.begin(), arguments.end());
+    return callHost(hook, all);
+  }
+
+  /// The same, with this instruction as the site.
   template <typename Hook>
   Value *callHook(Hook *hook, Action action, llvm::ArrayRef<Value *> arguments,
                   ptx::Space space = ptx::Space::Generic, unsigned bytes = 0) {
-    llvm::SmallVector<Value *> all{target.getArg(0), b.getInt32(sites.size())};
-    all.append(arguments.begin(), arguments.end());
-    sites.push_back({instruction, action, space, bytes, (1U << bytes) - 1});
-    return callHost(hook, all);
+    return callHookAt(hook, siteOf(action, space, bytes), arguments);
   }
 
   template <typename Enum> Value *constantOf(Enum value) {
@@ -116,7 +142,6 @@ private:
   void runHandler();
   void countInstructions(size_t first);
   void continueAt(llvm::BasicBlock *block);
-  Value *threadField(size_t offset);
   Value *readSpecial(std::string_view name);
   Value *readUnchecked(const Operand &operand, Type type);
   Value *parameterStorage(const ptx::Variable &variable);
@@ -151,6 +176,7 @@ void addFloatInstructions(InstructionSet &set);
 void addConversionInstructions(InstructionSet &set);
 void addComparisonInstructions(InstructionSet &set);
 void addMemoryInstructions(InstructionSet &set);
+void addMatrixInstructions(InstructionSet &set);
 void addControlInstructions(InstructionSet &set);
 
 } // namespace tcc::sim

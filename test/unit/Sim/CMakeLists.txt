@@ -13,9 +13,11 @@ tcc_add_unit_test(sim
   CompiledKernelTest.cpp
   CounterTest.cpp
   DriverTest.cpp
+  GraphTest.cpp
   Harness.cpp
   InstructionTest.cpp
   MatmulTest.cpp
+  TensorCoreTest.cpp
   LINK tcc_sim Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(sim-test SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_definitions(sim-test PRIVATE TCC_SIM_KERNEL_DIR="${CMAKE_CURRENT_BINARY_DIR}")
@@ -28,3 +30,13 @@ foreach(arch sm_80 sm_90)
   tcc_add_test_kernel(Scalars-${arch} Scalars ${TCC_CLANG} -x c++ -std=c++20 -O2 -S
                       --target=nvptx64-nvidia-cuda -march=${arch} --cuda-feature=+ptx80)
 endforeach()
+
+set(TCC_CUTLASS_INCLUDE_DIR "" CACHE PATH "CUTLASS's headers; without them the CuTe tests are left out")
+if(TCC_CUTLASS_INCLUDE_DIR)
+  set(kernels ${CMAKE_CURRENT_SOURCE_DIR}/kernels)
+  add_custom_command(OUTPUT Cute.ptx
+    DEPENDS ${kernels}/Cute.cu ${kernels}/compile-cute ${TCC_CUTLASS_INCLUDE_DIR}/cutlass/version.h
+    COMMAND ${kernels}/compile-cute ${CUDAToolkit_NVCC_EXECUTABLE} ${TCC_CUTLASS_INCLUDE_DIR}
+            ${kernels}/Cute.cu Cute.ptx)
+  target_sources(sim-test PRIVATE Cute.ptx CuteTest.cpp)
+endif()

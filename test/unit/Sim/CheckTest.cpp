@@ -150,7 +150,7 @@ TEST_CASE("a launch over the limits is refused") {
 
 TEST_CASE("shared memory over 48 KB needs opting in, up to the architecture's limit") {
   auto [architecture, limit] = GENERATE(table<std::string, int>(
-      {{"sm_80", 163 * 1024}, {"sm_86", 99 * 1024}, {"sm_90", 227 * 1024}}));
+      {{"sm_80", 163 * 1024}, {"sm_86", 99 * 1024}, {"sm_89", 99 * 1024}, {"sm_90", 227 * 1024}}));
   Session session({{"TCC_SIM_ARCH", architecture}});
   CUfunction kernel = buildKernel({"ret;"});
   Shape shape{.sharedBytes = static_cast<unsigned>(limit)};

@@ -24,7 +24,7 @@ TEST_CASE("the environment chooses the devices") {
 TEST_CASE("a wrong setting fails cuInit, and says what is allowed") {
   auto [name, value, status, message] =
       GENERATE(table<const char *, const char *, int, std::string>({
-          {"TCC_SIM_ARCH", "sm_75", CUDA_ERROR_INVALID_VALUE, "one of sm_80, sm_86, sm_90"},
+          {"TCC_SIM_ARCH", "sm_75", CUDA_ERROR_INVALID_VALUE, "one of sm_80, sm_86, sm_89, sm_90"},
           {"TCC_SIM_SEED", "1x", CUDA_ERROR_INVALID_VALUE, "TCC_SIM_SEED is '1x'"},
           {"TCC_SIM_DEVICES", "0", CUDA_ERROR_NO_DEVICE, "TCC_SIM_DEVICES is 0"},
       }));

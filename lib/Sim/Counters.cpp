@@ -37,7 +37,11 @@ constexpr std::array<Description, kCounterCount> kDescriptions{{
     {"kernel_bytes", TCC_SIM_MEASURE_FOOTPRINT},
     {"library_bytes", TCC_SIM_MEASURE_FOOTPRINT},
     {"sectors", TCC_SIM_MEASURE_TRANSACTIONS},
+    {"sector_bytes_used", TCC_SIM_MEASURE_TRANSACTIONS},
+    {"block_sectors", TCC_SIM_MEASURE_TRANSACTIONS},
+    {"block_sector_bytes_used", TCC_SIM_MEASURE_TRANSACTIONS},
     {"bank_conflicts", TCC_SIM_MEASURE_TRANSACTIONS},
+    {"loop_bank_conflicts", TCC_SIM_MEASURE_TRANSACTIONS},
     {"graph_launches", kTotalOnly},
     {"graph_nodes", kTotalOnly},
     {"graphs_instantiated", kTotalOnly},
@@ -62,6 +66,17 @@ void writeMembers(std::ostream &out, const Counters &counters, unsigned measured
     if (isMeasured(index, measured))
       out << separator << '"' << kDescriptions[index].name << "\": " << counters.values[index]
           << ',';
+}
+
+void writeAccesses(std::ostream &out, const std::vector<AccessCost> &accesses) {
+  out << R"( "worst_accesses": [)";
+  for (const AccessCost &access : accesses)
+    out << (&access == &accesses.front() ? "" : ",") << "\n      "
+        << R"({ "line": )" << access.line << R"(, "instruction": ")" << access.instruction
+        << R"(", "in_loop": )" << (access.isInLoop ? "true" : "false") << R"(, "requests": )"
+        << access.requests << R"(, "sectors": )" << access.sectors << R"(, "sector_bytes_used": )"
+        << access.sectorBytesUsed << R"(, "bank_conflicts": )" << access.bankConflicts << " }";
+  out << "],";
 }
 
 Counter byWidth(Counter narrowest, unsigned bytes) {
@@ -154,6 +169,8 @@ void Ledger::writeJson(std::ostream &out) const {
   for (const Launch &launch : launches) {
     out << (&launch == &launches.front() ? "\n    {" : ",\n    {");
     writeMembers(out, launch.counters, launch.measured, " ");
+    if ((launch.measured & TCC_SIM_MEASURE_TRANSACTIONS) != 0)
+      writeAccesses(out, launch.counters.worstAccesses);
     out << R"( "name": ")" << launch.name << "\" }"; // PTX names need no escaping.
   }
   out << "\n  ]\n}\n";

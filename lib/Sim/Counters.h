@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace tcc::sim {
 
@@ -32,7 +33,11 @@ enum class Counter : uint8_t {
   KernelBytes,
   LibraryBytes,
   Sectors,
+  SectorBytesUsed,
+  BlockSectors,
+  BlockSectorBytesUsed,
   BankConflicts,
+  LoopBankConflicts,
   GraphLaunches,
   GraphNodes,
   GraphsInstantiated,
@@ -40,6 +45,17 @@ enum class Counter : uint8_t {
   PeakBytes,
 };
 inline constexpr size_t kCounterCount = static_cast<size_t>(Counter::PeakBytes) + 1;
+
+/// What one instruction's accesses cost in a launch.
+struct AccessCost {
+  unsigned line = 0;
+  std::string instruction;
+  bool isInLoop = false;
+  uint64_t requests = 0;
+  uint64_t sectors = 0;
+  uint64_t sectorBytesUsed = 0;
+  uint64_t bankConflicts = 0;
+};
 
 struct Counters {
   uint64_t &operator[](Counter counter) { return values[static_cast<size_t>(counter)]; }
@@ -49,6 +65,7 @@ struct Counters {
   void countStores(unsigned bytes, uint64_t times);
 
   std::array<uint64_t, kCounterCount> values{};
+  std::vector<AccessCost> worstAccesses; ///< Of one launch, the most wasteful first.
 };
 
 /// The counters of the whole process. `measurements` are sets of sim.h's TCC_SIM_MEASURE flags.

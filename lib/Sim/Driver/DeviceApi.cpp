@@ -29,6 +29,7 @@ constexpr std::array kErrors{
     TCC_ERROR(CUDA_ERROR_JIT_COMPILER_NOT_FOUND, "PTX cannot be compiled on this host"),
     TCC_ERROR(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, "the PTX version is too new"),
     TCC_ERROR(CUDA_ERROR_INVALID_HANDLE, "invalid handle"),
+    TCC_ERROR(CUDA_ERROR_ILLEGAL_STATE, "the object is in the wrong state"),
     TCC_ERROR(CUDA_ERROR_NOT_FOUND, "no such symbol"),
     TCC_ERROR(CUDA_ERROR_NOT_READY, "the work has not finished"),
     TCC_ERROR(CUDA_ERROR_ILLEGAL_ADDRESS, "illegal memory access"),
@@ -37,6 +38,15 @@ constexpr std::array kErrors{
     TCC_ERROR(CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned address"),
     TCC_ERROR(CUDA_ERROR_LAUNCH_FAILED, "the launch failed"),
     TCC_ERROR(CUDA_ERROR_NOT_SUPPORTED, "not supported"),
+    TCC_ERROR(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "not allowed during a capture"),
+    TCC_ERROR(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "the capture has been invalidated"),
+    TCC_ERROR(CUDA_ERROR_STREAM_CAPTURE_MERGE, "two captures would merge"),
+    TCC_ERROR(CUDA_ERROR_STREAM_CAPTURE_UNMATCHED, "another stream began the capture"),
+    TCC_ERROR(CUDA_ERROR_STREAM_CAPTURE_UNJOINED, "the capture has a fork without a join"),
+    TCC_ERROR(CUDA_ERROR_STREAM_CAPTURE_ISOLATION, "a dependency would leave the capture"),
+    TCC_ERROR(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, "the legacy stream would wait for a capture"),
+    TCC_ERROR(CUDA_ERROR_CAPTURED_EVENT, "the event belongs to a capture"),
+    TCC_ERROR(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD, "another thread began the capture"),
     TCC_ERROR(CUDA_ERROR_UNKNOWN, "unknown error"),
 };
 #undef TCC_ERROR
@@ -216,5 +226,15 @@ CUresult cuCtxGetDevice(CUdevice *device) {
 }
 
 CUresult cuCtxSynchronize() {
-  return onCurrentDevice([](Device &device) { device.context().streams.hostWaitsForAll(); });
+  return onCurrentDevice([](Device &device) {
+    Streams &streams = device.context().streams;
+    // No mode allows this, since it would wait for the capturing streams too.
+    if (std::vector<Capture *> captures = streams.captures(); !captures.empty()) {
+      const char *reason = "the context was synchronized while one of its streams was capturing";
+      for (Capture *capture : captures)
+        capture->mistake = reason;
+      fault(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, reason);
+    }
+    streams.hostWaitsForAll();
+  });
 }

@@ -10,12 +10,14 @@ namespace {
 
 uint64_t addressOf(const void *pointer) { return reinterpret_cast<uint64_t>(pointer); }
 
-void checkSize(size_t bytes) {
+void checkAllocation(Device &device, size_t bytes) {
+  device.checkSafeDuringCapture("allocating memory");
   check(bytes != 0, CUDA_ERROR_INVALID_VALUE, "cannot allocate 0 bytes");
 }
 
 /// Returns the allocation's size.
 uint64_t release(Device &device, uint64_t address, Allocation::Kind kind) {
+  device.checkSafeDuringCapture("freeing memory");
   Allocation *allocation = device.memory.find(address);
   check(allocation && allocation->range.begin == address && allocation->kind == kind,
         CUDA_ERROR_INVALID_VALUE, Hex{address}, " is not the start of an allocation of device ",
@@ -59,49 +61,72 @@ End endOf(Device &device, EitherEnd end, size_t bytes) {
   return endOf(device, std::bit_cast<const void *>(end.address), bytes);
 }
 
-/// Without a stream the copy is one of the synchronous calls. Even those wait for the copy only if
-/// it ends on the host or starts in pinned memory, as the driver's documentation says.
+/// The two ends of a copy, in that order.
+template <typename To, typename From>
+std::pair<End, End> endsOf(Device &device, To destination, From source, size_t bytes) {
+  End to = endOf(device, destination, bytes);
+  End from = endOf(device, source, bytes);
+  check(!to.range || !from.range || !to.range->overlaps(*from.range), CUDA_ERROR_INVALID_VALUE,
+        "the two ends of a copy overlap");
+  return {to, from};
+}
+
+/// Even a synchronous call waits for the copy only if it ends on the host or starts in pinned
+/// memory, as the driver's documentation says.
+void runCopy(Streams &streams, Stream &stream, const End &to, const End &from, size_t bytes,
+             bool isAsync) {
+  std::vector<Use> uses;
+  if (from.range)
+    uses.push_back({*from.range, false});
+  if (to.range)
+    uses.push_back({*to.range, true});
+
+  if (!isAsync && from.isOnHost)
+    streams.hostWaitsFor(streams.position(stream));
+  streams.enqueue(stream, "a copy", uses);
+  if (isAsync && to.isOnHost && to.range)
+    return streams.deliverLater(stream, to.bytes, {from.bytes, bytes});
+  if (to.isOnHost || (!isAsync && from.isOnHost && from.range))
+    streams.hostWaitsFor(streams.position(stream));
+  std::memmove(to.bytes, from.bytes, bytes);
+}
+
+/// Without a stream the copy is one of the synchronous calls.
 template <typename To, typename From>
 CUresult copy(To destination, From source, size_t bytes, std::optional<CUstream> handle) {
   return onCurrentDevice([&](Device &device) {
-    Stream &stream = device.stream(handle.value_or(nullptr));
+    Capture *capture = device.stream(handle.value_or(nullptr)).capture.get();
     if (bytes == 0)
       return;
-    End to = endOf(device, destination, bytes);
-    End from = endOf(device, source, bytes);
-    check(!to.range || !from.range || !to.range->overlaps(*from.range), CUDA_ERROR_INVALID_VALUE,
-          "the two ends of a copy overlap");
-    std::vector<Use> uses;
-    if (from.range)
-      uses.push_back({*from.range, false});
-    if (to.range)
-      uses.push_back({*to.range, true});
-
-    Streams &streams = device.context().streams;
-    if (!handle && from.isOnHost)
-      streams.hostWaitsFor(streams.position(stream));
-    streams.enqueue(stream, "a copy", uses);
-    if (handle && to.isOnHost && to.range)
-      return streams.deliverLater(stream, to.bytes, {from.bytes, bytes});
-    if (to.isOnHost || (!handle && from.isOnHost && from.range))
-      streams.hostWaitsFor(streams.position(stream));
-    std::memmove(to.bytes, from.bytes, bytes);
+    if (!handle)
+      device.checkSafeDuringCapture("a synchronous copy");
+    if (auto [to, from] = endsOf(device, destination, source, bytes);
+        capture && !(to.range && from.range))
+      capture->refuse(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+                      "a copy to or from pageable memory cannot be captured");
+    device.submit(handle.value_or(nullptr), [=, &device](Stream &stream) {
+      auto [to, from] = endsOf(device, destination, source, bytes); // A graph may outlive them.
+      runCopy(device.context().streams, stream, to, from, bytes, handle.has_value());
+    });
   });
 }
 
 template <typename Element>
 CUresult fill(CUdeviceptr address, Element value, size_t count, CUstream handle) {
   return onCurrentDevice([&](Device &device) {
-    Stream &stream = device.stream(handle);
+    device.stream(handle);
     if (count == 0)
       return;
     check(address % sizeof(Element) == 0 && count <= SIZE_MAX / sizeof(Element),
           CUDA_ERROR_INVALID_VALUE, "a fill at ", Hex{address}, " is misaligned or too long");
     size_t bytes = count * sizeof(Element);
-    auto *first = reinterpret_cast<Element *>(endOf(device, address, bytes).bytes);
-    device.context().streams.enqueue(stream, "a fill",
-                                     std::array{Use{{address, address + bytes}, true}});
-    std::fill_n(first, count, value);
+    endOf(device, address, bytes); // A capture checks it at once too.
+    device.submit(handle, [=, &device](Stream &stream) {
+      auto *first = reinterpret_cast<Element *>(endOf(device, address, bytes).bytes);
+      device.context().streams.enqueue(stream, "a fill",
+                                       std::array{Use{{address, address + bytes}, true}});
+      std::fill_n(first, count, value);
+    });
   });
 }
 
@@ -154,7 +179,7 @@ void writeAttribute(void *data, CUpointer_attribute attribute, CUdeviceptr addre
 
 CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
   return onCurrentDevice([&](Device &device) {
-    checkSize(bytes);
+    checkAllocation(device, bytes);
     CUdeviceptr &result = required(address);
     uint64_t available = simulator().settings.architecture.memoryBytes - device.allocatedBytes;
     check(bytes <= available, CUDA_ERROR_OUT_OF_MEMORY, "cannot allocate ", bytes,
@@ -175,7 +200,7 @@ CUresult cuMemFree(CUdeviceptr address) {
 
 CUresult cuMemHostAlloc(void **pointer, size_t bytes, unsigned /*flags*/) {
   return onCurrentDevice([&](Device &device) {
-    checkSize(bytes);
+    checkAllocation(device, bytes);
     void *&result = required(pointer);
     result = device.memory.allocate(bytes, Allocation::PinnedHost).contents->data();
   });

@@ -127,6 +127,17 @@ std::vector<std::byte> packArguments(const Kernel &kernel, void **arguments, voi
   return packed;
 }
 
+void run(Device &device, LoadedKernel &loaded, LaunchRequest request, Stream &stream) {
+  constexpr uint64_t kSeedSpacing = 0x9e3779b97f4a7c15;
+  request.seed = simulator().settings.seed * kSeedSpacing + device.launchCount++;
+  request.checksGlobalRaces = simulator().settings.checkGlobalRaces;
+  unsigned measured = request.measurements = ledger().measurements();
+
+  LaunchResult result = execute(loaded.kernel, std::move(request), device.memory, device.fibers);
+  device.context().streams.enqueue(stream, loaded.kernel.function.name, result.uses);
+  ledger().record(loaded.kernel.function.name, result.counters, measured);
+}
+
 } // namespace
 
 CUresult cuModuleLoadData(CUmodule *handle, const void *image) {
@@ -236,15 +247,10 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned gridX, unsigned gridY, unsig
                         .extents = std::exchange(caller().nextExtents, std::nullopt)};
   return onCurrentDevice([&](Device &device) {
     LoadedKernel &loaded = kernelOf(device, handle);
-    Stream &stream = device.stream(streamHandle);
     checkLaunch(loaded, request);
     request.parameters = packArguments(loaded.kernel, arguments, extra);
-    constexpr uint64_t kSeedSpacing = 0x9e3779b97f4a7c15;
-    request.seed = simulator().settings.seed * kSeedSpacing + device.launchCount++;
-    unsigned measured = request.measurements = ledger().measurements();
-
-    LaunchResult result = execute(loaded.kernel, std::move(request), device.memory, device.fibers);
-    device.context().streams.enqueue(stream, loaded.kernel.function.name, result.uses);
-    ledger().record(loaded.kernel.function.name, result.counters, measured);
+    device.submit(streamHandle, [&device, handle, request](Stream &stream) {
+      run(device, kernelOf(device, handle), request, stream); // A graph may outlive the module.
+    });
   });
 }

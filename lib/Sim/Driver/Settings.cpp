@@ -59,6 +59,7 @@ Settings Settings::fromEnvironment() {
                     .seed = numberIn("TCC_SIM_SEED", 0, UINT64_MAX),
                     .refuseEpilogues = numberIn("TCC_SIM_NO_EPILOGUES", 0, 1) != 0,
                     .failCaptures = numberIn("TCC_SIM_FAIL_CAPTURES", 0, 1) != 0,
+                    .checkGlobalRaces = numberIn("TCC_SIM_GLOBAL_RACES", 0, 1) != 0,
                     .countersFile = variable("TCC_SIM_COUNTERS"),
                     .measurements = 0};
   if (!settings.countersFile.empty())

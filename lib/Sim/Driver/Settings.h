@@ -36,6 +36,7 @@ struct Settings {
   uint64_t seed;
   bool refuseEpilogues;
   bool failCaptures;
+  bool checkGlobalRaces;
   std::string countersFile;
   unsigned measurements;
 };

@@ -33,12 +33,46 @@ Context &Device::context() {
   return *primary;
 }
 
-Stream &Device::stream(CUstream handle) {
+Stream &Device::findStream(CUstream handle) {
   check(handle != CU_STREAM_PER_THREAD, CUDA_ERROR_NOT_SUPPORTED,
         "the simulator has no per-thread default stream");
   Stream *stream = context().streams.find(handle);
   check(stream != nullptr, CUDA_ERROR_INVALID_HANDLE, "that is no stream of device ", ordinal);
   return *stream;
+}
+
+Stream &Device::stream(CUstream handle) {
+  Stream &found = findStream(handle);
+  if (Capture *capture = context().streams.captureBlocking(found))
+    capture->refuse(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
+                    "the legacy stream was used while a blocking stream was capturing");
+  return found;
+}
+
+void Device::submit(CUstream handle, Work work) {
+  Stream &target = stream(handle);
+  if (Capture *capture = target.capture.get()) {
+    if (simulator().settings.failCaptures && !capture->graph.nodes.empty())
+      capture->refuse(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "TCC_SIM_FAIL_CAPTURES is set");
+    return capture->add(target, std::move(work));
+  }
+  auto start = std::chrono::steady_clock::now();
+  work(target);
+  busyTime += std::chrono::steady_clock::now() - start;
+}
+
+void Device::checkSafeDuringCapture(std::string_view action) {
+  CUstreamCaptureMode mode = caller().captureMode;
+  if (mode == CU_STREAM_CAPTURE_MODE_RELAXED)
+    return;
+  for (Capture *capture : context().streams.captures()) {
+    bool isOwn = capture->thread == std::this_thread::get_id();
+    if (isOwn ? capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED
+              : capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL && mode == capture->mode)
+      capture->refuse(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+                      concatenate(action, " is not allowed while ", isOwn ? "this" : "another",
+                                  " thread is capturing"));
+  }
 }
 
 void Device::destroyContext() {
@@ -119,6 +153,18 @@ Device &currentDevice() {
   check(!caller().contexts.empty(), CUDA_ERROR_INVALID_CONTEXT,
         "the calling thread has no current context");
   return all.device(caller().contexts.back());
+}
+
+bool isDefault(CUstream handle) {
+  return handle == nullptr || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD;
+}
+
+Device &ownerOf(CUstream handle) {
+  Device *owner = isDefault(handle) ? &currentDevice() : findDevice([&](Device &device) {
+    return device.primary->streams.find(handle) != nullptr;
+  });
+  check(owner, CUDA_ERROR_INVALID_HANDLE, "that is no stream");
+  return *owner;
 }
 
 } // namespace tcc::sim

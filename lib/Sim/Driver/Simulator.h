@@ -1,17 +1,24 @@
 #pragma once
 
 #include "Counters.h"
+#include "Driver/Graph.h"
 #include "Driver/Settings.h"
 #include "Driver/Streams.h"
 #include "Execute/Fibers.h"
 #include "Execute/Launch.h"
 
+#include <chrono>
 #include <mutex>
 
 namespace tcc::sim {
 
+using Duration = std::chrono::steady_clock::duration;
+
 struct Event {
-  Clock clock;
+  bool isTimed = true;
+  Clock clock;                      ///< Of the capture's lanes, if there is a capture.
+  std::optional<Duration> time;     ///< Once it has been recorded outside a capture.
+  std::shared_ptr<Capture> capture; ///< In which it was last recorded.
 };
 
 struct LoadedKernel {
@@ -35,6 +42,8 @@ struct Context {
   std::map<const void *, std::unique_ptr<Event>> events;
   std::map<const void *, std::unique_ptr<LoadedModule>> modules;
   std::map<const void *, LoadedKernel *> kernels;
+  std::map<const void *, std::unique_ptr<Graph>> graphs;
+  std::map<const void *, std::unique_ptr<ExecutableGraph>> executables;
   std::optional<Fault> stickyFault;
 };
 
@@ -44,8 +53,16 @@ struct Device {
 
   /// The context, if it is retained and no fault has spoiled it.
   Context &context();
+  Stream &findStream(CUstream handle);
+  /// The same, for a call that uses the stream, which a capture may forbid.
   Stream &stream(CUstream handle);
   void destroyContext();
+
+  /// Runs the work now, or adds it to the stream's capture.
+  void submit(CUstream handle, Work work);
+  /// For what a graph could not repeat, such as an allocation or a wait of the host. The modes of
+  /// the captures under way and of the calling thread decide whether it is allowed.
+  void checkSafeDuringCapture(std::string_view action);
 
   const int ordinal;
   std::mutex mutex;
@@ -54,6 +71,7 @@ struct Device {
   DeviceMemory memory;
   uint64_t allocatedBytes = 0;
   uint64_t launchCount = 0;
+  Duration busyTime{}; ///< What the host has spent on this device's work. Events read it.
   FiberPool fibers;
 };
 
@@ -73,6 +91,7 @@ struct Caller {
   std::vector<CUcontext> contexts;
   std::string lastFault;
   std::optional<std::vector<Range>> nextExtents;
+  CUstreamCaptureMode captureMode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 };
 
 void initialize();
@@ -130,6 +149,14 @@ template <typename Predicate> Device *findDevice(Predicate owns) {
     if (ask(device))
       return &device;
   return nullptr;
+}
+
+bool isDefault(CUstream handle);
+/// A stream may be used from any context, and brings its own.
+Device &ownerOf(CUstream handle);
+
+template <typename Body> void withStream(CUstream handle, Body body) {
+  withDevice(ownerOf(handle), [&](Device &device) { body(device, device.stream(handle)); });
 }
 
 /// What a pointer argument points to.

@@ -6,19 +6,6 @@ using namespace tcc::sim;
 
 namespace {
 
-bool isDefault(CUstream handle) {
-  return handle == nullptr || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD;
-}
-
-/// A stream or an event may be used from any context, and brings its own.
-template <typename Body> void withStream(CUstream handle, Body body) {
-  Device *owner = isDefault(handle) ? &currentDevice() : findDevice([&](Device &device) {
-    return device.primary->streams.find(handle) != nullptr;
-  });
-  check(owner, CUDA_ERROR_INVALID_HANDLE, "that is no stream");
-  withDevice(*owner, [&](Device &device) { body(device, device.stream(handle)); });
-}
-
 Event &eventOf(Device &device, CUevent handle) {
   auto found = device.context().events.find(handle);
   check(found != device.context().events.end(), CUDA_ERROR_INVALID_HANDLE,
@@ -31,6 +18,31 @@ template <typename Body> void withEvent(CUevent handle, Body body) {
       findDevice([&](Device &device) { return device.primary->events.contains(handle); });
   check(owner, CUDA_ERROR_INVALID_HANDLE, "that is no event");
   withDevice(*owner, [&](Device &device) { body(device, eventOf(device, handle)); });
+}
+
+/// A captured event stands for nodes of a graph, and not for work that the host could wait for.
+void checkNotCaptured(const Event &event) {
+  if (event.capture)
+    event.capture->refuse(CUDA_ERROR_CAPTURED_EVENT, "the event was last recorded in a capture");
+}
+
+void waitForEvent(Streams &streams, Stream &stream, const Event &event) {
+  if (!event.capture) {
+    if (stream.capture && event.time)
+      stream.capture->refuse(CUDA_ERROR_STREAM_CAPTURE_ISOLATION,
+                             "a capturing stream waits for an event from outside its capture");
+    return Streams::waitFor(stream, event.clock);
+  }
+  check(!event.capture->lanes.empty(), CUDA_ERROR_CAPTURED_EVENT,
+        "the event was last recorded in a capture that has ended");
+  if (streams.isLegacy(stream))
+    event.capture->refuse(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
+                          "the legacy stream cannot join a capture");
+  if (stream.capture && stream.capture != event.capture)
+    stream.capture->refuse(CUDA_ERROR_STREAM_CAPTURE_MERGE,
+                           "a capturing stream waits for an event of another capture");
+  event.capture->join(stream, event.clock);
+  stream.capture = event.capture;
 }
 
 } // namespace
@@ -57,6 +69,10 @@ CUresult cuStreamDestroy(CUstream handle) {
 CUresult cuStreamSynchronize(CUstream handle) {
   return guarded([&] {
     withStream(handle, [](Device &device, Stream &stream) {
+      if (stream.capture)
+        stream.capture->refuse(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+                               "the host cannot wait for a capturing stream, or query it");
+      device.checkSafeDuringCapture("waiting for a stream");
       Streams &streams = device.context().streams;
       streams.hostWaitsFor(streams.position(stream));
     });
@@ -69,18 +85,25 @@ CUresult cuEventQuery(CUevent handle) { return cuEventSynchronize(handle); }
 
 CUresult cuStreamGetCtx(CUstream handle, CUcontext *context) {
   return guarded([&] {
-    withStream(handle, [&](Device &device, Stream &) {
-      required(context) = reinterpret_cast<CUcontext>(&device);
-    });
+    withDevice(ownerOf(handle),
+               [&](Device &device) { required(context) = reinterpret_cast<CUcontext>(&device); });
   });
 }
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
   return guarded([&] {
     check(flags == CU_EVENT_WAIT_DEFAULT, CUDA_ERROR_INVALID_VALUE, "unknown wait flags");
-    Clock clock;
-    withEvent(event, [&](Device &, Event &recorded) { clock = recorded.clock; });
-    withStream(stream, [&](Device &, Stream &waiting) { Streams::waitFor(waiting, clock); });
+    Event recorded;
+    const Device *recorder = nullptr;
+    withEvent(event, [&](Device &device, const Event &found) {
+      recorded = found;
+      recorder = &device;
+    });
+    withStream(stream, [&](Device &device, Stream &waiting) {
+      check(!recorded.capture || recorder == &device, CUDA_ERROR_NOT_SUPPORTED,
+            "the simulator has no captures that span devices");
+      waitForEvent(device.context().streams, waiting, recorded);
+    });
   });
 }
 
@@ -88,7 +111,7 @@ CUresult cuEventCreate(CUevent *event, unsigned flags) {
   return onCurrentDevice([&](Device &device) {
     check(flags <= (CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING), CUDA_ERROR_INVALID_VALUE,
           "unknown event flags");
-    auto made = std::make_unique<Event>();
+    auto made = std::make_unique<Event>((flags & CU_EVENT_DISABLE_TIMING) == 0);
     required(event) = reinterpret_cast<CUevent>(made.get());
     device.context().events.emplace(*event, std::move(made));
   });
@@ -100,10 +123,16 @@ CUresult cuEventDestroy(CUevent handle) {
   });
 }
 
-CUresult cuEventRecord(CUevent event, CUstream handle) {
+CUresult cuEventRecord(CUevent handle, CUstream streamHandle) {
   return guarded([&] {
-    withStream(handle, [&](Device &device, Stream &stream) {
-      eventOf(device, event).clock = device.context().streams.position(stream);
+    withStream(streamHandle, [&](Device &device, Stream &stream) {
+      Event &event = eventOf(device, handle);
+      if (stream.capture) {
+        stream.capture->checkValid();
+        event = {event.isTimed, stream.captured, std::nullopt, stream.capture};
+      } else {
+        event = {event.isTimed, device.context().streams.position(stream), device.busyTime};
+      }
     });
   });
 }
@@ -111,11 +140,26 @@ CUresult cuEventRecord(CUevent event, CUstream handle) {
 CUresult cuEventSynchronize(CUevent handle) {
   return guarded([&] {
     withEvent(handle, [](Device &device, Event &event) {
+      checkNotCaptured(event);
+      device.checkSafeDuringCapture("waiting for an event");
       device.context().streams.hostWaitsFor(event.clock);
     });
   });
 }
 
-CUresult cuEventElapsedTime(float * /*milliseconds*/, CUevent /*start*/, CUevent /*end*/) {
-  return guarded([] { fault(CUDA_ERROR_NOT_SUPPORTED, "the simulator does not model time"); });
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
+  return guarded([&] {
+    withEvent(start, [&](Device &device, const Event &first) {
+      auto timeOf = [&](const Event &event) {
+        checkNotCaptured(event);
+        if (!event.isTimed || !event.time)
+          fault(CUDA_ERROR_INVALID_HANDLE, "an event has no timing, or was never recorded");
+        check(device.context().streams.hostHasWaitedFor(event.clock), CUDA_ERROR_NOT_READY,
+              "the host has not waited for an event, so it may not have happened yet");
+        return *event.time;
+      };
+      Duration elapsed = timeOf(eventOf(device, end)) - timeOf(first);
+      required(milliseconds) = std::chrono::duration<float, std::milli>(elapsed).count();
+    });
+  });
 }

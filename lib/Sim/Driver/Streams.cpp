@@ -10,14 +10,14 @@ uint64_t ticksOf(const Clock &clock, const Stream &stream) {
   return found == clock.end() ? 0 : found->second;
 }
 
+bool isBlocking(const Stream &stream) { return (stream.flags & CU_STREAM_NON_BLOCKING) == 0; }
+
+} // namespace
+
 void merge(Clock &into, const Clock &from) {
   for (auto [id, ticks] : from)
     into[id] = std::max(into[id], ticks);
 }
-
-bool isBlocking(const Stream &stream) { return (stream.flags & CU_STREAM_NON_BLOCKING) == 0; }
-
-} // namespace
 
 Stream &Streams::create(unsigned flags) {
   static std::atomic<uint64_t> nextId = 0; // Clocks travel between devices in events.
@@ -30,6 +30,22 @@ Stream *Streams::find(CUstream handle) {
   for (Stream &stream : streams)
     if (reinterpret_cast<CUstream>(&stream) == handle && !stream.isDestroyed)
       return &stream;
+  return nullptr;
+}
+
+std::vector<Capture *> Streams::captures() const {
+  std::vector<Capture *> found;
+  for (const Stream &stream : streams)
+    if (stream.capture)
+      found.push_back(stream.capture.get());
+  return found;
+}
+
+Capture *Streams::captureBlocking(const Stream &stream) const {
+  if (isLegacy(stream))
+    for (const Stream &other : streams)
+      if (other.capture && isBlocking(other))
+        return other.capture.get();
   return nullptr;
 }
 
@@ -77,7 +93,14 @@ void Streams::deliverLater(Stream &stream, std::byte *destination,
       {ticksOf(stream.clock, stream), destination, {bytes.begin(), bytes.end()}});
 }
 
+bool Streams::hostHasWaitedFor(const Clock &clock) const {
+  return std::ranges::all_of(streams, [&](const Stream &stream) {
+    return ticksOf(clock, stream) <= ticksOf(awaited, stream);
+  });
+}
+
 void Streams::hostWaitsFor(const Clock &clock) {
+  merge(awaited, clock);
   for (Stream &stream : streams) {
     uint64_t finished = ticksOf(clock, stream);
     std::erase_if(stream.unfinished,
@@ -86,8 +109,9 @@ void Streams::hostWaitsFor(const Clock &clock) {
          due.pop_front())
       std::ranges::copy(due.front().bytes, due.front().destination);
   }
-  streams.remove_if(
-      [](const Stream &stream) { return stream.isDestroyed && stream.unfinished.empty(); });
+  streams.remove_if([](const Stream &stream) {
+    return stream.isDestroyed && stream.unfinished.empty() && !stream.capture;
+  });
 }
 
 void Streams::hostWaitsForAll() {

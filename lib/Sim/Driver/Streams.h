@@ -5,6 +5,7 @@
 #include <deque>
 #include <list>
 #include <map>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -12,6 +13,11 @@ namespace tcc::sim {
 
 /// For each stream's id, how many of its operations are known to have finished.
 using Clock = std::map<uint64_t, uint64_t>;
+
+/// Moves `into` forward until it is nowhere behind `from`.
+void merge(Clock &into, const Clock &from);
+
+struct Capture;
 
 struct Stream {
   /// The latest operation that used some memory.
@@ -33,6 +39,11 @@ struct Stream {
   Clock clock; ///< What this stream's next operation comes after.
   std::map<Use, Operation> unfinished;
   std::deque<Delivery> deliveries;
+
+  /// While this is set, work joins a graph and does not run.
+  std::shared_ptr<Capture> capture;
+  uint64_t lane = 0;
+  Clock captured; ///< The nodes that this stream's next node comes after.
 };
 
 /// The streams of one device.
@@ -46,6 +57,12 @@ public:
   Stream &create(unsigned flags);
   /// Null unless the handle is a live stream of this device. A null handle is the legacy stream.
   Stream *find(CUstream handle);
+  bool isLegacy(const Stream &stream) const { return &stream == &streams.front(); }
+
+  /// The captures under way. One that several streams have joined comes several times.
+  std::vector<Capture *> captures() const;
+  /// For the legacy stream, the capture of a blocking stream, which it would wait for. Else null.
+  Capture *captureBlocking(const Stream &stream) const;
 
   /// Faults if the operation races with another stream's.
   void enqueue(Stream &stream, std::string_view name, std::span<const Use> uses);
@@ -58,9 +75,11 @@ public:
 
   void hostWaitsFor(const Clock &clock);
   void hostWaitsForAll();
+  bool hostHasWaitedFor(const Clock &clock) const;
 
 private:
   std::list<Stream> streams; ///< The legacy stream first.
+  Clock awaited;
 };
 
 } // namespace tcc::sim

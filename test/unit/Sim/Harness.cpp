@@ -18,7 +18,8 @@ void fails(int status, int expected, const std::string &messagePart) {
 
 Session::Session(std::map<std::string, std::string> variables) : environment(std::move(variables)) {
   for (const char *name : {"TCC_SIM_ARCH", "TCC_SIM_DEVICES", "TCC_SIM_SEED", "TCC_SIM_COUNTERS",
-                           "TCC_SIM_NO_EPILOGUES", "TCC_SIM_TRANSACTIONS"})
+                           "TCC_SIM_NO_EPILOGUES", "TCC_SIM_TRANSACTIONS", "TCC_SIM_GLOBAL_RACES",
+                           "TCC_SIM_FAIL_CAPTURES"})
     unsetenv(name);
   for (const auto &[name, value] : environment)
     setenv(name.c_str(), value.c_str(), 1);

@@ -39,9 +39,11 @@ add_library(tcc_sim SHARED
   Driver/Simulator.cpp
   Driver/StreamApi.cpp
   Driver/Streams.cpp
+  Execute/Causality.cpp
   Execute/DeviceMemory.cpp
   Execute/Fibers.cpp
   Execute/GlobalMemory.cpp
+  Execute/GlobalRaces.cpp
   Execute/Launch.cpp
   Execute/Scheduler.cpp
   Execute/SharedMemory.cpp

@@ -93,6 +93,8 @@ struct Site {
   ptx::Space space = ptx::Space::Generic;
   unsigned bytes = 0;
   uint32_t usedBytes = 0; ///< A bit for each. The others are not checked.
+  bool isStrong = false;  ///< Atomic, volatile, relaxed, acquire or release.
+  bool isInLoop = false;
   std::vector<MatrixStep> steps;
 
   /// Up to the last byte used.
@@ -131,6 +133,10 @@ void copyAsync(ThreadState *state, uint32_t site, uint64_t destination, uint64_t
                uint32_t sourceBytes);
 void commitCopies(ThreadState *state);
 void awaitCopies(ThreadState *state, uint32_t pendingGroups);
+
+/// The two halves of a fence whose scope reaches other blocks.
+void acquire(ThreadState *state);
+void release(ThreadState *state);
 
 void trap(ThreadState *state, uint32_t site);
 

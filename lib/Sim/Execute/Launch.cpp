@@ -2,6 +2,7 @@
 
 #include "Execute/AsyncCopies.h"
 #include "Execute/GlobalMemory.h"
+#include "Execute/GlobalRaces.h"
 #include "Execute/Scheduler.h"
 #include "Execute/TensorCore.h"
 #include "Execute/Transactions.h"
@@ -58,14 +59,15 @@ void requireAligned(uint64_t address, unsigned bytes) {
         "misaligned: the address must be a multiple of the size");
 }
 
-class Launch {
+class Launch final : Scheduler::Observer {
 public:
   Launch(Kernel &kernel, LaunchRequest &request, DeviceMemory &memory, FiberPool &fibers)
       : kernel(kernel), request(request), sites(kernel.code().sites),
         threads(volumeOf(request.block)),
         global(memory, sites, request.extents,
                (request.measurements & TCC_SIM_MEASURE_FOOTPRINT) != 0),
-        shared(kernel.layout.sharedWith(request.dynamicSharedBytes), sites, threads.size()),
+        clock(threads.size()),
+        shared(kernel.layout.sharedWith(request.dynamicSharedBytes), sites, clock),
         random(request.seed) {
     request.parameters.resize(request.parameters.size() + kWidestAccess);
     if (std::ranges::count(sites, Action::Matrix, &Site::action) != 0)
@@ -84,9 +86,12 @@ public:
       states.push_back(&thread);
     }
     if (std::ranges::any_of(sites, &Site::waits))
-      scheduler = std::make_unique<Scheduler>(fibers, shared, std::move(states));
+      scheduler =
+          std::make_unique<Scheduler>(fibers, static_cast<Observer &>(*this), std::move(states));
     if ((request.measurements & TCC_SIM_MEASURE_TRANSACTIONS) != 0)
       transactions = std::make_unique<Transactions>(sites, threads.size());
+    if (request.checksGlobalRaces)
+      races = std::make_unique<GlobalRaces>(clock, sites, threads.size());
   }
 
   LaunchResult run() {
@@ -103,13 +108,15 @@ public:
     });
     counters[Counter::Launches] = 1;
     global.count(counters);
+    if (transactions)
+      transactions->count(counters);
     return {counters, global.uses()};
   }
 
   std::byte *access(Thread &thread, uint32_t siteIndex, uint64_t address) {
     const Site &site = sites[siteIndex];
     requireAligned(address, site.bytes);
-    if (site.space == Space::Global && !transactions) [[likely]]
+    if (site.space == Space::Global && !transactions && !races) [[likely]]
       return global.access(siteIndex, address, site.usedBytes);
     return accessAnySpace(thread, siteIndex, address);
   }
@@ -136,19 +143,55 @@ public:
       return thread.copies.start(site, shared.reserve(site, thread.rank, destination));
     });
     if (transactions)
-      transactions->note(siteIndex, thread.rank, destination, /*isShared=*/true);
-    if (sourceBytes == 0)
+      transactions->note(siteIndex, thread.rank, destination, site.usedBytes, /*isShared=*/true);
+    if (sourceBytes == 0) {
+      if (transactions) // Keeps the lane in step with the others.
+        transactions->note(sourceSite, thread.rank, source, 0, /*isShared=*/false);
       return;
-    if (transactions)
-      transactions->note(sourceSite, thread.rank, source, /*isShared=*/false);
+    }
     located(thread, sourceSite, source, [&] {
       requireAligned(source, site.bytes);
-      std::memcpy(data, global.access(sourceSite, source, (1U << sourceBytes) - 1), sourceBytes);
+      std::memcpy(data, accessGlobal(thread, sourceSite, source, (1U << sourceBytes) - 1),
+                  sourceBytes);
     });
   }
 
   void awaitCopies(Thread &thread, uint32_t pendingGroups) {
     thread.copies.wait(pendingGroups, shared, thread.rank);
+  }
+
+  [[noreturn]] void faultAt(const Thread &thread, uint32_t siteIndex, CUresult status,
+                            std::string_view problem) const {
+    const ptx::Instruction &instruction = *sites[siteIndex].instruction;
+    throw LocatedFault(status,
+                       concatenate(describeBlock(), ", thread ", toString(thread.threadIndex),
+                                   ", PTX line ", instruction.line, " (", instruction.mnemonic,
+                                   "): ", problem));
+  }
+
+  const Site &site(uint32_t index) const { return sites[index]; }
+  Scheduler &schedule() { return *scheduler; }
+  Causality *causality() { return races ? &races->causality : nullptr; }
+
+private:
+  void warpMet(unsigned warp, uint32_t lanes, const Site &site) override {
+    if (site.action == Action::Matrix)
+      runMatrixSteps(warp, site);
+    if (transactions && lanes == kAllLanes)
+      transactions->warpMet(warp);
+    if (site.action != Action::WarpBarrier)
+      return;
+    clock.warpBarrier(warp, lanes);
+    if (races)
+      races->causality.warpBarrier(warp, lanes);
+  }
+
+  void blockMet() override {
+    clock.blockBarrier();
+    if (races)
+      races->causality.blockBarrier();
+    if (transactions)
+      transactions->blockMet();
   }
 
   void runMatrixSteps(unsigned warp, const Site &site) {
@@ -169,19 +212,6 @@ public:
     }
   }
 
-  [[noreturn]] void faultAt(const Thread &thread, uint32_t siteIndex, CUresult status,
-                            std::string_view problem) const {
-    const ptx::Instruction &instruction = *sites[siteIndex].instruction;
-    throw LocatedFault(status,
-                       concatenate(describeBlock(), ", thread ", toString(thread.threadIndex),
-                                   ", PTX line ", instruction.line, " (", instruction.mnemonic,
-                                   "): ", problem));
-  }
-
-  const Site &site(uint32_t index) const { return sites[index]; }
-  Scheduler &schedule() { return *scheduler; }
-
-private:
   Fragment *fragmentsOf(unsigned warp) { return &fragments[size_t{warp} * kFragmentCount]; }
 
   /// Lane 8t + r gives the address of row r of tile t.
@@ -198,7 +228,8 @@ private:
           &own[step.d[lane / kTileRows]][lane % kTileRows * kTileRowBytes / sizeof(uint32_t)], row,
           kTileRowBytes);
       if (transactions)
-        transactions->note(step.site, thread, address, /*isShared=*/true);
+        transactions->note(step.site, thread, address, sites[step.site].usedBytes,
+                           /*isShared=*/true);
     }
     for (unsigned tile = 0; step.transposes && tile < step.tiles; ++tile)
       transposeTile(own[step.d[tile]], own[step.d[tile]]);
@@ -220,7 +251,9 @@ private:
   }
 
   void runBlock(std::span<const unsigned> order) {
-    shared.beginBlock();
+    clock.beginBlock();
+    if (races)
+      races->causality.beginBlock(blockIndex);
     for (Thread &thread : threads) {
       thread.blockIndex = blockIndex;
       if (kernel.layout.local.bytes != 0)
@@ -239,7 +272,7 @@ private:
       awaitCopies(thread, 0);
     }
     if (transactions)
-      transactions->endBlock(counters);
+      transactions->endBlock();
   }
 
   [[gnu::noinline]] std::byte *accessAnySpace(Thread &thread, uint32_t siteIndex,
@@ -250,19 +283,31 @@ private:
       space = spaceOfGeneric(address);
       address -= windowOf(space);
     }
-    if (transactions && (space == Space::Global || space == Space::Shared))
-      transactions->note(siteIndex, thread.rank, address, space == Space::Shared);
     switch (space) {
     case Space::Shared:
+      if (transactions)
+        transactions->note(siteIndex, thread.rank, address, site.usedBytes, /*isShared=*/true);
       return shared.access(site, thread.rank, address);
     case Space::Local:
       return &thread.local[kernel.layout.local.offsetOf(address, site.reach())];
     case Space::Param:
       check(!site.writes(), CUDA_ERROR_ILLEGAL_ADDRESS, "a kernel's parameters are read-only");
       return &request.parameters[kernel.layout.parameters.offsetOf(address, site.reach())];
-    default:
+    case Space::Constant:
       return global.access(siteIndex, address, site.usedBytes);
+    default:
+      return accessGlobal(thread, siteIndex, address, site.usedBytes);
     }
+  }
+
+  std::byte *accessGlobal(const Thread &thread, uint32_t siteIndex, uint64_t address,
+                          uint32_t usedBytes) {
+    std::byte *host = global.access(siteIndex, address, usedBytes);
+    if (races)
+      races->access(siteIndex, thread.rank, address, usedBytes);
+    if (transactions)
+      transactions->note(siteIndex, thread.rank, address, usedBytes, /*isShared=*/false);
+    return host;
   }
 
   Kernel &kernel;
@@ -271,7 +316,9 @@ private:
   std::vector<Thread> threads;
   std::vector<Fragment> fragments; ///< By warp.
   GlobalMemory global;
+  BlockClock clock;
   SharedMemory shared;
+  std::unique_ptr<GlobalRaces> races;
   std::unique_ptr<Transactions> transactions;
   std::unique_ptr<Scheduler> scheduler; ///< Only for a kernel whose threads wait.
   std::mt19937_64 random;
@@ -308,16 +355,14 @@ uint64_t hooks::warp(ThreadState *state, uint32_t site, uint32_t mask, uint64_t 
   Launch &launch = *thread.launch;
   try {
     return launch.schedule().meetWarp(thread.rank, {&launch.site(site), mask, value, lane, clamp});
+  } catch (const LocatedFault &) {
+    throw;
   } catch (const Fault &error) {
     launch.faultAt(thread, site, error.status, error.what());
   }
 }
 
-void hooks::matrix(ThreadState *state, uint32_t site) {
-  Launch &launch = *static_cast<Thread *>(state)->launch;
-  if (warp(state, site, kAllLanes, 0, 0, 0) != 0)
-    launch.runMatrixSteps(state->rank / kWarpSize, launch.site(site));
-}
+void hooks::matrix(ThreadState *state, uint32_t site) { warp(state, site, kAllLanes, 0, 0, 0); }
 
 void hooks::copyAsync(ThreadState *state, uint32_t site, uint64_t destination, uint64_t source,
                       uint32_t sourceBytes) {
@@ -330,6 +375,16 @@ void hooks::commitCopies(ThreadState *state) { static_cast<Thread *>(state)->cop
 void hooks::awaitCopies(ThreadState *state, uint32_t pendingGroups) {
   auto &thread = *static_cast<Thread *>(state);
   thread.launch->awaitCopies(thread, pendingGroups);
+}
+
+void hooks::acquire(ThreadState *state) {
+  if (Causality *causality = static_cast<Thread *>(state)->launch->causality())
+    causality->acquire(state->rank);
+}
+
+void hooks::release(ThreadState *state) {
+  if (Causality *causality = static_cast<Thread *>(state)->launch->causality())
+    causality->release(state->rank);
 }
 
 void hooks::trap(ThreadState *state, uint32_t site) {

@@ -16,6 +16,7 @@ struct LaunchRequest {
   std::optional<std::vector<Range>> extents;
   uint64_t seed = 0; ///< Decides the order of blocks and threads.
   unsigned measurements = 0;
+  bool checksGlobalRaces = false;
 };
 
 struct LaunchResult {

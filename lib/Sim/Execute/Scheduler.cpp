@@ -1,9 +1,11 @@
 #include "Execute/Scheduler.h"
 
+#include "Range.h"
+
 namespace tcc::sim {
 
-Scheduler::Scheduler(FiberPool &pool, SharedMemory &shared, std::vector<ThreadState *> states)
-    : pool(pool), shared(shared), threads(std::move(states)), fibers(threads.size()),
+Scheduler::Scheduler(FiberPool &pool, Observer &observer, std::vector<ThreadState *> states)
+    : pool(pool), observer(observer), threads(std::move(states)), fibers(threads.size()),
       meetings(threads.size()), warps(alignUp(threads.size(), kWarpSize) / kWarpSize) {
   for (unsigned thread = 0; thread < threads.size(); ++thread)
     warps[thread / kWarpSize].present |= laneBit(thread);
@@ -59,11 +61,8 @@ uint64_t Scheduler::meetWarp(unsigned thread, const Meeting &meeting) {
     return meetings[thread].result;
   }
 
-  if (action == Action::WarpBarrier)
-    shared.warpBarrier(thread / kWarpSize, mask);
-  else if (action == Action::Matrix)
-    meetings[thread].result = 1;
-  else
+  observer.warpMet(thread / kWarpSize, mask, *meeting.site);
+  if (action != Action::WarpBarrier && action != Action::Matrix)
     completeWarpOperation(&meetings[first], mask);
   warp.waiting &= ~mask;
   forEachLane(mask & ~laneBit(thread), [&](unsigned lane) { ready.push_back(first + lane); });
@@ -120,7 +119,7 @@ void Scheduler::releaseBarrier(std::span<const unsigned> order) {
                               : action == Action::BarrierOr ? votes != 0
                                                             : votes;
   }
-  shared.blockBarrier();
+  observer.blockMet();
 }
 
 } // namespace tcc::sim

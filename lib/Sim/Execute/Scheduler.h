@@ -1,7 +1,6 @@
 #pragma once
 
 #include "Execute/Fibers.h"
-#include "Execute/SharedMemory.h"
 #include "Execute/Warp.h"
 
 #include <span>
@@ -12,12 +11,19 @@ namespace tcc::sim {
 /// ends or has to wait; when none can run, they must all be at one barrier.
 class Scheduler {
 public:
-  Scheduler(FiberPool &pool, SharedMemory &shared, std::vector<ThreadState *> threads);
+  /// Hears of each meeting before its threads run on.
+  class Observer {
+  public:
+    virtual ~Observer() = default;
+    virtual void warpMet(unsigned warp, uint32_t lanes, const Site &site) = 0;
+    virtual void blockMet() = 0;
+  };
+
+  Scheduler(FiberPool &pool, Observer &observer, std::vector<ThreadState *> threads);
 
   void runBlock(KernelEntry entry, std::span<const unsigned> order);
 
-  /// Called by a running thread. Both return its result. At an Action::Matrix, that is 1 for
-  /// the lane that came last, which runs on first.
+  /// Called by a running thread. Both return its result.
   uint64_t meetWarp(unsigned thread, const Meeting &meeting);
   uint64_t meetBlock(unsigned thread, const Meeting &meeting);
 
@@ -34,7 +40,7 @@ private:
   std::string describeWait(unsigned thread) const;
 
   FiberPool &pool;
-  SharedMemory &shared;
+  Observer &observer;
   std::vector<ThreadState *> threads;
   std::vector<std::unique_ptr<Fiber>> fibers; ///< Of the threads that have begun and not ended.
   std::vector<Meeting> meetings;

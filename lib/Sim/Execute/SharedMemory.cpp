@@ -1,7 +1,5 @@
 #include "Execute/SharedMemory.h"
 
-#include "Execute/Lanes.h"
-
 #include <cstring>
 
 namespace tcc::sim {
@@ -20,32 +18,21 @@ uint64_t narrowestAccess(std::span<const Site> sites, const ptx::Segment &segmen
 
 } // namespace
 
-SharedMemory::SharedMemory(ptx::Segment variables, std::span<const Site> sites, unsigned threads)
+SharedMemory::SharedMemory(ptx::Segment variables, std::span<const Site> sites,
+                           const BlockClock &clock)
     : segment(std::move(variables)), contents(segment.bytes + kWidestAccess),
       unitShift(std::countr_zero(narrowestAccess(sites, segment))),
-      histories(segment.bytes >> unitShift), lastMeetings(segment.bytes == 0 ? 0 : threads),
-      lastFullMeetings(alignUp(threads, kWarpSize) / kWarpSize) {}
-
-void SharedMemory::warpBarrier(unsigned warp, uint32_t lanes) {
-  if (lastMeetings.empty())
-    return;
-  ++now;
-  if (lanes == kAllLanes)
-    lastFullMeetings[warp] = now;
-  forEachLane(lanes, [&](unsigned lane) {
-    forEachLane(lanes, [&](unsigned other) { lastMeetings[warp * kWarpSize + lane][other] = now; });
-  });
-}
+      histories(segment.bytes >> unitShift), clock(clock) {}
 
 SharedMemory::Visit SharedMemory::concurrentPart(Visit visit, unsigned thread) const {
-  if (visit.time < lastBarrier)
+  if (visit.time < clock.lastBarrier())
     return {};
   if (visit.warp != thread / kWarpSize)
     return visit;
   visit.lanes &= ~laneBit(thread);
-  if (visit.time != now) {
+  if (visit.time != clock.now()) {
     forEachLane(visit.lanes, [&](unsigned lane) {
-      if (visit.time < lastMeetings[thread][lane])
+      if (visit.time < clock.lastMeeting(thread, lane))
         visit.lanes &= ~laneBit(lane);
     });
   }
@@ -71,7 +58,7 @@ SharedMemory::Visit SharedMemory::joined(const Visit &visit, const Site &site,
   auto warp = static_cast<uint16_t>(thread / kWarpSize);
   if (earlier.lanes != 0 && earlier.warp != warp)
     warp = Visit::kSeveralWarps;
-  return {now, &site, earlier.lanes | laneBit(thread), warp};
+  return {clock.now(), &site, earlier.lanes | laneBit(thread), warp};
 }
 
 void SharedMemory::requireSettled(const Visit &writes, const Site &site) const {
@@ -79,7 +66,7 @@ void SharedMemory::requireSettled(const Visit &writes, const Site &site) const {
     fault(CUDA_ERROR_LAUNCH_FAILED, "a copy to that shared memory is in flight: thread ",
           writes.warp * kWarpSize + std::countr_zero(writes.lanes), " began it at PTX line ",
           writes.site->instruction->line, ", and has not waited for its group");
-  check(!site.reads() || writes.time >= blockStart, CUDA_ERROR_LAUNCH_FAILED,
+  check(!site.reads() || writes.time >= clock.blockStart(), CUDA_ERROR_LAUNCH_FAILED,
         "this block never wrote that shared memory");
 }
 
@@ -107,14 +94,14 @@ const std::byte *SharedMemory::readForWarp(const Site &site, unsigned warp, uint
   uint64_t offset = segment.offsetOf(address, site.bytes);
   for (History &history : historiesAt(offset, site.bytes)) {
     const Visit &writes = history.writes;
-    if (writes.time < blockStart || writes.time >= lastBarrier) {
+    if (writes.time < clock.blockStart() || writes.time >= clock.lastBarrier()) {
       requireSettled(writes, site);
-      if (writes.warp != warp || writes.time >= lastFullMeetings[warp])
+      if (writes.warp != warp || writes.time >= clock.lastWarpBarrier(warp))
         for (unsigned lane = 0; lane < kWarpSize; ++lane)
           refuseIfConcurrent(writes, warp * kWarpSize + lane);
     }
-    bool isAlone = history.reads.time < lastBarrier || history.reads.warp == warp;
-    history.reads = {now, &site, kAllLanes,
+    bool isAlone = history.reads.time < clock.lastBarrier() || history.reads.warp == warp;
+    history.reads = {clock.now(), &site, kAllLanes,
                      isAlone ? static_cast<uint16_t>(warp) : Visit::kSeveralWarps};
   }
   return &contents[offset];
@@ -131,7 +118,8 @@ void SharedMemory::deliver(const Site &site, unsigned thread, uint64_t offset,
                            const std::byte *data) {
   std::memcpy(&contents[offset], data, site.bytes);
   for (History &history : historiesAt(offset, site.bytes))
-    history.writes = {now, &site, laneBit(thread), static_cast<uint16_t>(thread / kWarpSize)};
+    history.writes = {clock.now(), &site, laneBit(thread),
+                      static_cast<uint16_t>(thread / kWarpSize)};
 }
 
 } // namespace tcc::sim

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "Hooks.h"
+#include "Execute/BlockClock.h"
 #include "Ptx/Layout.h"
 
 #include <span>
@@ -9,16 +9,12 @@ namespace tcc::sim {
 
 /// A block's shared memory, which refuses races and reads of what nobody wrote.
 ///
-/// Time advances at each barrier, and each byte remembers its last write and the reads since. An
+/// Each byte remembers its last write and the reads since. An
 /// earlier access is ordered before a thread's next one if it is that thread's own, or if the two
 /// threads have met since at a block or warp barrier. So a race shows in any order of threads.
 class SharedMemory {
 public:
-  SharedMemory(ptx::Segment segment, std::span<const Site> sites, unsigned threads);
-
-  void beginBlock() { blockStart = lastBarrier = ++now; }
-  void blockBarrier() { lastBarrier = ++now; }
-  void warpBarrier(unsigned warp, uint32_t lanes);
+  SharedMemory(ptx::Segment segment, std::span<const Site> sites, const BlockClock &clock);
 
   std::byte *access(const Site &site, unsigned thread, uint64_t address);
   /// A read by ldmatrix, which counts as one by every lane of the warp.
@@ -59,11 +55,7 @@ private:
   std::vector<std::byte> contents;
   unsigned unitShift; ///< Bytes that no access can part share a history.
   std::vector<History> histories;
-  std::vector<std::array<uint64_t, kWarpSize>> lastMeetings; ///< By thread, then by lane.
-  std::vector<uint64_t> lastFullMeetings;                    ///< By warp.
-  uint64_t now = 0;
-  uint64_t blockStart = 0;
-  uint64_t lastBarrier = 0;
+  const BlockClock &clock;
 };
 
 } // namespace tcc::sim

@@ -8,18 +8,53 @@ namespace {
 
 using ptx::Space;
 
-bool isOrderingOrCacheHint(std::string_view modifier) {
-  return llvm::is_contained({"weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "sc",
-                             "cta", "gpu", "gl", "sys", "ca", "cg", "cs", "lu", "cv", "wb", "wt"},
-                            modifier) ||
+bool isCacheHint(std::string_view modifier) {
+  return llvm::is_contained({"ca", "cg", "cs", "lu", "cv", "wb", "wt"}, modifier) ||
          modifier.starts_with("L1::") ||
          (modifier.starts_with("L2::") && modifier != "L2::cache_hint");
 }
 
+/// An instruction's part in the memory model, which only the check for races needs.
+struct Ordering {
+  Ordering(Translator &t, bool isFence) : t(t) {
+    enum Semantics : uint8_t { Weak, Volatile, Relaxed, Acquire, Release, Both, Sequential };
+    unsigned semantics =
+        t.takeOneOf({"weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "sc"})
+            .value_or(isFence ? Both : Weak);
+    bool leavesBlock = t.takeOneOf({"cta", "gpu", "gl", "sys"}) != 0U;
+    isStrong = semantics != Weak;
+    acquires = leavesBlock && (semantics == Acquire || semantics >= Both);
+    releases = leavesBlock && semantics >= Release;
+    t.dropIf(isCacheHint);
+  }
+
+  void acquire() const {
+    if (acquires)
+      t.callHost(hooks::acquire, {t.thread()});
+  }
+  void release() const {
+    if (releases)
+      t.callHost(hooks::release, {t.thread()});
+  }
+
+  Value *pointerTo(const Operand &address, Space space, Action action, unsigned bytes) const {
+    release();
+    Value *pointer =
+        t.pointerTo(address, space, action, bytes, isStrong || action == Action::Atomic);
+    acquire();
+    return pointer;
+  }
+
+  Translator &t;
+  bool isStrong;
+  bool acquires;
+  bool releases;
+};
+
 /// What ld and st have in common.
 struct Transfer {
   Transfer(Translator &t, size_t valueIndex, Action action) : t(t), type(t.takeType()) {
-    t.dropIf(isOrderingOrCacheHint);
+    Ordering ordering(t, /*isFence=*/false);
     auto vector = t.takeOneOf({"v2", "v4"});
     unsigned count = vector ? 2U << *vector : 1;
     const Operand &value = t.operand(valueIndex);
@@ -29,7 +64,7 @@ struct Transfer {
     Space space = t.takeSpace();
     if (action == Action::Load && space == Space::Global && t.take("nc"))
       action = Action::LoadReadOnly;
-    base = t.pointerTo(t.operand(1 - valueIndex), space, action, count * type.width() / 8);
+    base = ordering.pointerTo(t.operand(1 - valueIndex), space, action, count * type.width() / 8);
   }
 
   Value *pointer(size_t index) const {
@@ -101,13 +136,13 @@ Value *update(Translator &t, Type type, Space space, Value *old, size_t first) {
 }
 
 template <bool ReturnsOld> void atomic(Translator &t) {
-  t.dropIf(isOrderingOrCacheHint);
+  Ordering ordering(t, /*isFence=*/false);
   Type type = t.takeType();
   Space space = t.takeSpace();
   if (type.width() < 16)
     t.refuse("the type does not suit");
   size_t address = ReturnsOld ? 1 : 0;
-  Value *pointer = t.pointerTo(t.operand(address), space, Action::Atomic, type.width() / 8);
+  Value *pointer = ordering.pointerTo(t.operand(address), space, Action::Atomic, type.width() / 8);
   Value *old = t.b.CreateLoad(t.b.getIntNTy(type.width()), pointer);
   t.b.CreateStore(update(t, type, space, old, address + 1), pointer);
   if (ReturnsOld)
@@ -163,7 +198,11 @@ void convertAddress(Translator &t) {
   t.setResult(t.b.CreateAdd(t.read(1, ptx::kU64), t.b.getInt64(t.take("to") ? -window : window)));
 }
 
-void fence(Translator &t) { t.dropIf(isOrderingOrCacheHint); }
+void fence(Translator &t) {
+  Ordering ordering(t, /*isFence=*/true);
+  ordering.acquire();
+  ordering.release();
+}
 
 } // namespace
 

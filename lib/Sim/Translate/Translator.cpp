@@ -1,6 +1,8 @@
 #include "Translate/Translator.h"
 
+#include <llvm/ADT/SCCIterator.h>
 #include <llvm/ADT/StringExtras.h>
+#include <llvm/IR/CFG.h>
 
 namespace tcc::sim {
 namespace {
@@ -95,6 +97,15 @@ void Translator::translateBody() {
     translateInstruction();
   }
   b.CreateRetVoid();
+  markLoops();
+}
+
+void Translator::markLoops() {
+  for (auto component = llvm::scc_begin(&target); !component.isAtEnd(); ++component)
+    if (component.hasCycle())
+      for (llvm::BasicBlock *block : *component)
+        for (uint32_t site : sitesByBlock.lookup(block))
+          sites[site].isInLoop = true;
 }
 
 /// Counts, in one step, the instructions that must all run once the one at `first` does.
@@ -322,7 +333,7 @@ Value *Translator::parameterStorage(const ptx::Variable &variable) {
 }
 
 Value *Translator::pointerTo(const Operand &address, ptx::Space space, Action action,
-                             unsigned bytes) {
+                             unsigned bytes, bool isStrong) {
   if (address.kind != Operand::Address)
     refuse("an address must be in brackets");
   const Operand &base = address.parts.front();
@@ -342,7 +353,9 @@ Value *Translator::pointerTo(const Operand &address, ptx::Space space, Action ac
       refuse("the access is outside '", base.name, "'");
     return b.CreatePtrAdd(parameterStorage(*base.variable), b.getInt64(offset));
   }
-  return callHook(hooks::access, action, {addressIn(space, address, space)}, space, bytes);
+  Site site = siteOf(action, space, bytes);
+  site.isStrong = isStrong;
+  return callHookAt(hooks::access, std::move(site), {addressIn(space, address, space)});
 }
 
 Value *Translator::addressIn(ptx::Space space, const Operand &address, ptx::Space written) {

@@ -67,7 +67,8 @@ public:
   Value *pack(llvm::ArrayRef<Value *> parts);
 
   /// The host memory that `address` names, checked for this access.
-  Value *pointerTo(const Operand &address, ptx::Space space, Action action, unsigned bytes);
+  Value *pointerTo(const Operand &address, ptx::Space space, Action action, unsigned bytes,
+                   bool isStrong);
   /// The 64-bit address in `space` of an operand that its instruction places in `written`, which is
   /// the same space or the generic one.
   Value *addressIn(ptx::Space space, const Operand &address, ptx::Space written);
@@ -96,6 +97,7 @@ public:
     return {instruction, action, space, bytes, (1U << bytes) - 1};
   }
   uint32_t addSite(Site site) {
+    sitesByBlock[b.GetInsertBlock()].push_back(sites.size());
     sites.push_back(std::move(site));
     return sites.size() - 1;
   }
@@ -140,6 +142,7 @@ private:
 
   void translateInstruction();
   void runHandler();
+  void markLoops();
   void countInstructions(size_t first);
   void continueAt(llvm::BasicBlock *block);
   Value *readSpecial(std::string_view name);
@@ -155,6 +158,7 @@ private:
   std::vector<llvm::AllocaInst *> registers;
   Value *carry = nullptr;
   std::map<size_t, llvm::BasicBlock *> labelledBlocks;
+  llvm::DenseMap<llvm::BasicBlock *, llvm::SmallVector<uint32_t>> sitesByBlock;
   llvm::DenseMap<const ptx::Variable *, Value *> parameters;
 
   const ptx::Instruction *instruction = nullptr;

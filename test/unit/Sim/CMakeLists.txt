@@ -13,6 +13,7 @@ tcc_add_unit_test(sim
   CompiledKernelTest.cpp
   CounterTest.cpp
   DriverTest.cpp
+  GlobalRaceTest.cpp
   GraphTest.cpp
   Harness.cpp
   InstructionTest.cpp

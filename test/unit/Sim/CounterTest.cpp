@@ -7,6 +7,25 @@
 
 using namespace tcc::sim::test;
 
+namespace {
+
+std::string countersFileOf(const Source &source, unsigned threads, const char *transactions) {
+  auto path = std::filesystem::temp_directory_path() / ("counters-" + std::to_string(getpid()));
+  Session session({{"TCC_SIM_COUNTERS", path}, {"TCC_SIM_TRANSACTIONS", transactions}});
+  ok(probe(source, {threads}));
+  std::fflush(nullptr);
+  pid_t child = fork();
+  if (child == 0)
+    std::exit(0);
+  REQUIRE(waitpid(child, nullptr, 0) == child);
+  std::string text;
+  std::getline(std::ifstream(path), text, '\0');
+  std::filesystem::remove(path);
+  return text;
+}
+
+} // namespace
+
 TEST_CASE("instructions are counted as they run") {
   Session session;
   constexpr uint64_t kPrologue = 5;
@@ -64,6 +83,74 @@ TEST_CASE("sectors and bank conflicts follow the stride") {
   CHECK(counter("bank_conflicts") == conflicts);
 }
 
+TEST_CASE("ldmatrix and cp.async meet the banks eight rows at a time") {
+  // Rows of 128 bytes start in one bank, unless they are padded or swizzled.
+  auto [offset, conflicts] = GENERATE(table<std::string, uint64_t>({
+      {"mul.lo.u32 %r1, %t, 16;", 0},
+      {"mul.lo.u32 %r1, %t, 32;", 4},
+      {"mul.lo.u32 %r1, %t, 128;", 4 * 7},
+      {"mul.lo.u32 %r1, %t, 144;", 0},
+      {"and.b32 %r1, %t, 7; shl.b32 %r1, %r1, 4; mad.lo.u32 %r1, %t, 128, %r1;", 0},
+  }));
+  Session session({{"TCC_SIM_TRANSACTIONS", "1"}});
+  ok(probe(
+      {".shared .align 128 .b8 x[8192]; mov.u32 %r2, x;" + offset +
+       "add.u32 %r1, %r1, %r2; mad.wide.u32 %d1, %t, 16, %a;"
+       "cp.async.cg.shared.global [%r1], [%d1], 16; cp.async.wait_all; bar.sync 0;"
+       "mov.b32 %r3, 0; again: add.s32 %r3, %r3, 1; setp.lt.u32 %p0, %r3, 3;"
+       "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%r4, %r5, %r6, %r7}, [%r1]; @%p0 bra again;"},
+      {32}));
+  CHECK(counter("bank_conflicts") == 4 * conflicts);
+  CHECK(counter("loop_bank_conflicts") == 3 * conflicts);
+  CHECK(counter("sectors") == 16);
+  CHECK(counter("sector_bytes_used") == 512);
+}
+
+TEST_CASE("sector use is counted for each request and for each block") {
+  Session session({{"TCC_SIM_TRANSACTIONS", "1"}});
+  SECTION("two loads that each use half") {
+    ok(probe({"mad.wide.u32 %d1, %t, 8, %a; ld.global.b32 %r0, [%d1]; ld.global.b32 %r0, [%d1+4];"},
+             {32, 2}));
+    CHECK(counter("sectors") == 2 * 16);
+    CHECK(counter("sector_bytes_used") == 2 * 256);
+    CHECK(counter("block_sectors") == 2 * 8);
+    CHECK(counter("block_sector_bytes_used") == 2 * 256);
+  }
+  SECTION("a copy that reads little or nothing") {
+    ok(probe({".shared .align 16 .b8 x[512]; mov.u32 %r1, x; mad.lo.u32 %r1, %t, 16, %r1;"
+              "mad.wide.u32 %d1, %t, 16, %a; setp.lt.u32 %p0, %t, 4; selp.u32 %r2, 6, 0, %p0;"
+              "cp.async.cg.shared.global [%r1], [%d1], 16, %r2;"},
+             {32}));
+    CHECK(counter("sectors") == 2);
+    CHECK(counter("sector_bytes_used") == 24);
+  }
+}
+
+TEST_CASE("lanes that a barrier parts make separate requests") {
+  Session session({{"TCC_SIM_TRANSACTIONS", "1"}});
+  ok(probe({".shared .align 4 .b8 x[256]; mov.u32 %r1, x; mad.lo.u32 %r1, %t, 128, %r1;"
+            "mov.b32 %r2, 0; again: setp.eq.u32 %p0, %t, %r2; @%p0 st.shared.b32 [%r1], 0;"
+            "bar.sync 0; add.s32 %r2, %r2, 1; setp.lt.u32 %p0, %r2, 2; @%p0 bra again;"},
+           {32}));
+  CHECK(counter("bank_conflicts") == 0);
+}
+
+TEST_CASE("the counters' file names the most wasteful instructions") {
+  std::string text = countersFileOf(
+      {".shared .align 4 .b8 x[4096]; mov.u32 %r1, x; mad.lo.u32 %r1, %t, 128, %r1;\n"
+       "ld.global.b32 %r0, [%at]; ld.global.b32 %r0, [%a];\nst.shared.b32 [%r1], 0;"},
+      32, /*transactions=*/"1");
+  CHECK_THAT(
+      text, Catch::Contains(
+                R"("worst_accesses": [)"
+                "\n      "
+                R"({ "line": 11, "instruction": "st.shared.b32", "in_loop": false, "requests": 1, )"
+                R"("sectors": 0, "sector_bytes_used": 0, "bank_conflicts": 31 },)"
+                "\n      "
+                R"({ "line": 10, "instruction": "ld.global.b32", "in_loop": false, "requests": 1, )"
+                R"("sectors": 1, "sector_bytes_used": 4, "bank_conflicts": 0 }],)"));
+}
+
 TEST_CASE("the peak is the most that was allocated at once") {
   Session session;
   allocate(100);
@@ -74,17 +161,7 @@ TEST_CASE("the peak is the most that was allocated at once") {
 }
 
 TEST_CASE("TCC_SIM_COUNTERS names a file to write at exit") {
-  auto path = std::filesystem::temp_directory_path() / ("counters-" + std::to_string(getpid()));
-  Session session({{"TCC_SIM_COUNTERS", path}});
-  ok(probe({"st.global.b32 [%at], 0;"}, {8}));
-  std::fflush(nullptr);
-  pid_t child = fork();
-  if (child == 0)
-    std::exit(0);
-  REQUIRE(waitpid(child, nullptr, 0) == child);
-  std::string text;
-  std::getline(std::ifstream(path), text, '\0');
-  std::filesystem::remove(path);
+  std::string text = countersFileOf({"st.global.b32 [%at], 0;"}, 8, /*transactions=*/"0");
   CHECK_THAT(text, Catch::StartsWith("{\n  \"launches\": 1,") &&
                        Catch::Contains("\n  \"kernel_bytes\": 32,") &&
                        Catch::EndsWith("\"name\": \"probe\" }\n  ]\n}\n") &&

@@ -3,11 +3,13 @@
 import json
 import sys
 import time
+from collections import Counter
 
 import pytest
 import torch
 from compile_time import Compiled, Cost, target_rows
 from contenders import PyTorch, compile_library
+from counts import Kernel, count, memory_table, sector_use, total
 from measure import Setup, measure
 from pieces import Task, run_piece
 from results import Outcome, Record, Results, save
@@ -18,7 +20,7 @@ from tables import publish
 from timing import time_side_by_side
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
-from workloads import WORKLOADS, attention_flops
+from workloads import WORKLOADS, Call, Workload, attention_flops
 
 
 @pytest.mark.parametrize(
@@ -177,6 +179,19 @@ def test_missed_and_failed_targets_are_shown():
     compiles = {("gpt2", "grad"): Compiled(Cost(1, 1, 1), report), ("llama7b", "grad"): None}
     met = [row[-1] == "met" for row in target_rows(compiles)]
     assert met == [True, False, True, False, False, False, False]
+
+
+def test_counts_show_a_strided_read(tcc, simulator_in_process):
+    workload = Workload(Call(lambda _, x: x[:, 0] + 1), {"x": torch.randn(4096, 8)})
+    kernels = count(tcc.path, workload, "infer", transactions=True)
+    assert sector_use(total(kernels)) == (4 + 4) / (32 + 4)
+    assert "| 22.2% | **missed** |" in memory_table(kernels)
+
+
+@pytest.mark.parametrize(("conflicts", "verdict"), [(0, "| met |"), (1, "| **missed** |")])
+def test_counts_allow_no_bank_conflict_in_a_loop(conflicts, verdict):
+    counts = Counter(launches=1, bank_conflicts=5, loop_bank_conflicts=conflicts)
+    assert memory_table([Kernel("softmax", "row", counts)]).endswith(verdict)
 
 
 def test_tables_replace_only_their_part_of_the_page(tmp_path):

@@ -22,7 +22,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from location import ROOT, TCC
+from location import ROOT, TCC, simulator_for
 from pieces import Task, run_piece
 from results import Results, save
 from schedule import BASELINES, MODES, WORKLOAD_NAMES, Job, jobs_for
@@ -122,10 +122,9 @@ def environment_for(setup: "Setup") -> dict[str, str]:
     # There may be no other cuBLASLt than the one that came with PyTorch.
     wheels = Path(torch.__file__).parents[1] / "nvidia"
     libraries = [library.parent for library in wheels.glob("*/lib/libcublasLt.so.*")]
-    simulator = Path(setup.tcc).parents[1] / "lib/libtcc_sim.so"
     return {
         "TCC_DEVICE": setup.device,
-        "TCC_SIM_LIBRARY": os.environ.get("TCC_SIM_LIBRARY", str(simulator)),
+        "TCC_SIM_LIBRARY": simulator_for(Path(setup.tcc)),
         "LD_LIBRARY_PATH": extended("LD_LIBRARY_PATH", *libraries),
         # A bundle brings its own pytest and safetensors, and wants none of the machine's plugins.
         "PYTHONPATH": extended("PYTHONPATH", ROOT / "vendor"),

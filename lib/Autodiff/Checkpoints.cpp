@@ -24,7 +24,7 @@ llvm::MapVector<Value, Span> findSpans(ArrayRef<Operation *> forward) {
   for (auto [position, op] : llvm::enumerate(forward)) {
     if (isFree(op))
       continue;
-    bool isActivation = isa<MatmulOp, ReduceOp, RandomOp>(op);
+    bool isActivation = isa<Call, ReduceOp, RandomOp>(op);
     for (Value operand : op->getOperands()) {
       if (auto *found = spans.find(baseOfFreeOps(operand)); found != spans.end()) {
         found->second.last = position;

@@ -11,6 +11,7 @@
 
 #include "Checkpoints.h"
 #include "MinCut.h"
+#include "prim/Attention.h"
 #include "tcc/Transforms/Layout.h"
 #include "tcc/Transforms/Rewrite.h"
 
@@ -24,6 +25,8 @@ namespace {
 const char *whyCostly(Operation *op) {
   if (isa<MatmulOp>(op))
     return "it is the result of a matrix product";
+  if (isa<AttentionOp>(op))
+    return "it is the result of attention";
   if (isa<ReduceOp, CumsumOp>(op))
     return "it is the result of a reduction";
   if (isa<SearchOp, PlaceOp, SegmentSumOp>(op))
@@ -114,7 +117,7 @@ private:
   /// Saving such a view would change the layout that the library reads, and maybe its arithmetic.
   static bool feedsProduct(Operation *view) {
     return llvm::any_of(view->getUsers(), [](Operation *user) {
-      return isa<MatmulOp>(user) || (isa<View>(user) && feedsProduct(user));
+      return isa<Call>(user) || (isa<View>(user) && feedsProduct(user));
     });
   }
 
@@ -131,14 +134,12 @@ private:
   int64_t costOfRecomputing(Value value) const {
     Operation *op = value.getDefiningOp();
     double cost = 2 * bytesOf(value);
-    if (auto product = dyn_cast<MatmulOp>(op)) {
+    if (auto call = dyn_cast<Call>(op)) {
       // Roughly the operations that an H100 does in the time that it moves one byte.
-      prim::TensorType lhs = product.getLhs().getType();
-      double flopsPerByte = byteWidth(lhs.getDtype()) == 2 ? 300 : 20;
-      Expr flops = 2 * product.getType().getNumElements() * lhs.getSizes().back();
-      cost += static_cast<double>(flops.typical()) / flopsPerByte;
+      double flopsPerByte = byteWidth(typeOf(op->getOperand(0)).getDtype()) == 2 ? 300 : 20;
+      cost += static_cast<double>(call.flops().typical()) / flopsPerByte;
     }
-    if (isa<MatmulOp, ReduceOp, CumsumOp>(op))
+    if (isa<Call, ReduceOp, CumsumOp>(op))
       cost += bytesOf(baseOfFreeOps(op->getOperand(0)));
     // Equal layers would all change at one price. The early ones, held longest, go first.
     return capacityOf(cost * (1 + 0.5 * static_cast<double>(timeOf.lookup(value)) / timeOf.size()));
@@ -157,6 +158,12 @@ private:
     for (Operation &op : llvm::reverse(body.without_terminator()))
       if (inForward.contains(op.getResult(0)))
         inForward.insert_range(op.getOperands());
+    for (AttentionOp op : body.getOps<AttentionOp>())
+      if (resultsOf(op).front() == AttentionResult::Statistics &&
+          inForward.contains(op.getQuery())) {
+        inForward.insert(op);
+        keep(op, "attention's gradient needs each row's statistics");
+      }
     for (Operation &op : body.without_terminator())
       if (inForward.contains(op.getResult(0)))
         timeOf.try_emplace(op.getResult(0), timeOf.size());
@@ -198,6 +205,10 @@ private:
         for (Value operand : {product.getLhs(), product.getRhs()})
           if (Value base = baseOfViews(operand); !base.getDefiningOp<ConstantOp>())
             pin(base, "a matrix product reads it from memory");
+      if (isa<AttentionOp>(op))
+        for (Value operand : op.getOperands())
+          if (Value base = baseOfViews(operand); !base.getDefiningOp<ConstantOp>())
+            pin(base, "attention reads it from memory");
     }
   }
 
@@ -214,7 +225,7 @@ private:
       for (Value operand : op.getOperands())
         if (int64_t own = productsBefore.lookup(operand); own > 0 && own < depth)
           pin(baseOfFreeOps(operand), "forward keeps it in memory across a matrix product");
-      productsBefore[op.getResult(0)] = depth + isa<MatmulOp>(op);
+      productsBefore[op.getResult(0)] = depth + isa<Call>(op);
     }
   }
 

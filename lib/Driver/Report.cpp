@@ -1,5 +1,6 @@
 #include "Report.h"
 
+#include "kernel/AttentionTiling.h"
 #include "tcc/Runtime/Abi.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Locations.h"
@@ -88,10 +89,15 @@ private:
   void add(Totals &totals, plan::Step step) {
     if (auto launch = llvm::dyn_cast<plan::LaunchOp>(*step)) {
       kernel::FuncOp kernel = kernelOf(launch);
-      totals.launches = totals.launches + runs(kernel.getNumBlocks());
-      totals.kernelBytes = totals.kernelBytes + kernel.getBytes() * runs(kernel.getNumBlocks());
+      kernel::AttentionOp attention = kernel.getAttention();
+      Expr &count = attention ? totals.libraryCalls : totals.launches;
+      Expr &bytes = attention ? totals.libraryBytes : totals.kernelBytes;
+      count = count + runs(kernel.getNumBlocks());
+      bytes = bytes + kernel.getBytes() * runs(kernel.getNumBlocks());
+      totals.matmulFlops = totals.matmulFlops + (attention ? attention.getFlops() : 0);
     } else if (auto matmul = llvm::dyn_cast<plan::MatmulOp>(*step)) {
-      totals.libraryCalls = totals.libraryCalls + runs(resultElements(matmul));
+      totals.libraryCalls =
+          totals.libraryCalls + matmul.getNumCalls() * runs(resultElements(matmul));
       totals.libraryBytes = totals.libraryBytes + matmul.getBytes() * runs(resultElements(matmul));
       totals.matmulFlops = totals.matmulFlops + matmul.getFlops();
     } else {
@@ -148,14 +154,8 @@ private:
       for (mlir::FileLineColLoc line : sourceLines(location))
         json.value(text(concatenate(line.getFilename().str(), ":", line.getLine())));
     });
-    llvm::SmallSetVector<StringRef, 4> modules;
-    location->walk([&](mlir::Location part) {
-      if (auto named = llvm::dyn_cast<mlir::NameLoc>(part))
-        modules.insert(named.getName());
-      return mlir::WalkResult::advance();
-    });
     json.attributeArray("modules", [&] {
-      for (StringRef module : modules)
+      for (StringRef module : modulePaths(location))
         json.value(text(module));
     });
   }
@@ -181,9 +181,13 @@ private:
   }
 
   void describeKernel(kernel::FuncOp kernel) {
-    json.attribute("kind", kernel::stringifyKind(kernel.getKind()));
+    json.attribute("kind", kernel.getKindName());
     json.attribute("kernel", kernel.getSymName());
     number("bytes", kernel.getBytes());
+    if (kernel::AttentionOp attention = kernel.getAttention()) {
+      json.attribute("part", stringifyAttentionPart(attention.getPart()));
+      number("flops", attention.getFlops());
+    }
     json.attribute("registers", code.resources.lookup(kernel.getSymName()).registers);
   }
 
@@ -193,7 +197,7 @@ private:
         describeKernel(kernel);
         KernelResources resources = code.resources.lookup(kernel.getSymName());
         json.attribute("spill_bytes", resources.spillBytes);
-        json.attribute("shared_bytes", resources.sharedBytes);
+        json.attribute("shared_bytes", resources.sharedBytes + kernel::dynamicSharedBytes(kernel));
         number("blocks", kernel.getNumBlocks());
         json.attribute("threads", kernel.getNumThreads());
       });
@@ -216,6 +220,11 @@ private:
       for (auto [key, size] : llvm::zip(std::array{"batch", "m", "n", "k"}, matmul.getSizes()))
         number(key, size);
       json.attribute("bias", static_cast<bool>(matmul.getBias()));
+      json.attribute("accumulates", matmul.getAccumulates() || matmul.getSum());
+      json.attribute("gelu", matmul.getGelu());
+      json.attribute("bias_gradient", static_cast<bool>(matmul.getFactorSum()));
+      json.attribute("padded", matmul.getResultStride().has_value());
+      json.attribute("calls", matmul.getNumCalls());
     } else {
       json.attribute("kind", "copy");
       number("bytes", 2 * plan::bytesOf(step.getWrites().front()));

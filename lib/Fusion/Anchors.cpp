@@ -84,15 +84,19 @@ private:
   }
 
   void anchorWhatMustBeStored(Operation *op) {
-    if (isa<MatmulOp, ReduceOp, CumsumOp, MaterializeOp, PlaceOp, SearchOp, SegmentSumOp>(op) ||
+    if (isa<Call, ReduceOp, CumsumOp, MaterializeOp, PlaceOp, SearchOp, SegmentSumOp>(op) ||
         op->hasAttr(storedAttribute))
       anchors.insert(op);
     TypeSwitch<Operation *>(op)
         .Case([&](MatmulOp product) {
           anchor(baseOfViews(product.getLhs()));
           anchor(baseOfViews(product.getRhs()));
-          if (product.getBias())
-            anchor(bufferOf(product.getBias()));
+          for (Value addend : product.getAddends())
+            anchor(bufferOf(addend));
+        })
+        .Case([&](Call call) {
+          for (Value operand : call->getOperands())
+            anchor(baseOfViews(operand));
         })
         .Case([&](SearchOp search) { anchor(bufferOf(search.getSorted())); })
         .Case([&](SegmentSumOp sums) {

@@ -1,4 +1,6 @@
-// Attention as two products around a softmax. The scores between them are never narrower than f32.
+// Attention in 16 bits is a primitive. In other types it is two products around a softmax, and the
+// scores between them are never narrower than f32.
+#include "prim/Attention.h"
 #include "Axes.h"
 #include "Families.h"
 #include "Pointwise.h"
@@ -37,6 +39,26 @@ Tensor applyMask(Tensor scores, Tensor mask) {
   return scores + broadcast(convert(widenFloat(mask), scores.dtype()), scores.sizes());
 }
 
+/// Null if the primitive does not take these operands.
+Tensor attendOnChip(OpContext &ctx, prim::Attention arguments, Tensor mask, bool grouped) {
+  (mask && mask.dtype() == DType::Bool ? arguments.mask : arguments.bias) = mask;
+  auto headsOf = [](Tensor x) { return x.rank() > 2 ? x.size(-3) : 1; };
+  Expr keyHeads = headsOf(arguments.key);
+  if (!fitsAttention(arguments) ||
+      (!grouped && keyHeads != 1 && keyHeads != headsOf(arguments.query)))
+    return {};
+  if (mask) { // It may not add dimensions to the scores.
+    Shape scores = prim::broadcastShapes(arguments.query.sizes().drop_back(2),
+                                         grouped ? ShapeRef() : arguments.key.sizes().drop_back(2));
+    scores.append({arguments.query.size(-2), arguments.key.size(-2)});
+    if (prim::broadcastShapes(scores, mask.sizes()) != scores)
+      return {};
+  }
+  if (arguments.dropout > 0)
+    std::tie(arguments.state, arguments.draw) = ctx.nextDraw();
+  return prim::attention(arguments);
+}
+
 Tensor attention(OpContext &ctx, Tensor query, Tensor key, Tensor value, Tensor mask,
                  double dropoutProbability, bool causal, std::optional<double> scale,
                  bool grouped) {
@@ -46,6 +68,18 @@ Tensor attention(OpContext &ctx, Tensor query, Tensor key, Tensor value, Tensor 
     requireRankAtLeast("each of query, key and value", operand, 2);
     requireSameType(query, operand);
   }
+  require(dropoutProbability >= 0 && dropoutProbability <= 1,
+          "the probability must be between 0 and 1, but is ", dropoutProbability);
+  prim::Attention arguments = {
+      .query = query,
+      .key = key,
+      .value = value,
+      .scale = scale.value_or(1 / std::sqrt(static_cast<double>(query.size(-1).typical()))),
+      .diagonal = causal ? std::optional<Expr>(0) : std::nullopt,
+      .dropout = dropoutProbability};
+  if (Tensor output = attendOnChip(ctx, arguments, mask, grouped))
+    return output;
+
   auto multiply = [&](Tensor a, Tensor b, DType result) {
     return grouped ? groupedProduct(a, b, result) : matmul(a, b, {}, result);
   };

@@ -1,4 +1,5 @@
 #include "Memory.h"
+#include "Siblings.h"
 #include "prim/Port.h"
 #include "tcc/Plan/Passes.h"
 #include "tcc/Support/Stage.h"
@@ -49,6 +50,8 @@ public:
       bindArgument(argument);
     for (OpOperand &result : pure.front().getTerminator()->getOpOperands())
       bindResult(result);
+    for (auto launch : pure.getOps<kernel::LaunchOp>())
+      shareCompletedBuffer(launch);
     for (Operation &step : pure.front().without_terminator())
       convert(step);
     // An output may be a copy of an old value, so the updates go last.
@@ -122,6 +125,20 @@ private:
       updateCopies.emplace_back(value, buffer);
   }
 
+  void shareCompletedBuffer(kernel::LaunchOp launch) {
+    kernel::AttentionOp attention =
+        kernels.lookup<kernel::FuncOp>(launch.getKernel()).getAttention();
+    if (!attention || !attention.getCompletes())
+      return;
+    Value begun = launch.getInputs().back(), completed = launch.getOutputs().back();
+    require(begun.hasOneUse() && !buffers.contains(begun),
+            "a buffer that a launch completes must have no other use");
+    Value buffer = buffers.lookup(completed);
+    buffer = buffer ? buffer : addTemporary(completed);
+    buffers[begun] = buffer;
+    buffers[completed] = buffer;
+  }
+
   bool isOverwrittenBy(OpOperand &input, OpResult output) const {
     auto launch = dyn_cast<kernel::LaunchOp>(output.getOwner());
     return launch && input.getOwner() == launch &&
@@ -129,21 +146,30 @@ private:
                    .getOverwrittenInput(output.getResultNumber()) == input.getOperandNumber();
   }
 
-  /// A product adds to its result's buffer, which is that of the sum so far if that is spent.
-  void prepareSum(kernel::MatmulOp matmul) {
-    Value before = buffers.at(matmul.getBias());
-    Value &after = buffers[matmul.getResult()];
-    if (!after && matmul.getBias().hasOneUse() && before.getDefiningOp<plan::TemporaryOp>()) {
-      after = before;
-      return;
-    }
-    after = after ? after : addTemporary(matmul.getResult());
-    plan::CopyOp::create(builder, matmul.getLoc(), before, after);
+  /// A product adds in place to a sum that is spent. The stand-in for a bias could not.
+  bool addsInPlace(kernel::MatmulOp matmul) const {
+    Value sum = matmul.getSum();
+    return sum && sum.hasOneUse() && !matmul.getBias() && !buffers.contains(matmul.getResult()) &&
+           buffers.at(sum).getDefiningOp<plan::TemporaryOp>();
+  }
+
+  void convertProduct(kernel::MatmulOp matmul, bool inPlace) {
+    auto buffer = [&](Value value) { return value ? buffers.at(value) : Value(); };
+    plan::MatmulOp::create(
+        builder, matmul.getLoc(), buffer(matmul.getLhs()), buffer(matmul.getRhs()),
+        buffer(matmul.getBias()), inPlace ? Value() : buffer(matmul.getSum()),
+        buffer(matmul.getResult()), buffer(matmul.getFactorSum()), matmul.getFlops(),
+        matmul.getBytes(), /*joined=*/false, matmul.getSizes(), matmul.getLhsLayout(),
+        matmul.getRhsLayout(), matmul.getLhsTransposed(), matmul.getRhsTransposed(),
+        matmul.getResultStrideAttr(), matmul.getSplitAttr(), inPlace, matmul.getGelu(),
+        matmul.getSumsRhs(), matmul.getFallbackAttr(), matmul.getFinishAttr());
   }
 
   void convert(Operation &step) {
-    if (auto matmul = dyn_cast<kernel::MatmulOp>(step); matmul && matmul.getAccumulates())
-      prepareSum(matmul);
+    auto matmul = dyn_cast<kernel::MatmulOp>(step);
+    bool inPlace = matmul && addsInPlace(matmul);
+    if (inPlace)
+      buffers.try_emplace(matmul.getResult(), buffers.lookup(matmul.getSum()));
     auto inputs = llvm::map_to_vector(step.getOperands(), [&](Value v) { return buffers.at(v); });
     SmallVector<Value> outputs;
     for (Value result : step.getResults()) {
@@ -158,14 +184,9 @@ private:
                              launch.getNotesAttr());
       return;
     }
-    auto matmul = dyn_cast<kernel::MatmulOp>(step);
     require(static_cast<bool>(matmul), "cannot plan ", step.getName().getStringRef().str(),
             "; fuse the program first");
-    plan::MatmulOp::create(
-        builder, step.getLoc(), inputs[0], inputs[1], matmul.getFallback() ? inputs[2] : Value(),
-        outputs[0], matmul.getSizes(), matmul.getLhsLayout(), matmul.getRhsLayout(),
-        matmul.getLhsTransposed(), matmul.getRhsTransposed(), matmul.getFallbackAttr(),
-        matmul.getFlops(), matmul.getBytes(), matmul.getAccumulates());
+    convertProduct(matmul, inPlace);
   }
 
   func::FuncOp pure;
@@ -210,6 +231,7 @@ struct PlanProgram : Stage<PlanProgram> {
         library = std::max(library, libraryScratchFor(matmul));
     }
     Expr temporaries = plan::placeTemporaries(program);
+    plan::joinSiblings(program);
     auto builder = OpBuilder::atBlockBegin(program.getBody());
     plan::MemoryOp::create(builder, program.getLoc(), saved.bytes(), temporaries, Expr(library));
   }

@@ -1,5 +1,6 @@
-// Every stored value is dense and row-major, and kernels read through any view. Only the library
-// constrains a layout: its operands must be strided matrices, one batch stride apart.
+// Every stored value is dense and row-major, and kernels read through any view. Only calls
+// constrain a layout: the library's operands must be strided matrices, one batch stride apart, and
+// attention's must be strided, with aligned rows.
 #include "tcc/Support/Stage.h"
 #include "tcc/Transforms/Layout.h"
 #include "tcc/Transforms/Passes.h"
@@ -71,6 +72,24 @@ Tensor copyForLibrary(Tensor matrices) {
   return swapAxes(copy(swapAxes(matrices, last - 1, last)), last - 1, last);
 }
 
+/// Attention copies the rows of its 16-bit matrices 16 bytes at a time.
+bool hasAlignedRows(const StridedLayout &layout) {
+  auto isAligned = [](const Expr &elements) { return mod(elements, 8) == 0; };
+  return layout.strides.back() == 1 && isAligned(layout.offset) &&
+         llvm::all_of(ShapeRef(layout.strides).drop_back(), isAligned);
+}
+
+void copyWhatAttentionCannotRead(AttentionOp op) {
+  prim::Builder b(op.getLoc(), op);
+  SmallVector<Value> matrices = {op.getQuery(), op.getKey(), op.getValue(), op.getOutput(),
+                                 op.getGradient()};
+  for (OpOperand &operand : op->getOpOperands()) {
+    std::optional<StridedLayout> layout = findStridedLayout(operand.get());
+    if (!layout || (llvm::is_contained(matrices, operand.get()) && !hasAlignedRows(*layout)))
+      operand.set(copy(b.use(operand.get())).value());
+  }
+}
+
 /// Whether some coordinate of the result is divided among several of the operand.
 bool dividesACoordinate(ReshapeOp op) {
   ShapeRef from = op.getInput().getType().getSizes();
@@ -86,7 +105,7 @@ void breakReshapeChains(Block &body) {
   constexpr int64_t longestChain = 6;
   DenseMap<Value, int64_t> chainBefore;
   for (Operation &op : body.without_terminator()) {
-    if (isa<MatmulOp, ReduceOp, CumsumOp, MaterializeOp>(op))
+    if (isa<Call, ReduceOp, CumsumOp, MaterializeOp>(op))
       continue;
     int64_t length = 0;
     for (Value operand : op.getOperands())
@@ -107,6 +126,14 @@ Value baseOfViews(Value value) {
   while (auto view = value.getDefiningOp<View>())
     value = view->getOperand(0);
   return value;
+}
+
+std::optional<StridedLayout> findStridedLayout(Value view) {
+  Strides strides = stridesOf(view);
+  auto isForward = [](const Expr &step) { return provablyLessOrEqual(0, step); };
+  if (!strides.exact || !llvm::all_of(strides.steps, isForward))
+    return std::nullopt;
+  return StridedLayout{baseOfViews(view), strides.offset, strides.steps};
 }
 
 std::optional<MatrixLayout> findMatrixLayout(Value matrices) {
@@ -135,6 +162,7 @@ struct AssignLayouts : Stage<AssignLayouts> {
       requirePrimitives(function);
       breakReshapeChains(function.front());
     }
+    program.walk(copyWhatAttentionCannotRead);
     program.walk([](MatmulOp op) {
       prim::Builder b(op.getLoc(), op);
       for (OpOperand &operand : op->getOpOperands().take_front(2))

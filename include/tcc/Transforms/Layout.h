@@ -7,6 +7,17 @@ namespace tcc {
 /// The value that `value` is a view of, through any number of views.
 mlir::Value baseOfViews(mlir::Value value);
 
+/// Where the elements of a view are in the buffer of `base`.
+struct StridedLayout {
+  mlir::Value base;
+  Expr offset;
+  /// 0 along a dimension of size 1.
+  Shape strides;
+};
+
+/// None if no strides, or only negative ones, describe the view.
+std::optional<StridedLayout> findStridedLayout(mlir::Value view);
+
 /// Where a batch of matrices lies in the buffer of `base`, in elements.
 struct MatrixLayout {
   mlir::Value base;

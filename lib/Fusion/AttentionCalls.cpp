@@ -1,0 +1,233 @@
+#include "AttentionCalls.h"
+
+#include "prim/Attention.h"
+#include "tcc/Support/Error.h"
+#include "tcc/Transforms/Layout.h"
+
+#include <map>
+
+using namespace mlir;
+using namespace tcc::prim;
+using tcc::kernel::AttentionPart;
+using tcc::kernel::TensorRole;
+
+namespace tcc::fusion {
+namespace {
+
+/// Some elements of a buffer, which is null for one that no primitive names.
+struct Placed {
+  StridedLayout layout;
+  prim::TensorType type;
+
+  /// Each element once, however often it is repeated.
+  Expr bytes() const {
+    Expr total = byteWidth(type.getDtype());
+    for (auto [size, stride] : llvm::zip_equal(type.getSizes(), layout.strides))
+      total = total * (stride == 0 ? 1 : size);
+    return total;
+  }
+};
+
+Placed place(Value buffer, prim::TensorType type, const Expr &offset, Shape strides) {
+  for (auto [size, stride] : llvm::zip_equal(type.getSizes(), strides))
+    if (size == 1)
+      stride = 0;
+  return {{buffer, offset, std::move(strides)}, type};
+}
+
+Placed dense(Value buffer, prim::TensorType type) {
+  return place(buffer, type, 0, contiguousStrides(type.getSizes()));
+}
+
+TensorRole roleOf(AttentionResult result) {
+  constexpr std::array roles = {TensorRole::Output,        TensorRole::Statistics,
+                                TensorRole::QueryGradient, TensorRole::KeyGradient,
+                                TensorRole::ValueGradient, TensorRole::BiasGradient};
+  return roles.at(static_cast<size_t>(result));
+}
+
+class CallWriter {
+public:
+  CallWriter(AttentionOp op, OpBuilder &b, KernelTable &kernels, IRMapping &written,
+             llvm::function_ref<Type(Value)> typeOfBuffer)
+      : op(op), b(b), kernels(kernels), written(written), typeOfBuffer(typeOfBuffer) {
+    placeOperands();
+    placeResults(op);
+    for (Operation *user : op.getQuery().getUsers())
+      if (auto twin = dyn_cast<AttentionOp>(user); twin && canJoin(twin))
+        placeResults(twin);
+  }
+
+  void write() {
+    using enum TensorRole;
+    if (!op.getGradient()) {
+      tensors.try_emplace(Output, dense(nullptr, typeOfResult(op, AttentionResult::Output)));
+      launch(AttentionPart::Forward, {}, {Output, Statistics});
+      return;
+    }
+    ShapeRef query = op.getQuery().getType().getSizes();
+    tensors[Delta] =
+        dense(nullptr, prim::TensorType::get(b.getContext(), Shape{query[0], query[1], query[2], 1},
+                                             DType::F32));
+    launch(AttentionPart::Query, {Output, Statistics, OutputGradient}, {Delta, QueryGradient});
+    launch(AttentionPart::KeyValue, {Statistics, OutputGradient, Delta},
+           {KeyGradient, ValueGradient});
+    launch(AttentionPart::Bias, {Statistics, OutputGradient, Delta}, {BiasGradient});
+  }
+
+private:
+  bool canJoin(AttentionOp twin) const {
+    return isSameCall(op, twin) && !written.contains(twin.getResult()) &&
+           llvm::none_of(resultsOf(twin), [&](auto r) { return tensors.contains(roleOf(r)); });
+  }
+
+  void placeOperands() {
+    using enum TensorRole;
+    for (auto [role, operand] : {std::pair<TensorRole, mlir::Value>(Query, op.getQuery()),
+                                 {Key, op.getKey()},
+                                 {Value, op.getValue()},
+                                 {Mask, op.getMask()},
+                                 {Bias, op.getBias()},
+                                 {Tiles, op.getTiles()},
+                                 {State, op.getState()},
+                                 {Output, op.getOutput()},
+                                 {Statistics, op.getStatistics()},
+                                 {OutputGradient, op.getGradient()}}) {
+      if (!operand)
+        continue;
+      std::optional<StridedLayout> layout = findStridedLayout(operand);
+      if (!layout)
+        fail("run --tcc-assign-layouts before fusion");
+      tensors[role] = place(layout->base, prim::typeOf(operand), layout->offset, layout->strides);
+    }
+  }
+
+  void placeResults(AttentionOp twin) {
+    Shape strides = contiguousStrides(twin.getType().getSizes());
+    size_t axis = twin.getAxis().value_or(0);
+    if (twin.getHeadsInner()) {
+      std::swap(strides[1], strides[2]);
+      axis = axis == 1 || axis == 2 ? 3 - axis : axis;
+    }
+    Expr offset = 0;
+    for (AttentionResult result : resultsOf(twin)) {
+      prim::TensorType type = typeOfResult(twin, result);
+      tensors[roleOf(result)] = place(twin, type, offset, strides);
+      offset = offset + strides[axis] * type.getSizes()[axis];
+    }
+  }
+
+  /// Those of `roles` that the call has.
+  SmallVector<TensorRole> present(ArrayRef<TensorRole> roles) const {
+    return llvm::filter_to_vector(roles, [&](TensorRole role) { return tensors.contains(role); });
+  }
+
+  /// The first role in each distinct buffer.
+  SmallVector<TensorRole> buffersOf(ArrayRef<TensorRole> roles) const {
+    SmallVector<TensorRole> buffers;
+    for (TensorRole role : roles)
+      if (positionIn(buffers, role) == buffers.size())
+        buffers.push_back(role);
+    return buffers;
+  }
+
+  size_t positionIn(ArrayRef<TensorRole> buffers, TensorRole role) const {
+    Value base = tensors.at(role).layout.base;
+    auto holdsIt = [&](TensorRole other) {
+      return other == role || (base && tensors.at(other).layout.base == base);
+    };
+    return llvm::find_if(buffers, holdsIt) - buffers.begin();
+  }
+
+  void launch(AttentionPart part, ArrayRef<TensorRole> alsoRead, ArrayRef<TensorRole> mayWrite) {
+    using enum TensorRole;
+    SmallVector<TensorRole> reads = present({Query, Key, Value, Mask, Bias, Tiles, State});
+    llvm::append_range(reads, alsoRead);
+    SmallVector<TensorRole> writes = present(mayWrite);
+    if (writes.empty())
+      return;
+    SmallVector<TensorRole> inputs = buffersOf(reads), outputs = buffersOf(writes);
+    // The buffer that the query's gradient began goes last, among inputs and among outputs.
+    auto isBegun = [&](TensorRole role) {
+      mlir::Value base = tensors.at(role).layout.base;
+      return base && written.contains(base);
+    };
+    if (isBegun(outputs.front()))
+      std::swap(outputs.front(), outputs.back());
+    bool completes = isBegun(outputs.back());
+    if (completes)
+      inputs.push_back(outputs.back());
+
+    OwningOpRef<kernel::FuncOp> kernel = describe(part, inputs, outputs, completes);
+    auto inside = OpBuilder::atBlockEnd(kernel->getAttention().getBody());
+    Expr bytes = 0;
+    for (TensorRole role : llvm::concat<TensorRole>(reads, writes)) {
+      size_t argument = llvm::is_contained(reads, role) ? positionIn(inputs, role)
+                                                        : inputs.size() + positionIn(outputs, role);
+      const Placed &tensor = tensors.at(role);
+      kernel::TensorOp::create(inside, inside.getUnknownLoc(), role,
+                               kernel->getBody()->getArgument(argument), tensor.layout.offset,
+                               ShapeRef(tensor.layout.strides));
+      bytes = bytes + tensor.bytes();
+    }
+    kernel->setBytes(bytes);
+    call(kernels.add(std::move(kernel)), inputs, outputs);
+  }
+
+  OwningOpRef<kernel::FuncOp> describe(AttentionPart part, ArrayRef<TensorRole> inputs,
+                                       ArrayRef<TensorRole> outputs, bool completes) {
+    ImplicitLocOpBuilder inside(b.getUnknownLoc(), b.getContext());
+    OwningOpRef<kernel::FuncOp> kernel = kernel::FuncOp::create(
+        inside, "unnamed", std::ssize(inputs), Expr(0), DenseI64ArrayAttr(), DenseI64ArrayAttr());
+    Block *body = inside.createBlock(&kernel->getRegion());
+    for (TensorRole role : llvm::concat<const TensorRole>(inputs, outputs))
+      body->addArgument(
+          kernel::BufferType::get(b.getContext(),
+                                  scalarType(b.getContext(), tensors.at(role).type.getDtype())),
+          inside.getLoc());
+    ShapeRef query = op.getQuery().getType().getSizes(), value = op.getValue().getType().getSizes();
+    Shape sizes = {query[0], query[1], value[1], query[2], value[2], query[3], value[3]};
+    kernel::AttentionOp::create(inside, part, ShapeRef(sizes), op.getScale(), op.getDiagonalAttr(),
+                                op.getDropout(), completes)
+        .getRegion()
+        .emplaceBlock();
+    return kernel;
+  }
+
+  void call(FlatSymbolRefAttr kernel, ArrayRef<TensorRole> inputs, ArrayRef<TensorRole> outputs) {
+    auto operands = llvm::map_to_vector(inputs, [&](TensorRole role) {
+      return written.lookupOrDefault(tensors.at(role).layout.base);
+    });
+    auto types = llvm::map_to_vector(outputs, [&](TensorRole role) -> Type {
+      const Placed &tensor = tensors.at(role);
+      return tensor.layout.base ? typeOfBuffer(tensor.layout.base) : Type(tensor.type);
+    });
+    SmallVector<StringRef> notes(outputs.size(), "attention is a kernel of its own");
+    auto launch =
+        kernel::LaunchOp::create(b, op.getLoc(), types, kernel, operands, b.getStrArrayAttr(notes));
+    for (auto [role, result] : llvm::zip_equal(outputs, launch.getOutputs())) {
+      Value &base = tensors.at(role).layout.base;
+      if (base)
+        written.map(base, result);
+      else
+        base = result;
+    }
+  }
+
+  AttentionOp op;
+  OpBuilder &b;
+  KernelTable &kernels;
+  IRMapping &written;
+  llvm::function_ref<Type(Value)> typeOfBuffer;
+  std::map<TensorRole, Placed> tensors;
+};
+
+} // namespace
+
+void writeAttention(AttentionOp op, OpBuilder &b, KernelTable &kernels, IRMapping &written,
+                    llvm::function_ref<Type(Value)> typeOf) {
+  if (!written.contains(op.getResult()))
+    CallWriter(op, b, kernels, written, typeOf).write();
+}
+
+} // namespace tcc::fusion

@@ -1,5 +1,6 @@
 #include "tcc/Emit/Emit.h"
 
+#include "Attention/Parts.h"
 #include "Spaces.h"
 #include "tcc/Support/Stage.h"
 
@@ -35,11 +36,51 @@ static void emitSpace(emit::Thread &thread, kernel::SpaceOp space, const Expr &b
     return emit::emitScan(thread, space, block);
   case kernel::Kind::Transpose:
     return emit::emitTranspose(thread, space, block);
+  case kernel::Kind::Attention:
+    llvm_unreachable("the verifier allows no space of this kind");
+  }
+}
+
+/// Runs the instance of `space` that `block`, counted from the first instance's start, belongs to.
+static void emitInstances(emit::Thread &thread, kernel::SpaceOp space, const Expr &block) {
+  Expr each = space.getNumBlocks(thread.threadsPerBlock());
+  auto instances = llvm::to_vector(space.getInstancesAttr().getAsRange<DenseI64ArrayAttr>());
+  auto pointersOf = [&](ArrayRef<int64_t> numbers) {
+    return llvm::map_to_vector(
+        numbers, [&](int64_t n) { return thread.pointerTo(space->getBlock()->getArgument(n)); });
+  };
+  auto setPointers = [&](ArrayRef<Value> pointers) {
+    for (auto [number, pointer] : llvm::zip_equal(instances.front().asArrayRef(), pointers))
+      thread.setPointerTo(space->getBlock()->getArgument(number), pointer);
+  };
+  auto before = pointersOf(instances.front());
+  auto chosen = before;
+  for (int64_t instance : llvm::seq<int64_t>(1, std::ssize(instances))) {
+    Value reached = thread.holds(block - instance * each);
+    for (auto [pointer, own] : llvm::zip_equal(chosen, pointersOf(instances[instance])))
+      pointer = thread.choose(reached, own, pointer);
+  }
+  setPointers(chosen);
+  emitSpace(thread, space, thread.variable(thread.value(mod(block, each)), each));
+  setPointers(before);
+}
+
+static void emitSideBySide(emit::Thread &thread, kernel::FuncOp kernel) {
+  Expr block = thread.blockId();
+  for (auto space : kernel.getOps<kernel::SpaceOp>()) {
+    Expr count = space.getNumBlocks(thread.threadsPerBlock()) * std::ssize(*space.getInstances());
+    thread.when(thread.holds({block, count - 1 - block}),
+                [&] { emitInstances(thread, space, thread.variable(thread.value(block), count)); });
+    block = block - count;
   }
 }
 
 void emitKernel(kernel::FuncOp kernel, gpu::GPUModuleOp module) {
   emit::Thread thread(kernel, module);
+  if (kernel::AttentionOp attention = kernel.getAttention())
+    return emit::attention::emitPart(thread, attention);
+  if (kernel.hasInstances())
+    return emitSideBySide(thread, kernel);
   auto spaces = llvm::to_vector(kernel.getOps<kernel::SpaceOp>());
   emitSpace(thread, spaces.front(), thread.blockId());
   if (spaces.size() > 1)

@@ -36,7 +36,7 @@ Thread::Thread(kernel::FuncOp kernel, gpu::GPUModuleOp module)
   function->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), b.getUnitAttr());
   function.setKnownBlockSize(ArrayRef<int32_t>{static_cast<int32_t>(numThreads), 1, 1});
   // LLVM may move a `noalias` access across a fence, and a tail reads what other blocks wrote.
-  bool hasTail = !llvm::hasSingleElement(*kernel.getBody());
+  bool hasTail = kernel.getTail() != nullptr;
   for (auto [index, buffer] : llvm::enumerate(buffers)) {
     pointers.map(buffer, function.getArgument(index));
     bool isInput = std::cmp_less(index, kernel.getNumInputs());
@@ -68,6 +68,12 @@ Value Thread::both(Value x, Value y) {
   return arith::AndIOp::create(b, x, y);
 }
 
+Value Thread::choose(Value condition, Value ifTrue, Value ifFalse) {
+  if (!condition || ifTrue == ifFalse)
+    return ifTrue;
+  return arith::SelectOp::create(b, condition, ifTrue, ifFalse);
+}
+
 void Thread::within(Region &region, llvm::function_ref<void()> body) {
   OpBuilder::InsertionGuard restore(b);
   b.setInsertionPointToStart(&region.front());
@@ -85,13 +91,17 @@ void Thread::when(Value condition, llvm::function_ref<void()> body) {
 Values Thread::orZeros(Value condition, TypeRange types, llvm::function_ref<Values()> body) {
   if (!condition)
     return body();
-  auto branch = scf::IfOp::create(b, types, condition, /*withElseRegion=*/true);
+  auto zero = [&](Type type) -> Value { return arith::ConstantOp::create(b, b.getZeroAttr(type)); };
+  return orElse(condition, llvm::map_to_vector<8>(types, zero), body);
+}
+
+Values Thread::orElse(Value condition, const Values &otherwise, llvm::function_ref<Values()> body) {
+  if (!condition)
+    return body();
+  auto branch =
+      scf::IfOp::create(b, ValueRange(otherwise).getTypes(), condition, /*withElseRegion=*/true);
   within(branch.getThenRegion(), [&] { scf::YieldOp::create(b, body()); });
-  within(branch.getElseRegion(), [&] {
-    scf::YieldOp::create(b, llvm::map_to_vector(types, [&](Type type) -> Value {
-                           return arith::ConstantOp::create(b, b.getZeroAttr(type));
-                         }));
-  });
+  within(branch.getElseRegion(), [&] { scf::YieldOp::create(b, otherwise); });
   return Values(branch.getResults());
 }
 
@@ -123,6 +133,15 @@ Value Thread::sharedArray(Type element, int64_t count) {
       concatenate(function.getName().str(), "_shared", numSharedArrays++), Attribute(),
       /*alignment=*/16, sharedSpace);
   return LLVM::AddressOfOp::create(b, array);
+}
+
+Value Thread::dynamicSharedMemory() {
+  OpBuilder outside(function);
+  auto memory = LLVM::GlobalOp::create(
+      outside, b.getLoc(), LLVM::LLVMArrayType::get(b.getI8Type(), 0), /*isConstant=*/false,
+      LLVM::Linkage::External, concatenate(function.getName().str(), "_dynamic"), Attribute(),
+      /*alignment=*/128, sharedSpace);
+  return LLVM::AddressOfOp::create(b, memory);
 }
 
 Value Thread::addressOf(Value pointer, Type element, const Expr &index) {

@@ -36,10 +36,13 @@ public:
   mlir::Value holds(ShapeRef guards);
   /// A null condition is true.
   mlir::Value both(mlir::Value x, mlir::Value y);
+  mlir::Value choose(mlir::Value condition, mlir::Value ifTrue, mlir::Value ifFalse);
 
   void when(mlir::Value condition, llvm::function_ref<void()> body);
   /// What `body` gives, or zeros if the condition is false.
   Values orZeros(mlir::Value condition, mlir::TypeRange types, llvm::function_ref<Values()> body);
+  /// What `body` gives, or `otherwise` if the condition is false.
+  Values orElse(mlir::Value condition, const Values &otherwise, llvm::function_ref<Values()> body);
   /// Runs `body` on begin, begin + step, ... below `end`, which is at most `extent`.
   Values loop(mlir::Value begin, mlir::Value end, int64_t step, const Expr &extent,
               const Values &initial, llvm::function_ref<Values(const Expr &, Values)> body);
@@ -52,6 +55,8 @@ public:
   void setPointerTo(mlir::Value buffer, mlir::Value pointer) { pointers.map(buffer, pointer); }
   /// A new array in shared memory.
   mlir::Value sharedArray(mlir::Type element, int64_t count);
+  /// The shared memory whose size the launch gives, aligned to 128 bytes. Call it once.
+  mlir::Value dynamicSharedMemory();
   /// `count` neighbours in one access, which must be aligned to its own size.
   Values load(mlir::Value pointer, mlir::Type element, const Expr &index, int64_t count = 1);
   void store(llvm::ArrayRef<mlir::Value> elements, mlir::Value pointer, const Expr &index);

@@ -37,21 +37,24 @@ bool isRefusal(CUresult result) {
 
 } // namespace
 
-void Kernels::Unload::operator()(CUmodule module) const {
-  device->cleanUp([&] { device->driver().cuModuleUnload(module); });
-}
-
 Kernels::Kernels(const Device &device, const abi::Program &program)
     : device(device), program(program) {
   const Driver &cuda = device.driver();
   Device::Scope scope(device);
   modules.reserve(program.modules.count);
   for (abi::Module module : program.modules)
-    modules.emplace_back(load(module), Unload{&device});
-  for (abi::Kernel kernel : program.kernels)
+    modules.push_back(device.own(load(module), cuda.cuModuleUnload));
+  for (abi::Kernel kernel : program.kernels) {
     cuda.check(cuda.cuModuleGetFunction(&functions.emplace_back(), modules.at(kernel.module).get(),
                                         kernel.name),
                concatenate("find kernel ", kernel.name));
+    if (kernel.sharedBytes > 0)
+      cuda.check(cuda.cuFuncSetAttribute(functions.back(),
+                                         CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                         static_cast<int>(kernel.sharedBytes)),
+                 concatenate("give kernel ", kernel.name, " its ", kernel.sharedBytes,
+                             " bytes of shared memory"));
+  }
 }
 
 CUmodule Kernels::load(const abi::Module &module) const {
@@ -89,7 +92,8 @@ void Kernels::launch(int64_t kernel, int64_t grid, int64_t block, std::span<uint
   const Driver &cuda = device.driver();
   if (cuda.tcc_sim_next_launch_extents)
     cuda.tcc_sim_next_launch_extents(arguments.data(), extents.data(), extents.size());
-  CUresult result = cuda.cuLaunchKernel(functions[kernel], grid, 1, 1, block, 1, 1, 0, stream,
+  CUresult result = cuda.cuLaunchKernel(functions[kernel], grid, 1, 1, block, 1, 1,
+                                        program.kernels[kernel].sharedBytes, stream,
                                         argumentPointers.data(), nullptr);
   if (result != CUDA_SUCCESS)
     cuda.check(result, concatenate("launch kernel ", name));

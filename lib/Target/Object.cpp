@@ -1,5 +1,6 @@
 #include "Machine.h"
 #include "Tables.h"
+#include "kernel/AttentionTiling.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Locations.h"
 #include "tcc/Target/HostCode.h"
@@ -92,8 +93,9 @@ private:
         auto kernel = kernels.lookup<kernel::FuncOp>(name);
         callees[name] = {word(rows.size()), tables.size(kernel.getNumBlocks()),
                          kernel.getNumThreads(), tables.sizes(kernel.getSizeSymbols())};
-        rows.push_back(tables.record<abi::Kernel>(
-            {tables.string(name), word(index), word(kernel.usesControl())}));
+        rows.push_back(tables.record<abi::Kernel>({tables.string(name), word(index),
+                                                   word(kernel.usesControl()),
+                                                   word(kernel::dynamicSharedBytes(kernel))}));
       }
     }
     return tables.table<abi::Kernel>(rows);
@@ -158,17 +160,24 @@ private:
   }
 
   /// The file's folder is left out, so that it does not change the object.
-  Constant *source(mlir::Location location) {
-    auto lines = sourceLines(location);
-    if (lines.empty())
-      return tables.null();
-    StringRef file = llvm::sys::path::filename(lines.front().getFilename().getValue());
-    return tables.string(concatenate(file.str(), ":", lines.front().getLine()));
+  Tables::Rows linesOf(mlir::Location location) {
+    Tables::Rows lines;
+    for (mlir::FileLineColLoc line : sourceLines(location)) {
+      StringRef file = llvm::sys::path::filename(line.getFilename().getValue());
+      Constant *text = tables.string(concatenate(file.str(), ":", line.getLine()));
+      if (!llvm::is_contained(lines, text))
+        lines.push_back(text);
+    }
+    return lines;
   }
 
   Constant *step(plan::Step op) {
     auto of = [&](abi::StepKind kind, int64_t index) {
-      return tables.record<abi::Step>({word(kind), index, source(op.getLoc())});
+      Tables::Rows lines = linesOf(op.getLoc());
+      Constant *modules = tables.table<const char *>(
+          modulePaths(op.getLoc()), [&](StringRef path) { return tables.string(path); });
+      return tables.record<abi::Step>({word(kind), index, lines.empty() ? tables.null() : lines[0],
+                                       modules, tables.table<const char *>(lines)});
     };
     if (auto launch = llvm::dyn_cast<plan::LaunchOp>(*op))
       return of(abi::StepKind::Launch, addLaunch(launch.getKernel(), launch.getOperands()));
@@ -201,17 +210,38 @@ private:
     };
     int64_t fill = abi::none;
     if (std::optional<StringRef> fallback = op.getFallback())
-      fill = addLaunch(*fallback, {op.getBias(), op.getOutput()});
+      fill = addLaunch(*fallback, op.getFallbackBuffers());
+    int64_t finish = abi::none;
+    auto epilogue = abi::Epilogue::None;
+    if (std::optional<StringRef> kernel = op.getFinish()) {
+      finish = addLaunch(*kernel, op.getFinishBuffers());
+      epilogue = op.getGelu()      ? abi::Epilogue::Gelu
+                 : op.getSumsRhs() ? abi::Epilogue::SumB
+                                   : abi::Epilogue::SumA;
+    }
     DType inputType = op.getLhs().getType().getDtype();
     ShapeRef sizes = op.getSizes();
     return append(matmuls, tables.record<abi::Matmul>(
-                               {word(inputType), word(op.getOutput().getType().getDtype()),
-                                word(allowTf32 && inputType == DType::F32), tables.size(sizes[0]),
-                                tables.size(sizes[1]), tables.size(sizes[2]), tables.size(sizes[3]),
+                               {word(inputType),
+                                word(op.getOutput().getType().getDtype()),
+                                word(allowTf32 && inputType == DType::F32),
+                                tables.size(sizes[0]),
+                                tables.size(sizes[1]),
+                                tables.size(sizes[2]),
+                                tables.size(sizes[3]),
                                 matrix(op.getLhs(), op.getLhsLayout(), op.getLhsTransposed()),
                                 matrix(op.getRhs(), op.getRhsLayout(), op.getRhsTransposed()),
-                                buffer(op.getOutput()), buffer(op.getBias()), fill,
-                                word(op.getAccumulates())}));
+                                buffer(op.getOutput()),
+                                buffer(op.getBias()),
+                                fill,
+                                word(op.getAccumulates()),
+                                buffer(op.getSum()),
+                                tables.size(op.getResultStride().value_or(0)),
+                                op.getSplit().value_or(0),
+                                word(epilogue),
+                                buffer(op.getFactorSum()),
+                                finish,
+                                word(op.getJoined())}));
   }
 
   Tables tables;

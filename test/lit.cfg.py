@@ -22,6 +22,7 @@ config.environment["PATH"] = os.pathsep.join(
 )
 # The same results on every machine, with or without a GPU.
 config.environment["TCC_DEVICE"] = "sim"
+config.environment["TCC_SIM_GLOBAL_RACES"] = "1"
 config.environment["TCC_SIM_LIBRARY"] = str(build / "lib/libtcc_sim.so")
 
 
@@ -30,6 +31,7 @@ def substitute(name: str, *words: object) -> None:
 
 
 substitute("cc", config.c_compiler, "-std=c99", "-Wall", "-Werror", f"-I{source / 'include'}")
+substitute("cuda_includes", *(f"-isystem{folder}" for folder in config.cuda_include_dirs))
 substitute("runtime", build / "lib/libtcc_runtime.a", "-lstdc++", "-lm")
 substitute("lib", build / "lib")
 substitute("inputs", source / "test/inputs")

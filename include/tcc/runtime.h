@@ -17,7 +17,7 @@ extern "C" {
 #define TCC_API __attribute__((visibility("default")))
 
 /* The newest object format that this header's runtime reads. */
-#define TCC_ABI_VERSION 1
+#define TCC_ABI_VERSION 2
 TCC_API int tcc_abi_version(void);
 
 /* ---- Errors ---- */
@@ -133,7 +133,18 @@ typedef struct tcc_entry_info {
   size_t struct_size;
   const char *name; /* "forward", "backward", "step" or "accumulate". */
   int argument_count;
+  int step_count;
 } tcc_entry_info;
+
+/* A step is one launch, library call or copy. Fusion gives it the work of several lines. */
+typedef struct tcc_step_info {
+  size_t struct_size;
+  const char *name;           /* A kernel's name, "matmul" or "copy". */
+  const char *const *modules; /* Such as "layers.0.mlp". The outermost module is not listed. */
+  int module_count;
+  const char *const *lines; /* Such as "model.py:12". */
+  int line_count;
+} tcc_step_info;
 
 typedef struct tcc_memory_info {
   size_t struct_size;
@@ -148,6 +159,8 @@ TCC_API tcc_status tcc_program_entry(const tcc_program *program, int entry,
                                      tcc_entry_info *out_info);
 TCC_API tcc_status tcc_program_argument(const tcc_program *program, int entry, int argument,
                                         int *out_port);
+TCC_API tcc_status tcc_program_step(const tcc_program *program, int entry, int step,
+                                    tcc_step_info *out_info);
 
 /* Wherever a function takes `sizes`, it is one value per size symbol, and may be NULL if the
  * program has none, as is the case when all its shapes are static. */
@@ -169,12 +182,14 @@ typedef struct tcc_model tcc_model;
 /* What the model does not allocate, because the caller will bind it. It always has random state,
  * optimizer state and hyper-parameters of its own. */
 enum { TCC_EXTERNAL_STATE = 1, TCC_EXTERNAL_GRADIENTS = 2, TCC_EXTERNAL_WORKSPACE = 4 };
+/* Every call launches its steps one by one. TCC_NO_GRAPHS=1 in the environment does the same. */
+enum { TCC_NO_GRAPHS = 8 };
 
 typedef struct tcc_options {
   size_t struct_size;
   tcc_device *device;     /* NULL: that of `share_state`, else device 0 of the default backend. */
   tcc_model *share_state; /* State with the same name as in this model is the same memory. */
-  uint64_t flags;         /* TCC_EXTERNAL_* */
+  uint64_t flags;         /* TCC_EXTERNAL_* and TCC_NO_GRAPHS */
 } tcc_options;
 
 #define TCC_OPTIONS_INIT {sizeof(tcc_options), NULL, NULL, 0}
@@ -235,12 +250,33 @@ TCC_API tcc_status tcc_model_reserve(tcc_model *model, const int64_t *sizes);
 /* Queues an entry point on `stream`; this is what NAME_forward and its like call.
  * `arguments` holds device memory for each of the entry's arguments, and `saved` is device memory
  * of saved_bytes. It allocates no device memory and does not wait. Calls on one model share its
- * workspace, so they must be ordered: by one stream, or by events. */
+ * workspace, so they must be ordered: by one stream, or by events.
+ * A call whose pointers and sizes were seen before is one launch of a CUDA graph. If `stream` is
+ * capturing, the steps join the caller's graph instead. */
 TCC_API tcc_status tcc_model_call(tcc_model *model, int entry, void *const *arguments,
                                   const int64_t *sizes, void *saved, tcc_stream stream);
 
 /* Waits for `stream`, then reports and clears any fault that a kernel met since the last check. */
 TCC_API tcc_status tcc_model_check(tcc_model *model, tcc_stream stream);
+
+/* How a model's calls have been launched, since it was created. */
+typedef struct tcc_call_counts {
+  size_t struct_size;
+  uint64_t replayed_calls; /* As one graph, including the call that captured it. */
+  uint64_t direct_calls;   /* Step by step. */
+  uint64_t captures;
+  uint64_t failed_captures; /* Each became a direct call. */
+  uint64_t cached_graphs;   /* Now. */
+} tcc_call_counts;
+
+TCC_API tcc_status tcc_model_call_counts(const tcc_model *model, tcc_call_counts *out_counts);
+
+/* While profiling is on, a call launches its steps one by one, times each with events, and waits
+ * for its stream. Calls on a capturing stream are not timed. Turning it on clears the times. */
+TCC_API tcc_status tcc_model_set_profiling(tcc_model *model, int on);
+/* The time of a step, summed over the calls that were timed. out_calls may be NULL. */
+TCC_API tcc_status tcc_model_step_time(const tcc_model *model, int entry, int step,
+                                       double *out_seconds, uint64_t *out_calls);
 
 /* NOLINTEND(modernize-*,readability-identifier-naming,performance-enum-size) */
 

@@ -290,6 +290,18 @@ private:
           [&](Text text) { how.microBatches = parseNumber<int64_t>(text, 1); });
     path("--resume", "A checkpoint to start from", how.resume);
     path("--checkpoint", "Where a checkpoint goes after the last step", how.checkpoint);
+    // As a flag it never takes the next word, which may be the model.
+    app.add_option(
+           "--profile",
+           [&](const CLI::results_t &texts) {
+             how.profile = &std::cout;
+             how.profileFile = texts.back() == "true" ? "" : texts.back();
+             return true;
+           },
+           "Print time by module and source line; --profile=FILE.json writes it too")
+        ->expected(0)
+        ->take_all()
+        ->group(group);
   }
 
   void addGeneralFlags() {

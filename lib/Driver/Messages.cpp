@@ -1,8 +1,8 @@
 #include "Messages.h"
 
 #include "tcc/Support/Error.h"
+#include "tcc/Support/Printable.h"
 
-#include <algorithm>
 #include <filesystem>
 
 namespace tcc {
@@ -10,9 +10,7 @@ namespace tcc {
 void printMessage(std::ostream &messages, std::string_view where, std::string_view severity,
                   std::string_view text) {
   std::string line = concatenate(where, ": ", severity, ": ", text, "\n");
-  auto isControl = [](unsigned char c) { return (c < ' ' && c != '\n' && c != '\t') || c == 0x7f; };
-  std::ranges::replace_if(line, isControl, '?');
-  messages << line << std::flush;
+  messages << printable(line, "\n\t") << std::flush;
 }
 
 bool attempt(std::ostream &messages, const std::function<void()> &action) {

@@ -3,6 +3,7 @@
 #include "tcc/Driver/Compile.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Target/Scratch.h"
+#include "tcc/Target/Toolchain.h"
 
 #include <cstdlib>
 #include <memory>
@@ -28,7 +29,7 @@ void compileAndRun(CompileOptions &options, RunOptions &how, std::ostream &messa
           "; give its .pt2, or compile that with -o NAME.so");
   std::vector<std::filesystem::path> read = how.weights;
   read.insert(read.end(), {options.model, how.inputs});
-  requireDistinct({how.outputs, how.checkpoint, options.report}, read);
+  requireDistinct({how.outputs, how.checkpoint, how.profileFile, options.report}, read);
   requireDistinct({how.outputs, options.report}, {how.resume}); // A checkpoint may replace that.
 
   // It stays open, since a GPU's context is slow to make again.
@@ -54,6 +55,8 @@ bool run(CompileOptions options, RunOptions how, std::ostream &messages) {
     if (!isCompiledLibrary(options.model))
       return compileAndRun(options, how, messages);
     how.library = options.model;
+    if (how.profile)
+      how.spareRuntime = findSharedRuntime();
     runLibrary(how, messages);
   });
 }

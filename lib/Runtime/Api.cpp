@@ -63,7 +63,8 @@ tcc_options readOptions(const tcc_options *given) {
     require(given->struct_size > sizeof(size_t), "start the options from TCC_OPTIONS_INIT");
     std::memcpy(&options, given, std::min(given->struct_size, sizeof options));
   }
-  constexpr uint64_t known = TCC_EXTERNAL_STATE | TCC_EXTERNAL_GRADIENTS | TCC_EXTERNAL_WORKSPACE;
+  constexpr uint64_t known =
+      TCC_EXTERNAL_STATE | TCC_EXTERNAL_GRADIENTS | TCC_EXTERNAL_WORKSPACE | TCC_NO_GRAPHS;
   require((options.flags & ~known) == 0, "the options have flags that this runtime does not know");
   return options;
 }
@@ -179,8 +180,9 @@ tcc_status tcc_program_port(const tcc_program *program, int port, tcc_port_info 
 tcc_status tcc_program_entry(const tcc_program *program, int entry, tcc_entry_info *out_info) {
   return guarded([&] {
     abi::Entry found = elementOf(tablesOf(program).entries, entry, "entry");
-    deliver(out_info,
-            {.name = found.name, .argument_count = static_cast<int>(found.arguments.count)});
+    deliver(out_info, {.name = found.name,
+                       .argument_count = static_cast<int>(found.arguments.count),
+                       .step_count = static_cast<int>(found.steps.count)});
   });
 }
 
@@ -190,6 +192,15 @@ tcc_status tcc_program_argument(const tcc_program *program, int entry, int argum
     abi::Entry found = elementOf(tablesOf(program).entries, entry, "entry");
     *TCC_NOT_NULL(out_port) =
         static_cast<int>(elementOf(found.arguments, argument, "argument").port);
+  });
+}
+
+tcc_status tcc_program_step(const tcc_program *program, int entry, int step,
+                            tcc_step_info *out_info) {
+  return guarded([&] {
+    abi::Entry found = elementOf(tablesOf(program).entries, entry, "entry");
+    elementOf(found.steps, step, "step");
+    deliver(out_info, describeStep(tablesOf(program), found, step));
   });
 }
 
@@ -346,6 +357,25 @@ tcc_status tcc_model_call(tcc_model *model, int entry, void *const *arguments, c
 
 tcc_status tcc_model_check(tcc_model *model, tcc_stream stream) {
   return guarded([&] { TCC_NOT_NULL(model)->check(stream); });
+}
+
+tcc_status tcc_model_call_counts(const tcc_model *model, tcc_call_counts *out_counts) {
+  return guarded([&] { deliver(out_counts, TCC_NOT_NULL(model)->dispatcher().counts()); });
+}
+
+tcc_status tcc_model_set_profiling(tcc_model *model, int on) {
+  return guarded([&] { TCC_NOT_NULL(model)->dispatcher().setProfiling(on != 0); });
+}
+
+tcc_status tcc_model_step_time(const tcc_model *model, int entry, int step, double *out_seconds,
+                               uint64_t *out_calls) {
+  return guarded([&] {
+    elementOf(elementOf(TCC_NOT_NULL(model)->tables().entries, entry, "entry").steps, step, "step");
+    const StepTimer::Totals &totals = model->dispatcher().times().totalsOf(entry);
+    *TCC_NOT_NULL(out_seconds) = totals.seconds[step];
+    if (out_calls)
+      *out_calls = totals.calls;
+  });
 }
 
 // NOLINTEND(readability-identifier-naming)

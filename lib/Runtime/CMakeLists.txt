@@ -1,8 +1,8 @@
 # The runtime uses neither LLVM nor MLIR, and takes only headers from the CUDA toolkit.
 add_library(TccRuntimeObjects OBJECT
-            Api.cpp Blas.cpp Checkpoint.cpp Convert.cpp Device.cpp Executor.cpp Kernels.cpp
-            Libraries.cpp Model.cpp NameMatching.cpp Program.cpp State.cpp Weights.cpp
-            WeightSource.cpp)
+            Api.cpp Blas.cpp Checkpoint.cpp Convert.cpp Device.cpp Dispatcher.cpp Executor.cpp
+            GraphCache.cpp Kernels.cpp Libraries.cpp Model.cpp NameMatching.cpp Products.cpp Program.cpp
+            State.cpp StepTimer.cpp Trace.cpp Weights.cpp WeightSource.cpp)
 set_target_properties(TccRuntimeObjects PROPERTIES CXX_VISIBILITY_PRESET hidden)
 target_include_directories(TccRuntimeObjects SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 
@@ -17,5 +17,5 @@ foreach(library tcc_runtime tcc_runtime_shared)
 endforeach()
 
 # `tcc run` reaches the runtime through the library that it loads, and holds no copy of its own.
-add_library(TccRun STATIC Run.cpp)
+add_library(TccRun STATIC Profile.cpp Run.cpp)
 target_link_libraries(TccRun PUBLIC TccSupport)

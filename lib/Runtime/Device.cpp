@@ -6,6 +6,7 @@
 #include <array>
 #include <bit>
 #include <cstdlib>
+#include <thread>
 
 namespace tcc::runtime {
 namespace {
@@ -19,6 +20,12 @@ tcc_backend backendFromEnvironment() {
     return TCC_BACKEND_SIM;
   require(name == "auto", "TCC_DEVICE is '", name, "', but must be cuda, sim or auto");
   return TCC_BACKEND_AUTO;
+}
+
+/// Every Device of one GPU has the same context, and so the same lock.
+std::shared_mutex &captureLockOf(CUdevice handle) {
+  static auto &locks = *new std::array<std::shared_mutex, 64>; // Models may outlive static objects.
+  return locks[handle % locks.size()];
 }
 
 } // namespace
@@ -127,7 +134,7 @@ void Device::free(CUdeviceptr address) {
     return;
   Scope scope(*this);
   require(forget(address), "the memory to free did not come from this device, or is already free");
-  functions.cuCtxSynchronize(); // A failure shows in the next call.
+  trySynchronizeAllStreams(); // A failure shows in the next call.
   functions.check(functions.cuMemFree(address), "free device memory");
 }
 
@@ -172,14 +179,37 @@ void Device::synchronize(CUstream stream) const {
 
 void Device::synchronizeAllStreams() const {
   Scope scope(*this);
-  functions.check(functions.cuCtxSynchronize(), "finish the device's work");
+  functions.check(trySynchronizeAllStreams(), "finish the device's work");
+}
+
+CUresult Device::trySynchronizeAllStreams() const noexcept {
+  std::shared_lock lock(captureLockOf(handle));
+  // The runtime in another shared library has its own lock. The first attempt invalidates its
+  // capture, which it then ends at once.
+  constexpr int retries = 50;
+  CUresult result = functions.cuCtxSynchronize();
+  for (int retry = 0; retry < retries && result == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED; ++retry) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    result = functions.cuCtxSynchronize();
+  }
+  return result;
+}
+
+bool Device::isCapturing(CUstream stream) const {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  functions.check(functions.cuStreamIsCapturing(stream, &status), "use the stream");
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+std::unique_lock<std::shared_mutex> Device::tryToStartCapture() const {
+  return {captureLockOf(handle), std::try_to_lock};
 }
 
 Allocation::~Allocation() {
   if (device->forget(start))
     device->cleanUp([&] {
       // Queued work may still use the memory, and cuMemFree does not promise to wait.
-      device->driver().cuCtxSynchronize();
+      device->trySynchronizeAllStreams();
       device->driver().cuMemFree(start);
     });
 }

@@ -8,6 +8,7 @@
 
 #include <memory>
 #include <mutex>
+#include <shared_mutex>
 #include <string_view>
 #include <unordered_set>
 
@@ -39,7 +40,26 @@ struct Driver {
   TCC_IMPORT(cuModuleLoadDataEx);
   TCC_IMPORT(cuModuleUnload);
   TCC_IMPORT(cuModuleGetFunction);
+  TCC_IMPORT(cuFuncSetAttribute);
   TCC_IMPORT(cuLaunchKernel);
+  TCC_IMPORT(cuStreamCreate);
+  TCC_IMPORT(cuStreamDestroy);
+  TCC_IMPORT(cuStreamIsCapturing);
+  TCC_IMPORT(cuStreamBeginCapture);
+  TCC_IMPORT(cuStreamEndCapture);
+  TCC_IMPORT(cuThreadExchangeStreamCaptureMode);
+  TCC_IMPORT(cuGraphInstantiate);
+  TCC_IMPORT(cuGraphLaunch);
+  TCC_IMPORT(cuGraphDestroy);
+  TCC_IMPORT(cuGraphExecDestroy);
+  TCC_IMPORT(cuEventCreate);
+  TCC_IMPORT(cuEventDestroy);
+  TCC_IMPORT(cuEventRecord);
+  // The header names a second version, which older drivers lack. Both take the same arguments.
+  TCC_IMPORT_IF_PRESENT(cuEventElapsedTime);
+  decltype(cuEventElapsedTime) eventElapsedTime =
+      cuEventElapsedTime ? cuEventElapsedTime
+                         : library.get<decltype(::cuEventElapsedTime)>("cuEventElapsedTime");
   // Only the simulator has these.
   TCC_IMPORT_IF_PRESENT(tcc_sim_last_fault);
   TCC_IMPORT_IF_PRESENT(tcc_sim_next_launch_extents);
@@ -72,6 +92,36 @@ public:
     const Driver &driver;
   };
 
+  /// Lets this thread make calls that would otherwise invalidate a capture, its own or another
+  /// thread's, and then restores its mode.
+  class RelaxedCapture {
+  public:
+    explicit RelaxedCapture(const Device &device) : driver(device.functions) { exchange(); }
+    RelaxedCapture(const RelaxedCapture &) = delete;
+    RelaxedCapture &operator=(const RelaxedCapture &) = delete;
+    ~RelaxedCapture() { exchange(); }
+
+  private:
+    void exchange() { driver.cuThreadExchangeStreamCaptureMode(&mode); }
+
+    const Driver &driver;
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  };
+
+  template <typename Handle> struct Destroy {
+    const Device *device;
+    CUresult (*destroy)(Handle);
+    void operator()(Handle handle) const {
+      device->cleanUp([&] { destroy(handle); });
+    }
+  };
+  /// One of the driver's objects. It must not outlive the device.
+  template <typename Handle>
+  using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroy<Handle>>;
+  template <typename Handle> Owned<Handle> own(Handle object, CUresult (*destroy)(Handle)) const {
+    return {object, {this, destroy}};
+  }
+
   static std::shared_ptr<Device> open(tcc_backend backend, int ordinal);
   /// `backend` is cuda or sim.
   Device(tcc_backend backend, int ordinal);
@@ -101,6 +151,14 @@ public:
 
   void synchronize(CUstream stream) const;
   void synchronizeAllStreams() const;
+  /// The same, for those who ignore a failure. The context must be current.
+  CUresult trySynchronizeAllStreams() const noexcept;
+
+  /// Whether the caller is capturing `stream`. The context must be current.
+  bool isCapturing(CUstream stream) const;
+  /// Waiting for all streams fails while any of them captures, whatever the mode. So the runtime
+  /// captures only under this lock, and does not get it while another thread waits or captures.
+  std::unique_lock<std::shared_mutex> tryToStartCapture() const;
 
   /// Runs `release` in the context, for a destructor, which can do nothing about a failure.
   template <typename Release> void cleanUp(Release release) const noexcept {

@@ -48,26 +48,20 @@ void Executor::resetControl(CUstream stream) const {
   device.upload(control.address(), &zeros, sizeof zeros, stream);
 }
 
-void Executor::run(int64_t entry, const Frame &frame) {
-  Device::Scope scope(device);
-  uint32_t launchId = firstLaunchId(program, entry);
-  for (abi::Step step : program.entries[entry].steps) {
-    try {
-      switch (step.kind) {
-      case abi::StepKind::Launch:
-        launch(program.launches[step.index], launchId, frame);
-        break;
-      case abi::StepKind::Matmul:
-        multiply(program.matmuls[step.index], launchId, frame);
-        break;
-      case abi::StepKind::Copy:
-        copy(program.copies[step.index], frame);
-        break;
-      }
-    } catch (const Failure &failure) {
-      failWith(failure.status, locate(step), failure.what());
+void Executor::run(int64_t entry, int64_t index, const Frame &frame) {
+  uint32_t launchId = firstLaunchId(program, entry) + index;
+  abi::Step step = program.entries[entry].steps[index];
+  try {
+    switch (step.kind) {
+    case abi::StepKind::Launch:
+      return launch(program.launches[step.index], launchId, frame);
+    case abi::StepKind::Matmul:
+      return multiply(step.index, launchId, frame);
+    case abi::StepKind::Copy:
+      return copy(program.copies[step.index], frame);
     }
-    ++launchId;
+  } catch (const Failure &failure) {
+    failWith(failure.status, locate(step), failure.what());
   }
 }
 
@@ -89,56 +83,6 @@ void Executor::launch(const abi::Launch &launch, uint32_t launchId, const Frame 
   for (abi::Size size : launch.sizes)
     arguments.push_back(frame.sizes(size));
   kernels.launch(launch.kernel, grid, frame.sizes(launch.block), arguments, extents, frame.stream);
-}
-
-void Executor::multiply(const abi::Matmul &matmul, uint32_t launchId, const Frame &frame) {
-  const Sizes &sizes = frame.sizes;
-  auto inputType = static_cast<DType>(matmul.inputType);
-  auto layoutOf = [&](const abi::Matrix &matrix) {
-    return Blas::Layout{sizes(matrix.leadingDimension), sizes(matrix.batchStride),
-                        matrix.transposed != 0};
-  };
-  auto startOf = [&](const abi::Matrix &matrix) {
-    return frame.addressOf(matrix.buffer) + sizes(matrix.offset) * byteWidth(inputType);
-  };
-  Blas::Shape shape{inputType,
-                    static_cast<DType>(matmul.outputType),
-                    matmul.allowTf32 != 0,
-                    sizes(matmul.batch),
-                    sizes(matmul.m),
-                    sizes(matmul.n),
-                    sizes(matmul.k),
-                    layoutOf(matmul.a),
-                    layoutOf(matmul.b)};
-  size_t resultBytes = shape.batch * shape.m * shape.n * byteWidth(shape.outputType);
-  if (resultBytes == 0)
-    return;
-
-  bool hasBias = matmul.bias.space != abi::Space::Null;
-  size_t scratchBytes = sizes(program.libraryWorkspaceBytes);
-  Blas::Product product{
-      .shape = shape,
-      .addend = hasBias ? Blas::Addend::Bias : Blas::Addend::None,
-      .a = startOf(matmul.a),
-      .b = startOf(matmul.b),
-      .d = frame.addressOf(matmul.d),
-      .bias = frame.addressOf(matmul.bias),
-      .workspace = scratchBytes ? frame.workspace + sizes(program.libraryWorkspaceOffset) : 0,
-      .workspaceBytes = scratchBytes};
-  if (matmul.accumulate)
-    product.addend = Blas::Addend::Result;
-  Blas &library = blas.value();
-  if (shape.k > 0 && library.multiply(product, frame.stream))
-    return;
-
-  // Either the sum is empty, or no algorithm adds the bias.
-  if (hasBias)
-    launch(program.launches[matmul.fillWithBias], launchId, frame);
-  else if (!matmul.accumulate)
-    device.zero(product.d, resultBytes, frame.stream);
-  product.addend = Blas::Addend::Result;
-  if (shape.k > 0)
-    library.multiply(product, frame.stream);
 }
 
 void Executor::copy(const abi::Copy &copy, const Frame &frame) const {

@@ -24,13 +24,17 @@ class Executor {
 public:
   Executor(const std::shared_ptr<Device> &device, const abi::Program &program);
 
-  void run(int64_t entry, const Frame &frame);
+  /// Queues one step. The context must be current.
+  void run(int64_t entry, int64_t index, const Frame &frame);
   /// Waits for `stream`. Throws, once, if a kernel met an index out of range.
   void check(CUstream stream);
 
 private:
   void launch(const abi::Launch &launch, uint32_t launchId, const Frame &frame);
-  void multiply(const abi::Matmul &matmul, uint32_t launchId, const Frame &frame);
+  void multiply(int64_t index, uint32_t launchId, const Frame &frame);
+  void multiplyAlone(const abi::Matmul &matmul, uint32_t launchId, const Frame &frame);
+  /// Runs a product and those joined to it as one batch. Returns how many it ran: 0, or 2 or more.
+  int64_t multiplyJoined(int64_t first, const Frame &frame);
   void copy(const abi::Copy &copy, const Frame &frame) const;
   void resetControl(CUstream stream) const;
 
@@ -38,6 +42,8 @@ private:
   const abi::Program &program;
   Kernels kernels;
   std::optional<Blas> blas;
+  /// The products that the latest call of the library ran, from the first to past the last.
+  std::pair<int64_t, int64_t> multiplied;
   Allocation control;
   // Kept between launches, so that a call does not allocate.
   std::vector<uint64_t> arguments;

@@ -19,16 +19,11 @@ public:
               std::span<const uint64_t> extents, CUstream stream);
 
 private:
-  struct Unload {
-    const Device *device;
-    void operator()(CUmodule module) const;
-  };
-
   CUmodule load(const abi::Module &module) const;
 
   const Device &device;
   const abi::Program &program;
-  std::vector<std::unique_ptr<CUmod_st, Unload>> modules;
+  std::vector<Device::Owned<CUmodule>> modules;
   std::vector<CUfunction> functions;
   std::vector<void *> argumentPointers;
 };

@@ -7,7 +7,8 @@ namespace tcc::runtime {
 Model::Model(const abi::Program &program, const std::shared_ptr<Device> &device, uint64_t flags,
              const Model *donor)
     : program(program), deviceHandle{device}, executor(device, program),
-      heldState(device, program, flags, donor ? &donor->heldState : nullptr), sizes(program),
+      heldState(device, program, flags, donor ? &donor->heldState : nullptr),
+      callDispatcher(*device, program, executor, flags), sizes(program),
       portAddresses(program.ports.count) {
   if (!(flags & TCC_EXTERNAL_WORKSPACE) && program.symbols.count == 0)
     reserveWorkspace(nullptr);
@@ -15,7 +16,7 @@ Model::Model(const abi::Program &program, const std::shared_ptr<Device> &device,
 
 Model::~Model() {
   const Device &device = *deviceHandle.shared;
-  device.cleanUp([&] { device.driver().cuCtxSynchronize(); });
+  device.cleanUp([&] { device.trySynchronizeAllStreams(); });
 }
 
 void Model::bindWorkspace(CUdeviceptr address, size_t bytes) {
@@ -43,11 +44,12 @@ void Model::call(int64_t entry, void *const *arguments, const int64_t *symbols, 
   sizes.bind(symbols);
   collectRegions(program.entries[entry], arguments, saved);
   rejectOverlap();
-  executor.run(entry, {sizes, portAddresses, saved, workspace, stream});
+  callDispatcher.call(entry, {sizes, portAddresses, saved, workspace, stream});
 }
 
 void Model::collectRegions(const abi::Entry &entry, void *const *arguments, CUdeviceptr saved) {
   regions.clear();
+  std::ranges::fill(portAddresses, 0); // Another entry's arguments are no part of a graph's key.
   for (const State::Tensor &tensor : heldState.values()) {
     use({tensor.address(), tensor.bytes, (tensor.port.flags & TCC_PORT_UPDATED) != 0,
          tensor.portIndex});

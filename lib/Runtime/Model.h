@@ -1,6 +1,6 @@
 #pragma once
 
-#include "Executor.h"
+#include "Dispatcher.h"
 #include "State.h"
 
 namespace tcc::runtime {
@@ -16,6 +16,9 @@ public:
 
   tcc_device &device() { return deviceHandle; }
   State &state() { return heldState; }
+  const abi::Program &tables() const { return program; }
+  Dispatcher &dispatcher() { return callDispatcher; }
+  const Dispatcher &dispatcher() const { return callDispatcher; }
 
   void bindWorkspace(CUdeviceptr address, size_t bytes);
   void reserveWorkspace(const int64_t *symbols);
@@ -46,6 +49,7 @@ private:
   std::optional<Allocation> ownedWorkspace;
   CUdeviceptr workspace = 0;
   size_t workspaceBytes = 0;
+  Dispatcher callDispatcher; ///< Its graphs go before the kernels and memory that they name.
   // Kept between calls, so that a call does not allocate.
   Sizes sizes;
   std::vector<CUdeviceptr> portAddresses;

@@ -49,10 +49,36 @@ std::vector<bool> portsInUse(const abi::Program &program) {
     for (abi::Buffer buffer : launch.buffers)
       mark({buffer});
   for (abi::Matmul matmul : program.matmuls)
-    mark({matmul.a.buffer, matmul.b.buffer, matmul.d, matmul.bias});
+    mark({matmul.a.buffer, matmul.b.buffer, matmul.d, matmul.bias, matmul.c, matmul.sums});
   for (abi::Copy copy : program.copies)
     mark({copy.to, copy.from});
   return used;
+}
+
+std::vector<std::vector<int64_t>> siblingPorts(const abi::Program &program) {
+  std::vector<int64_t> next(program.ports.count, abi::none);
+  std::vector<bool> follows(program.ports.count);
+  auto link = [&](const abi::Buffer &first, const abi::Buffer &second) {
+    if (first.space == abi::Space::Port) {
+      next[first.port] = second.port;
+      follows[second.port] = true;
+    }
+  };
+  for (int64_t index = 1; index < program.matmuls.count; ++index) {
+    if (abi::Matmul matmul = program.matmuls[index]; matmul.joined) {
+      link(program.matmuls[index - 1].b.buffer, matmul.b.buffer);
+      link(program.matmuls[index - 1].bias, matmul.bias);
+    }
+  }
+  std::vector<std::vector<int64_t>> runs;
+  for (int64_t first = 0; first < program.ports.count; ++first) {
+    if (follows[first] || next[first] == abi::none)
+      continue;
+    runs.emplace_back();
+    for (int64_t port = first; port != abi::none; port = next[port])
+      runs.back().push_back(port);
+  }
+  return runs;
 }
 
 std::vector<std::string> namesOf(const abi::Port &port) {
@@ -74,6 +100,31 @@ std::string describe(const abi::Port &port) {
                                        "optimizer state",
                                        "hyper-parameter"};
   return concatenate(roles.at(port.role), " '", port.name, "'");
+}
+
+tcc_step_info describeStep(const abi::Program &program, const abi::Entry &entry, int64_t index) {
+  abi::Step step = entry.steps[index];
+  tcc_step_info info{.modules = static_cast<const char *const *>(step.modules.data),
+                     .module_count = static_cast<int>(step.modules.count),
+                     .lines = static_cast<const char *const *>(step.lines.data),
+                     .line_count = static_cast<int>(step.lines.count)};
+  if (info.line_count == 0 && step.source) { // The first format has just this line.
+    const char *row = static_cast<const char *>(entry.steps.data) + index * entry.steps.stride;
+    info.lines = reinterpret_cast<const char *const *>(row + offsetof(abi::Step, source));
+    info.line_count = 1;
+  }
+  switch (step.kind) {
+  case abi::StepKind::Launch:
+    info.name = program.kernels[program.launches[step.index].kernel].name;
+    break;
+  case abi::StepKind::Matmul:
+    info.name = "matmul";
+    break;
+  case abi::StepKind::Copy:
+    info.name = "copy";
+    break;
+  }
+  return info;
 }
 
 std::string formatType(DType dtype, const std::vector<int64_t> &shape) {

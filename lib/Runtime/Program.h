@@ -21,11 +21,17 @@ bool isParameterGradient(const abi::Program &program, const abi::Port &port);
 bool isInStateDict(const abi::Port &port);
 /// For each port, whether any step touches it.
 std::vector<bool> portsInUse(const abi::Program &program);
+
+/// The runs of ports that joined products want side by side, each in order.
+std::vector<std::vector<int64_t>> siblingPorts(const abi::Program &program);
+
 inline DType dtypeOf(const abi::Port &port) { return static_cast<DType>(port.dtype); }
 /// The port's name, then its aliases.
 std::vector<std::string> namesOf(const abi::Port &port);
 /// For messages: "input 'x'", "the gradient of 'fc.weight'".
 std::string describe(const abi::Port &port);
+/// Its strings lie in the object.
+tcc_step_info describeStep(const abi::Program &program, const abi::Entry &entry, int64_t index);
 /// Such as "f32[2, 3]".
 std::string formatType(DType dtype, const std::vector<int64_t> &shape);
 
@@ -38,6 +44,7 @@ public:
   /// Checks `symbols` against the program's ranges and guards. Cheap if they have not changed.
   void bind(const int64_t *symbols);
 
+  const std::vector<int64_t> &symbols() const { return boundSymbols; }
   int64_t operator()(abi::Size size) const { return size >= 0 ? size : slots.at(~size); }
   std::vector<int64_t> shapeOf(const abi::Port &port) const;
   size_t bytesOf(const abi::Port &port) const;

@@ -1,5 +1,6 @@
 #include "tcc/Runtime/Run.h"
 
+#include "Profile.h"
 #include "tcc/Runtime/Abi.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Safetensors.h"
@@ -17,7 +18,7 @@ namespace {
 /// The C API of the runtime inside a compiled library.
 struct Api {
   SharedLibrary library;
-  const tcc_program *program = *library.get<const tcc_program *>(abi::libraryProgramSymbol);
+  const tcc_program *program;
   TCC_IMPORT(tcc_last_error);
   TCC_IMPORT(tcc_device_open);
   TCC_IMPORT(tcc_device_close);
@@ -47,6 +48,10 @@ struct Api {
   TCC_IMPORT(tcc_model_reserve);
   TCC_IMPORT(tcc_model_call);
   TCC_IMPORT(tcc_model_check);
+  // The runtime in a library of the first format lacks these.
+  TCC_IMPORT_IF_PRESENT(tcc_program_step);
+  TCC_IMPORT_IF_PRESENT(tcc_model_set_profiling);
+  TCC_IMPORT_IF_PRESENT(tcc_model_step_time);
 
   void check(tcc_status status) const {
     if (status != TCC_OK)
@@ -54,13 +59,24 @@ struct Api {
   }
 };
 
-Api loadApi(const fs::path &library) {
+Api loadOwnApi(const fs::path &library) {
   try {
-    return {SharedLibrary({fs::absolute(library)})};
+    SharedLibrary loaded({fs::absolute(library)});
+    return {loaded, *loaded.get<const tcc_program *>(abi::libraryProgramSymbol)};
   } catch (const Error &error) {
     fail("cannot load ", library.string(),
          " as a model from `tcc MODEL -o NAME.so`: ", error.what());
   }
+}
+
+Api loadApi(const RunOptions &options) {
+  Api own = loadOwnApi(options.library);
+  if (!options.profile || own.tcc_model_set_profiling)
+    return own;
+  require(
+      !options.spareRuntime.empty(), "the runtime in ", options.library.string(),
+      " is too old to profile; compile it again, or keep libtcc_runtime.so in tcc's lib folder");
+  return {SharedLibrary({options.spareRuntime}), own.program};
 }
 
 /// The bytes of the number 1.
@@ -98,12 +114,13 @@ struct Port {
 struct Entry {
   std::string name;
   std::vector<int> argumentPorts;
+  int stepCount;
 };
 
 class Run {
 public:
   Run(const RunOptions &options, std::ostream &notes)
-      : options(options), notes(notes), api(loadApi(options.library)) {}
+      : options(options), notes(notes), api(loadApi(options)) {}
 
   void perform() {
     listEntries();
@@ -113,12 +130,17 @@ public:
     openDevice();
     createModel();
     placePorts();
-    for (int64_t step = 0; step < options.steps; ++step)
+    for (int64_t step = 0; step < options.steps; ++step) {
+      if (options.profile && step == untimedSteps())
+        api.check(api.tcc_model_set_profiling(model.get(), 1));
       takeStep();
+    }
     if (!options.checkpoint.empty())
       api.check(api.tcc_model_save_checkpoint(model.get(), options.checkpoint.c_str()));
     if (!options.outputs.empty())
       writeResults();
+    if (options.profile)
+      writeProfile();
   }
 
 private:
@@ -127,7 +149,8 @@ private:
     for (int index = 0; index < std::max(api.tcc_program_entry_count(api.program), 1); ++index) {
       tcc_entry_info info{sizeof info};
       api.check(api.tcc_program_entry(api.program, index, &info));
-      Entry &entry = entries.emplace_back(Entry{info.name, std::vector<int>(info.argument_count)});
+      Entry &entry = entries.emplace_back(
+          Entry{info.name, std::vector<int>(info.argument_count), info.step_count});
       for (int argument = 0; argument < info.argument_count; ++argument)
         api.check(
             api.tcc_program_argument(api.program, index, argument, &entry.argumentPorts[argument]));
@@ -318,6 +341,34 @@ private:
     api.check(api.tcc_model_check(model.get(), nullptr));
   }
 
+  /// The first call loads code and picks algorithms.
+  int64_t untimedSteps() const { return options.steps > 1 ? 1 : 0; }
+
+  void writeProfile() const {
+    Profile profile{.device = api.tcc_device_description(device.get()),
+                    .isSimulated = api.tcc_device_backend(device.get()) == TCC_BACKEND_SIM,
+                    .timedRuns = options.steps - untimedSteps(),
+                    .isWarm = untimedSteps() > 0};
+    for (int entry = 0; entry < std::ssize(entries); ++entry) {
+      for (int step = 0; step < entries[entry].stepCount; ++step) {
+        tcc_step_info info{sizeof info};
+        double seconds = 0;
+        uint64_t calls = 0;
+        api.check(api.tcc_program_step(api.program, entry, step, &info));
+        api.check(api.tcc_model_step_time(model.get(), entry, step, &seconds, &calls));
+        if (calls > 0)
+          profile.steps.push_back({entries[entry].name,
+                                   info.name,
+                                   {info.modules, info.modules + info.module_count},
+                                   {info.lines, info.lines + info.line_count},
+                                   seconds});
+      }
+    }
+    *options.profile << profile.toText() << std::flush;
+    if (!options.profileFile.empty())
+      writeFileAtomically(options.profileFile, profile.toJson());
+  }
+
   void writeResults() const {
     std::map<std::string, TensorToWrite> results;
     auto add = [&](const Port &port, const std::vector<std::string> &names, void *memory) {
@@ -375,6 +426,17 @@ void checkDestination(const fs::path &path, std::string_view what,
     AtomicFile probe(path);
 }
 
+void requireApart(const fs::path &later, std::string_view what, const fs::path &earlier,
+                  std::string_view victim) {
+  auto resolve = [](const fs::path &path) {
+    std::error_code failure;
+    fs::path resolved = fs::weakly_canonical(fs::absolute(path), failure);
+    return failure ? path : resolved;
+  };
+  require(later.empty() || earlier.empty() || resolve(later) != resolve(earlier), what,
+          " would overwrite ", victim, " ", earlier.string());
+}
+
 } // namespace
 
 void runLibrary(const RunOptions &options, std::ostream &notes) {
@@ -385,15 +447,10 @@ void runLibrary(const RunOptions &options, std::ostream &notes) {
   checkDestination(options.checkpoint, "the checkpoint", sources);
   sources.push_back(options.resume);
   checkDestination(options.outputs, "the outputs", sources);
-  if (!options.checkpoint.empty() && !options.outputs.empty()) {
-    auto resolve = [](const fs::path &path) {
-      std::error_code failure;
-      fs::path resolved = fs::weakly_canonical(fs::absolute(path), failure);
-      return failure ? path : resolved;
-    };
-    require(resolve(options.checkpoint) != resolve(options.outputs),
-            "the outputs would overwrite the checkpoint ", options.checkpoint.string());
-  }
+  checkDestination(options.profileFile, "the profile", sources);
+  requireApart(options.outputs, "the outputs", options.checkpoint, "the checkpoint");
+  requireApart(options.profileFile, "the profile", options.checkpoint, "the checkpoint");
+  requireApart(options.profileFile, "the profile", options.outputs, "the outputs");
   Run(options, notes).perform();
 }
 

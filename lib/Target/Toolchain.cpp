@@ -78,8 +78,10 @@ constexpr const char *toolkitRemedy =
     "; install the CUDA toolkit and set CUDA_HOME, or `pip install nvidia-cuda-nvcc` in the active "
     "Python environment, or name the file with ";
 
+fs::path ownPrefix() { return prefixOf(llvm::sys::fs::getMainExecutable("tcc", nullptr)); }
+
 fs::path findRuntimeArchive() {
-  fs::path prefix = prefixOf(llvm::sys::fs::getMainExecutable("tcc", nullptr));
+  fs::path prefix = ownPrefix();
   fs::path found = search({prefix}, {"lib/libtcc_runtime.a", "lib64/libtcc_runtime.a"});
   require(!found.empty(), "cannot find ", (prefix / "lib/libtcc_runtime.a").string(),
           ", which a shared library holds; keep tcc's bin and lib folders side by side");
@@ -117,6 +119,10 @@ fs::path Toolchain::findLibdevice() const {
   }
   require(!found.empty(), "cannot find libdevice.10.bc", toolkitRemedy, "--libdevice");
   return found;
+}
+
+fs::path findSharedRuntime() {
+  return search({ownPrefix()}, {"lib/libtcc_runtime.so", "lib64/libtcc_runtime.so"});
 }
 
 std::string linkSharedLibrary(std::string_view object) {

@@ -7,5 +7,5 @@ target_link_options(tcc-static PRIVATE LINKER:--gc-sections,--as-needed,--strip-
 
 foreach(program tcc tcc-static)
   target_link_libraries(${program} PRIVATE TccCommandLine)
-  add_dependencies(${program} tcc_runtime tcc_sim)
+  add_dependencies(${program} tcc_runtime tcc_runtime_shared tcc_sim)
 endforeach()

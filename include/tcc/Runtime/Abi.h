@@ -160,10 +160,11 @@ struct Kernel {
   const char *name;
   int64_t module;
   int64_t usesControl;
+  int64_t sharedBytes; ///< Since version 2: the dynamic shared memory that each launch asks for.
 };
 
-/// A one-dimensional launch with static shared memory only. It is skipped when the grid is 0. It
-/// may read and write the same buffer.
+/// A one-dimensional launch. It is skipped when the grid is 0. It may read and write the same
+/// buffer.
 struct Launch {
   int64_t kernel;
   Size grid;
@@ -181,7 +182,15 @@ struct Matrix {
   int64_t transposed;
 };
 
-/// d[batch,m,n] = a[batch,m,k] x b[batch,k,n] + bias[n], summed in f32, or in f64 for f64. Any
+/// The size of a product whose part beyond a multiple of splitUnit gets a call of its own, so that
+/// the rest can have an algorithm for aligned sizes.
+enum class Split : int64_t { None = 0, M = 1, N = 2, K = 3 };
+constexpr int64_t splitUnit = 8;
+
+/// Tanh-GELU of d; or the sums over k of a, [m], or of b, [n], for a product without a batch.
+enum class Epilogue : int64_t { None = 0, Gelu = 1, SumA = 2, SumB = 3 };
+
+/// d[batch,m,n] = a[batch,m,k] x b[batch,k,n] + c + bias[n], summed in f32, or in f64 for f64. Any
 /// size may be 0.
 struct Matmul {
   int64_t inputType;  ///< Of a and b: f16, bf16, f32 or f64.
@@ -193,12 +202,26 @@ struct Matmul {
   Size k;
   Matrix a;
   Matrix b;
-  Buffer d;    ///< Dense.
+  Buffer d;
   Buffer bias; ///< In Space::Null if there is none.
-  /// With a bias, the index in Program::launches of a launch that fills d with it, for when no
-  /// algorithm has the epilogue. It belongs to no step. Otherwise none.
+  /// With a bias, the index in Program::launches of a launch that fills d with it and c, for when
+  /// no algorithm has the epilogue. It belongs to no step. Otherwise none.
   int64_t fillWithBias;
-  int64_t accumulate; ///< Adds the product to what d holds. Never with a bias.
+  int64_t accumulate; ///< Adds the product to what d holds. Never with a bias or c.
+
+  // Since version 2.
+  Buffer c;       ///< Lies as d does, and apart from it. In Space::Null if there is none.
+  Size rowStride; ///< Of d, in elements; 0 if it is dense.
+  Split split;
+  Epilogue epilogue; ///< Never with a split.
+  Buffer sums;       ///< Where SumA and SumB write, in the output type.
+  /// With an epilogue, the index of a launch that does it after the product, for when no algorithm
+  /// has it. It belongs to no step.
+  int64_t finish;
+  /// It is the step after the product before it in this table, and differs from that only in the
+  /// buffers of b, bias and d. Both are projections by parameters, which the runtime puts side by
+  /// side where it can, to run them as one batch.
+  int64_t joined;
 };
 
 /// Copies `to.bytes` between buffers that do not overlap.
@@ -213,6 +236,9 @@ struct Step {
   StepKind kind;
   int64_t index;      ///< In Program::launches, matmuls or copies.
   const char *source; ///< For messages, such as "model.py:12". May be null.
+  /// Since version 2: the path of each module, and each line, whose work the step does.
+  Table<const char *> modules;
+  Table<const char *> lines;
 };
 
 /// A port that the caller passes: an input, an output, an output gradient or an input's gradient.

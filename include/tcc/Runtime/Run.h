@@ -37,6 +37,13 @@ struct RunOptions {
   std::filesystem::path checkpoint;
   /// Values by name, such as "lr". They override the compiled ones and those of `resume`.
   std::map<std::string, double> hyperparameters;
+
+  /// If not null, each step is timed, and the times by module and by line are printed here.
+  std::ostream *profile = nullptr;
+  /// With `profile`, a JSON file that gets the times too, if not empty.
+  std::filesystem::path profileFile;
+  /// A libtcc_runtime.so that profiles a library whose own runtime is too old to.
+  std::filesystem::path spareRuntime;
 };
 
 /// The execution half of `tcc run`: takes `steps` steps and writes the results.

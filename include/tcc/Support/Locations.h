@@ -19,4 +19,17 @@ inline llvm::SmallVector<mlir::FileLineColLoc> sourceLines(mlir::Location locati
   return lines;
 }
 
+/// The distinct module paths behind a location, in order.
+inline llvm::SmallVector<llvm::StringRef> modulePaths(mlir::Location location) {
+  llvm::SmallDenseSet<mlir::Attribute> seen;
+  llvm::SmallVector<llvm::StringRef> paths;
+  location->walk([&](mlir::Location part) {
+    if (auto named = llvm::dyn_cast<mlir::NameLoc>(part);
+        named && seen.insert(named.getName()).second)
+      paths.push_back(named.getName());
+    return mlir::WalkResult::advance();
+  });
+  return paths;
+}
+
 } // namespace tcc

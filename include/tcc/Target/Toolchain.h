@@ -16,6 +16,9 @@ struct Toolchain {
   std::filesystem::path findLibdevice() const;
 };
 
+/// The libtcc_runtime.so that came with tcc, or an empty path.
+std::filesystem::path findSharedRuntime();
+
 /// Links an object and the runtime, and returns the bytes of the shared library.
 std::string linkSharedLibrary(std::string_view object);
 

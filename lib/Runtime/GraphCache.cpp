@@ -1,0 +1,96 @@
+#include "GraphCache.h"
+
+#include "Failure.h"
+
+#include <algorithm>
+
+namespace tcc::runtime {
+
+GraphCache::GraphCache(const Device &device) : device(device) {
+  const Driver &cuda = device.driver();
+  Device::Scope scope(device);
+  // While a blocking stream captures, no thread can use the legacy stream.
+  CUstream stream = nullptr;
+  cuda.check(cuda.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "create a stream");
+  captureStream = device.own(stream, cuda.cuStreamDestroy);
+  graphs.reserve(capacity);
+  sightings.reserve(rememberedKeys);
+}
+
+bool GraphCache::replay(Key key, CUstream stream, const Steps &steps) {
+  ++calls;
+  credit = std::min(credit + 1, capacity * callsPerCapture);
+  size_t hash =
+      std::hash<std::string_view>()({reinterpret_cast<const char *>(key.data()), key.size_bytes()});
+  auto cached = std::ranges::find_if(graphs, [&](const Graph &graph) {
+    return graph.hash == hash && std::ranges::equal(graph.key, key);
+  });
+  Graph *graph = cached != graphs.end() ? &*cached : admit(key, hash, steps);
+  if (!graph)
+    return false;
+  graph->lastCall = calls;
+  const Driver &cuda = device.driver();
+  cuda.check(cuda.cuGraphLaunch(graph->executable.get(), stream),
+             "launch the call's graph (with TCC_NO_GRAPHS=1 the message names a line)");
+  return true;
+}
+
+uint64_t GraphCache::sight(size_t hash) {
+  uint64_t lastCall = 0;
+  if (auto seen = std::ranges::find(sightings, hash, &Sighting::hash); seen != sightings.end()) {
+    lastCall = seen->lastCall;
+    sightings.erase(seen);
+  } else if (sightings.size() == rememberedKeys) {
+    sightings.erase(sightings.begin());
+  }
+  sightings.push_back({hash, calls});
+  return lastCall;
+}
+
+GraphCache::Graph *GraphCache::admit(Key key, size_t hash, const Steps &steps) {
+  uint64_t lastCall = sight(hash);
+  auto idlest = std::ranges::min_element(graphs, {}, &Graph::lastCall);
+  bool isFull = graphs.size() == capacity;
+  if (lastCall == 0 || credit < callsPerCapture || (isFull && idlest->lastCall > lastCall))
+    return nullptr;
+  std::unique_lock turn = device.tryToStartCapture();
+  if (!turn)
+    return nullptr;
+
+  credit -= callsPerCapture;
+  const Driver &cuda = device.driver();
+  Device::RelaxedCapture relaxed(device);
+  Device::Owned<CUgraph> recorded = record(steps);
+  turn.unlock();
+  CUgraphExec executable = nullptr;
+  if (!recorded || cuda.cuGraphInstantiate(&executable, recorded.get(), 0) != CUDA_SUCCESS) {
+    ++failureCount;
+    return nullptr;
+  }
+  ++captureCount;
+  Device::Owned<CUgraphExec> owned = device.own(executable, cuda.cuGraphExecDestroy);
+  Graph graph{hash, {key.begin(), key.end()}, std::move(owned), calls};
+  sightings.pop_back();
+  // The driver frees a graph that is still running only once it has finished.
+  return &((isFull ? *idlest : graphs.emplace_back()) = std::move(graph));
+}
+
+Device::Owned<CUgraph> GraphCache::record(const Steps &steps) const {
+  const Driver &cuda = device.driver();
+  // The global mode would forbid other threads to allocate, or to wait for their own streams.
+  if (cuda.cuStreamBeginCapture(captureStream.get(), CU_STREAM_CAPTURE_MODE_THREAD_LOCAL))
+    return nullptr;
+  bool isWhole = true;
+  try {
+    steps(captureStream.get());
+  } catch (const std::exception &) {
+    isWhole = false; // If the capture was not the cause, the direct call meets it again.
+  }
+  CUgraph graph = nullptr;
+  if (cuda.cuStreamEndCapture(captureStream.get(), &graph) != CUDA_SUCCESS)
+    return nullptr;
+  Device::Owned<CUgraph> owned = device.own(graph, cuda.cuGraphDestroy);
+  return isWhole ? std::move(owned) : nullptr;
+}
+
+} // namespace tcc::runtime

@@ -21,6 +21,13 @@ def seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def global_races_checked(request, monkeypatch):
+    """Not in the slow tests, whose large models would need too much memory for it."""
+    if not request.node.get_closest_marker("slow"):
+        monkeypatch.setenv("TCC_SIM_GLOBAL_RACES", "1")
+
+
 @pytest.fixture(scope="session")
 def tcc(pytestconfig):
     return Tcc(pytestconfig.getoption("tcc").absolute(), pytestconfig.getoption("device"))

@@ -1,6 +1,7 @@
 #include "tcc/Import/Import.h"
 
 #include "Graph.h"
+#include "Literals.h"
 #include "LostBackward.h"
 #include "OutputNames.h"
 #include "Ties.h"
@@ -27,7 +28,7 @@ void checkSchemaVersion(const Json &program) {
 /// Builds `@forward` from the top graph and its signature.
 class ProgramImporter {
 public:
-  ProgramImporter(ImplicitLocOpBuilder &builder, const Pt2Archive &archive, const Json &graphModule)
+  ProgramImporter(ImplicitLocOpBuilder &builder, Pt2Archive &archive, const Json &graphModule)
       : builder(builder), archive(archive), graphModule(graphModule),
         graph(builder, graphModule["graph"]) {}
 
@@ -43,6 +44,7 @@ public:
     addResults();
 
     joinTies(function.front(), argumentPorts, archive, options);
+    inlineLiterals(function.front(), argumentPorts, archive);
     renameUpdatesOfTies();
     prim::setPorts(function, argumentPorts, resultPorts);
     for (auto [index, other] : llvm::enumerate(findOverlaps(argumentPorts, archive)))
@@ -158,7 +160,7 @@ private:
   }
 
   ImplicitLocOpBuilder &builder;
-  const Pt2Archive &archive;
+  Pt2Archive &archive;
   Json graphModule;
   GraphImporter graph;
   func::FuncOp function;

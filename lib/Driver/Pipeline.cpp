@@ -36,14 +36,28 @@ static void addPartitionPasses(OpPassManager &passes, const CompileOptions &opti
   }
 }
 
+/// Hopper's library fuses GELU. On Ada and on sm_120 it has been found slower than a kernel.
+static bool libraryFusesGelu(const CompileOptions &options) {
+  return llvm::all_of(options.archs, [](Arch arch) { return arch.number == 90; });
+}
+
 void addPrimPasses(OpPassManager &passes, const CompileOptions &options) {
-  if (!options.exactRounding)
+  passes.addPass(createFoldCoordinatesPass());
+  if (!options.exactRounding) {
     passes.addPass(createRaisePass());
+    passes.addPass(createRaiseAttentionPass());
+  }
+  passes.addPass(createSimplifyAttentionPass(/*softMasks=*/!options.exactRounding));
   addGradientPasses(passes, options);
+  if (!options.exactRounding && libraryFusesGelu(options))
+    passes.addPass(createFuseGeluPass());
   passes.addPass(createDecomposePass());
   passes.addPass(createSimplifyPass());
   passes.addPass(createSeparateDrawsPass());
+  passes.addPass(createArrangeAttentionPass());
   // Whatever decides a rounding comes before the choice of what to recompute.
+  if (!options.exactRounding)
+    passes.addPass(createChooseProductsPass());
   passes.addPass(createOrderReductionsPass());
   passes.addPass(createAssignLayoutsPass());
   passes.addPass(createSimplifyPass());
@@ -59,6 +73,7 @@ void addPrimPasses(OpPassManager &passes, const CompileOptions &options) {
 void addPlanPasses(OpPassManager &passes) {
   passes.addPass(createSchedulePass());
   passes.addPass(createUpdateParametersPass());
+  passes.addPass(createPackLaunchesPass());
   passes.addPass(createPlanPass());
 }
 
@@ -66,10 +81,13 @@ void registerMiddlePasses() {
   registerPass([] { return createDifferentiatePass(); });
   registerPass([] { return createDifferentiateLossPass(); });
   registerPass([] { return createBuildStepPass(); });
+  registerPass([] { return createSimplifyAttentionPass(); });
   for (auto *create :
-       {createRaisePass, createDecomposePass, createSimplifyPass, createSeparateDrawsPass,
-        createOrderReductionsPass, createAssignLayoutsPass, createPartitionPass, createFusePass,
-        createUpdateParametersPass, createEmitKernelsPass})
+       {createFoldCoordinatesPass, createRaisePass, createRaiseAttentionPass,
+        createArrangeAttentionPass, createFuseGeluPass, createChooseProductsPass,
+        createDecomposePass, createSimplifyPass, createSeparateDrawsPass, createOrderReductionsPass,
+        createAssignLayoutsPass, createPartitionPass, createFusePass, createUpdateParametersPass,
+        createPackLaunchesPass, createEmitKernelsPass})
     registerPass(create);
 }
 

@@ -1,4 +1,6 @@
 tcc_add_compiler_library(TccTransforms
-  AssignLayouts.cpp Decompose.cpp OrderReductions.cpp Raise.cpp Rewrite.cpp
-  SeparateDraws.cpp Simplify.cpp
+  ArrangeAttention.cpp AssignLayouts.cpp Choices.cpp Decompose.cpp Epilogues.cpp FoldCoordinates.cpp
+  Formulas.cpp Masks.cpp OrderReductions.cpp PadProducts.cpp Raise.cpp RaiseAttention.cpp
+  Repeats.cpp Rewrite.cpp SeparateDraws.cpp Simplify.cpp SimplifyAttention.cpp Tiles.cpp
+  WrittenAttention.cpp
   LINK TccPrim)

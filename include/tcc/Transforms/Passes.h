@@ -10,6 +10,17 @@ inline constexpr llvm::StringLiteral decomposedAttribute = "prim.decomposed";
 
 /// Replaces chains of small ops that spell a composite, or a product's bias, with that.
 std::unique_ptr<mlir::Pass> createRaisePass();
+/// Lets a product apply the tanh-GELU that alone reads it.
+std::unique_ptr<mlir::Pass> createFuseGeluPass();
+/// Moves sums into matrix products, and aligns large ones that have an awkward size.
+std::unique_ptr<mlir::Pass> createChooseProductsPass();
+/// Writes indices and masks that depend on no input from their coordinates. It changes no value.
+std::unique_ptr<mlir::Pass> createFoldCoordinatesPass();
+/// Replaces a product, a softmax and a product in f16 or bf16 with attention.
+std::unique_ptr<mlir::Pass> createRaiseAttentionPass();
+/// Finds attention's grouped heads, diagonal and tiles, and shrinks its mask and bias. With
+/// `softMasks`, a very low finite bias counts as a mask in rows that have a higher one.
+std::unique_ptr<mlir::Pass> createSimplifyAttentionPass(bool softMasks = true);
 /// Replaces each composite with smaller primitives.
 std::unique_ptr<mlir::Pass> createDecomposePass();
 /// Merges equal ops and drops needless ones. It changes no value.
@@ -18,7 +29,9 @@ std::unique_ptr<mlir::Pass> createSimplifyPass();
 std::unique_ptr<mlir::Pass> createSeparateDrawsPass();
 /// Splits large reductions and scans in two, and fixes the order of each one's arithmetic.
 std::unique_ptr<mlir::Pass> createOrderReductionsPass();
-/// Copies the operands of matrix products that the library cannot read where they are.
+/// Chooses the layouts of attention's results. It changes no value.
+std::unique_ptr<mlir::Pass> createArrangeAttentionPass();
+/// Copies the operands that the library, or attention, cannot read where they are.
 std::unique_ptr<mlir::Pass> createAssignLayoutsPass();
 
 } // namespace tcc

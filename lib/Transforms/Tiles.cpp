@@ -1,0 +1,88 @@
+#include "Tiles.h"
+
+#include "Masks.h"
+
+using namespace mlir;
+using namespace tcc::prim;
+
+namespace tcc {
+namespace {
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+constexpr int64_t side = AttentionTile::size;
+
+/// For each row, a bias that some visible key has, or -inf. The row's maximum would take a second
+/// kernel. Padding on either side, windows and packed sequences all keep one of these two keys.
+Tensor biasOfSomeKey(Tensor bias, Tensor mask, const std::optional<Expr> &diagonal) {
+  ShapeRef own = bias.sizes();
+  Shape sizes = mask ? broadcastShapes(own, mask.sizes()) : Shape(own);
+  Expr queries = sizes[2], keys = sizes[3];
+  auto along = [&](const Expr &firstKey, int64_t keysPerRow) {
+    auto pick = [&](Tensor x) {
+      Shape whole = {x.size(0), x.size(1), queries, keys};
+      Tensor flat = reshape(broadcast(x, whole), {whole[0], whole[1], queries * keys, 1});
+      return slice(flat, 2, firstKey, queries, keys.constantTerm() + keysPerRow);
+    };
+    return mask ? select(pick(mask), widen(pick(bias)), -infinity) : widen(pick(bias));
+  };
+  if (!keys.isConstant()) {
+    Tensor first = widen(slice(bias, 3, 0, 1));
+    return mask ? select(slice(mask, 3, 0, 1), first, -infinity) : first;
+  }
+  // The diagonal never hides the first key from a row that sees any, nor the key that lies on it.
+  Expr offset = diagonal.value_or(keys - queries);
+  bool isInside = provablyLessOrEqual(0, offset) && provablyLessOrEqual(offset, keys - queries);
+  return isInside ? maximum(along(0, 0), along(offset, 1)) : along(0, 0);
+}
+
+/// Sums each square of the last two dimensions.
+Tensor sumTiles(Tensor x) {
+  Shape split = {x.size(0), x.size(1)};
+  for (int64_t axis : {2, 3}) {
+    Expr length = x.size(axis) == 1 ? 1 : side;
+    Expr count = ceilDiv(x.size(axis), length);
+    x = pad(x, axis, 0, count * length - x.size(axis));
+    split.append({count, length});
+  }
+  Shape tiles = {split[0], split[1], split[2], split[4]};
+  Tensor squares = transpose(reshape(x, split), {0, 1, 2, 4, 3, 5});
+  return reshape(sum(reshape(squares, {product(tiles), split[3] * split[5]}), {1}), tiles);
+}
+
+} // namespace
+
+Tensor buildTiles(prim::Builder &b, AttentionOp op, bool softMasks) {
+  Tensor mask = b.use(op.getMask()), bias = b.use(op.getBias());
+  bool readsBias = bias && bias.size(3) != 1 &&
+                   magnitudeOf(bias.value(), /*trustLearned=*/true) >= negligibleGap;
+  if ((!mask && !readsBias) || provablyLessOrEqual(op.getKey().getType().getSizes()[2], side))
+    return {};
+
+  Tensor live = mask;
+  if (readsBias) {
+    Tensor counts = notEqual(bias, -infinity);
+    if (softMasks) // Written so that a NaN stays alive.
+      counts =
+          counts & ~(biasOfSomeKey(bias, mask, op.getDiagonal()) - widen(bias) > negligibleGap);
+    live = mask ? mask & counts : counts;
+  }
+  // One sum counts all three kinds of score, each in a field of its own.
+  constexpr int64_t field = 2 * side * side;
+  Tensor fields = convert(live, DType::I64);
+  if (mask)
+    fields = fields + convert(~mask, DType::I64) * field;
+  if (readsBias)
+    fields = fields + convert(notEqual(bias, 0), DType::I64) * (field * field);
+  Tensor totals = sumTiles(fields);
+
+  auto any = [&](int64_t unit) { return notEqual(totals & (unit * (field - 1)), 0); };
+  auto bit = [&](int64_t value) { return b.constant(value, DType::U8); };
+  Tensor bits = bit(AttentionTile::live | (bias && !readsBias ? AttentionTile::biased : 0));
+  if (mask)
+    bits = bits | select(any(field), bit(AttentionTile::masked), 0);
+  if (readsBias)
+    bits = bits | select(any(field * field), bit(AttentionTile::biased), 0);
+  return select(any(1), bits, 0);
+}
+
+} // namespace tcc

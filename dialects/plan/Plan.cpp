@@ -36,8 +36,21 @@ LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
   return verifyCall(*this, getKernelAttr(), getInputs().size(), getOutputs().size(), symbols);
 }
 
+SmallVector<Value> MatmulOp::getFallbackBuffers() {
+  return getSum() ? SmallVector<Value>{getBias(), getSum(), getOutput()}
+                  : SmallVector<Value>{getBias(), getOutput()};
+}
+
+SmallVector<Value> MatmulOp::getFinishBuffers() {
+  if (getGelu())
+    return {getOutput(), getOutput()};
+  return {getSumsRhs() ? getRhs() : getLhs(), getFactorSum()};
+}
+
 LogicalResult MatmulOp::verifySymbolUses(SymbolTableCollection &symbols) {
-  return getFallbackAttr() ? verifyCall(*this, getFallbackAttr(), 1, 1, symbols) : success();
+  if (getFallback() && failed(verifyCall(*this, getFallbackAttr(), getSum() ? 2 : 1, 1, symbols)))
+    return failure();
+  return getFinish() ? verifyCall(*this, getFinishAttr(), 1, 1, symbols) : success();
 }
 
 LogicalResult MatmulOp::verify() {
@@ -45,8 +58,12 @@ LogicalResult MatmulOp::verify() {
     return emitOpError("needs four sizes, and three numbers in each layout");
   if (static_cast<bool>(getBias()) != getFallback().has_value())
     return emitOpError("needs a fallback exactly when it has a bias");
-  if (getBias() && getAccumulates())
-    return emitOpError("cannot both add a bias and accumulate");
+  if ((getBias() || getSum()) && getAccumulates())
+    return emitOpError("cannot both add a bias or a sum and accumulate");
+  if ((getGelu() ? 1 : 0) + (getFactorSum() ? 1 : 0) != (getFinish() ? 1 : 0))
+    return emitOpError("needs a kernel to finish exactly when it has `gelu` or a second output");
+  if (getSplit() && (*getSplit() < 1 || *getSplit() > 3 || getFinish()))
+    return emitOpError("can split size 1, 2 or 3, and only if it needs no kernel to finish");
   return success();
 }
 

@@ -1,4 +1,4 @@
-include "prim/PrimBase.td"
+include "kernel/Product.td"
 include "mlir/IR/SymbolInterfaces.td"
 
 def Plan_Dialect : Dialect {
@@ -70,20 +70,34 @@ def Plan_LaunchOp : Plan_EntryOp<"launch", [Plan_Step, AttrSizedOperandSegments,
   let extraClassDeclaration = "unsigned getNumWrites() { return getOutputs().size(); }";
 }
 
-def Plan_MatmulOp : Plan_EntryOp<"matmul", [Plan_Step,
+def Plan_MatmulOp : Plan_EntryOp<"matmul", [Plan_Step, AttrSizedOperandSegments,
                                             DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
-  let summary = "Calls cuBLASLt; see kernel.matmul. If it `accumulates`, it adds to the output";
-  let arguments = (ins Prim_Tensor:$lhs, Prim_Tensor:$rhs, Optional<Prim_Tensor>:$bias,
-                       Prim_Tensor:$output, Prim_ExprsAttr:$sizes, Prim_ExprsAttr:$lhs_layout,
-                       Prim_ExprsAttr:$rhs_layout, UnitAttr:$lhs_transposed,
-                       UnitAttr:$rhs_transposed, OptionalAttr<FlatSymbolRefAttr>:$fallback,
-                       Prim_ExprAttr:$flops, Prim_ExprAttr:$bytes, UnitAttr:$accumulates);
+  let summary = "Calls cuBLASLt; see kernel.matmul";
+  let description = [{
+    It adds to `sum`, or to the output itself if it `accumulates`. A `joined` product differs from the
+    step before only in its weight, bias and output, and shares that step's call if those lie evenly.
+  }];
+  let arguments = !con((ins Prim_Tensor:$lhs, Prim_Tensor:$rhs, Optional<Prim_Tensor>:$bias,
+                            Optional<Prim_Tensor>:$sum, Prim_Tensor:$output,
+                            Optional<Prim_Tensor>:$factor_sum, Prim_ExprAttr:$flops,
+                            Prim_ExprAttr:$bytes, UnitAttr:$joined),
+                       Kernel_ProductAttributes);
   let assemblyFormat = [{
-    $lhs `,` $rhs (`,` $bias^)? `into` $output `sizes` `` $sizes `lhs` `` $lhs_layout
-    `rhs` `` $rhs_layout `flops` `` $flops `bytes` `` $bytes attr-dict `:` qualified(type($lhs)) `,`
-    qualified(type($rhs)) (`,` qualified(type($bias))^)? `->` qualified(type($output))
+    $lhs `,` $rhs (`,` $bias^)? (`plus` $sum^)? `into` $output (`,` $factor_sum^)? `sizes` `` $sizes
+    `lhs` `` $lhs_layout `rhs` `` $rhs_layout `flops` `` $flops `bytes` `` $bytes attr-dict `:`
+    qualified(type($lhs)) `,` qualified(type($rhs)) (`,` qualified(type($bias))^)?
+    (`plus` qualified(type($sum))^)? `->` qualified(type($output))
+    (`,` qualified(type($factor_sum))^)?
   }];
   let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    unsigned getNumWrites() { return getFactorSum() ? 2 : 1; }
+    /// How many calls of the library it adds, with state where the runtime puts it.
+    int64_t getNumCalls() { return getJoined() ? 0 : getSplit() ? 2 : 1; }
+    /// What the kernels `fallback` and `finish` are launched on.
+    ::llvm::SmallVector<::mlir::Value> getFallbackBuffers();
+    ::llvm::SmallVector<::mlir::Value> getFinishBuffers();
+  }];
 }
 
 def Plan_CopyOp : Plan_EntryOp<"copy", [Plan_Step]> {

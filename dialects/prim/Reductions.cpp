@@ -143,7 +143,8 @@ Tensor matmul(Tensor a, Tensor b, Tensor bias, std::optional<DType> dtype) {
   }
   Value addend = bias.value();
   return a.builder().make<MatmulOp>(type, a.value(), b.value(),
-                                    bias ? ValueRange(addend) : ValueRange());
+                                    bias ? ValueRange(addend) : ValueRange(), /*gelu=*/false,
+                                    /*padded=*/false, /*split=*/IntegerAttr());
 }
 TensorType MatmulOp::typeRule() {
   TensorType a = getLhs().getType();

@@ -1,3 +1,4 @@
+#include "Siblings.h"
 #include "kernel/Kernel.h"
 #include "tcc/Plan/Passes.h"
 #include "tcc/Support/Stage.h"
@@ -89,10 +90,10 @@ struct Schedule : Stage<Schedule> {
         order.push_back(&step);
       }
       Order moved = shortenLives(order);
-      if (moved == order || peakOf(moved) >= peakOf(order))
-        continue;
-      for (Operation *step : moved)
-        step->moveBefore(entry.front().getTerminator());
+      if (moved != order && peakOf(moved) < peakOf(order))
+        for (Operation *step : moved)
+          step->moveBefore(entry.front().getTerminator());
+      plan::gatherSiblings(entry);
     }
   }
 };

@@ -50,6 +50,44 @@ uint32_t alignmentOf(CUdeviceptr first, int64_t batch, int64_t batchStride, DTyp
   return 1U << std::countr_zero(first | step | fullAlignment);
 }
 
+/// The library's A is the right factor; see Blas::Plan.
+uint32_t epilogueOf(const Blas::Product &product) {
+  switch (product.epilogue) {
+  case abi::Epilogue::Gelu:
+    return product.bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
+  case abi::Epilogue::SumA:
+    return CUBLASLT_EPILOGUE_BGRADB;
+  case abi::Epilogue::SumB:
+    return CUBLASLT_EPILOGUE_BGRADA;
+  case abi::Epilogue::None:
+    break;
+  }
+  return product.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
+}
+
+/// Leaves out the first matrices of the batch, and the first rows, columns and terms of each.
+Blas::Product skip(Blas::Product product, int64_t batch, int64_t m, int64_t n, int64_t k) {
+  Blas::Shape &shape = product.shape;
+  auto advance = [&](CUdeviceptr &address, const Blas::Layout &layout, int64_t row, int64_t column,
+                     DType type) {
+    if (layout.transposed)
+      std::swap(row, column);
+    if (address)
+      address +=
+          (batch * layout.batchStride + row * layout.leadingDimension + column) * byteWidth(type);
+  };
+  advance(product.a, shape.a, m, k, shape.inputType);
+  advance(product.b, shape.b, k, n, shape.inputType);
+  advance(product.c, shape.d, m, n, shape.outputType);
+  advance(product.d, shape.d, m, n, shape.outputType);
+  advance(product.bias, {0, shape.biasStride, false}, m, n, shape.outputType);
+  shape.batch -= batch;
+  shape.m -= m;
+  shape.n -= n;
+  shape.k -= k;
+  return product;
+}
+
 void check(cublasStatus_t status, std::string_view action, const Driver *driver = nullptr) {
   if (status != CUBLAS_STATUS_SUCCESS)
     failWith(status == CUBLAS_STATUS_ALLOC_FAILED ? TCC_OUT_OF_MEMORY : TCC_DEVICE_ERROR,
@@ -90,6 +128,7 @@ struct Blas::Library {
   TCC_IMPORT(cublasLtMatmulPreferenceDestroy);
   TCC_IMPORT(cublasLtMatmulPreferenceSetAttribute);
   TCC_IMPORT(cublasLtMatmulAlgoGetHeuristic);
+  TCC_IMPORT(cublasLtMatmulAlgoCheck);
   TCC_IMPORT(cublasLtMatmul);
   Owned<cublasLtHandle_t> handle = create(cublasLtCreate, cublasLtDestroy);
 };
@@ -99,32 +138,35 @@ struct Blas::Library {
 /// of d', which is where the epilogue adds it.
 class Blas::Plan {
 public:
-  Plan(const Library &lt, const Problem &problem, CUdeviceptr bias)
+  /// A batch takes the algorithm of `single`, if there is one, and so its order of summation.
+  Plan(const Library &lt, const Problem &problem, CUdeviceptr bias, const Plan *single)
       : lt(lt), problem(problem), operation(describeOperation(bias)),
         left(describeMatrix(shape().inputType, shape().n, shape().k, shape().b)),
         right(describeMatrix(shape().inputType, shape().k, shape().m, shape().a)),
-        result(describeMatrix(shape().outputType, shape().n, shape().m,
-                              {shape().n, shape().m * shape().n, false})) {
-    chooseAlgorithm();
+        result(describeMatrix(shape().outputType, shape().n, shape().m, shape().d)) {
+    if (single)
+      adoptAlgorithm(*single);
+    else
+      chooseAlgorithm();
   }
 
   bool hasAlgorithm() const { return found; }
 
   void run(const Product &product, CUstream stream) {
-    if (problem.withBias)
-      setBias(operation, product.bias);
+    if (product.vector())
+      setBias(operation, product.vector());
     auto multiplyScaledBy = [&](auto one) {
-      decltype(one) beta = product.addend == Addend::Result ? 1 : 0;
+      decltype(one) beta = product.c ? 1 : 0;
       return lt.cublasLtMatmul(lt.handle.get(), operation.get(), &one, toPointer(product.b),
                                left.get(), toPointer(product.a), right.get(), &beta,
-                               toPointer(product.d), result.get(), toPointer(product.d),
-                               result.get(), &choice.algo, toPointer(product.workspace),
-                               product.workspaceBytes, stream);
+                               toPointer(product.c ? product.c : product.d), result.get(),
+                               toPointer(product.d), result.get(), &choice.algo,
+                               toPointer(product.workspace), product.workspaceBytes, stream);
     };
     cublasStatus_t status =
         shape().inputType == DType::F64 ? multiplyScaledBy(1.0) : multiplyScaledBy(1.0F);
     // The heuristic may offer an epilogue that the product then refuses.
-    if (status == CUBLAS_STATUS_NOT_SUPPORTED && problem.withBias)
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED && product.isShortcut())
       found = false;
     else
       check(status, "run a matrix product", &lt.driver);
@@ -146,9 +188,10 @@ private:
     };
     set(setter, descriptor, CUBLASLT_MATMUL_DESC_TRANSA, operationOn(shape().b));
     set(setter, descriptor, CUBLASLT_MATMUL_DESC_TRANSB, operationOn(shape().a));
-    if (problem.withBias) {
-      set(setter, descriptor, CUBLASLT_MATMUL_DESC_EPILOGUE, uint32_t{CUBLASLT_EPILOGUE_BIAS});
+    set(setter, descriptor, CUBLASLT_MATMUL_DESC_EPILOGUE, problem.epilogue);
+    if (bias) {
       setBias(descriptor, bias); // The heuristic reads the alignment from it.
+      set(setter, descriptor, CUBLASLT_MATMUL_DESC_BIAS_BATCH_STRIDE, shape().biasStride);
     }
     return descriptor;
   }
@@ -171,6 +214,17 @@ private:
     return descriptor;
   }
 
+  void adoptAlgorithm(const Plan &single) {
+    cublasLtMatmulHeuristicResult_t verdict{};
+    choice = single.choice;
+    found = single.found &&
+            lt.cublasLtMatmulAlgoCheck(lt.handle.get(), operation.get(), left.get(), right.get(),
+                                       result.get(), result.get(), &choice.algo,
+                                       &verdict) == CUBLAS_STATUS_SUCCESS &&
+            verdict.state == CUBLAS_STATUS_SUCCESS &&
+            verdict.workspaceSize <= problem.workspaceBytes;
+  }
+
   void chooseAlgorithm() {
     auto preference = create(lt.cublasLtMatmulPreferenceCreate, lt.cublasLtMatmulPreferenceDestroy);
     auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
@@ -191,7 +245,7 @@ private:
         preference.get(), 1, &choice, &count);
     // An epilogue that the types do not allow may count as either.
     if (status == CUBLAS_STATUS_NOT_SUPPORTED ||
-        (status == CUBLAS_STATUS_INVALID_VALUE && problem.withBias))
+        (status == CUBLAS_STATUS_INVALID_VALUE && problem.epilogue != CUBLASLT_EPILOGUE_DEFAULT))
       return;
     check(status, "choose an algorithm", &lt.driver);
     found = count > 0 && choice.state == CUBLAS_STATUS_SUCCESS;
@@ -219,43 +273,71 @@ Blas::~Blas() {
 }
 
 bool Blas::multiply(const Product &product, CUstream stream) {
-  const Shape &shape = product.shape;
-  for (int64_t first = 0; first < shape.batch; first += largestBatch) {
-    Product part = product;
-    part.shape.batch = std::min(shape.batch - first, largestBatch);
-    part.a += first * shape.a.batchStride * byteWidth(shape.inputType);
-    part.b += first * shape.b.batchStride * byteWidth(shape.inputType);
-    part.d += first * shape.m * shape.n * byteWidth(shape.outputType);
-    if (!multiplyAtOnce(part, stream))
+  for (int64_t first = 0; first < product.shape.batch; first += largestBatch) {
+    Product part = skip(product, first, 0, 0, 0);
+    part.shape.batch = std::min(part.shape.batch, largestBatch);
+    if (!(product.split == abi::Split::None ? multiplyAtOnce(part, stream)
+                                            : multiplyInTwo(part, stream)))
       return false;
   }
   return true;
+}
+
+bool Blas::multiplyInTwo(const Product &product, CUstream stream) {
+  using enum abi::Split;
+  Product bulk = product;
+  int64_t &size = product.split == M   ? bulk.shape.m
+                  : product.split == N ? bulk.shape.n
+                                       : bulk.shape.k;
+  size -= size % abi::splitUnit;
+  if (size == 0 || bulk.shape == product.shape)
+    return multiplyAtOnce(product, stream);
+  auto along = [&](abi::Split which) { return product.split == which ? size : 0; };
+  if (product.split == K) { // The few terms go first, so that only a small sum is rounded twice.
+    bulk.c = product.d;
+    bulk.bias = 0;
+  }
+  return multiplyAtOnce(skip(product, 0, along(M), along(N), along(K)), stream) &&
+         multiplyAtOnce(bulk, stream);
+}
+
+Blas::Plan &Blas::planFor(const Product &product) {
+  const Shape &shape = product.shape;
+  Problem problem{
+      shape,
+      epilogueOf(product),
+      product.joined,
+      alignmentOf(product.a, shape.batch, shape.a.batchStride, shape.inputType),
+      alignmentOf(product.b, shape.batch, shape.b.batchStride, shape.inputType),
+      alignmentOf(product.c | product.d, shape.batch, shape.d.batchStride, shape.outputType),
+      product.workspaceBytes};
+  if (auto planned = plans.find(problem); planned != plans.end())
+    return *planned->second;
+  const Plan *single = nullptr;
+  if (product.joined) {
+    Product first = product;
+    first.joined = false;
+    first.shape.batch = 1;
+    first.shape.b.batchStride = first.shape.biasStride = 0;
+    first.shape.d.batchStride = shape.m * shape.d.leadingDimension;
+    single = &planFor(first);
+  }
+  auto plan = std::make_unique<Plan>(*library, problem, product.vector(), single);
+  if (plans.size() >= mostPlans)
+    plans.clear();
+  return *plans.emplace(problem, std::move(plan)).first->second;
 }
 
 bool Blas::multiplyAtOnce(const Product &product, CUstream stream) {
   const Shape &shape = product.shape;
   require(std::max({shape.m, shape.n, shape.k}) <= std::numeric_limits<int32_t>::max(),
           "a matrix product has a size over 2^31, which cuBLASLt does not support");
-  bool withBias = product.addend == Addend::Bias;
-  if (withBias && product.bias % fullAlignment != 0)
+  if (product.vector() % fullAlignment != 0)
     return false;
-
-  Problem problem{shape,
-                  withBias,
-                  alignmentOf(product.a, shape.batch, shape.a.batchStride, shape.inputType),
-                  alignmentOf(product.b, shape.batch, shape.b.batchStride, shape.inputType),
-                  alignmentOf(product.d, shape.batch, shape.m * shape.n, shape.outputType),
-                  product.workspaceBytes};
-  auto planned = plans.find(problem);
-  if (planned == plans.end()) {
-    if (plans.size() >= mostPlans)
-      plans.clear();
-    planned = plans.emplace(problem, std::make_unique<Plan>(*library, problem, product.bias)).first;
-  }
-  Plan &plan = *planned->second;
+  Plan &plan = planFor(product);
   if (plan.hasAlgorithm())
     plan.run(product, stream);
-  else if (!withBias)
+  else if (!product.isShortcut())
     failWith(TCC_DEVICE_ERROR, "cuBLASLt has no algorithm for a ", nameOf(shape.inputType),
              " product with batch ", shape.batch, ", m ", shape.m, ", n ", shape.n, " and k ",
              shape.k, " on ", device.description());

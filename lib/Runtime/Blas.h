@@ -1,6 +1,7 @@
 #pragma once
 
 #include "Device.h"
+#include "tcc/Runtime/Abi.h"
 #include "tcc/Support/DType.h"
 
 #include <compare>
@@ -24,18 +25,26 @@ public:
     DType inputType, outputType;
     bool allowTf32;
     int64_t batch, m, n, k;
-    Layout a, b;
+    Layout a, b, d;
+    int64_t biasStride; ///< From one matrix's bias to the next one's.
     auto operator<=>(const Shape &) const = default;
   };
 
-  enum class Addend : uint8_t { None, Bias, Result };
-
+  /// An address is 0 if there is no such operand. `c` may be `d`, unless there is a bias.
   struct Product {
     Shape shape;
-    Addend addend; ///< What is added to a x b: nothing, the bias, or what d holds.
-    CUdeviceptr a, b, d, bias;
+    abi::Split split;
+    abi::Epilogue epilogue;
+    /// It is a batch of products that may also run alone, and must give the same bits.
+    bool joined;
+    CUdeviceptr a, b, c, d, bias, sums;
     CUdeviceptr workspace;
     size_t workspaceBytes;
+
+    /// Whether the library may have no algorithm for it.
+    bool isShortcut() const { return bias || epilogue != abi::Epilogue::None || joined; }
+    /// What cuBLASLt calls its bias.
+    CUdeviceptr vector() const { return bias ? bias : sums; }
   };
 
   explicit Blas(const Device &device);
@@ -43,7 +52,8 @@ public:
   Blas &operator=(const Blas &) = delete;
   ~Blas();
 
-  /// Queues the product. Returns false, leaving d undefined, if no algorithm can add its bias.
+  /// Queues the product. Returns false, leaving d undefined, if it is a shortcut that no
+  /// algorithm has.
   bool multiply(const Product &product, CUstream stream);
 
 private:
@@ -53,13 +63,16 @@ private:
   /// Everything that the choice of an algorithm depends on.
   struct Problem {
     Shape shape;
-    bool withBias;
+    uint32_t epilogue;
+    bool joined;
     uint32_t aAlignment, bAlignment, dAlignment;
     size_t workspaceBytes;
     auto operator<=>(const Problem &) const = default;
   };
 
+  bool multiplyInTwo(const Product &product, CUstream stream);
   bool multiplyAtOnce(const Product &product, CUstream stream);
+  Plan &planFor(const Product &product);
 
   const Device &device;
   std::unique_ptr<Library> library;

@@ -60,7 +60,7 @@ State::State(std::shared_ptr<Device> device, const abi::Program &program, uint64
     bool needsValue = bytes > 0 && (used[index] || isInStateDict(port));
     Tensor tensor{index, port, constants.shapeOf(port), bytes, needsValue, nullptr};
     if (isState(port)) {
-      addState(std::move(tensor), flags, donor);
+      addState(std::move(tensor), donor);
       continue;
     }
     for (const std::string &name : namesOf(program.ports[port.primal]))
@@ -69,22 +69,42 @@ State::State(std::shared_ptr<Device> device, const abi::Program &program, uint64
       tensor.memory = allocate(tensor);
     gradientTensors.push_back(std::move(tensor));
   }
+  if (!(flags & TCC_EXTERNAL_STATE))
+    allocateModuleState();
   // The first call may come on a stream that does not wait for the default one.
   this->device->synchronize(nullptr);
 }
 
-void State::addState(Tensor tensor, uint64_t flags, const State *donor) {
+void State::addState(Tensor tensor, const State *donor) {
   if (donor)
     tensor.memory = donor->lend(tensor);
-  bool isLoaded = isModuleState(tensor.port);
-  if (!tensor.memory && !(isLoaded && (flags & TCC_EXTERNAL_STATE))) {
+  if (!tensor.memory && !isModuleState(tensor.port)) {
     tensor.memory = allocate(tensor);
-    if (!isLoaded)
-      initialize(tensor);
+    initialize(tensor);
   }
   for (const std::string &name : namesOf(tensor.port))
     stateByName[namespaceOf(tensor.port)].emplace(name, stateTensors.size());
   stateTensors.push_back(std::move(tensor));
+}
+
+void State::allocateModuleState() {
+  std::map<int64_t, Tensor *> waiting;
+  for (Tensor &tensor : stateTensors)
+    if (!tensor.memory)
+      waiting[tensor.portIndex] = &tensor;
+  for (const std::vector<int64_t> &ports : siblingPorts(program)) {
+    if (!std::ranges::all_of(ports, [&](int64_t port) { return waiting.contains(port); }))
+      continue;
+    const Tensor &first = *waiting[ports.front()];
+    auto block =
+        std::make_shared<Allocation>(device, ports.size() * first.bytes, describe(first.port));
+    for (size_t place = 0; place < ports.size(); ++place) {
+      Tensor &tensor = *waiting.extract(ports[place]).mapped();
+      tensor.memory = std::make_shared<Memory>(block, block->address() + place * first.bytes);
+    }
+  }
+  for (auto [port, tensor] : waiting)
+    tensor->memory = allocate(*tensor);
 }
 
 void State::initialize(const Tensor &tensor) const {
@@ -103,9 +123,8 @@ void State::initialize(const Tensor &tensor) const {
 }
 
 std::shared_ptr<State::Memory> State::allocate(const Tensor &tensor) const {
-  auto memory = std::make_shared<Memory>();
-  memory->address = memory->owned.emplace(device, tensor.bytes, describe(tensor.port)).address();
-  return memory;
+  auto owned = std::make_shared<Allocation>(device, tensor.bytes, describe(tensor.port));
+  return std::make_shared<Memory>(owned, owned->address());
 }
 
 std::shared_ptr<State::Memory> State::lend(const Tensor &wanted) const {

@@ -14,7 +14,7 @@ namespace tcc::runtime {
 class State {
 public:
   struct Memory {
-    std::optional<Allocation> owned; ///< Empty if the memory is the caller's.
+    std::shared_ptr<Allocation> owned; ///< Null if it is the caller's. Siblings share one.
     CUdeviceptr address = 0;
     std::atomic<bool> hasValue = false; ///< Models on other threads may share the memory.
   };
@@ -59,7 +59,9 @@ public:
 private:
   using Index = std::map<std::string, size_t, std::less<>>;
 
-  void addState(Tensor tensor, uint64_t flags, const State *donor);
+  void addState(Tensor tensor, const State *donor);
+  /// Gives memory to the parameters, buffers and constants that have none.
+  void allocateModuleState();
   const Tensor &hyperparameter(std::string_view name) const;
   void initialize(const Tensor &tensor) const;
   std::shared_ptr<Memory> allocate(const Tensor &tensor) const;

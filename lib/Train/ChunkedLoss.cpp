@@ -80,7 +80,8 @@ std::optional<Head> findHead(Block &body, const DenseSet<Value> &active) {
       break;
     head.between.insert(head.between.begin(), value.getDefiningOp());
   }
-  if (!head.product || classAxis || head.product.getType().getRank() != 2)
+  if (!head.product || !head.product.isLinear() || classAxis ||
+      head.product.getType().getRank() != 2)
     return std::nullopt;
   prim::TensorType logits = head.product.getType();
   bool gains =

@@ -126,7 +126,7 @@ Tensor raiseBias(prim::Builder &b, Value sum, Value addend, DType dtype) {
     term = term.getDefiningOp()->getOperand(0);
   auto product = term.getDefiningOp<MatmulOp>();
   auto repeated = addend.getDefiningOp<BroadcastOp>();
-  if (!product || !product->hasOneUse() || product.getBias() || !repeated)
+  if (!product || !product->hasOneUse() || !product.isLinear() || product.getBias() || !repeated)
     return {};
   Value bias = repeated.getInput();
   while (auto reshaped = bias.getDefiningOp<ReshapeOp>())

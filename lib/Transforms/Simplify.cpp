@@ -73,7 +73,8 @@ Tensor simplifyTranspose(prim::Builder &b, TransposeOp op) {
   // The library writes a transposed product for nothing: it is the product of the transposes.
   auto product = op.getInput().getDefiningOp<MatmulOp>();
   int64_t last = input.rank() - 1;
-  if (!product || product.getBias() || !product->hasOneUse() || order.back() != last - 1)
+  if (!product || !product.isLinear() || product.getBias() || !product->hasOneUse() ||
+      order.back() != last - 1)
     return {};
   auto swap = [&](Tensor x) { return swapAxes(x, last - 1, last); };
   b.setLoc(product.getLoc());

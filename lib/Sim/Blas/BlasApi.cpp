@@ -298,6 +298,23 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
   });
 }
 
+cublasStatus_t cublasLtMatmulAlgoCheck(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
+                                       cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
+                                       cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
+                                       const cublasLtMatmulAlgo_t *chosen,
+                                       cublasLtMatmulHeuristicResult_t *result) {
+  return libraryCall([&] {
+    deviceOf(handle);
+    Algorithm algorithm;
+    std::memcpy(static_cast<void *>(&algorithm), &required(chosen), sizeof algorithm);
+    checkAlgorithm(
+        {contentsOf(operation), contentsOf(a), contentsOf(b), contentsOf(c), contentsOf(d)},
+        algorithm);
+    required(result) = {
+        .workspaceSize = algorithm.workspaceBytes, .state = CUBLAS_STATUS_SUCCESS, .wavesCount = 1};
+  });
+}
+
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
                               const void *alpha, const void *a, cublasLtMatrixLayout_t aLayout,
                               const void *b, cublasLtMatrixLayout_t bLayout, const void *beta,
@@ -320,6 +337,6 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
                         .workspace = address(workspace),
                         .workspaceBytes = workspaceBytes,
                         .stream = stream};
-    withDevice(device, [&](Device &) { runMatmul(device, problem, algorithm, arguments); });
+    withDevice(device, [&](Device &) { submitMatmul(device, problem, algorithm, arguments); });
   });
 }

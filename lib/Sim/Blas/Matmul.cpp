@@ -73,7 +73,7 @@ struct Binder {
 };
 
 void checkEpilogueAllowed(const Problem &problem) {
-  demand(!problem.hasBias() || !simulator().settings.refuseEpilogues, kUnsupported,
+  demand(!problem.hasEpilogue() || !simulator().settings.refuseEpilogues, kUnsupported,
          "no algorithm has an epilogue, because TCC_SIM_NO_EPILOGUES is set");
 }
 
@@ -92,16 +92,23 @@ Algorithm chooseAlgorithm(const Problem &problem, const Preference &preference) 
           .outputType = problem.d.type,
           .workspaceBytes = preference.maxWorkspaceBytes,
           .alignments = preference.alignments,
-          .biasAlignment = biasAlignment};
+          .biasAlignment = biasAlignment,
+          .takesBatches = problem.d.batchCount > 1 || !simulator().settings.refuseEpilogues};
 }
 
-void runMatmul(Device &device, const Problem &problem, const Algorithm &algorithm,
-               const Arguments &arguments) {
+void checkAlgorithm(const Problem &problem, const Algorithm &algorithm) {
   problem.validate();
   demand(algorithm.magic == Algorithm::kMagic, kInvalid, "the algorithm is not from the heuristic");
   demand(algorithm.epilogue == problem.operation.epilogue &&
              algorithm.inputType == problem.a.type && algorithm.outputType == problem.d.type,
          kUnsupported, "the algorithm was chosen for other types or another epilogue");
+  demand(algorithm.takesBatches || problem.d.batchCount == 1, kUnsupported,
+         "the algorithm was chosen without a batch, and TCC_SIM_NO_EPILOGUES is set");
+}
+
+void runMatmul(Device &device, const Problem &problem, const Algorithm &algorithm,
+               const Arguments &arguments) {
+  checkAlgorithm(problem, algorithm);
   demand(arguments.workspaceBytes >= algorithm.workspaceBytes, kInvalid, "the algorithm needs ",
          algorithm.workspaceBytes, " bytes of workspace, but has ", arguments.workspaceBytes);
   Stream &stream = device.stream(arguments.stream);
@@ -125,6 +132,13 @@ void runMatmul(Device &device, const Problem &problem, const Algorithm &algorith
   uint64_t outputElements = problem.m() * problem.n() * problem.d.batchCount;
   uint64_t outputBytes = outputElements * bytesOf(problem.d.type);
   demand(distinctBytes(output) == outputBytes, kInvalid, "the matrices of D overlap each other");
+  if (problem.sumsA() || problem.sumsB()) {
+    operands.biasGradient =
+        binder.bindMatrix("the bias gradient", problem.biasLayout(), problem.operation.bias,
+                          algorithm.biasAlignment, output, true);
+    outputBytes += problem.biasLayout().spanBytes();
+    demand(distinctBytes(output) == outputBytes, kInvalid, "the bias gradient overlaps D");
+  }
   demand(areDisjoint(output, inputs), kInvalid, "D overlaps A, B or the bias");
   demand((c == d && problem.c == problem.d) || areDisjoint(output, addend), kInvalid,
          "D overlaps C without being the same matrix");
@@ -135,11 +149,13 @@ void runMatmul(Device &device, const Problem &problem, const Algorithm &algorith
         binder.bind("the workspace", arguments.workspace, bytes, kWorkspaceAlignment, true);
     demand(areDisjoint({binder.uses.back().range}, joined(inputs, output)), kInvalid,
            "the workspace overlaps an operand");
-    uint64_t scribbled = std::min(bytes, kScribbledBytes);
+    uint64_t scribbled = arguments.onlyCheck ? 0 : std::min(bytes, kScribbledBytes);
     std::memset(workspace, kPoison, scribbled);
     std::memset(workspace + bytes - scribbled, kPoison, scribbled);
   }
 
+  if (arguments.onlyCheck)
+    return;
   device.context().streams.enqueue(stream, "cublasLtMatmul", binder.uses);
   multiply(problem, operands);
 

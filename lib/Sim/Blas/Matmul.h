@@ -24,11 +24,15 @@ struct Algorithm {
   uint64_t workspaceBytes = 0;
   std::array<uint32_t, 4> alignments{};
   uint32_t biasAlignment = 0;
+  bool takesBatches = true;
 };
 static_assert(sizeof(Algorithm) <= sizeof(cublasLtMatmulAlgo_t));
 
 /// Throws a Refusal if there is none.
 Algorithm chooseAlgorithm(const Problem &problem, const Preference &preference);
+
+/// Throws a Refusal if the algorithm does not suit the problem.
+void checkAlgorithm(const Problem &problem, const Algorithm &algorithm);
 
 struct Arguments {
   const void *alpha;
@@ -37,10 +41,16 @@ struct Arguments {
   uint64_t workspace;
   uint64_t workspaceBytes;
   CUstream stream;
+  bool onlyCheck = false; ///< Refuses what is wrong with the call, but changes no memory.
 };
 
 /// Checks a call of cublasLtMatmul, runs it and counts it.
 void runMatmul(Device &device, const Problem &problem, const Algorithm &algorithm,
                const Arguments &arguments);
+
+/// The same, unless the stream is capturing. Then the graph keeps the descriptors and the host's
+/// alpha and beta as they are now.
+void submitMatmul(Device &device, const Problem &problem, const Algorithm &algorithm,
+                  Arguments arguments);
 
 } // namespace tcc::sim::blas

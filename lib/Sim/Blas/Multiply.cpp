@@ -6,6 +6,7 @@
 #include <cblas.h>
 #include <cmath>
 #include <cstring>
+#include <numbers>
 
 namespace tcc::sim::blas {
 namespace {
@@ -71,6 +72,10 @@ template <typename Real> struct Factor {
     return data + (isTransposed ? index : index * stride);
   }
 
+  Real at(uint64_t row, uint64_t index) const {
+    return column(index)[isTransposed ? row * stride : row];
+  }
+
   bool isTransposed;
   blasint stride;
   const Real *data;
@@ -83,6 +88,22 @@ uint64_t indexOf(const MatrixLayout &layout, uint64_t batch, uint64_t row, uint6
          (layout.isRowMajor() ? row * stride + column : column * stride + row);
 }
 
+template <typename Real> Real gelu(Real x) {
+  constexpr double kScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  return static_cast<Real>(0.5 * x * (1 + std::tanh(kScale * (x + 0.044715 * x * x * x))));
+}
+
+template <typename Real>
+void sumFactor(const Problem &problem, const Factor<Real> &a, const Factor<Real> &b,
+               std::byte *destination) {
+  std::vector<Real> sums(problem.biasLayout().rows);
+  for (uint64_t term = 0; term < problem.k(); ++term)
+    for (uint64_t index = 0; index < sums.size(); ++index)
+      sums[index] += problem.sumsA() ? a.at(index, term) : b.at(term, index);
+  for (uint64_t index = 0; index < sums.size(); ++index)
+    store(problem.d.type, destination, index, sums[index]);
+}
+
 template <typename Real, auto Gemm> void multiplyAs(const Problem &problem, const Operands &in) {
   bool tf32 = problem.operation.computeType == CUBLAS_COMPUTE_32F_FAST_TF32;
   const uint64_t m = problem.m();
@@ -93,6 +114,8 @@ template <typename Real, auto Gemm> void multiplyAs(const Problem &problem, cons
   for (uint64_t batch = 0; batch < static_cast<uint64_t>(problem.d.batchCount); ++batch) {
     Factor<Real> a(problem.a, problem.transposesA(), in.a, batch, tf32);
     Factor<Real> b(problem.b, problem.transposesB(), in.b, batch, tf32);
+    if (in.biasGradient)
+      sumFactor(problem, a, b, in.biasGradient);
     for (uint64_t first = 0; first < problem.n(); first += kPanelColumns) {
       uint64_t width = std::min(kPanelColumns, problem.n() - first);
       Gemm(CblasColMajor, a.transpose(), b.transpose(), m, width, problem.k(), 1, a.data, a.stride,
@@ -105,6 +128,8 @@ template <typename Real, auto Gemm> void multiplyAs(const Problem &problem, cons
                      load<Real>(type, in.c, indexOf(problem.c, batch, row, column));
           if (in.bias)
             value += load<Real>(type, in.bias, indexOf(bias, batch, row, 0));
+          if (problem.hasGelu())
+            value = gelu(value);
           store(type, in.d, indexOf(problem.d, batch, row, column), value);
         }
       }

@@ -13,6 +13,7 @@ struct Operands {
   const std::byte *c = nullptr;
   const std::byte *bias = nullptr;
   std::byte *d = nullptr;
+  std::byte *biasGradient = nullptr;
 };
 
 double readScalar(int32_t type, const void *source);

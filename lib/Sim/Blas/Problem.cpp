@@ -92,10 +92,24 @@ void validateShapes(const Problem &problem) {
 
 void validateEpilogue(const Problem &problem) {
   const MatmulDescriptor &operation = problem.operation;
-  if (operation.epilogue == CUBLASLT_EPILOGUE_DEFAULT)
+  if (!problem.hasEpilogue())
     return;
-  demand(problem.hasBias(), kUnsupported, "the simulator has no epilogue ", operation.epilogue);
-  demand(!problem.d.isRowMajor(), kUnsupported, "a bias needs a column-major D");
+  constexpr std::array<uint32_t, 5> known{CUBLASLT_EPILOGUE_BIAS, CUBLASLT_EPILOGUE_GELU,
+                                          CUBLASLT_EPILOGUE_GELU_BIAS, CUBLASLT_EPILOGUE_BGRADA,
+                                          CUBLASLT_EPILOGUE_BGRADB};
+  demand(std::ranges::count(known, operation.epilogue) != 0, kUnsupported,
+         "the simulator has no epilogue ", operation.epilogue);
+  demand(!problem.d.isRowMajor(), kUnsupported, "an epilogue needs a column-major D");
+  // The documentation promises no combination, so only those in wide use pass.
+  demand(operation.epilogue == CUBLASLT_EPILOGUE_BIAS || problem.d.type != CUDA_R_64F, kUnsupported,
+         "f64 has no epilogue but the bias");
+  if (problem.sumsA() || problem.sumsB()) {
+    const MatrixLayout &factor = problem.sumsA() ? problem.a : problem.b;
+    bool transposed = problem.sumsA() ? problem.transposesA() : !problem.transposesB();
+    demand(transposed == factor.isRowMajor(), kUnsupported,
+           "a bias gradient needs a factor whose terms are a leading dimension apart");
+    demand(problem.d.batchCount == 1, kUnsupported, "a bias gradient cannot have a batch");
+  }
   demand(operation.biasType == -1 || operation.biasType == problem.d.type, kUnsupported,
          "the bias must have the type of D");
   demand(operation.biasBatchStride >= 0, kUnsupported, "the batch stride of the bias is negative");
@@ -139,10 +153,11 @@ std::vector<Range> MatrixLayout::rangesAt(uint64_t address) const {
 }
 
 MatrixLayout Problem::biasLayout() const {
+  uint64_t length = sumsB() ? n() : m();
   return {.type = d.type,
-          .rows = m(),
+          .rows = length,
           .columns = 1,
-          .leadingDimension = static_cast<int64_t>(m()),
+          .leadingDimension = static_cast<int64_t>(length),
           .batchCount = d.batchCount,
           .batchStride = operation.biasBatchStride};
 }

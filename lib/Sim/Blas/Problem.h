@@ -60,17 +60,23 @@ struct MatmulDescriptor {
   int32_t biasType = -1;
 };
 
-/// D = alpha op(A) op(B) + beta C + bias, where op(A) is m by k and op(B) is k by n.
+/// D = alpha op(A) op(B) + beta C + bias, or GELU of that, where op(A) is m by k and op(B) is k by
+/// n. In place of a bias it may write a bias gradient: the sum of op(A) or of op(B) over k.
 struct Problem {
   /// Throws a Refusal for anything that NVIDIA's documentation forbids or the simulator lacks.
   void validate() const;
 
   bool transposesA() const { return operation.transposeA != CUBLAS_OP_N; }
   bool transposesB() const { return operation.transposeB != CUBLAS_OP_N; }
-  bool hasBias() const { return operation.epilogue == CUBLASLT_EPILOGUE_BIAS; }
+  bool hasEpilogue() const { return operation.epilogue != CUBLASLT_EPILOGUE_DEFAULT; }
+  bool hasBias() const { return (operation.epilogue & CUBLASLT_EPILOGUE_BIAS) != 0; }
+  bool hasGelu() const { return (operation.epilogue & CUBLASLT_EPILOGUE_GELU) != 0; }
+  bool sumsA() const { return operation.epilogue == CUBLASLT_EPILOGUE_BGRADA; }
+  bool sumsB() const { return operation.epilogue == CUBLASLT_EPILOGUE_BGRADB; }
   uint64_t m() const { return d.rows; }
   uint64_t n() const { return d.columns; }
   uint64_t k() const { return transposesA() ? a.rows : a.columns; }
+  /// Of the bias, or of its gradient.
   MatrixLayout biasLayout() const;
 
   MatmulDescriptor operation;

@@ -107,3 +107,39 @@ TEST_CASE("matrix products are right for any layout, type and addend") {
     CHECK((h.get<char>(result, d.bytes) == encode(expected, output)));
   }
 }
+
+TEST_CASE("joined products stay right when the caller moves one of their weights") {
+  // Two products of x, [1, 2], with weights of [2, 2], into the two rows of the output.
+  Tables t;
+  t.program.ports = t.keep<abi::Port>({t.port(TCC_ROLE_INPUT, "x", TCC_F32, {2}),
+                                       t.port(TCC_ROLE_OUTPUT, "y", TCC_F32, {2, 2}),
+                                       t.port(TCC_ROLE_PARAMETER, "second", TCC_F32, {2, 2}),
+                                       t.port(TCC_ROLE_PARAMETER, "first", TCC_F32, {2, 2})});
+  auto projection = [](int64_t weight, int64_t row) {
+    return abi::Matmul{.inputType = TCC_F32,
+                       .outputType = TCC_F32,
+                       .batch = 1,
+                       .m = 1,
+                       .n = 2,
+                       .k = 2,
+                       .a = {inPort(0, 8), 0, 2},
+                       .b = {inPort(weight, 16), 0, 2},
+                       .d = {abi::Space::Port, 1, 8 * row, 8},
+                       .joined = row};
+  };
+  t.program.matmuls = t.keep<abi::Matmul>({projection(3, 0), projection(2, 1)});
+  t.program.entries = t.keep<abi::Entry>(
+      {{"forward", t.keep<abi::Argument>({{0, 0}, {1, 1}}),
+        t.keep<abi::Step>({{abi::StepKind::Matmul, 0}, {abi::StepKind::Matmul, 1}})}});
+
+  Harness h(t);
+  succeed(h.load({h.folder.save("weights.safetensors", {tensor("first", {2, 2}, {1, 2, 3, 4}),
+                                                        tensor("second", {2, 2}, {5, 6, 7, 8})})}));
+  void *x = h.put(Floats{1, 10}), *y = h.allocate(16);
+  succeed(h.call(0, {x, y}, 0, nullptr));
+  CHECK(h.get(y, 4) == Floats{31, 42, 75, 86});
+
+  succeed(tcc_model_bind_state(h.model, "first", h.put(Floats{0, 1, 1, 0}), 16, 1));
+  succeed(h.call(0, {x, y}, 0, nullptr));
+  CHECK(h.get(y, 4) == Floats{10, 1, 75, 86});
+}

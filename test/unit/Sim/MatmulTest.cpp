@@ -81,6 +81,7 @@ struct Options {
   bool transposeA = false, transposeB = false;
   bool rowMajorA = false, rowMajorB = false, rowMajorD = false;
   bool hasBias = false;
+  uint32_t epilogue = 0; ///< Other than the bias.
   double alpha = 1, beta = 0;
 };
 
@@ -108,8 +109,8 @@ struct Product : Options {
     };
     set(CUBLASLT_MATMUL_DESC_TRANSA, transposeA ? CUBLAS_OP_T : CUBLAS_OP_N);
     set(CUBLASLT_MATMUL_DESC_TRANSB, transposeB ? CUBLAS_OP_T : CUBLAS_OP_N);
-    set(CUBLASLT_MATMUL_DESC_EPILOGUE,
-        hasBias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT);
+    uint32_t chosen = epilogue | (hasBias ? CUBLASLT_EPILOGUE_BIAS : 0);
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE, chosen ? chosen : uint32_t{CUBLASLT_EPILOGUE_DEFAULT});
     set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias.address);
 
     cublasLtMatmulPreferenceOpaque_t preference;
@@ -203,6 +204,31 @@ TEST_CASE("C may be D, and is not read when beta is zero") {
   plain.runAndCompare();
 }
 
+TEST_CASE("GELU comes after the bias and C") {
+  Session session;
+  Product product(
+      {.m = 1, .n = 1, .k = 1, .hasBias = true, .epilogue = CUBLASLT_EPILOGUE_GELU, .beta = 1});
+  product.a.address = product.b.address = upload<float>({2});
+  product.c.address = upload<float>({-1});
+  product.bias.address = upload<float>({-2});
+  ok(product.run());
+  CHECK(download<float>(product.d.address, 1)[0] == Approx(0.841192));
+}
+
+TEST_CASE("a bias gradient sums a factor over k") {
+  Session session;
+  bool ofB = GENERATE(false, true);
+  Product product(
+      {.transposeB = true, .epilogue = ofB ? CUBLASLT_EPILOGUE_BGRADB : CUBLASLT_EPILOGUE_BGRADA});
+  product.runAndCompare();
+  const Matrix &factor = ofB ? product.b : product.a;
+  std::vector<float> expected(factor.rows);
+  for (int row = 0; row < factor.rows; ++row)
+    for (int term = 0; term < product.k; ++term)
+      expected[row] += static_cast<float>(factor.at(0, row, term));
+  CHECK(download<float>(product.bias.address, expected.size()) == expected);
+}
+
 TEST_CASE("TF32 drops the low bits of its inputs") {
   Session session;
   Product product({.m = 1, .n = 1, .k = 1});
@@ -251,6 +277,15 @@ TEST_CASE("arguments that cuBLASLt forbids are refused") {
   refused({}, [](Product &p) { p.a.columns = 0; }, kInvalid, "A is empty");
   refused(
       {.rowMajorD = true}, [](Product &p) { p.hasBias = true; }, kUnsupported, "column-major D");
+  auto withEpilogue = [](uint32_t epilogue) { return [=](Product &p) { p.epilogue = epilogue; }; };
+  refused({}, withEpilogue(CUBLASLT_EPILOGUE_RELU), kUnsupported, "no epilogue 2");
+  refused({.input = CUDA_R_64F, .output = CUDA_R_64F}, withEpilogue(CUBLASLT_EPILOGUE_GELU),
+          kUnsupported, "f64 has no epilogue");
+  refused({}, withEpilogue(CUBLASLT_EPILOGUE_BGRADB), kUnsupported, "a leading dimension apart");
+  refused({.batches = 2}, withEpilogue(CUBLASLT_EPILOGUE_BGRADA), kUnsupported, "have a batch");
+  refused(
+      {.epilogue = CUBLASLT_EPILOGUE_BGRADA}, [](Product &p) { p.bias.address = p.d.address; },
+      kInvalid, "gradient overlaps D");
   refused({.batches = 2}, [](Product &p) { --p.d.batchStride; }, kInvalid, "overlap each other");
   refused({}, [](Product &p) { p.d.address = p.a.address; }, kInvalid, "D overlaps A");
   refused(

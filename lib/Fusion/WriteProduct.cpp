@@ -1,0 +1,160 @@
+#include "WriteProduct.h"
+
+#include "KernelWriter.h"
+#include "tcc/Support/Error.h"
+#include "tcc/Transforms/Layout.h"
+
+#include <numeric>
+
+using namespace mlir;
+using namespace tcc::prim;
+
+namespace tcc::fusion {
+namespace {
+
+/// A kernel that does the work of an epilogue. It computes in the compute type.
+class StandIn {
+public:
+  StandIn(Value output, const KernelPlan::Schedule &schedule)
+      : b(UnknownLoc::get(output.getContext()), output.getContext()),
+        writer(output.getContext(), output), output(output) {
+    b.setInsertionPointToEnd(writer.addSpace(schedule));
+    bytes = typeOf(output).getNumBytes();
+  }
+
+  /// Each tensor is a buffer of its own, and is loaded once.
+  Value load(Value tensor, const Expr &address, ShapeRef guards = {}) {
+    bytes = bytes + typeOf(tensor).getNumBytes();
+    DType dtype = typeOf(tensor).getDtype();
+    Value element = kernel::LoadOp::create(
+        b, scalarType(b.getContext(), dtype), writer.bufferFor(tensor),
+        ExprAttr::get(b.getContext(), address),
+        guards.empty() ? ExprsAttr() : ExprsAttr::get(b.getContext(), guards), ValueRange());
+    Type wide = scalarType(b.getContext(), computeType(dtype));
+    return element.getType() == wide ? element : arith::ExtFOp::create(b, wide, element);
+  }
+
+  OwningOpRef<kernel::FuncOp> finish(Value element, const Expr &address) {
+    if (Type type = scalarType(b.getContext(), typeOf(output).getDtype());
+        type != element.getType())
+      element = arith::TruncFOp::create(b, type, element);
+    kernel::StoreOp::create(b, element, writer.bufferFor(output), address, ValueRange());
+    return writer.finish(bytes);
+  }
+
+  ImplicitLocOpBuilder b;
+
+private:
+  KernelWriter writer;
+  Value output;
+  Expr bytes;
+};
+
+KernelPlan::Schedule loopOver(prim::TensorType type) {
+  return {kernel::Kind::Loop,
+          {type.getNumElements()},
+          std::gcd(16 / byteWidth(type.getDtype()), type.getSizes().back().knownDivisor())};
+}
+
+OwningOpRef<kernel::FuncOp> writeFill(MatmulOp op) {
+  StandIn fill(op, loopOver(op.getType()));
+  Expr position = Expr::symbol("i");
+  Expr column = mod(position, op.getType().getSizes().back());
+  Shape guards;
+  if (op.getPadded())
+    guards.push_back(typeOf(op.getBias()).getNumElements() - 1 - column);
+  Value element = fill.load(op.getBias(), column, guards);
+  if (op.getSum())
+    element = arith::AddFOp::create(fill.b, element, fill.load(op.getSum(), position));
+  return fill.finish(element, position);
+}
+
+/// Spells prim.gelu for one element of the compute type, as that op's definition does.
+Value geluOf(ImplicitLocOpBuilder &b, Value x, DType dtype) {
+  Block definition;
+  prim::Builder tensors(b.getLoc(), b.getContext());
+  tensors.setInsertionPointToEnd(&definition);
+  Value input = definition.addArgument(tensors.tensorType({}, dtype), b.getLoc());
+  auto composite = gelu(tensors.use(input), /*approximate=*/true).value().getDefiningOp<GeluOp>();
+  Value result = composite.decompose(tensors).value();
+  IRMapping scalars;
+  scalars.map(input, x);
+  for (Operation &op : definition) {
+    auto operands =
+        llvm::map_to_vector(op.getOperands(), [&](Value v) { return scalars.lookup(v); });
+    if (auto step = dyn_cast<Elementwise>(op))
+      scalars.map(op.getResult(0), step.emitScalar(b, operands));
+    else if (std::optional<Scalar> number = constantOf(op.getResult(0)))
+      scalars.map(op.getResult(0),
+                  arith::ConstantOp::create(b, b.getFloatAttr(x.getType(), number->toDouble())));
+  }
+  return scalars.lookup(result);
+}
+
+OwningOpRef<kernel::FuncOp> writeGelu(MatmulOp op) {
+  Block operands; // The kernel's input is the same memory as its output, under another name.
+  Value before = operands.addArgument(op.getType(), op.getLoc());
+  StandIn activation(op, loopOver(op.getType()));
+  Expr position = Expr::symbol("i");
+  Value element =
+      geluOf(activation.b, activation.load(before, position), computeType(op.getType().getDtype()));
+  OwningOpRef<kernel::FuncOp> kernel = activation.finish(element, position);
+  kernel->setOverwrites(ArrayRef<int64_t>{0});
+  return kernel;
+}
+
+OwningOpRef<kernel::FuncOp> writeFactorSum(FactorSumOp op, const MatrixLayout &factor,
+                                           const Expr &k) {
+  Expr columns = op.getType().getNumElements();
+  // One stage must do, so it takes few lanes for the sake of more threads.
+  StandIn sum(op, {kernel::Kind::Column, {1, k, columns}, std::gcd(2, columns.knownDivisor()), 32});
+  Expr row = Expr::symbol("r"), column = Expr::symbol("c");
+  bool alongRows = factor.transposed == op.getRight();
+  Expr address =
+      alongRows ? column * factor.leadingDimension + row : row * factor.leadingDimension + column;
+  Value element = sum.load(factor.base, factor.offset + address);
+  return sum.finish(kernel::ReduceOp::create(sum.b, kernel::Combiner::Sum, element), column);
+}
+
+} // namespace
+
+void writeProduct(OpBuilder &b, MatmulOp op, KernelTable &kernels, IRMapping &written,
+                  function_ref<Type(Value)> resultTypeFor) {
+  std::optional<MatrixLayout> lhs = findMatrixLayout(op.getLhs());
+  std::optional<MatrixLayout> rhs = findMatrixLayout(op.getRhs());
+  if (!lhs || !rhs)
+    fail("run --tcc-assign-layouts before fusion");
+  auto layout = [](const MatrixLayout &m) {
+    return Shape{m.offset, m.leadingDimension, m.batchStride};
+  };
+  ShapeRef left = op.getLhs().getType().getSizes();
+  Shape sizes = {product(left.drop_back(2)), left[left.size() - 2],
+                 op.getRhs().getType().getSizes().back(), left.back()};
+
+  auto sums = llvm::filter_to_vector(op->getUsers(), llvm::IsaPred<FactorSumOp>);
+  require(sums.size() <= 1, "a product can sum only one of its factors");
+  FactorSumOp sum = sums.empty() ? nullptr : cast<FactorSumOp>(sums.front());
+  FlatSymbolRefAttr fallback, finish;
+  if (op.getBias())
+    fallback = kernels.add(writeFill(op));
+  if (op.getGelu())
+    finish = kernels.add(writeGelu(op));
+  if (sum)
+    finish = kernels.add(writeFactorSum(sum, sum.getRight() ? *rhs : *lhs, sizes[3]));
+
+  auto addends = llvm::map_to_vector(op.getAddends(),
+                                     [&](Value v) { return written.lookupOrDefault(bufferOf(v)); });
+  ExprAttr stride =
+      op.getPadded() ? ExprAttr::get(b.getContext(), op.getType().getSizes().back()) : ExprAttr();
+  auto call = kernel::MatmulOp::create(
+      b, op.getLoc(), resultTypeFor(op), sum ? resultTypeFor(sum) : Type(),
+      written.lookupOrDefault(lhs->base), written.lookupOrDefault(rhs->base), addends,
+      ShapeRef(sizes), ShapeRef(layout(*lhs)), ShapeRef(layout(*rhs)), lhs->transposed,
+      rhs->transposed, stride, op.getSplitAttr(), static_cast<bool>(op.getSum()), op.getGelu(),
+      sum && sum.getRight(), fallback, finish);
+  written.map(op.getResult(), call.getResult());
+  if (sum)
+    written.map(sum.getResult(), call.getFactorSum());
+}
+
+} // namespace tcc::fusion

@@ -1,0 +1,16 @@
+// Siblings are projections of one input by equal weights, such as those of query, key and value.
+// They run as one strided batch if their weights lie side by side, as the runtime puts them, and
+// their results at even steps. Nothing is copied, and each result keeps a life of its own.
+#pragma once
+
+#include "plan/Plan.h"
+
+namespace tcc::plan {
+
+/// Makes near siblings neighbours, in a function of kernel.launch and kernel.matmul.
+void gatherSiblings(mlir::func::FuncOp entry);
+
+/// Marks the siblings that can share a call, once every buffer has its place.
+void joinSiblings(mlir::ModuleOp program);
+
+} // namespace tcc::plan

@@ -142,7 +142,12 @@ def compile_library(tcc: Path, workload: Workload, mode: str, arch: str, folder:
     workload.export(file)
     flags = [f"--mode={mode}", f"--arch={arch}", f"--report={file.with_suffix('.json')}"]
     flags += [f"--lr={LEARNING_RATE}"] if mode == "train" else []
-    subprocess.run([tcc, file, "-o", file.with_suffix(".so"), *flags], check=True)
+    command = [str(tcc), str(file), "-o", str(file.with_suffix(".so")), *flags]
+    process = subprocess.run(command, stderr=subprocess.PIPE, text=True)
+    if process.returncode:
+        # The last line becomes the job's message.
+        cause = next((line for line in process.stderr.splitlines() if "error" in line), "")
+        raise SystemExit(f"{process.stderr}tcc ended with status {process.returncode}: {cause}")
     return file
 
 

@@ -37,7 +37,7 @@ MEASURE_LAUNCHES, MEASURE_TRANSACTIONS = 1, 4
 SECTOR_BYTES = 32
 
 LENGTH, HEAD_SIZES, MOST_CAUSAL_SHARE = 2048, (64, 128), 0.56
-TARGETED_KINDS, LEAST_SECTOR_USE = ("attention", "loop", "row"), 0.9
+TARGETED_KINDS, LEAST_SECTOR_USE = ("attention", "loop", "pack", "row"), 0.9
 #: A kernel that touches fewer sectors than this in a launch mostly moves scalars.
 LARGE_SECTORS = 2048
 

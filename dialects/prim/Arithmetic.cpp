@@ -24,7 +24,7 @@ llvm::SmallVector<Tensor, 3> unify(ArrayRef<Operand> operands, ShapeRef atLeast)
   });
 }
 
-static Value number(ScalarBuilder &b, Type type, int64_t value) {
+Value scalarConstant(ScalarBuilder &b, Type type, int64_t value) {
   if (isa<FloatType>(type))
     return arith::ConstantOp::create(b, b.getFloatAttr(type, static_cast<double>(value)));
   APInt bits = APInt(64, value, /*isSigned=*/true).trunc(type.getIntOrFloatBitWidth());
@@ -45,7 +45,7 @@ Tensor operator-(Tensor x) { return unary<NegOp>(x); }
 Value NegOp::emitScalar(ScalarBuilder &b, ValueRange x) {
   if (isFloat(operandType(*this)))
     return arith::NegFOp::create(b, x[0]);
-  return arith::SubIOp::create(b, number(b, x[0].getType(), 0), x[0]);
+  return arith::SubIOp::create(b, scalarConstant(b, x[0].getType(), 0), x[0]);
 }
 void NegOp::vjp(Gradients &grads) { grads.add(getInput(), -grads.of(getResult())); }
 
@@ -53,7 +53,7 @@ Tensor abs(Tensor x) { return isUnsigned(x.dtype()) ? x : unary<AbsOp>(x); }
 Value AbsOp::emitScalar(ScalarBuilder &b, ValueRange x) {
   if (isFloat(operandType(*this)))
     return math::AbsFOp::create(b, x[0]);
-  Value negated = arith::SubIOp::create(b, number(b, x[0].getType(), 0), x[0]);
+  Value negated = arith::SubIOp::create(b, scalarConstant(b, x[0].getType(), 0), x[0]);
   return isUnsigned(operandType(*this)) ? x[0] : arith::MaxSIOp::create(b, x[0], negated);
 }
 void AbsOp::vjp(Gradients &grads) {
@@ -123,7 +123,8 @@ static Value definedDivisor(ScalarBuilder &b, DType dtype, Value x, Value y) {
     return y;
   Type type = y.getType();
   auto is = [&](Value value, int64_t constant) -> Value {
-    return arith::CmpIOp::create(b, arith::CmpIPredicate::eq, value, number(b, type, constant));
+    return arith::CmpIOp::create(b, arith::CmpIPredicate::eq, value,
+                                 scalarConstant(b, type, constant));
   };
   Value undefined = is(y, 0);
   if (!isUnsigned(dtype)) {
@@ -131,7 +132,7 @@ static Value definedDivisor(ScalarBuilder &b, DType dtype, Value x, Value y) {
         arith::AndIOp::create(b, is(x, llvm::minIntN(type.getIntOrFloatBitWidth())), is(y, -1));
     undefined = arith::OrIOp::create(b, undefined, overflows);
   }
-  return arith::SelectOp::create(b, undefined, number(b, type, 1), y);
+  return arith::SelectOp::create(b, undefined, scalarConstant(b, type, 1), y);
 }
 
 Tensor operator/(Operand a, Operand b) { return binary<DivOp>(a, b); }
@@ -181,7 +182,7 @@ void MinOp::vjp(Gradients &grads) { shareAmongTies(grads, *this, Comparison::Gt)
 
 Tensor operator~(Tensor x) { return unary<NotOp>(x); }
 Value NotOp::emitScalar(ScalarBuilder &b, ValueRange x) {
-  return arith::XOrIOp::create(b, x[0], number(b, x[0].getType(), -1));
+  return arith::XOrIOp::create(b, x[0], scalarConstant(b, x[0].getType(), -1));
 }
 
 Tensor operator&(Operand a, Operand b) { return binary<AndOp>(a, b); }
@@ -248,7 +249,7 @@ Value ConvertOp::emitScalar(ScalarBuilder &b, ValueRange x) {
   DType to = computeType(getType().getDtype());
   Type type = scalarType(getContext(), to);
   if (to == DType::Bool)
-    return compareScalars(b, from, Comparison::Ne, x[0], number(b, x[0].getType(), 0));
+    return compareScalars(b, from, Comparison::Ne, x[0], scalarConstant(b, x[0].getType(), 0));
   if (!isFloat(from) || isFloat(to))
     return convertScalarToDtype(b, b.getLoc(), x[0], type, isUnsigned(from));
   // `fptosi` out of range is poison, where the GPU saturates and turns NaN into zero. As in
@@ -258,7 +259,7 @@ Value ConvertOp::emitScalar(ScalarBuilder &b, ValueRange x) {
       b, b.getFloatAttr(x[0].getType(), std::ldexp(1.0, static_cast<int>(whole.getWidth()) - 1)));
   auto where = [&](Comparison kind, Value other, int64_t value, Value otherwise) -> Value {
     return arith::SelectOp::create(b, compareScalars(b, from, kind, x[0], other),
-                                   number(b, whole, value), otherwise);
+                                   scalarConstant(b, whole, value), otherwise);
   };
   Value result = arith::FPToSIOp::create(b, whole, x[0]);
   result = where(Comparison::Ge, limit, llvm::maxIntN(whole.getWidth()), result);

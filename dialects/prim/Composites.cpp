@@ -154,9 +154,10 @@ TensorType CrossEntropyOp::typeRule() {
   return type;
 }
 Tensor CrossEntropyOp::decompose(Builder &b) {
-  Exponentials row(b.use(getLogits()), getAxis());
-  // A masked sum picks the target in the pass that the row makes anyway.
-  Tensor expected = sum(select(isTarget(b, *this), row.shifted, 0), {getAxis()});
+  Tensor logits = b.use(getLogits());
+  Exponentials row(logits, getAxis());
+  // A masked sum picks the target in the pass that finds the maximum.
+  Tensor expected = sum(select(isTarget(b, *this), logits, 0), {getAxis()}) - row.largest;
   if (double smoothing = getSmoothing().convertToDouble(); smoothing != 0)
     expected = fma(1 - smoothing, expected, smoothing * mean(row.shifted, {getAxis()}));
   return log(row.total) - expected;

@@ -69,11 +69,11 @@ TensorType SegmentSumOp::typeRule() {
   TensorType input = getInput().getType();
   requireAxis(input, getAxis());
   requireElements(input, Elements::Number);
-  TensorType bounds = vectorType(getBounds().getType()).with(DType::I64);
-  requireSame(getBounds().getType(), bounds, "the bounds");
+  TensorType bounds = vectorType(getBegin().getType()).with(DType::I64);
+  requireSame(getBegin().getType(), bounds, "the begin");
+  requireSame(getEnd().getType(), bounds, "the end");
   requireSame(getOrder().getType(), bounds.with(input.getSizes()[getAxis()]), "the order");
-  return withSize(input, getAxis(), bounds.getNumElements() - 1)
-      .with(computeType(input.getDtype()));
+  return withSize(input, getAxis(), bounds.getNumElements()).with(computeType(input.getDtype()));
 }
 
 namespace {
@@ -105,17 +105,21 @@ Sorted sortRuns(const Sorted &from, int64_t run) {
   return from.moveTo(slice(positions, 0, 0, count));
 }
 
-/// Merges neighbouring sorted runs: a key also moves past those of the other run that go before it.
-Sorted mergeRuns(const Sorted &from, int64_t run) {
+/// Merges each `ways` neighbouring sorted runs: a key's place is the number of keys in them that
+/// go before it.
+Sorted mergeRuns(const Sorted &from, int64_t run, int64_t ways) {
   Builder &b = from.keys.builder();
-  Tensor count = b.size(from.keys.size(0), DType::I64);
-  Tensor here = b.iota(from.keys.sizes(), 0);
-  Tensor pair = here / (2 * run) * (2 * run);
-  Tensor isSecond = here - pair >= run;
-  Tensor begin = minimum(select(isSecond, pair, pair + run), count);
-  Tensor key = from.keys + convert(isSecond, from.keys.dtype()); // Ties stay in order.
-  Tensor passed = search(from.keys, key, begin, minimum(begin + run, count)) - begin;
-  return from.moveTo(select(isSecond, here - run, here) + passed);
+  Expr count = from.keys.size(0);
+  Tensor limit = b.size(count, DType::I64);
+  Tensor here = b.iota({count, 1}, 0);
+  Tensor own = here / run * run;
+  Tensor first = here / (ways * run) * (ways * run);
+  Tensor begin = minimum(first + b.iota({1, ways}, 1) * run, limit);
+  // Ties stay in order.
+  Tensor key = reshape(from.keys, {count, 1}) + convert(begin < own, from.keys.dtype());
+  Tensor end = search(from.keys, key, begin, minimum(begin + run, limit));
+  Tensor passed = sum(select(equal(begin, own), here, end) - begin, {1});
+  return from.moveTo(reshape(first + passed, count));
 }
 
 /// A stable sort of a vector of indices below `limit`.
@@ -123,6 +127,7 @@ Sorted sortIndices(Tensor indices, const Expr &limit) {
   // Counting is quadratic but takes one launch, so it gets as long a run as about 2^26 steps allow.
   constexpr int64_t countingSteps = int64_t(1) << 26;
   constexpr int64_t shortestRun = 256;
+  constexpr int64_t mostMerged = 32;
   int64_t most = indices.size(0).range().max;
   require(most != Interval::unbounded, "the number of indices to scatter needs an upper bound");
   int64_t run = std::min(
@@ -132,9 +137,39 @@ Sorted sortIndices(Tensor indices, const Expr &limit) {
   Sorted sorted = sortRuns({convert(indices, fitsI32 ? DType::I32 : DType::I64),
                             indices.builder().iota(indices.sizes(), 0)},
                            run);
-  for (; run < most; run *= 2)
-    sorted = mergeRuns(sorted, run);
+  for (; run < most; run *= mostMerged)
+    sorted = mergeRuns(sorted, run, std::min(mostMerged, llvm::divideCeilSigned(most, run)));
   return sorted;
+}
+
+Tensor segmentSum(Tensor x, Tensor order, Tensor begin, Tensor end, int64_t axis) {
+  return x.builder().make<SegmentSumOp>(x.type(), x.value(), order.value(), begin.value(),
+                                        end.value(), axis);
+}
+
+/// One thread walks a segment, so a key that fills whole tiles of the sorted order, as padding does
+/// in a batch of text, has those summed side by side first.
+Tensor sumEqualKeys(Tensor updates, const Sorted &sorted, Tensor begin, Tensor end, int64_t axis) {
+  constexpr int64_t longestWalk = 1024;
+  Builder &b = updates.builder();
+  Expr count = sorted.keys.size(0);
+  if (count.range().min <= longestWalk)
+    return segmentSum(updates, sorted.order, begin, end, axis);
+
+  // Near the square root of half the count, which makes the longest walk shortest.
+  int64_t tile = int64_t(1) << (llvm::Log2_64(count.typical()) - 1) / 2;
+  Expr tiles = floorDiv(count, tile);
+  Tensor numbers = b.iota(tiles, 0);
+  Tensor isUniform =
+      equal(slice(sorted.keys, 0, 0, tiles, tile), slice(sorted.keys, 0, tile - 1, tiles, tile));
+  Tensor ofTiles = segmentSum(updates, sorted.order, numbers * tile,
+                              select(isUniform, numbers + 1, numbers) * tile, axis);
+
+  Tensor firstTile = (begin + (tile - 1)) / tile;
+  Tensor endTile = maximum(end / tile, firstTile);
+  return segmentSum(updates, sorted.order, begin, minimum(firstTile * tile, end), axis) +
+         segmentSum(ofTiles, numbers, firstTile, endTile, axis) +
+         segmentSum(updates, sorted.order, endTile * tile, end, axis);
 }
 
 } // namespace
@@ -173,17 +208,17 @@ Tensor ScatterOp::decompose(Builder &b) {
   auto [keys, order] = sortIndices(indices, size);
   Tensor bounds = search(keys, convert(b.iota(size + 1, 0), keys.dtype()),
                          b.constant(0, DType::I64), b.size(count, DType::I64));
+  Tensor begin = slice(bounds, 0, 0, size);
+  Tensor end = slice(bounds, 0, 1, size);
   if (getAdd()) {
-    Tensor sums =
-        b.make<SegmentSumOp>(base.type(), updates.value(), order.value(), bounds.value(), axis);
+    Tensor sums = sumEqualKeys(updates, {keys, order}, begin, end, axis);
     std::optional<Scalar> filler = constantOf(getBase());
     return convert(filler && filler->toDouble() == 0 ? sums : widen(base) + sums, base.dtype());
   }
-  Tensor end = slice(bounds, 0, 1, size);
   Shape alongAxis(base.rank(), 1);
   alongAxis[axis] = size;
-  return select(reshape(end > slice(bounds, 0, 0, size), alongAxis),
-                gather(updates, gather(order, end - 1, 0), axis), base);
+  return select(reshape(end > begin, alongAxis), gather(updates, gather(order, end - 1, 0), axis),
+                base);
 }
 void ScatterOp::vjp(Gradients &grads) {
   Tensor g = grads.of(getResult());

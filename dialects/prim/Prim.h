@@ -63,6 +63,8 @@ namespace tcc::prim {
 
 /// The type of one element in `arith`: a bool is i1, and u8 is i8.
 mlir::Type scalarType(mlir::MLIRContext *context, DType dtype);
+/// `value` as a constant of such a type. An integer type keeps the low bits.
+mlir::Value scalarConstant(mlir::ImplicitLocOpBuilder &b, mlir::Type type, int64_t value);
 
 /// In the IR an expression is an integer, or a string that Expr::parse reads.
 mlir::ParseResult parseExpr(mlir::AsmParser &parser, Expr &e);

@@ -13,10 +13,7 @@ Type Thread::typeFor(const Expr &e) {
                                                                                            : 64);
 }
 
-Value Thread::constant(int64_t number, Type type) {
-  APInt bits = APInt(64, number, /*isSigned=*/true).trunc(type.getIntOrFloatBitWidth());
-  return arith::ConstantOp::create(b, b.getIntegerAttr(type, bits));
-}
+Value Thread::constant(int64_t number, Type type) { return prim::scalarConstant(b, type, number); }
 
 static Value resize(ImplicitLocOpBuilder &b, Value integer, Type type, bool mayBeNegative) {
   if (integer.getType() == type)
@@ -109,6 +106,8 @@ Value Thread::compute(const Atom &atom) {
 }
 
 Value Thread::holds(ShapeRef guards) {
+  if (llvm::any_of(guards, [](const Expr &guard) { return guard.range().max < 0; }))
+    return constant(0, b.getI1Type());
   Value all;
   for (const Expr &guard : guards)
     if (!provablyLessOrEqual(0, guard))

@@ -32,6 +32,19 @@ static std::pair<Expr, Expr> enterInstance(Thread &thread, kernel::FuncOp kernel
           thread.variable(chunks, largest / lanes + 1)};
 }
 
+/// The chunks of the thread with this number.
+static Shape chunksOf(Thread &thread, kernel::SpaceOp space, const Expr &number) {
+  std::optional<int64_t> twin = space.getTwin();
+  if (!twin)
+    return {number};
+  int64_t distance = *twin / space.getLanes();
+  // As variables of their own, the two parts show in which half of a pair a point lies.
+  Expr pair = thread.variable(thread.value(floorDiv(number, distance)),
+                              floorDiv(space.getNumTeams(), distance));
+  Expr first = 2 * distance * pair + thread.variable(thread.value(mod(number, distance)), distance);
+  return {first, first + distance};
+}
+
 void emitLoop(Thread &thread, kernel::SpaceOp space, const Expr &block) {
   Expr most = space.getNumTeams();
   if (most == 0)
@@ -42,10 +55,17 @@ void emitLoop(Thread &thread, kernel::SpaceOp space, const Expr &block) {
       pack ? enterInstance(thread, kernel, space.getLanes(), *pack) : std::pair(block, most);
   Expr chunk = ownBlock * thread.threadsPerBlock() + thread.threadId();
   thread.when(thread.holds(chunks - 1 - chunk), [&] {
-    Point point(thread, space.getLanes());
-    point.bindAcrossLanes("i", thread.variable(thread.value(chunk), most));
-    for (mlir::Operation &op : *space.getBody())
-      point.emit(&op);
+    llvm::SmallVector<Point, 2> points;
+    for (const Expr &own : chunksOf(thread, space, thread.variable(thread.value(chunk), most)))
+      points.emplace_back(thread, space.getLanes()).bindAcrossLanes("i", own);
+    // With all loads ahead of the stores, they are under way together and equal ones merge.
+    if (points.size() > 1)
+      for (Point &point : points)
+        for (auto load : space.getOps<kernel::LoadOp>())
+          point.emit(load);
+    for (Point &point : points)
+      for (mlir::Operation &op : *space.getBody())
+        point.emit(&op);
   });
 }
 

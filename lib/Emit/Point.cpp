@@ -23,10 +23,10 @@ template <typename... Lists> static size_t countLanes(const Lists &...lists) {
 
 void Point::bind(StringRef variable, const Expr &coordinate) { variables[variable] = {coordinate}; }
 
-void Point::bindAcrossLanes(StringRef variable, const Expr &chunk) {
+void Point::bindAcrossLanes(StringRef variable, const Expr &chunk, const Expr &offset) {
   PerLane<Expr> &coordinates = variables[variable];
   for (int64_t lane : llvm::seq(lanes))
-    coordinates.push_back(chunk * lanes + lane);
+    coordinates.push_back(chunk * lanes + lane + offset);
 }
 
 const PerLane<Value> *Point::find(Value value) const {

@@ -20,8 +20,9 @@ public:
       : thread(thread), b(thread.b), lanes(lanes), outer(outer) {}
 
   void bind(llvm::StringRef variable, const Expr &coordinate);
-  /// Lane k gets `lanes * chunk + k`.
-  void bindAcrossLanes(llvm::StringRef variable, const Expr &chunk);
+  /// Lane k gets `lanes * chunk + k + offset`.
+  void bindAcrossLanes(llvm::StringRef variable, const Expr &chunk, const Expr &offset = 0);
+  int64_t numLanes() const { return lanes; }
 
   /// Emits `op` and whatever it needs that is not there yet. A store happens only where `active`,
   /// which may be null, is true. Reductions and scans must have been `set` by their emitter.

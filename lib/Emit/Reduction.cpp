@@ -1,103 +1,35 @@
 // Row, column and scan kernels.
 //
-// A body is a sequence of stages: stage s + 1 is what needs the reductions of stage s. Each stage
-// is one pass along `r`. If a thread's share is small, the passes are unrolled over the same
-// points, so that values stay in registers; otherwise each is a loop that computes what it needs
-// anew. The arithmetic and its order are the same either way.
+// A body is a sequence of stages, and each is one pass along `r`. If a thread's share is small, the
+// passes are unrolled over the same points, so that values stay in registers; otherwise each is a
+// loop that computes what it needs anew. The arithmetic and its order are the same either way.
 //
 // A thread past the end of the space works on the last point again, with its stores and its
 // contributions turned off. That keeps the loads free of branches and every thread at the barriers.
+#include "ColumnTotals.h"
 #include "Spaces.h"
-#include "Team.h"
+#include "Stages.h"
 #include "tcc/Support/Error.h"
 
 #include <deque>
+#include <numbers>
 
 using namespace mlir;
+using tcc::kernel::Combiner;
 
 namespace tcc::emit {
 namespace {
 
-bool mentions(Operation *op, StringRef variable) {
-  return llvm::any_of(op->getAttrs(), [&](NamedAttribute attribute) {
-    auto dependsOn = [&](const Expr &e) { return e.dependsOn(variable); };
-    if (auto several = dyn_cast<prim::ExprsAttr>(attribute.getValue()))
-      return llvm::any_of(several.getValues(), dependsOn);
-    auto one = dyn_cast<prim::ExprAttr>(attribute.getValue());
-    return one && dependsOn(one.getValue());
-  });
+Team teamOf(Thread &thread, kernel::SpaceOp space) {
+  return {thread, space.getTeam(), space.getKind() == kernel::Kind::Column};
 }
-
-/// When each op of a body can run, and whether once or at every `r`.
-class Stages {
-public:
-  explicit Stages(Block &body) : body(body) {
-    for (Operation &op : body) {
-      Facts own{.varies = mentions(&op, "r")};
-      for (Value operand : op.getOperands()) {
-        Facts of = facts.lookup(operand.getDefiningOp());
-        own = {std::max(own.stage, of.stage), own.varies || of.varies};
-      }
-      if (isa<kernel::ReduceOp>(op))
-        own = {own.stage + 1, false};
-      facts[&op] = own;
-      last = std::max(last, own.stage);
-    }
-  }
-
-  int64_t count() const { return last + 1; }
-
-  SmallVector<Operation *> select(int64_t stage, bool varies) const {
-    return llvm::filter_to_vector(llvm::make_pointer_range(body), [&](Operation *op) {
-      return facts.at(op).stage == stage && facts.at(op).varies == varies;
-    });
-  }
-
-  /// The most words for each element that one stage would hand to later ones.
-  int64_t mostWordsKept() const {
-    SmallVector<int64_t> words(count());
-    for (Operation &op : body) {
-      if (!facts.at(&op).varies || op.use_empty())
-        continue;
-      int64_t lastUse = 0;
-      for (Operation *user : op.getUsers())
-        lastUse = std::max(lastUse, facts.at(user).stage - isa<kernel::ReduceOp>(user));
-      // A value is computed only when a stage first needs it.
-      for (int64_t stage = firstNeeded(&op); stage < lastUse; ++stage)
-        words[stage] += llvm::divideCeilSigned(storedBytes(op.getResult(0).getType()), 4);
-    }
-    return *llvm::max_element(words);
-  }
-
-private:
-  struct Facts {
-    int64_t stage = 0;
-    bool varies = false;
-  };
-
-  int64_t firstNeeded(Operation *op) const {
-    if (isa<kernel::ReduceOp>(op) || op->getNumResults() == 0)
-      return facts.at(op).stage - isa<kernel::ReduceOp>(op);
-    if (auto known = needed.find(op); known != needed.end())
-      return known->second;
-    int64_t first = last;
-    for (Operation *user : op->getUsers())
-      first = std::min(first, firstNeeded(user));
-    return needed[op] = first;
-  }
-
-  Block &body;
-  DenseMap<Operation *, Facts> facts;
-  mutable DenseMap<Operation *, int64_t> needed;
-  int64_t last = 0;
-};
 
 /// A team's place in a space of [outer, length] or [outer, length, columns].
 struct Placement {
-  Placement(Thread &thread, kernel::SpaceOp space, const Expr &block)
-      : team(thread, space.getTeam(), space.getKind() == kernel::Kind::Column),
-        outer(thread, space.getLanes()) {
-    Expr number = block * team.teamsPerBlock() + team.number();
+  /// The block's teams take neighbouring places, from `first`.
+  Placement(Thread &thread, kernel::SpaceOp space, const Expr &first)
+      : team(teamOf(thread, space)), outer(thread, space.getLanes()),
+        number(first + team.number()) {
     exists = thread.holds(space.getNumTeams() - 1 - number);
     number = thread.clamp(number, space.getNumTeams());
     if (space.getKind() == kernel::Kind::Row) {
@@ -113,16 +45,72 @@ struct Placement {
   Team team;
   /// Holds what does not depend on `r`.
   Point outer;
+  Expr number;
   Value exists;
 };
 
+/// An `exp_sum` keeps two totals: the largest value so far, and the sum of exp(value - largest).
+class ExpSum {
+public:
+  explicit ExpSum(ImplicitLocOpBuilder &b) : b(b) {}
+
+  /// The largest starts finite, so that terms of -inf give zero and not NaN.
+  Values start(Type type) {
+    APFloat least = APFloat::getLargest(cast<FloatType>(type).getFloatSemantics(), true);
+    return {arith::ConstantOp::create(b, b.getFloatAttr(type, least)),
+            identityOf(b, Combiner::Sum, type)};
+  }
+
+  Values add(ArrayRef<Value> totals, Values terms) {
+    Value largest = combine(b, Combiner::Max, totals[0], combinePairwise(b, Combiner::Max, terms));
+    for (Value &term : terms)
+      term = exponential(term, largest);
+    return {largest, math::FmaOp::create(b, totals[1], exponential(totals[0], largest),
+                                         combinePairwise(b, Combiner::Sum, terms))};
+  }
+
+  /// A thread's part of the result, once the largest of the row is known.
+  Value share(ArrayRef<Value> totals, Value largest) {
+    return arith::MulFOp::create(b, totals[1], exponential(totals[0], largest));
+  }
+
+  /// Only a row of nothing but -inf sums to zero, and there x - max(x) is NaN.
+  Value finish(Value sum) {
+    Value isZero = arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ, sum,
+                                         identityOf(b, Combiner::Sum, sum.getType()));
+    FloatAttr nan = b.getFloatAttr(sum.getType(), std::numeric_limits<double>::quiet_NaN());
+    return arith::SelectOp::create(b, isZero, arith::ConstantOp::create(b, nan), sum);
+  }
+
+private:
+  /// A third of the instructions of `exp`. Rounding the exponent costs a term about an ulp for each
+  /// unit that it lies below the largest, by when it hardly counts.
+  Value exponential(Value x, Value shift) {
+    Value scale = arith::ConstantOp::create(b, b.getFloatAttr(x.getType(), std::numbers::log2e));
+    return math::Exp2Op::create(
+        b, arith::MulFOp::create(b, arith::SubFOp::create(b, x, shift), scale));
+  }
+
+  ImplicitLocOpBuilder &b;
+};
+
+/// Emits the body for one place of each team.
 class ReductionEmitter {
 public:
-  ReductionEmitter(Thread &thread, kernel::SpaceOp space, const Expr &block)
-      : thread(thread), b(thread.b), stages(*space.getBody()), place(thread, space, block),
-        lanes(space.getLanes()), isRow(space.getKind() == kernel::Kind::Row),
-        chunks(floorDiv(space.getSizes()[1], isRow ? lanes : 1)) {
-    if (!fitsInRegisters())
+  ReductionEmitter(Thread &thread, kernel::SpaceOp space, const Expr &first,
+                   ColumnTotals *columns = nullptr)
+      : thread(thread), b(thread.b), space(space), stages(*space.getBody()),
+        place(thread, space, first), columns(columns), lanes(space.getLanes()),
+        isRow(space.getKind() == kernel::Kind::Row), length(space.getSizes()[1]),
+        chunks(isRow ? floorDiv(length - (space.getSkewed() ? lanes - 1 : 0), lanes) : length) {
+    if (space.getSkewed()) {
+      rowStart = length * place.number;
+      firstChunk = thread.variable(thread.value(ceilDiv(rowStart, lanes)),
+                                   ceilDiv(length * space.getNumTeams(), lanes));
+    }
+    if (isRow && chunks * lanes != length)
+      leftOver.push_back(chunkOfLeftOver());
+    if (!columns && !fitsInRegisters())
       return;
     for (int64_t first = 0; first < chunks.range().max; first += place.team.size()) {
       Expr chunk = place.team.member() + first;
@@ -131,31 +119,47 @@ public:
   }
 
   void emit() {
+    // Few blocks of a band fit on a multiprocessor, so each must have a whole row under way.
+    if (columns)
+      for (Operation *op : stages.select(0, /*varies=*/true))
+        if (isa<kernel::LoadOp>(op))
+          for (Chunk &chunk : unrolled)
+            chunk.point.emit(op);
     Value isLeader = thread.both(place.exists, thread.holds(-place.team.member()));
     for (int64_t stage : llvm::seq(stages.count())) {
       for (Operation *op : stages.select(stage, /*varies=*/false))
         place.outer.emit(op, isLeader);
-      Pass pass;
-      for (Operation *op : stages.select(stage, /*varies=*/true))
-        if (op->getNumResults() == 0)
-          pass.effects.push_back(op);
-      for (Operation *op : stages.select(stage + 1, /*varies=*/false))
-        if (auto reduction = dyn_cast<kernel::ReduceOp>(op))
-          pass.reductions.push_back(reduction);
-      if (!pass.effects.empty() || !pass.reductions.empty())
+      if (Pass pass = passOf(stage); !pass.effects.empty() || !pass.reductions.empty())
         finish(pass, run(pass));
     }
   }
 
 private:
   struct Pass {
-    SmallVector<Operation *> effects;
+    SmallVector<Operation *> loads, effects;
     SmallVector<kernel::ReduceOp> reductions;
   };
   struct Chunk {
     Point point;
     Value exists;
   };
+  using Chunks = std::deque<Chunk>;
+
+  Pass passOf(int64_t stage) const {
+    Pass pass;
+    for (Operation *op : stages.select(stage, /*varies=*/true))
+      if (op->getNumResults() == 0)
+        pass.effects.push_back(op);
+    SmallVector<Operation *> roots = pass.effects;
+    for (Operation *op : stages.select(stage + 1, /*varies=*/false)) {
+      if (auto reduction = dyn_cast<kernel::ReduceOp>(op)) {
+        pass.reductions.push_back(reduction);
+        roots.push_back(op);
+      }
+    }
+    pass.loads = stages.loadsFor(roots);
+    return pass;
+  }
 
   bool fitsInRegisters() const {
     constexpr int64_t mostElements = 24;
@@ -169,80 +173,190 @@ private:
 
   Point pointAt(const Expr &chunk) const {
     Point point(thread, lanes, &place.outer);
+    // In a skewed row `rowStart` cancels in a dense address, and leaves a multiple of the lanes.
     if (isRow)
-      point.bindAcrossLanes("r", chunk);
+      point.bindAcrossLanes("r", firstChunk + chunk, -rowStart);
     else
       point.bind("r", chunk);
     return point;
   }
 
+  /// The elements before a row's first chunk and after its last: one for each of the first members.
+  Chunk chunkOfLeftOver() {
+    Expr count = length - chunks * lanes;
+    Expr own = thread.clamp(place.team.member(), count);
+    Type word = b.getI64Type();
+    Value position =
+        thread.choose(thread.holds(own - (firstChunk * lanes - rowStart)),
+                      thread.value(own + chunks * lanes, word), thread.value(own, word));
+    Point point(thread, 1, &place.outer);
+    point.bind("r", thread.variable(position, length));
+    return {std::move(point), thread.holds(count - 1 - place.team.member())};
+  }
+
   /// A row's lanes belong to one result, and a column's each to their own.
   int64_t resultsPerThread() const { return isRow ? 1 : lanes; }
+  int64_t totalsOf(kernel::ReduceOp reduction) const {
+    return reduction.getCombiner() == Combiner::ExpSum ? 2 : resultsPerThread();
+  }
+
+  /// How many chunks a turn of the loop takes, so that enough loads are under way.
+  int64_t chunksPerTurn(const Pass &pass) {
+    constexpr size_t mostOperations = 64;
+    constexpr int64_t enoughBytes = 32;
+    int64_t bytes = 0;
+    for (Operation *load : pass.loads)
+      bytes += lanes * storedBytes(load->getResult(0).getType());
+    int64_t count = bytes > enoughBytes ? 1 : 4 * bytes <= enoughBytes ? 4 : 2;
+    bool pays = bytes > 0 && chunks.typical() >= 2 * count * place.team.size() &&
+                llvm::hasNItemsOrLess(*space.getBody(), mostOperations);
+    return pays ? count : 1;
+  }
 
   Values run(Pass &pass) {
     Values totals;
-    for (kernel::ReduceOp reduction : pass.reductions)
-      totals.append(resultsPerThread(),
-                    identityOf(b, reduction.getCombiner(), reduction.getType()));
-    for (Chunk &chunk : unrolled)
-      totals = visit(pass, chunk, std::move(totals));
-    if (!unrolled.empty())
-      return totals;
-    return thread.loop(place.team.member(), chunks, place.team.size(), totals,
+    for (kernel::ReduceOp reduction : pass.reductions) {
+      if (reduction.getCombiner() == Combiner::ExpSum)
+        totals.append(ExpSum(b).start(reduction.getType()));
+      else
+        totals.append(resultsPerThread(),
+                      identityOf(b, reduction.getCombiner(), reduction.getType()));
+    }
+    if (unrolled.empty()) {
+      int64_t count = chunksPerTurn(pass);
+      Expr inWholeTurns = count == 1 ? chunks : chunks - mod(chunks, count * place.team.size());
+      totals = runLoop(pass, 0, inWholeTurns, count, totals);
+      if (inWholeTurns != chunks)
+        totals = runLoop(pass, inWholeTurns, chunks, 1, totals);
+    }
+    return visit(pass, leftOver, visit(pass, unrolled, std::move(totals)));
+  }
+
+  Values runLoop(Pass &pass, const Expr &begin, const Expr &end, int64_t count,
+                 const Values &totals) {
+    int64_t step = place.team.size();
+    return thread.loop(begin + place.team.member(), end, count * step, totals,
                        [&](const Expr &position, Values before) {
-                         Chunk chunk{pointAt(position), Value()};
-                         return visit(pass, chunk, std::move(before));
+                         Chunks turn;
+                         for (int64_t k : llvm::seq(count))
+                           turn.push_back({pointAt(position + k * step), Value()});
+                         return visit(pass, turn, std::move(before));
                        });
   }
 
-  Values visit(Pass &pass, Chunk &chunk, Values totals) {
-    Value *total = totals.begin();
-    for (kernel::ReduceOp reduction : pass.reductions) {
-      PerLane<Value> terms = chunk.point.get(reduction.getValue());
-      terms.resize(lanes, Value(terms.front()));
-      if (isRow)
-        terms = {combinePairwise(b, reduction.getCombiner(), terms)};
-      for (Value term : terms) {
-        Value next = combine(b, reduction.getCombiner(), *total, term);
-        *total = chunk.exists ? arith::SelectOp::create(b, chunk.exists, next, *total) : next;
-        ++total;
+  Values visit(Pass &pass, Chunks &some, Values totals) {
+    for (Chunk &chunk : some)
+      for (Operation *load : pass.loads)
+        chunk.point.emit(load);
+    for (auto [number, chunk] : llvm::enumerate(some)) {
+      MutableArrayRef<Value> rest = totals;
+      for (kernel::ReduceOp reduction : pass.reductions) {
+        reduce(reduction, chunk, rest.take_front(totalsOf(reduction)));
+        rest = rest.drop_front(totalsOf(reduction));
+      }
+      for (Operation *effect : pass.effects) {
+        if (auto sum = dyn_cast<kernel::AccumulateOp>(effect))
+          columns->add(sum, static_cast<int64_t>(number), chunk.point.get(sum.getValue()),
+                       place.exists);
+        else
+          chunk.point.emit(effect, thread.both(place.exists, chunk.exists));
       }
     }
-    for (Operation *effect : pass.effects)
-      chunk.point.emit(effect, thread.both(place.exists, chunk.exists));
     return totals;
   }
 
-  void finish(Pass &pass, const Values &totals) {
+  void reduce(kernel::ReduceOp reduction, Chunk &chunk, MutableArrayRef<Value> totals) {
+    Combiner combiner = reduction.getCombiner();
+    Values terms = chunk.point.get(reduction.getValue());
+    terms.resize(chunk.point.numLanes(), Value(terms.front()));
+    if (combiner == Combiner::ExpSum) {
+      terms = ExpSum(b).add(totals, terms);
+    } else {
+      if (isRow)
+        terms = {combinePairwise(b, combiner, terms)};
+      for (auto [total, term] : llvm::zip_equal(totals, terms))
+        term = combine(b, combiner, total, term);
+    }
+    for (auto [total, next] : llvm::zip_equal(totals, terms))
+      total = thread.choose(chunk.exists, next, total);
+  }
+
+  void finish(Pass &pass, ArrayRef<Value> totals) {
+    SmallVector<Partial> largest;
+    ArrayRef<Value> rest = totals;
+    for (kernel::ReduceOp reduction : pass.reductions) {
+      if (reduction.getCombiner() == Combiner::ExpSum)
+        largest.push_back({Combiner::Max, rest.front()});
+      rest = rest.drop_front(totalsOf(reduction));
+    }
+    place.team.reduce(largest);
+
     SmallVector<Partial> partials;
-    for (auto [index, total] : llvm::enumerate(totals))
-      partials.push_back({pass.reductions[index / resultsPerThread()].getCombiner(), total});
+    const Partial *next = largest.begin();
+    for (kernel::ReduceOp reduction : pass.reductions) {
+      if (reduction.getCombiner() == Combiner::ExpSum)
+        partials.push_back({Combiner::Sum, ExpSum(b).share(totals, (next++)->value)});
+      else
+        for (Value total : totals.take_front(resultsPerThread()))
+          partials.push_back({reduction.getCombiner(), total});
+      totals = totals.drop_front(totalsOf(reduction));
+    }
     place.team.reduce(partials);
-    const Partial *next = partials.begin();
+
+    next = partials.begin();
     for (kernel::ReduceOp reduction : pass.reductions) {
       PerLane<Value> results;
       while (std::ssize(results) < resultsPerThread())
         results.push_back((next++)->value);
+      if (reduction.getCombiner() == Combiner::ExpSum)
+        results = {ExpSum(b).finish(results.front())};
       place.outer.set(reduction, std::move(results));
     }
   }
 
   Thread &thread;
   ImplicitLocOpBuilder &b;
+  kernel::SpaceOp space;
   Stages stages;
   Placement place;
+  ColumnTotals *columns;
   int64_t lanes;
   bool isRow;
-  /// How many steps one thread alone would take along `r`.
+  Expr length;
+  /// How many steps of whole lanes one thread alone would take along `r`.
   Expr chunks;
-  std::deque<Chunk> unrolled;
+  /// Of a skewed row, in the whole space: its first element, and its first whole chunk.
+  Expr rowStart, firstChunk;
+  Chunks unrolled, leftOver;
 };
+
+void emitBand(Thread &thread, kernel::SpaceOp space, int64_t rows, const Expr &block) {
+  Team team = teamOf(thread, space);
+  require(rows % team.teamsPerBlock() == 0, "a band must have as many rows for each team");
+  ColumnTotals columns(thread, space, team);
+  bool sharesMemory = team.size() > warpSize && !space.getOps<kernel::ReduceOp>().empty();
+  columns.totals = thread.loop(
+      Expr(0), rows / team.teamsPerBlock(), 1, columns.totals,
+      [&](const Expr &turn, Values before) {
+        columns.totals = std::move(before);
+        ReductionEmitter(thread, space, block * rows + turn * team.teamsPerBlock(), &columns)
+            .emit();
+        if (sharesMemory) // The next row's reductions write where this one's read.
+          thread.barrier();
+        return columns.totals;
+      });
+  columns.store(block);
+}
 
 } // namespace
 
 void emitReduction(Thread &thread, kernel::SpaceOp space, const Expr &block) {
-  thread.when(thread.holds(space.getNumTeams() - 1),
-              [&] { ReductionEmitter(thread, space, block).emit(); });
+  thread.when(thread.holds(space.getNumTeams() - 1), [&] {
+    if (std::optional<int64_t> rows = space.getBand())
+      emitBand(thread, space, *rows, block);
+    else
+      ReductionEmitter(thread, space, block * teamOf(thread, space).teamsPerBlock()).emit();
+  });
 }
 
 void emitScan(Thread &thread, kernel::SpaceOp space, const Expr &block) {
@@ -251,9 +365,9 @@ void emitScan(Thread &thread, kernel::SpaceOp space, const Expr &block) {
           "a scan kernel holds one scan, by a warp at most");
   kernel::ScanOp scan = *scans.begin();
   ImplicitLocOpBuilder &b = thread.b;
-  Placement place(thread, space, block);
+  Placement place(thread, space, block * teamOf(thread, space).teamsPerBlock());
   Expr length = space.getSizes()[1];
-  Value zero = identityOf(b, kernel::Combiner::Sum, scan.getType());
+  Value zero = identityOf(b, Combiner::Sum, scan.getType());
   thread.loop(Expr(0), length, place.team.size(), {zero},
               [&](const Expr &first, Values carry) -> Values {
                 Expr position = first + place.team.member();
@@ -262,10 +376,10 @@ void emitScan(Thread &thread, kernel::SpaceOp space, const Expr &block) {
                 point.bind("r", thread.clamp(position, length));
                 // What a thread past the end adds reaches only others past the end.
                 auto [upToHere, all] = place.team.scan(point.get(scan.getValue()).front());
-                point.set(scan, {combine(b, kernel::Combiner::Sum, carry[0], upToHere)});
+                point.set(scan, {combine(b, Combiner::Sum, carry[0], upToHere)});
                 for (Operation &op : *space.getBody())
                   point.emit(&op, exists);
-                return {combine(b, kernel::Combiner::Sum, carry[0], all)};
+                return {combine(b, Combiner::Sum, carry[0], all)};
               });
 }
 

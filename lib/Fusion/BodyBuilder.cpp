@@ -23,6 +23,14 @@ Shape withoutRanges(ShapeRef maps) {
   return llvm::map_to_vector<4>(maps, [](const Expr &map) { return withoutRanges(map); });
 }
 
+bool rarelyFails(const Expr &guard) { return guard.range().min >= -(guard.range().max / 16); }
+
+bool isInRange(const Index &index, ShapeRef sizes) {
+  return llvm::all_of_zip(index, sizes, [](const Expr &coordinate, const Expr &size) {
+    return provablyLessOrEqual(0, coordinate) && provablyLess(coordinate, size);
+  });
+}
+
 kernel::Combiner combinerOf(Reduction kind, DType dtype) {
   using kernel::Combiner;
   switch (kind) {
@@ -30,6 +38,8 @@ kernel::Combiner combinerOf(Reduction kind, DType dtype) {
     return Combiner::Sum;
   case Reduction::Prod:
     return Combiner::Prod;
+  case Reduction::ExpSum:
+    return Combiner::ExpSum;
   case Reduction::Max:
     return isUnsigned(dtype) ? Combiner::UnsignedMax : Combiner::Max;
   default:
@@ -46,8 +56,17 @@ std::optional<ReductionSpace> reductionSpaceOf(Operation *anchor) {
   if (!reduction)
     return std::nullopt;
   require(reduction.getLanes().has_value(), "run --tcc-order-reductions before fusion");
-  return ReductionSpace::of(domainOf(anchor), reduction.getAxes().front(),
-                            reduction.getAxes().back(), *reduction.getLanes());
+  if (reduction.getBand())
+    return ReductionSpace::of(domainOf(anchor), 1, 1, *reduction.getLanes());
+  auto space = ReductionSpace::of(domainOf(anchor), reduction.getAxes().front(),
+                                  reduction.getAxes().back(), *reduction.getLanes());
+  space.skewed = reduction.getSkewed();
+  return space;
+}
+
+std::optional<int64_t> bandOf(Operation *anchor) {
+  auto reduction = dyn_cast<ReduceOp>(anchor);
+  return reduction ? reduction.getBand() : std::nullopt;
 }
 
 ShapeRef domainOf(Operation *anchor) {
@@ -68,6 +87,12 @@ void BodyBuilder::compute(Operation *anchor, const Expr &position) {
 void BodyBuilder::store(Operation *anchor, const Expr &position) {
   Expr address = destinations.lookup_or(anchor, position);
   Value result = anchor->getResult(0);
+  if (bandOf(anchor)) {
+    kernel::AccumulateOp::create(
+        b, combinerOf(cast<ReduceOp>(anchor).getKind(), typeOf(result).getDtype()),
+        computed.at(result), lookup(result));
+    return;
+  }
   kernel::StoreOp::create(b, computed.at(result), lookup(result), withoutRanges(address),
                           boundIn(address));
 }
@@ -79,6 +104,9 @@ Location BodyBuilder::location() const {
 }
 
 Value BodyBuilder::element(Value value, const Index &index, const Shape &guards) {
+  // Past the edge of a padded row, a load that is safe anyway may as well stay a vector.
+  if (llvm::any_of(guards, rarelyFails) && isInRange(index, typeOf(value).getSizes()))
+    return element(value, index, Shape(llvm::make_filter_range(guards, std::not_fn(rarelyFails))));
   Element key{value, index, guards};
   if (auto found = known.find(key); found != known.end())
     return found->second;
@@ -144,8 +172,7 @@ Value BodyBuilder::constant(ConstantOp op) {
   Scalar value = *constantOf(op);
   if (isa<FloatType>(type))
     return arith::ConstantOp::create(b, b.getFloatAttr(type, value.toDouble()));
-  APInt bits = APInt(64, value.toInteger(), /*isSigned=*/true).trunc(type.getIntOrFloatBitWidth());
-  return arith::ConstantOp::create(b, b.getIntegerAttr(type, bits));
+  return scalarConstant(b, type, value.toInteger());
 }
 
 Value BodyBuilder::elementwise(Elementwise op, const Index &index, const Shape &guards) {
@@ -174,6 +201,7 @@ Value BodyBuilder::piece(Value part, const Index &index, Shape guards, ShapeRef 
   for (const Expr &condition : open)
     if (!llvm::is_contained(guards, condition))
       guards.push_back(condition);
+  llvm::append_range(tested, open);
   Value chosen = element(part, index, guards);
   if (open.empty() || !otherwise)
     return chosen;
@@ -234,6 +262,8 @@ Value BodyBuilder::random(RandomOp op, const Index &index) {
 }
 
 Value BodyBuilder::reduce(ReduceOp op, const Index &index) {
+  if (op.getBand()) // Its store does the rest.
+    return element(op.getInput(), index, {});
   return kernel::ReduceOp::create(b, combinerOf(op.getKind(), op.getType().getDtype()),
                                   element(op.getInput(), index, {}));
 }
@@ -249,8 +279,8 @@ Value BodyBuilder::search(SearchOp op, const Index &index) {
 Value BodyBuilder::segmentSum(SegmentSumOp op, const Index &index) {
   int64_t axis = op.getAxis();
   ShapeRef sizes = op.getInput().getType().getSizes();
-  Value begin = element(op.getBounds(), {index[axis]}, {});
-  Value end = element(op.getBounds(), {index[axis] + 1}, {});
+  Value begin = element(op.getBegin(), {index[axis]}, {});
+  Value end = element(op.getEnd(), {index[axis]}, {});
   Index first = index;
   first[axis] = 0;
   Expr address = linearize(first, sizes);

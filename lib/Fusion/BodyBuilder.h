@@ -10,8 +10,9 @@
 
 namespace tcc::fusion {
 
-/// The space of a reduction or a scan.
+/// The space of a reduction or a scan. That of a reduction in bands is the rows that it combines.
 std::optional<ReductionSpace> reductionSpaceOf(mlir::Operation *anchor);
+std::optional<int64_t> bandOf(mlir::Operation *anchor);
 /// The points at which an anchor is computed: a reduction's input, and any other op's result.
 ShapeRef domainOf(mlir::Operation *anchor);
 
@@ -41,6 +42,8 @@ public:
   void store(mlir::Operation *anchor, const Expr &position);
 
   llvm::ArrayRef<Read> reads() const { return recorded; }
+  /// The guards that choose between parts of a concatenation.
+  ShapeRef conditions() const { return tested; }
   /// The source lines of the ops so far, those that check indices first.
   mlir::Location location() const;
 
@@ -96,6 +99,7 @@ private:
   llvm::StringMap<mlir::Value> variables;
   llvm::DenseMap<std::pair<mlir::Value, mlir::Attribute>, Expr> bindings;
   llvm::SmallVector<Read> recorded;
+  Shape tested;
   llvm::SetVector<mlir::Location> checkLines, lines;
   /// The size of the smallest tensor between the anchor and the element being evaluated.
   Expr reach;

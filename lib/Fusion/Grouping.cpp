@@ -177,7 +177,7 @@ private:
 
   bool isPlainReduction(Vertex v) const {
     return states[v].group && !states[v].group->tail && planOf(v).reduction() &&
-           !isa<prim::CumsumOp>(planOf(v).members().front()->op);
+           !planOf(v).band() && !isa<prim::CumsumOp>(planOf(v).members().front()->op);
   }
 
   /// A reduction small enough for one block costs less as the tail of the one that feeds it.

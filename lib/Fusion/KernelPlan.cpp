@@ -16,6 +16,8 @@ constexpr size_t mostMembers = 32;
 constexpr size_t mostBuffers = 48;
 constexpr int64_t mostReductions = 8;
 
+int64_t widthOf(Value value) { return byteWidth(typeOf(value).getDtype()); }
+
 Expr flatPosition(const Expr &points) { return Expr::index("i", points); }
 
 } // namespace
@@ -25,8 +27,17 @@ Node::Node(Operation *op, const Anchors &anchors)
   if (auto product = dyn_cast<MatmulOp>(op)) {
     reads.push_back({baseOfViews(product.getLhs())});
     reads.push_back({baseOfViews(product.getRhs())});
-    if (product.getBias())
-      reads.push_back({bufferOf(product.getBias())});
+    for (Value addend : product.getAddends())
+      reads.push_back({bufferOf(addend)});
+    return;
+  }
+  if (auto sum = dyn_cast<FactorSumOp>(op)) {
+    reads.push_back({sum.getProduct()});
+    return;
+  }
+  if (isLibraryCall()) {
+    for (Value operand : op->getOperands())
+      reads.push_back({baseOfViews(operand)});
     return;
   }
   Block scratch;
@@ -37,6 +48,7 @@ Node::Node(Operation *op, const Anchors &anchors)
   });
   body.compute(op, flatPosition(points));
   llvm::append_range(reads, body.reads());
+  llvm::append_range(conditions, body.conditions());
   operations = llvm::count_if(scratch, [](Operation &op) { return !isa<arith::ConstantOp>(op); });
 }
 
@@ -61,7 +73,8 @@ const char *KernelPlan::whyIllegal() const {
   llvm::SmallDenseSet<Value, 16> buffers;
   for (const Node *member : nodes) {
     if (member->isLibraryCall())
-      return "a matrix product is a library call";
+      return isa<MatmulOp>(member->op) ? "a matrix product is a library call"
+                                       : "attention is a kernel of its own";
     if (isa<CumsumOp>(member->op))
       return "a scan is a kernel of its own";
     if (member->points != numPoints && (!space || member->points != space->numResults()))
@@ -75,6 +88,10 @@ const char *KernelPlan::whyIllegal() const {
   if (operations > mostOperations || nodes.size() > mostMembers || buffers.size() > mostBuffers ||
       reductions > mostReductions)
     return "the kernel would be too large";
+  if (llvm::any_of(nodes, [&](Node *n) { return bandOf(n->op) && bandOf(n->op) != band(); }))
+    return "the two reduce over different dimensions";
+  if (band() && !bandFitsInRegisters())
+    return "the totals of so many columns would not fit in registers";
 
   for (const Node *member : nodes) {
     Expr position = flatPosition(member->points);
@@ -82,6 +99,8 @@ const char *KernelPlan::whyIllegal() const {
       const Node *producer = memberWith(read.source);
       if (!producer)
         continue;
+      if (bandOf(producer->op))
+        return "it is complete only after the block's last row";
       if (!read.address || isa<PlaceOp>(producer->op))
         return "it is read at places that depend on data";
       bool matches =
@@ -95,6 +114,27 @@ const char *KernelPlan::whyIllegal() const {
   return nullptr;
 }
 
+std::optional<int64_t> KernelPlan::band() const {
+  const auto *found = llvm::find_if(nodes, [](Node *n) { return bandOf(n->op).has_value(); });
+  return found == nodes.end() ? std::nullopt : bandOf((*found)->op);
+}
+
+/// For each of its elements a thread holds the totals, all that it loads, and two values that wait
+/// for the row's reductions. The estimate was fitted to what ptxas reports for norms.
+bool KernelPlan::bandFitsInRegisters() const {
+  // A row that leaves some threads short has more addresses and conditions to keep.
+  int64_t elements = space->elementsPerThread();
+  int64_t wordsOfTheRest = space->length == elements * space->team() ? 24 : 40;
+  int64_t totals = llvm::count_if(nodes, [](Node *n) { return bandOf(n->op).has_value(); });
+  bool reducesRows = llvm::any_of(nodes, [](Node *n) { return n->space && !bandOf(n->op); });
+  int64_t bytes = 4 * totals + (reducesRows ? 8 : 0);
+  for (const Read *read : distinctReads())
+    if (read->elements == numPoints || read->elements == space->length)
+      bytes += widthOf(read->source);
+  int64_t threads = kernel::SpaceOp::threadsFor(space->team(), 1);
+  return elements * bytes / 4 + wordsOfTheRest <= 65536 / threads;
+}
+
 const Node *KernelPlan::memberWith(Value result) const {
   const auto *found = llvm::find_if(nodes, [&](const Node *n) { return n->result() == result; });
   return found == nodes.end() ? nullptr : *found;
@@ -105,28 +145,27 @@ bool KernelPlan::stores(const Node *member) const {
          llvm::any_of(member->readers, [&](Node *r) { return !llvm::is_contained(nodes, r); });
 }
 
+SmallVector<const Read *> KernelPlan::distinctReads() const {
+  SmallVector<const Read *> distinct;
+  for (const Node *member : nodes)
+    for (const Read &read : member->reads)
+      if (!memberWith(read.source) && llvm::none_of(distinct, [&](const Read *other) {
+            return other->source == read.source && read.address && other->address == read.address;
+          }))
+        distinct.push_back(&read);
+  return distinct;
+}
+
 Expr KernelPlan::bytes() const {
-  llvm::SmallMapVector<Value, SmallVector<const Read *, 2>, 8> readsOf;
   Expr total = 0;
-  for (const Node *member : nodes) {
+  for (const Node *member : nodes)
     if (stores(member))
       total = total + typeOf(member->result()).getNumBytes();
-    for (const Read &read : member->reads) {
-      if (memberWith(read.source))
-        continue;
-      auto &distinct = readsOf[read.source];
-      if (llvm::none_of(distinct,
-                        [&](const Read *r) { return r->address && r->address == read.address; }))
-        distinct.push_back(&read);
-    }
-  }
-  for (auto &[source, reads] : readsOf) {
-    Expr elements = 0;
-    for (const Read *read : reads)
-      elements = elements + read->elements;
-    prim::TensorType type = typeOf(source);
-    total = total + min(elements, type.getNumElements()) * byteWidth(type.getDtype());
-  }
+  llvm::SmallMapVector<Value, Expr, 8> elementsRead;
+  for (const Read *read : distinctReads())
+    elementsRead[read->source] = elementsRead[read->source] + read->elements;
+  for (auto &[source, elements] : elementsRead)
+    total = total + min(elements, typeOf(source).getNumElements()) * widthOf(source);
   return total;
 }
 
@@ -177,26 +216,76 @@ std::optional<Shape> KernelPlan::findTransposition() const {
   return std::nullopt;
 }
 
-/// Enough lanes for 128 bits of the narrowest full-size buffer, masks apart.
-int64_t KernelPlan::loopLanes() const {
-  int64_t narrowest = 8;
-  auto consider = [&](Value buffer) {
-    narrowest =
-        std::min(narrowest, typeOf(buffer).getDtype() == DType::Bool
-                                ? 4
-                                : std::max<int64_t>(byteWidth(typeOf(buffer).getDtype()), 2));
+/// Enough lanes for 128 bits of the widest buffer that is as large as the loop. With more, each of
+/// its accesses would skip every other half of a sector.
+int64_t KernelPlan::mostLoopLanes() const {
+  int64_t narrowest = 8, widest = 2;
+  auto consider = [&](Value buffer, bool isLarge) {
+    narrowest = std::min(narrowest, widthOf(buffer));
+    widest = std::max(widest, isLarge ? widthOf(buffer) : 0);
   };
   for (const Node *member : nodes) {
     // These loop, or write apart, for each element; lanes would only serialize that.
     if (isa<SearchOp, PlaceOp>(member->op))
       return 1;
     if (stores(member))
-      consider(member->result());
-    for (const Read &read : member->reads)
-      if (!memberWith(read.source))
-        consider(read.source);
+      consider(member->result(), true);
   }
-  return std::gcd(16 / narrowest, numPoints.knownDivisor());
+  for (const Read *read : distinctReads())
+    consider(read->source, read->address && read->elements == numPoints);
+  return 16 / (narrowest < 8 ? std::min<int64_t>(widest, 4) : 8);
+}
+
+/// Where lanes would straddle long rows that each have a value of their own, as in the gradient of
+/// a cross entropy, a loop would load that value, and compute from it, once for each lane.
+std::optional<ReductionSpace> KernelPlan::findRaggedRows() const {
+  constexpr int64_t fewestRows = 64;
+  int64_t lanes = mostLoopLanes();
+  for (const Read *read : distinctReads()) {
+    if (!read->address || !numPoints.isConstant() || read->elements.typical() < fewestRows)
+      continue;
+    Expr length = floorDiv(numPoints, read->elements);
+    if (length * read->elements == numPoints && mod(length, lanes) != 0 &&
+        length.typical() >= ReductionSpace::shortestRagged &&
+        *read->address == floorDiv(flatPosition(numPoints), length))
+      return ReductionSpace{read->elements, length, 1, lanes, /*skewed=*/true};
+  }
+  return std::nullopt;
+}
+
+/// A thread takes both halves of a concatenation, which then needs no branch and, in a rotary
+/// embedding, no second load. Otherwise it takes twice the lanes if too few bytes would be under
+/// way.
+std::optional<int64_t> KernelPlan::findTwin(int64_t lanes) const {
+  constexpr int64_t mostToDouble = 64;
+  int64_t operations = 0;
+  for (const Node *member : nodes) {
+    if (isa<SearchOp, PlaceOp, SegmentSumOp>(member->op))
+      return std::nullopt;
+    operations += member->operations;
+  }
+  if (operations > mostToDouble)
+    return std::nullopt;
+
+  for (const Node *member : nodes) {
+    for (const Expr &condition : member->conditions) {
+      int64_t half = -condition.constantTerm();
+      if (half >= 2 * lanes && half % (2 * lanes) == 0 && mod(numPoints, 2 * half) == 0 &&
+          condition == mod(flatPosition(numPoints), 2 * half) - half)
+        return half;
+    }
+  }
+
+  // An H100 needs about 32 KB under way on each multiprocessor, which may hold only 1024 threads.
+  constexpr int64_t enoughBytes = 32, fewestThreads = 1 << 19;
+  int64_t bytes = 0;
+  for (const Read *read : distinctReads())
+    bytes += read->elements == numPoints ? lanes * widthOf(read->source) : 0;
+  int64_t ofWarp = 32 * lanes;
+  if (bytes > 0 && bytes < enoughBytes && numPoints.typical() / lanes >= fewestThreads &&
+      mod(numPoints, 2 * ofWarp) == 0)
+    return ofWarp;
+  return std::nullopt;
 }
 
 KernelPlan::Schedule KernelPlan::schedule() const {
@@ -210,10 +299,16 @@ KernelPlan::Schedule KernelPlan::schedule() const {
       result = {Kind::Row, {space->outer, space->length}, space->lanes, space->team()};
     else
       result = {Kind::Column, sizes, space->lanes, space->team()};
+    result.band = band();
+    result.skewed = space->skewed;
   } else if (std::optional<Shape> sizes = findTransposition()) {
     result = {Kind::Transpose, *sizes};
+  } else if (std::optional<ReductionSpace> rows = findRaggedRows()) {
+    result = {Kind::Row, {rows->outer, rows->length}, rows->lanes, rows->team()};
+    result.skewed = true;
   } else {
-    result = {Kind::Loop, {numPoints}, loopLanes()};
+    result = {Kind::Loop, {numPoints}, std::gcd(mostLoopLanes(), numPoints.knownDivisor())};
+    result.twin = findTwin(result.lanes);
   }
   Index variables;
   for (auto [letter, size] :

@@ -3,6 +3,7 @@
 // A kernel has one flat position `i` per point. An anchor as large as the space is computed at `i`.
 // In a reduction, an anchor as large as the result is computed at the place of the result that `i`
 // belongs to. So anchors can share a kernel exactly when each needs the others at those places.
+// A reduction in bands shares the space of its rows, and no other member can read its result.
 #pragma once
 
 #include "BodyBuilder.h"
@@ -16,12 +17,13 @@ struct Node {
   Node(mlir::Operation *op, const Anchors &anchors);
 
   mlir::Value result() const { return op->getResult(0); }
-  bool isLibraryCall() const { return llvm::isa<prim::MatmulOp>(op); }
+  bool isLibraryCall() const { return llvm::isa<prim::Call>(op); }
 
   mlir::Operation *op;
   Expr points;
   std::optional<ReductionSpace> space;
   llvm::SmallVector<Read, 2> reads;
+  Shape conditions;
   int64_t operations = 0;
   llvm::SmallVector<Node *, 2> readers;
   bool isReturned = false;
@@ -34,6 +36,8 @@ public:
 
   llvm::ArrayRef<Node *> members() const { return nodes; }
   const std::optional<ReductionSpace> &reduction() const { return space; }
+  /// How many rows a block takes, if a member sums down their columns.
+  std::optional<int64_t> band() const;
   const Expr &points() const { return numPoints; }
 
   /// Whether the member's result is needed outside the kernel.
@@ -47,6 +51,8 @@ public:
     Shape sizes;
     int64_t lanes = 1, team = 1;
     Expr position;
+    std::optional<int64_t> twin, band;
+    bool skewed = false;
   };
   Schedule schedule() const;
 
@@ -59,7 +65,12 @@ private:
   const Node *memberWith(mlir::Value result) const;
   Expr keptPosition(const Expr &position) const;
   std::optional<Shape> findTransposition() const;
-  int64_t loopLanes() const;
+  bool bandFitsInRegisters() const;
+  /// The reads from memory, each way of reading a buffer once.
+  llvm::SmallVector<const Read *> distinctReads() const;
+  int64_t mostLoopLanes() const;
+  std::optional<ReductionSpace> findRaggedRows() const;
+  std::optional<int64_t> findTwin(int64_t lanes) const;
 
   llvm::SmallVector<Node *> nodes;
   std::optional<ReductionSpace> space;

@@ -23,8 +23,7 @@ FlatSymbolRefAttr KernelTable::add(OwningOpRef<kernel::FuncOp> kernel) {
       return FlatSymbolRefAttr::get(known);
 
   kernel::FuncOp added = kernel.release();
-  added.setSymName(
-      concatenate(kernel::stringifyKind(added.getKind()).str(), "_", earlier + byHash.size()));
+  added.setSymName(concatenate(added.getKindName().str(), "_", earlier + byHash.size()));
   program.push_back(added);
   byHash.emplace(hash, added);
   return FlatSymbolRefAttr::get(added);

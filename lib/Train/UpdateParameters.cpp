@@ -33,8 +33,11 @@ struct Update {
   DType dtype() const { return typeOf(targets.front().second).getDtype(); }
 
   int64_t lanes() const {
-    int64_t narrowest = std::min(byteWidth(dtype()), byteWidth(typeOf(gradient).getDtype()));
-    return size() % (16 / narrowest) == 0 ? 16 / narrowest : 1;
+    // More lanes than the widest buffer takes at once would split each of its sectors in two.
+    int64_t widest = byteWidth(typeOf(gradient).getDtype());
+    for (auto [part, argument] : targets)
+      widest = std::max<int64_t>(widest, byteWidth(typeOf(argument).getDtype()));
+    return size() % (16 / widest) == 0 ? 16 / widest : 1;
   }
 
   /// Updates with equal keys can run the same code.

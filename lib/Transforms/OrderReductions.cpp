@@ -15,6 +15,11 @@ using namespace tcc::prim;
 namespace tcc {
 
 static constexpr int64_t warpSize = 32;
+static constexpr int64_t threadsPerBlock = 256;
+/// The most elements of a row that one thread keeps.
+static constexpr int64_t mostInRegisters = 24;
+/// Below this size a second launch for columns costs more than idle multiprocessors do.
+static constexpr int64_t mostToLeaveWhole = 1 << 19;
 static constexpr int64_t threadsToFillTheGpu = int64_t(1) << 17;
 
 ReductionSpace ReductionSpace::of(ShapeRef sizes, int64_t first, int64_t last, int64_t lanes) {
@@ -30,11 +35,15 @@ int64_t ReductionSpace::team() const {
     return static_cast<int64_t>(llvm::PowerOf2Ceil(llvm::divideCeil(elements, each)));
   };
   // A warp needs no barrier, which is worth a few more registers.
-  if (elements <= 24 * warpSize)
+  if (elements <= mostInRegisters * warpSize)
     return std::min(warpSize, threadsFor(lanes));
   // Without vectors a long row needs more threads, but a lone row may have to fit in a tail.
   bool needsMore = lanes == 1 && elements > 16384 && outer != 1;
   return std::min<int64_t>(threadsFor(16), needsMore ? 1024 : 512);
+}
+
+int64_t ReductionSpace::elementsPerThread() const {
+  return llvm::divideCeilSigned(length.typical(), lanes * team()) * lanes;
 }
 
 namespace {
@@ -43,8 +52,8 @@ namespace {
 int64_t partsFor(const ReductionSpace &space) {
   int64_t length = space.length.typical();
   int64_t threads = space.numResults().typical() / (space.isRow() ? 1 : space.lanes) * space.team();
-  // Below this size a second launch costs more than idle multiprocessors do.
-  bool isSmall = space.isRow() ? length <= (1 << 18) : space.numElements().typical() <= (1 << 19);
+  bool isSmall =
+      space.isRow() ? length <= (1 << 18) : space.numElements().typical() <= mostToLeaveWhole;
   if (isSmall || 2 * threads > threadsToFillTheGpu)
     return 1;
   int64_t shortest = space.isRow() ? 16384 : 256;
@@ -69,9 +78,51 @@ Tensor splitLength(Tensor x, const ReductionSpace &space, int64_t parts, Scalar 
   return reshape(x, {space.outer, parts, each, space.columns});
 }
 
+/// The x of a sum of exp(x - max(x)), or null.
+Value exponentOf(ReduceOp sum) {
+  auto power = sum.getInput().getDefiningOp<ExpOp>();
+  auto shifted = power ? power.getInput().getDefiningOp<SubOp>() : SubOp();
+  auto repeated = shifted ? shifted.getRhs().getDefiningOp<BroadcastOp>() : BroadcastOp();
+  auto largest = repeated ? repeated.getInput().getDefiningOp<ReduceOp>() : ReduceOp();
+  bool matches = largest && sum.getKind() == Reduction::Sum &&
+                 largest.getKind() == Reduction::Max && largest.getAxes() == sum.getAxes() &&
+                 largest.getInput() == shifted.getLhs();
+  return matches ? shifted.getLhs() : Value();
+}
+
+/// It looks at the whole program, so that any two reductions of one shape can share a kernel.
 class Orderer {
 public:
-  explicit Orderer(int64_t mostLanes) : mostLanes(mostLanes) {}
+  explicit Orderer(ModuleOp program) {
+    program.walk([&](ConvertOp op) {
+      if (DType from = op.getInput().getType().getDtype(); from != computeType(from))
+        mostLanes = 8;
+    });
+    program.walk([&](SliceOp op) {
+      ShapeRef whole = op.getInput().getType().getSizes();
+      if (op.getAxis() + 1 == std::ssize(whole) && op.getStart() == 0 && op.getStep() == 1 &&
+          mod(whole.back(), mostLanes) == 0)
+        paddedLengths.insert(op.getType().getSizes().back().typical());
+    });
+    program.walk([&](ReduceOp op) {
+      auto space = ReductionSpace::of(op.getInput().getType().getSizes(), op.getAxes().front(),
+                                      op.getAxes().back());
+      if (space.isRow())
+        reducedRows.insert({space.outer.typical(), space.length.typical()});
+    });
+  }
+
+  /// A row too long for registers would be read once for its maximum and again for this sum.
+  Tensor sumExponentialsInOnePass(prim::Builder &b, ReduceOp op) const {
+    Tensor x = b.use(exponentOf(op));
+    if (!x || op.getAxes().size() != 1)
+      return {};
+    int64_t axis = op.getAxes().front();
+    ReductionSpace space = spaceOf(x, axis, axis);
+    if (!space.isRow() || space.elementsPerThread() <= mostInRegisters || partsFor(space) > 1)
+      return {};
+    return fixed(Reduction::ExpSum, x, axis, axis);
+  }
 
   Tensor order(prim::Builder &b, ReduceOp op) const {
     Tensor x = b.use(op.getInput());
@@ -81,11 +132,14 @@ public:
     while (first > op.getAxes().front() &&
            (llvm::is_contained(op.getAxes(), first - 1) || x.size(first - 1) == 1))
       --first;
-    ReductionSpace space = spaceOf(x, first, last);
+    ReductionSpace space = evenSpaceOf(x, first, last);
     Tensor partial;
-    if (int64_t parts = partsFor(space); parts > 1) {
+    if (std::optional<int64_t> band = bandFor(space, x.dtype())) {
+      partial = inBands(op.getKind(), x, space, *band);
+    } else if (int64_t parts = partsFor(space); parts > 1) {
       Tensor split = splitLength(x, space, parts, identityOf(op.getKind(), x.dtype()));
-      partial = fixed(op.getKind(), fixed(op.getKind(), split, 2, 2), 1, 1);
+      partial =
+          ofParts(op.getKind(), fixed(op.getKind(), split, 2, 2, evenSpaceOf(split, 2, 2)), 1);
     } else {
       partial = fixed(op.getKind(), x, first, last);
     }
@@ -96,23 +150,77 @@ public:
   }
 
 private:
-  ReductionSpace spaceOf(Tensor x, int64_t first, int64_t last) const {
+  /// With lanes that divide the contiguous size.
+  ReductionSpace evenSpaceOf(Tensor x, int64_t first, int64_t last) const {
     auto space = ReductionSpace::of(x.sizes(), first, last);
     space.lanes =
         std::gcd(mostLanes, (space.isRow() ? space.length : space.columns).knownDivisor());
     return space;
   }
 
+  ReductionSpace spaceOf(Tensor x, int64_t first, int64_t last) const {
+    ReductionSpace space = evenSpaceOf(x, first, last);
+    if (space.isRow() && space.lanes < mostLanes && space.length.isConstant() &&
+        space.length.typical() >= ReductionSpace::shortestRagged) {
+      space.lanes = mostLanes;
+      space.skewed = !paddedLengths.contains(space.length.typical());
+    }
+    return space;
+  }
+
+  /// Columns of a matrix whose rows are reduced too, as in a norm's backward, are summed by the
+  /// kernel that walks those rows. This says how many rows each of its blocks takes.
+  std::optional<int64_t> bandFor(const ReductionSpace &space, DType dtype) const {
+    constexpr int64_t widest = 8192, fewestRows = 8;
+    int64_t rows = space.length.typical(), width = space.columns.typical();
+    bool isRagged = space.lanes < mostLanes && width >= ReductionSpace::shortestRagged;
+    if (space.outer != 1 || dtype != DType::F32 || !space.columns.isConstant() ||
+        width < warpSize || width > widest || isRagged || rows < 32 * fewestRows ||
+        rows * width <= mostToLeaveWhole || !reducedRows.contains({rows, width}))
+      return std::nullopt;
+    // One or two such blocks fill a multiprocessor's registers, unless the rows are short.
+    ReductionSpace row{space.length, space.columns, 1, space.lanes};
+    int64_t blocks = row.elementsPerThread() > 8 ? 256 : 1024;
+    int64_t atOnce = std::max<int64_t>(threadsPerBlock / row.team(), 1);
+    return llvm::alignTo(std::max(llvm::divideCeilSigned(rows, blocks), fewestRows), atOnce);
+  }
+
+  Tensor inBands(Reduction kind, Tensor x, const ReductionSpace &space, int64_t band) const {
+    prim::Builder &b = x.builder();
+    x = reshape(x, {space.length, space.columns});
+    Tensor parts = b.make<ReduceOp>(x.type(), x.value(), kind, ArrayRef<int64_t>{0},
+                                    b.getI64IntegerAttr(space.lanes), b.getI64IntegerAttr(band));
+    return ofParts(kind, parts, 0);
+  }
+
+  /// The second stage of a split reduction. Its input is never a 16-bit float.
+  Tensor ofParts(Reduction kind, Tensor parts, int64_t axis) const {
+    ReductionSpace space = evenSpaceOf(parts, axis, axis);
+    if (!space.isRow())
+      space.lanes = std::min<int64_t>(space.lanes, 4);
+    return fixed(kind, parts, axis, axis, space);
+  }
+
   Tensor fixed(Reduction kind, Tensor x, int64_t first, int64_t last) const {
-    ReductionSpace space = spaceOf(x, first, last);
+    return fixed(kind, x, first, last, spaceOf(x, first, last));
+  }
+
+  static Tensor fixed(Reduction kind, Tensor x, int64_t first, int64_t last,
+                      const ReductionSpace &space) {
     if (space.length == 1)
       return x;
     auto axes = llvm::to_vector(llvm::seq_inclusive(first, last));
     return x.builder().make<ReduceOp>(x.type(), x.value(), kind, ArrayRef<int64_t>(axes),
-                                      x.builder().getI64IntegerAttr(space.lanes));
+                                      x.builder().getI64IntegerAttr(space.lanes), IntegerAttr(),
+                                      space.skewed);
   }
 
-  int64_t mostLanes;
+  /// 128 bits of the program's narrowest float.
+  int64_t mostLanes = 4;
+  /// The lengths of rows that are cut from longer, aligned ones.
+  DenseSet<int64_t> paddedLengths;
+  /// How many rows, and how long, each reduction along rows has.
+  DenseSet<std::pair<int64_t, int64_t>> reducedRows;
 };
 
 /// One warp or one thread walks a scan, so a long one scans pieces and adds what precedes each.
@@ -137,16 +245,13 @@ struct OrderReductions : Stage<OrderReductions> {
   static constexpr llvm::StringLiteral summary = "Fix the order of each reduction's arithmetic";
 
   void run(ModuleOp program) {
-    // One width for the whole program lets any two reductions of one shape share a kernel. It is
-    // 128 bits of the narrowest float.
-    bool hasHalf =
-        program
-            .walk([](ConvertOp op) {
-              DType from = op.getInput().getType().getDtype();
-              return from != computeType(from) ? WalkResult::interrupt() : WalkResult::advance();
-            })
-            .wasInterrupted();
-    Orderer orderer(hasHalf ? 8 : 4);
+    Orderer orderer(program);
+    // First, while each maximum is still as the program wrote it.
+    rewriteEachOp(program, [&](prim::Builder &b, Operation *op) {
+      auto reduction = dyn_cast<ReduceOp>(op);
+      return reduction && !reduction.getLanes() ? orderer.sumExponentialsInOnePass(b, reduction)
+                                                : Tensor();
+    });
     rewriteEachOp(program, [&](prim::Builder &b, Operation *op) {
       if (auto scan = dyn_cast<CumsumOp>(op))
         return splitScan(b, scan);

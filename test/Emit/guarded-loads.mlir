@@ -3,10 +3,11 @@
 !f32 = !kernel.buffer<f32>
 
 // CHECK-LABEL: gpu.func @one_guard_for_all_lanes(
+// CHECK:      %[[ZERO:.*]] = arith.constant 0.0
 // CHECK:      scf.if %{{.*}} -> (f32, f32, f32, f32)
 // CHECK:        llvm.load {{.*}} vector<4xf32>
 // CHECK:      } else {
-// CHECK-NEXT:   arith.constant 0.0
+// CHECK-NEXT:   scf.yield %[[ZERO]],
 kernel.func @one_guard_for_all_lanes inputs 1 bytes<0> {
 ^bb0(%in: !f32, %out: !f32):
   kernel.space loop <[1024]> lanes 4 team 1 {

@@ -109,3 +109,36 @@ func.func @three_sizes(%x: !t) {
   %y = kernel.matmul %x, %x sizes<[1, 1, 1]> lhs<[0, 1, 0]> rhs<[0, 1, 0]> : (!t, !t) -> !t
   return
 }
+
+// -----
+
+kernel.func @twin inputs 0 bytes<0> {
+  // expected-error @+1 {{must be a loop whose lanes pair up, to have a twin}}
+  kernel.space loop <[24]> lanes 4 team 1 attributes {twin = 8} {}
+}
+
+// -----
+
+kernel.func @band inputs 0 bytes<0> {
+  // expected-error @+1 {{must be rows of a constant length, to have a band}}
+  kernel.space loop <[24]> lanes 4 team 1 attributes {band = 8} {}
+}
+
+// -----
+
+kernel.func @totals_without_a_band inputs 0 bytes<0> {
+^bb0(%y: !kernel.buffer<f32>):
+  kernel.space row <[8, 8]> lanes 1 team 8 {
+    %one = arith.constant 1.0 : f32
+    // expected-error @+1 {{needs a band}}
+    kernel.accumulate sum %one into %y : f32 -> !kernel.buffer<f32>
+  }
+}
+
+// -----
+
+kernel.func @instances inputs 0 bytes<0> {
+^bb0(%x: !kernel.buffer<f32>, %y: !kernel.buffer<i32>):
+  // expected-error @+1 {{needs buffers of the same types in each instance}}
+  kernel.space loop <[8]> lanes 1 team 1 attributes {instances = [array<i64: 0>, array<i64: 1>]} {}
+}

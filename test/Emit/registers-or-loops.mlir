@@ -15,11 +15,13 @@ kernel.func @short_row_is_read_once inputs 1 bytes<0> {
   }
 }
 
-// CHECK-LABEL: gpu.func @long_row_is_read_in_each_pass(
-// CHECK: scf.for
-// CHECK:   llvm.load {{.*}} !llvm.ptr<1> -> vector<4xf32>
-// CHECK: scf.for
-// CHECK:   llvm.load {{.*}} !llvm.ptr<1> -> vector<4xf32>
+// A turn of each loop has two loads under way.
+// CHECK-LABEL:   gpu.func @long_row_is_read_in_each_pass(
+// CHECK:         scf.for
+// CHECK-COUNT-2:   llvm.load {{.*}} !llvm.ptr<1> -> vector<4xf32>
+// CHECK:         scf.for
+// CHECK-COUNT-2:   llvm.load {{.*}} !llvm.ptr<1> -> vector<4xf32>
+// CHECK-COUNT-2:   llvm.store
 kernel.func @long_row_is_read_in_each_pass inputs 1 bytes<0> {
 ^bb0(%in: !f32, %out: !f32):
   kernel.space row <[8, 32768]> lanes 4 team 512 {

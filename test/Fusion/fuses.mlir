@@ -83,3 +83,20 @@ func.func @transposed_read_is_tiled(%x: !from) -> !to {
   %y = prim.transpose %x {order = array<i64: 1, 0>} : (!from) -> !to
   return %y : !to
 }
+
+// -----
+
+// Nothing waits for the maximum, so the row is read once.
+// CHECK-LABEL: func @long_cross_entropy_is_one_pass
+// CHECK:         kernel.launch
+// CHECK:         %[[X:.*]] = kernel.load %arg0
+// CHECK-DAG:     kernel.reduce max %[[X]]
+// CHECK-DAG:     kernel.reduce exp_sum %[[X]]
+// CHECK-DAG:     %[[PICKED:.*]] = arith.select %{{.*}}, %[[X]],
+// CHECK-DAG:     kernel.reduce sum %[[PICKED]]
+!t = !prim.tensor<[8, 50257], f32>
+!targets = !prim.tensor<[8, 1], i64>
+func.func @long_cross_entropy_is_one_pass(%x: !t, %k: !targets) -> !prim.tensor<[8, 1], f32> {
+  %y = prim.cross_entropy %x, %k {axis = 1, smoothing = 0.0} : (!t, !targets) -> !prim.tensor<[8, 1], f32>
+  return %y : !prim.tensor<[8, 1], f32>
+}

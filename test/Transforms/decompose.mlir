@@ -38,16 +38,18 @@ func.func @detach_goes(%x: !t) -> !t {
 
 // CHECK-LABEL: func @short_scatter_sorts_by_counting
 // CHECK:         prim.search
-// CHECK-NEXT:    prim.segment_sum
+// CHECK-NOT:     prim.search
+// CHECK:         prim.segment_sum
 func.func @short_scatter_sorts_by_counting(%x: !few, %i: !few) -> !few {
   %y = prim.scatter %x, %i, %x {axis = 0, add} : (!few, !few, !few) -> !few
   return %y : !few
 }
 
-// Three runs take two merges, and the last search finds the segments.
+// Three runs take one merge, and the last search finds the segments.
 // CHECK-LABEL:   func @long_scatter_merges_runs
-// CHECK-COUNT-3:   prim.search
-// CHECK-NEXT:      prim.segment_sum
+// CHECK-COUNT-2:   prim.search
+// CHECK-NOT:       prim.search
+// CHECK:           prim.segment_sum
 func.func @long_scatter_merges_runs(%x: !many, %i: !many) -> !many {
   %y = prim.scatter %x, %i, %x {axis = 0, add} : (!many, !many, !many) -> !many
   return %y : !many

@@ -65,3 +65,31 @@ func.func @long_scan_goes_in_pieces(%x: !t) -> !t {
   %y = prim.cumsum %x {axis = 0} : (!t) -> !t
   return %y : !t
 }
+
+// -----
+
+// CHECK-LABEL: func @columns_of_reduced_rows_go_in_bands
+// CHECK:         %[[BANDS:.*]] = prim.reduce sum %arg0 [0] {band = 32 : i64, lanes = 4 : i64} {{.*}} -> !prim.tensor<[256, 768], f32>
+// CHECK-NEXT:    prim.reduce sum %[[BANDS]] [0] {lanes = 4 : i64}
+!t = !prim.tensor<[8191, 768], f32>
+func.func @columns_of_reduced_rows_go_in_bands(%x: !t) -> (!prim.tensor<[8191, 1], f32>, !prim.tensor<[1, 768], f32>) {
+  %rows = prim.reduce sum %x [1] : (!t) -> !prim.tensor<[8191, 1], f32>
+  %columns = prim.reduce sum %x [0] : (!t) -> !prim.tensor<[1, 768], f32>
+  return %rows, %columns : !prim.tensor<[8191, 1], f32>, !prim.tensor<[1, 768], f32>
+}
+
+// -----
+
+// CHECK-LABEL: func @long_odd_rows_keep_their_lanes
+// CHECK:         prim.reduce sum %arg0 [1] {lanes = 4 : i64, skewed}
+// CHECK:         prim.reduce sum %{{.*}} [1] {lanes = 4 : i64} :
+!dense = !prim.tensor<[8, 2001], f32>
+!padded = !prim.tensor<[8, 2048], f32>
+!cut = !prim.tensor<[8, 2003], f32>
+!sums = !prim.tensor<[8, 1], f32>
+func.func @long_odd_rows_keep_their_lanes(%x: !dense, %y: !padded) -> (!sums, !sums) {
+  %a = prim.reduce sum %x [1] : (!dense) -> !sums
+  %cut = prim.slice %y {axis = 1, start = #prim.expr<0>, step = 1} : (!padded) -> !cut
+  %b = prim.reduce sum %cut [1] : (!cut) -> !sums
+  return %a, %b : !sums, !sums
+}

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "kernel/Kernel.h"
+
+namespace tcc::emit {
+
+/// When each op of a reduction's body can run, and whether once or at every `r`. Stage s + 1 is
+/// what needs the reductions of stage s.
+class Stages {
+public:
+  explicit Stages(mlir::Block &body);
+
+  int64_t count() const { return last + 1; }
+  llvm::SmallVector<mlir::Operation *> select(int64_t stage, bool varies) const;
+  /// The loads at every `r` that a pass makes for these ops, if it has nothing from earlier passes.
+  llvm::SmallVector<mlir::Operation *> loadsFor(llvm::ArrayRef<mlir::Operation *> roots) const;
+  /// The most words for each element that one stage would hand to later ones.
+  int64_t mostWordsKept() const;
+
+private:
+  struct Facts {
+    int64_t stage = 0;
+    bool varies = false;
+  };
+
+  int64_t firstNeeded(mlir::Operation *op) const;
+
+  mlir::Block &body;
+  llvm::DenseMap<mlir::Operation *, Facts> facts;
+  mutable llvm::DenseMap<mlir::Operation *, int64_t> needed;
+  int64_t last = 0;
+};
+
+} // namespace tcc::emit

@@ -101,6 +101,9 @@ void layOut(AttentionOp op, AttentionTiling &tiling) {
 int64_t registersOf(AttentionOp op, const AttentionTiling &tiling, const Work &work) {
   int64_t perSquareRow = 8 * (work.results + work.scores * tiling.columns / square) +
                          (tiling.holdsResidents ? 4 * work.depth : 0);
+  // Forward has the running softmax, and all of a step's scores are alive at its maximum.
+  if (op.getPart() == AttentionPart::Forward)
+    perSquareRow += 8 + (tiling.holdsResidents ? 2 * work.depth : 0);
   int64_t features = (op.find(State) ? 32 : 0) + (op.find(Mask) || op.find(Bias) ? 16 : 0);
   return perSquareRow * tiling.rowsPerWarp / square + features;
 }
@@ -124,6 +127,9 @@ double costOf(AttentionOp op, const AttentionTiling &tiling, const Work &work) {
   bool transposed = isTransposed(op);
   traffic *= padding(transposed ? op.getKeys() : op.getQueries(), tiling.rowsPerWarp) *
              padding(transposed ? op.getQueries() : op.getKeys(), tiling.columns);
+
+  if (op.find(Mask) && tiling.tiles.at(Mask).rows > 1 && tiling.tiles.at(Mask).rowBytes < 32)
+    traffic *= 1.5; // It would use half of each sector.
 
   double blocks = 1;
   for (const Expr &size : gridOf(op, tiling))

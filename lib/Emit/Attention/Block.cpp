@@ -174,31 +174,38 @@ Value Block::loadBits(const Step &step, int64_t rowOffset) {
   return arith::ExtUIOp::create(thread.b, thread.b.getI32Type(), byte);
 }
 
-Value Block::prefetch(const Expr &number) {
-  auto fetch = [&]() -> Values {
+Value Block::lookAhead(const Expr &number) {
+  Expr own = number + warp.lane;
+  return thread.orZeros(thread.holds(numSteps - 1 - own), thread.b.getI32Type(), [&] {
+    Step step = stepAt(own);
+    Value bits = loadBits(step, 0);
+    if (tiling.rows() > AttentionTile::size)
+      bits = arith::OrIOp::create(
+          thread.b, bits,
+          arith::ShLIOp::create(thread.b, loadBits(step, AttentionTile::size), warp.word(8)));
+    return Values{bits};
+  })[0];
+}
+
+Value Block::prefetch(const Expr &number, Value upcoming) {
+  Value any, own;
+  if (upcoming) {
+    Value both = warp.fromLane(upcoming, mod(number, warpSize));
+    auto shifted = [&](const Expr &bytes) {
+      return arith::ShRUIOp::create(thread.b, both, thread.value(8 * bytes, both.getType()));
+    };
+    any = arith::OrIOp::create(thread.b, both, shifted(1));
+    own = shifted(floorDiv(warpRow(), AttentionTile::size));
+  }
+  thread.when(any ? hasBit(any, AttentionTile::live) : thread.holds(numSteps - 1 - number), [&] {
     Step step = stepAt(number);
-    Value any, own;
-    if (has(Role::Tiles))
-      any = own = loadBits(step, 0);
-    if (any && tiling.rows() > AttentionTile::size) {
-      Value lower = loadBits(step, AttentionTile::size);
-      any = arith::OrIOp::create(thread.b, own, lower);
-      own = warp.select(thread.holds(warpRow() - AttentionTile::size), lower, own);
-    }
-    thread.when(hasBit(any, AttentionTile::live), [&] {
-      for (Role role : streamed)
-        thread.when(role == Role::Mask   ? hasBit(any, AttentionTile::masked)
-                    : role == Role::Bias ? hasBit(any, AttentionTile::biased)
-                                         : nullptr,
-                    [&] { tile(role, step).fetch(window(role, step)); });
-    });
-    return own ? Values{own} : Values();
-  };
-  Value exists = thread.holds(numSteps - 1 - number);
-  if (has(Role::Tiles))
-    return thread.orZeros(exists, thread.b.getI32Type(), fetch).front();
-  thread.when(exists, fetch);
-  return nullptr;
+    for (Role role : streamed)
+      thread.when(role == Role::Mask   ? hasBit(any, AttentionTile::masked)
+                  : role == Role::Bias ? hasBit(any, AttentionTile::biased)
+                                       : nullptr,
+                  [&] { tile(role, step).fetch(window(role, step)); });
+  });
+  return own;
 }
 
 void Block::startSweep(ArrayRef<Role> unused) {
@@ -212,7 +219,8 @@ void Block::startSweep(ArrayRef<Role> unused) {
     else
       tile(role, first).fetch(window(role, first));
   }
-  firstBits = prefetch(0);
+  firstUpcoming = has(Role::Tiles) ? lookAhead(0) : Value();
+  first.bits = prefetch(0, firstUpcoming);
 }
 
 LeftOperand Block::rowsOf(Role role, const Step &step) {
@@ -262,23 +270,29 @@ static Carried unflatten(Carried like, ArrayRef<Value> all) {
 
 Carried Block::sweep(const Carried &initial,
                      llvm::function_ref<void(const Step &, Carried &)> body) {
+  bool hasTiles = has(Role::Tiles);
   Values start = flatten(initial);
-  if (firstBits)
-    start.push_back(firstBits);
+  if (hasTiles)
+    start.append({first.bits, firstUpcoming});
   Values last = thread.loop(0, numSteps, 1, start, [&](const Expr &number, Values values) {
     keepRolled(thread);
     Step step = stepAt(number);
-    step.bits = firstBits ? values.pop_back_val() : Value();
+    Value upcoming;
+    if (hasTiles) {
+      upcoming = thread.orElse(thread.holds(-mod(number + 1, warpSize)), {values.pop_back_val()},
+                               [&] { return Values{lookAhead(number + 1)}; })[0];
+      step.bits = values.pop_back_val();
+    }
     // One barrier says both that this stage is full and that the other is free.
     awaitCopies(thread);
-    Value nextBits = prefetch(number + 1);
+    Value nextBits = prefetch(number + 1, upcoming);
     values = thread.orElse(warpHasWork(step), values, [&] {
       Carried carried = unflatten(initial, values);
       body(step, carried);
       return flatten(carried);
     });
-    if (nextBits)
-      values.push_back(nextBits);
+    if (hasTiles)
+      values.append({nextBits, upcoming});
     return values;
   });
   return unflatten(initial, last);

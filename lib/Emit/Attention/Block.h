@@ -65,8 +65,11 @@ public:
 private:
   void locate();
   Step stepAt(const Expr &number);
-  /// Starts to fetch the tiles of step `number`, if it exists and counts. Returns its `bits`.
-  mlir::Value prefetch(const Expr &number);
+  /// Each lane reads the bits of one step from `number` on, a byte for each 64 of the block's rows.
+  mlir::Value lookAhead(const Expr &number);
+  /// Starts to fetch the tiles of step `number`, if it exists and counts. Returns its `bits`, which
+  /// it takes from what `lookAhead` last gave.
+  mlir::Value prefetch(const Expr &number, mlir::Value upcoming);
   mlir::Value loadBits(const Step &step, int64_t rowOffset);
   mlir::Value warpHasWork(const Step &step);
   Expr named(const Expr &e, const Expr &extent);
@@ -78,7 +81,7 @@ private:
   /// The sweep visits `repeats` heads or batches at each tile of columns from `firstColumnTile` on.
   Expr repeats, firstColumnTile, numSteps;
   llvm::SmallVector<Role> streamed;
-  mlir::Value firstBits;
+  mlir::Value firstUpcoming;
   bool hasAwaitedResidents = false;
 };
 

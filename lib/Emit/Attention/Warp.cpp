@@ -96,19 +96,24 @@ void Warp::multiplyAdd(Fragments &sum, int64_t down, int64_t across, const Squar
   }
 }
 
-Value Warp::fromLane(Value x, int64_t flippedBits) {
+Value Warp::fromLane(Value x, const Expr &source) {
+  return NVVM::ShflOp::create(b, x.getType(), word(-1), x, thread.value(source, b.getI32Type()),
+                              word(warpSize - 1), NVVM::ShflKind::idx, UnitAttr());
+}
+
+Value Warp::fromPartner(Value x, int64_t flippedBits) {
   return NVVM::ShflOp::create(b, x.getType(), word(-1), x, word(flippedBits), word(warpSize - 1),
                               NVVM::ShflKind::bfly, UnitAttr());
 }
 
 Value Warp::sumOverRow(Value x) {
-  x = add(x, fromLane(x, 1));
-  return add(x, fromLane(x, 2));
+  x = add(x, fromPartner(x, 1));
+  return add(x, fromPartner(x, 2));
 }
 
 Value Warp::maxOverRow(Value x) {
-  x = max(x, fromLane(x, 1));
-  return max(x, fromLane(x, 2));
+  x = max(x, fromPartner(x, 1));
+  return max(x, fromPartner(x, 2));
 }
 
 Value Warp::constant(double number) {

@@ -57,6 +57,7 @@ public:
   void multiplyAdd(Fragments &sum, int64_t down, int64_t across, const Square &lhs,
                    const Square &rhs);
 
+  mlir::Value fromLane(mlir::Value x, const Expr &source);
   /// Combines the values of the four threads that share a row.
   mlir::Value sumOverRow(mlir::Value x);
   mlir::Value maxOverRow(mlir::Value x);
@@ -87,7 +88,7 @@ public:
 
 private:
   mlir::Value call(llvm::StringRef intrinsic, mlir::ValueRange operands);
-  mlir::Value fromLane(mlir::Value x, int64_t flippedBits);
+  mlir::Value fromPartner(mlir::Value x, int64_t flippedBits);
 };
 
 /// `e`, or the nearer end of [low, high]. That makes 32 bits enough for what depends on it.

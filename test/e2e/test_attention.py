@@ -1,0 +1,250 @@
+"""The attention kernels: their results, and what the simulator and ptxas count of them."""
+
+import json
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from comparison import assert_identical, value_fault
+from harness import Function, Model, leaf
+
+BF16, F16 = torch.bfloat16, torch.float16
+sdpa = F.scaled_dot_product_attention
+
+
+def operands(queries, keys, head, value=None, *, batch=1, heads=2, key_heads=None, dtype=BF16):
+    key_heads = key_heads or heads
+    return {
+        "q": leaf(batch, heads, queries, head, dtype=dtype),
+        "k": leaf(batch, key_heads, keys, head, dtype=dtype),
+        "v": leaf(batch, key_heads, keys, value or head, dtype=dtype),
+    }
+
+
+def attend(**options):
+    return lambda q, k, v: sdpa(q, k, v, enable_gqa=True, **options)
+
+
+def attend_with_mask(q, k, v, mask):
+    return sdpa(q, k, v, mask, enable_gqa=True)
+
+
+def attention_launches(model, **options):
+    counters = model.counters("grad", **options)
+    return [launch for launch in counters["per_launch"] if launch["name"].startswith("attention")]
+
+
+@pytest.fixture
+def of_sizes(tcc, tmp_path):
+    """Writes one prim.attention. Sizes may be symbols, and `mask` is a mask's or a bias's type."""
+
+    def write(batch, heads, key_heads, queries, keys, head, *, causal=False, mask=None, dropout=0):
+        def tensor(*sizes, dtype="bf16"):
+            return f"!prim.tensor<{json.dumps(sizes)}, {dtype}>"
+
+        q, k = tensor(batch, heads, queries, head), tensor(batch, key_heads, keys, head)
+        types, extra = {"q": q, "k": k, "v": k}, ""
+        if mask:
+            types["mask"] = tensor(1, 1, queries, keys, dtype=mask)
+            extra = " mask %mask" if mask == "bool" else " bias %mask"
+        ports = {
+            name: f'name = "{name}", role = "input"' + ", requires_grad" * ("bool" not in type)
+            for name, type in types.items()
+        }
+        attributes = f"scale = {head**-0.5} : f64" + ", diagonal = #prim.expr<0>" * causal
+        if dropout:
+            types["state"], ports["state"] = tensor(2, dtype="i64"), 'name = "s", role = "input"'
+            extra += " state %state"
+            attributes += f", dropout = {dropout} : f64"
+        arguments = ", ".join(f"%{n}: {types[n]} {{prim.port = {{{ports[n]}}}}}" for n in types)
+        path = tmp_path / "attention.mlir"
+        path.write_text(f"""
+            func.func @forward({arguments}) -> {q} {{
+              %o = prim.attention [output] %q, %k, %v{extra} {{{attributes}}}
+                  : ({", ".join(types.values())}) -> {q}
+              return %o : {q}
+            }}""")
+        return Model(
+            tcc, path, Function(attend_with_mask if mask else attend(is_causal=causal)), {}
+        )
+
+    return write
+
+
+#: Tiles are chosen for the typical sizes, so a small run can have those of a large model.
+BATCH, QUERIES, KEYS = "b{1,1000000,64}", "m{1,1000000,2048}", "n{1,1000000,2048}"
+
+
+def test_ragged_lengths_with_grouped_heads(of_sizes):
+    model = of_sizes(BATCH, 4, 2, QUERIES, KEYS, 64, causal=True)
+    model.check(inputs=operands(333, 193, 64, heads=4, key_heads=2))
+
+
+def test_unequal_head_sizes_and_a_negative_scale(export):
+    export(attend(scale=-0.3), operands(65, 63, 40, 24, dtype=F16)).check()
+
+
+def test_the_largest_heads(export):
+    export(attend(is_causal=True), operands(70, 45, 256, heads=1)).check()
+
+
+def test_one_query_and_one_key(export):
+    def both(q, k, v):
+        return sdpa(q[:, :, :1], k, v), sdpa(q, k[:, :, :1], v[:, :, :1])
+
+    export(both, operands(5, 70, 16)).check()
+
+
+def patchy_mask(queries, keys):
+    """Each square of 64 is empty, full or random, and row 7 sees nothing."""
+    kinds = torch.randint(3, (1, 1, queries // 64 + 1, keys // 64 + 1)) / 2
+    density = kinds.repeat_interleave(64, 2).repeat_interleave(64, 3)[..., :queries, :keys]
+    mask = torch.rand(density.shape) < density
+    mask[..., 7, :] = False
+    return mask
+
+
+def test_a_mask_that_hides_rows_and_tiles(of_sizes):
+    inputs = operands(200, 270, 32, batch=2, heads=1) | {"mask": patchy_mask(200, 270)}
+    results = of_sizes(BATCH, 1, 1, 200, 270, 32, mask="bool").check(inputs=inputs)
+    assert not results["output.0"][..., 7, :].any()
+    assert not results["grad.input.q"][..., 7, :].any()
+
+
+def test_a_shared_bias_and_its_gradient(export):
+    bias = torch.randn(1, 2, 70, 72).to(BF16)
+    bias[0, 0, 3] = bias[0, 1, :, 5:30] = -math.inf
+    inputs = operands(70, 72, 32, batch=3, key_heads=1) | {"mask": bias.requires_grad_()}
+    export(attend_with_mask, inputs).check()
+
+
+def test_a_row_of_the_lowest_bias_is_an_average(export):
+    bias = torch.zeros(40, 40)
+    bias[:, 30:] = bias[4] = torch.finfo(torch.float32).min
+
+    model = export(attend_with_mask, operands(40, 40, 16) | {"mask": bias})
+    # PyTorch's fused backward loses the row's sum beside such a maximum.
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        model.check()
+
+
+def test_nan_spreads_and_huge_scores_do_not_overflow(export):
+    inputs = operands(20, 70, 16, heads=3)
+    with torch.no_grad():
+        inputs["q"][0, 0, 3, 1] = inputs["k"][0, 1, 66, 0] = math.nan
+        inputs["q"][0, 2] *= 2.0**40
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        export(attend(), inputs).check("infer")
+
+
+def test_every_part_drops_the_same_weights(export):
+    """With the identity for values, the output is the weights, which shows the mask."""
+    rate, keys = 0.3, 72
+    inputs = operands(83, keys, 32, keys, batch=2, key_heads=1, dtype=F16)
+    inputs["v"] = torch.eye(keys, dtype=F16).repeat(2, 1, 1, 1).requires_grad_()
+    inputs["mask"] = leaf(83, keys, dtype=F16)
+    model = export(lambda q, k, v, mask: sdpa(q, k, v, mask, rate, scale=0.05), inputs)
+    gradient = torch.randn(2, 2, 83, keys).to(F16)
+    given = inputs | {"grad.output.0": gradient}
+    results = model.run("grad", inputs=given)
+
+    kept = results["output.0"] != 0
+    assert abs(kept.double().mean() - (1 - rate)) < 0.015
+    for axis, shift in [(0, 1), (1, 1), (2, 1), (2, 8), (2, 16), (3, 1), (3, 8), (3, 16)]:
+        both = (kept & kept.roll(shift, axis)).double().mean()
+        assert abs(both - (1 - rate) ** 2) < 0.025
+
+    wide = {name: t.detach().double().requires_grad_() for name, t in inputs.items()}
+    weights = (wide["q"] @ wide["k"].mT * 0.05 + wide["mask"]).softmax(-1)
+    output = (weights * kept / (1 - rate)) @ wide["v"]
+    output.backward(gradient.double())
+    expected = {"output.0": output.detach()} | {f"grad.input.{n}": t.grad for n, t in wide.items()}
+    for name, precise in expected.items():
+        size = precise.square().mean().sqrt().item()
+        assert value_fault(results[name], precise.to(F16), precise, 3e-3, size) is None, name
+
+    assert_identical(model.run("grad", inputs=given, env={"TCC_SIM_SEED": 5}), results)
+
+
+def test_causal_attention_skips_what_it_hides(export):
+    def mma_instructions(causal):
+        model = export(attend(is_causal=causal), operands(2048, 2048, 16, heads=1))
+        return [launch["mma_instructions"] for launch in attention_launches(model)]
+
+    dense, causal = mma_instructions(False), mma_instructions(True)
+    assert len(dense) == 3
+    assert all(0 < some <= 0.56 * every for some, every in zip(causal, dense, strict=True))
+
+
+def test_accesses_use_their_sectors_and_avoid_bank_conflicts(of_sizes):
+    inputs = operands(128, 128, 64, heads=1) | {"mask": leaf(1, 1, 128, 128)}
+    model = of_sizes(BATCH, 1, 1, 128, 128, 64, mask="f32")
+    assert_efficient(model, inputs)
+
+
+def assert_efficient(model, inputs):
+    launches = attention_launches(model, inputs=inputs, env={"TCC_SIM_TRANSACTIONS": 1})
+    assert len(launches) >= 3
+    for launch in launches:
+        assert launch["bank_conflicts"] == 0, launch["worst_accesses"]
+        assert launch["sector_bytes_used"] >= 0.9 * 32 * launch["sectors"], launch["worst_accesses"]
+
+
+def assert_no_spills(model, archs):
+    kernels = model.report("grad", flags=[f"--arch={archs}"])["kernels"]
+    assert sum(kernel["kind"] == "attention" for kernel in kernels) >= 3
+    assert [kernel for kernel in kernels if kernel["spill_bytes"]] == []
+    assert max(kernel["shared_bytes"] for kernel in kernels) <= 99 * 1024
+
+
+def test_a_large_model_spills_nothing(of_sizes):
+    assert_no_spills(of_sizes(4, 32, 32, 2048, 2048, 128, causal=True), "sm_90")
+
+
+HEADS = [32, 64, 80, 96, 128, 192, 256]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize(
+    ("length", "features"),
+    [
+        (2048, {}),
+        (2048, {"causal": True}),
+        (2047, {"causal": True}),
+        (2048, {"causal": True, "dropout": 0.1}),
+        (2048, {"mask": "bool"}),
+        (2048, {"mask": "bf16"}),
+        (2047, {"mask": "f32", "dropout": 0.1}),
+    ],
+    ids=str,
+)
+def test_no_head_size_spills(of_sizes, head, length, features):
+    assert_no_spills(of_sizes(4, 16, 4, length, length, head, **features), "sm_80,sm_90")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("mask", [None, "bool", "bf16"])
+def test_every_head_size_is_right_and_efficient(of_sizes, head, mask):
+    def inputs(queries, keys):
+        given = operands(queries, keys, head, key_heads=1)
+        if mask:
+            given["mask"] = patchy_mask(queries, keys)
+        if mask == "bf16":
+            bias = torch.randn(queries, keys).masked_fill(~given["mask"], -math.inf)
+            given["mask"] = bias.to(BF16).requires_grad_()
+        return given
+
+    of_sizes("b{1,9999,999}", 2, 1, 255, 191, head, causal=not mask, mask=mask).check(
+        inputs=inputs(255, 191)
+    )
+    model = of_sizes("b{1,9999,999}", 2, 1, 256, 256, head, causal=not mask, mask=mask)
+    assert_efficient(model, inputs(256, 256))
+
+
+@pytest.mark.slow
+def test_sweeps_of_more_steps_than_a_warp_looks_ahead(of_sizes):
+    inputs = operands(2200, 2300, 16, heads=1) | {"mask": patchy_mask(2200, 2300)}
+    of_sizes(BATCH, 1, 1, 2200, 2300, 16, mask="bool").check(inputs=inputs)

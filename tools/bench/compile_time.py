@@ -229,7 +229,9 @@ def main() -> int:
         for variant in args.variant or VARIANTS:
             flags = [*flags_of(model, variant), f"--arch={args.arch}"]
             print("compiling", model, *flags, file=sys.stderr)
-            compiles[model, variant] = compile_case([str(args.tcc), str(file), *flags], args.runs)
+            compiled = compile_case([str(args.tcc), str(file), *flags], args.runs)
+            print(f"  {compiled.cost.seconds:.1f} s" if compiled else "  failed", file=sys.stderr)
+            compiles[model, variant] = compiled
 
     runs = f"the median of {args.runs} runs" if args.runs > 1 else "one run"
     method = f"For {args.arch}, on {machine()}. A time is {runs}."

@@ -7,6 +7,8 @@
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "llvm/ADT/TypeSwitch.h"
 
+#include <numeric>
+
 using namespace mlir;
 
 namespace tcc::emit {
@@ -47,13 +49,14 @@ PerLane<Expr> Point::resolve(const Expr &map) const {
   PerLane<Expr> result;
   bool differs = false;
   do {
-    result.push_back(map.substitute([&](const Atom &symbol) -> std::optional<Expr> {
+    // In one spelling, two loads of an element merge.
+    result.push_back(joinRemainders(map.substitute([&](const Atom &symbol) -> std::optional<Expr> {
       const PerLane<Expr> *coordinates = findVariable(symbol.name);
       if (!coordinates)
         return std::nullopt;
       differs |= coordinates->size() > 1;
       return coordinates->at(result.size());
-    }));
+    })));
   } while (differs && std::ssize(result) < lanes);
   if (llvm::all_equal(result))
     result.truncate(1);
@@ -177,7 +180,10 @@ PerLane<Value> Point::load(Value buffer, const PerLane<Expr> &addresses,
   for (const Run &run : findRuns(addresses, guards, element))
     result.append(
         thread.orZeros(thread.holds(run.guards), SmallVector<Type>(run.count, element), [&] {
-          return thread.load(thread.pointerTo(buffer), element, addresses.at(run.first), run.count);
+          // Told the true alignment, LLVM joins lanes that come out of order into one vector.
+          const Expr &start = addresses.at(run.first);
+          int64_t alignment = std::gcd(widestAccess, start.knownDivisor() * storedBytes(element));
+          return thread.load(thread.pointerTo(buffer), element, start, run.count, alignment);
         }));
   return result;
 }

@@ -153,11 +153,12 @@ Value Thread::addressOf(Value pointer, Type element, const Expr &index) {
   return pointer;
 }
 
-Values Thread::load(Value pointer, Type element, const Expr &index, int64_t count) {
+Values Thread::load(Value pointer, Type element, const Expr &index, int64_t count,
+                    int64_t knownAlignment) {
   Type stored = storedType(element);
-  Value loaded =
-      LLVM::LoadOp::create(b, count == 1 ? stored : VectorType::get(count, stored),
-                           addressOf(pointer, stored, index), count * storedBytes(stored));
+  Value loaded = LLVM::LoadOp::create(b, count == 1 ? stored : VectorType::get(count, stored),
+                                      addressOf(pointer, stored, index),
+                                      std::max(knownAlignment, count * storedBytes(stored)));
   Values elements;
   for (int64_t lane : llvm::seq(count)) {
     Value one = count == 1 ? loaded : vector::ExtractOp::create(b, loaded, lane);

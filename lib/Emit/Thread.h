@@ -58,7 +58,8 @@ public:
   /// The shared memory whose size the launch gives, aligned to 128 bytes. Call it once.
   mlir::Value dynamicSharedMemory();
   /// `count` neighbours in one access, which must be aligned to its own size.
-  Values load(mlir::Value pointer, mlir::Type element, const Expr &index, int64_t count = 1);
+  Values load(mlir::Value pointer, mlir::Type element, const Expr &index, int64_t count = 1,
+              int64_t knownAlignment = 1);
   void store(llvm::ArrayRef<mlir::Value> elements, mlir::Value pointer, const Expr &index);
 
   /// Records this launch in the error flag, unless an earlier one is there.

@@ -128,9 +128,12 @@ bool KernelPlan::bandFitsInRegisters() const {
   int64_t totals = llvm::count_if(nodes, [](Node *n) { return bandOf(n->op).has_value(); });
   bool reducesRows = llvm::any_of(nodes, [](Node *n) { return n->space && !bandOf(n->op); });
   int64_t bytes = 4 * totals + (reducesRows ? 8 : 0);
-  for (const Read *read : distinctReads())
-    if (read->elements == numPoints || read->elements == space->length)
+  for (const Read *read : distinctReads()) {
+    if (read->elements == numPoints)
       bytes += widthOf(read->source);
+    else if (read->elements == space->length) // It is loaded and widened once, for all rows.
+      bytes += std::max<int64_t>(widthOf(read->source), 4);
+  }
   int64_t threads = kernel::SpaceOp::threadsFor(space->team(), 1);
   return elements * bytes / 4 + wordsOfTheRest <= 65536 / threads;
 }

@@ -73,12 +73,12 @@ def of_sizes(tcc, tmp_path):
 
 
 #: Tiles are chosen for the typical sizes, so a small run can have those of a large model.
-BATCH, QUERIES, KEYS = "b{1,1000000,64}", "m{1,1000000,2048}", "n{1,1000000,2048}"
+BATCH, QUERIES, KEYS = "b{1,1000000,256}", "m{1,1000000,2048}", "n{1,1000000,2048}"
 
 
 def test_ragged_lengths_with_grouped_heads(of_sizes):
-    model = of_sizes(BATCH, 4, 2, QUERIES, KEYS, 64, causal=True)
-    model.check(inputs=operands(333, 193, 64, heads=4, key_heads=2))
+    model = of_sizes(BATCH, 2, 1, QUERIES, KEYS, 64, causal=True)
+    model.check(inputs=operands(333, 193, 64, key_heads=1))
 
 
 def test_unequal_head_sizes_and_a_negative_scale(export):
@@ -117,6 +117,40 @@ def test_a_shared_bias_and_its_gradient(export):
     bias[0, 0, 3] = bias[0, 1, :, 5:30] = -math.inf
     inputs = operands(70, 72, 32, batch=3, key_heads=1) | {"mask": bias.requires_grad_()}
     export(attend_with_mask, inputs).check()
+
+
+def test_a_padding_mask_with_a_gradient_for_values_alone(export):
+    mask = (torch.arange(100) < torch.tensor([[100], [37]])).view(2, 1, 1, 100)
+    inputs = operands(20, 100, 16, batch=2) | {"mask": mask}
+    inputs["q"].requires_grad_(False)
+    inputs["k"].requires_grad_(False)
+    export(attend_with_mask, inputs).check()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("shape", "learned"),
+    [
+        ((2, 1, 1, 67), "q mask"),
+        ((1, 2, 66, 1), "k"),
+        ((2, 1, 66, 67), "mask"),
+        ((2, 2, 66, 67), "v mask"),
+    ],
+)
+def test_other_biases_and_sets_of_gradients(export, shape, learned):
+    inputs = operands(66, 67, 24, 136, batch=2, dtype=F16) | {"mask": leaf(*shape, dtype=F16)}
+    for name, tensor in inputs.items():
+        tensor.requires_grad_(name in learned.split())
+    export(attend_with_mask, inputs).check()
+
+
+@pytest.mark.slow
+def test_dropping_everything_gives_zeros(export):
+    model = export(attend(dropout_p=1.0), operands(20, 20, 16))
+    given = model.inputs | {"grad.output.0": torch.ones(1, 2, 20, 16, dtype=BF16)}
+    results = model.run("grad", inputs=given)
+    for name in ["output.0", "grad.input.q", "grad.input.k", "grad.input.v"]:
+        assert not results[name].any()
 
 
 def test_a_row_of_the_lowest_bias_is_an_average(export):
@@ -248,3 +282,39 @@ def test_every_head_size_is_right_and_efficient(of_sizes, head, mask):
 def test_sweeps_of_more_steps_than_a_warp_looks_ahead(of_sizes):
     inputs = operands(2200, 2300, 16, heads=1) | {"mask": patchy_mask(2200, 2300)}
     of_sizes(BATCH, 1, 1, 2200, 2300, 16, mask="bool").check(inputs=inputs)
+
+
+@pytest.mark.slow
+def test_offsets_past_two_to_the_31(tcc, tmp_path):
+    """One kernel writes its two batches 4 GiB apart, and another reads them there."""
+    strides = {"near": 256, "far": 2**31}
+    types = {name: f"!prim.tensor<[{stride + 256}], bf16>" for name, stride in strides.items()}
+    text = ""
+    for source, target in [("near", "far"), ("far", "near")]:
+        places = [(role, "in", source) for role in ("query", "key", "value")]
+        tensors = "\n".join(
+            f"kernel.tensor {role} %{buffer} at<0> strides<[{strides[place]}, 0, 16, 1]>"
+            " : !kernel.buffer<bf16>"
+            for role, buffer, place in [*places, ("output", "out", target)]
+        )
+        text += f"""
+            kernel.func @to_{target} inputs 1 bytes<0> {{
+            ^bb0(%in: !kernel.buffer<bf16>, %out: !kernel.buffer<bf16>):
+              kernel.attention forward <[2, 1, 1, 16, 16, 16, 16]>
+                  attributes {{scale = 0.25, dropout = 0.0}} {{ {tensors} }}
+            }}"""
+    near, far = types.values()
+    path = tmp_path / "far.mlir"
+    path.write_text(f"""{text}
+        func.func @forward(%x: {near} {{prim.port = {{name = "x", role = "input"}}}}) -> {near} {{
+          %y = kernel.launch @to_far(%x) : ({near}) -> {far}
+          %z = kernel.launch @to_near(%y) : ({far}) -> {near}
+          return %z : {near}
+        }}""")
+
+    def twice(x):
+        x = x.view(2, 1, 16, 16)
+        y = sdpa(x, x, x)
+        return sdpa(y, y, y).flatten()
+
+    Model(tcc, path, Function(twice), {"x": torch.randn(512).to(BF16)}).check()

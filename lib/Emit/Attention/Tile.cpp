@@ -66,7 +66,7 @@ void Tile::forEachPiece(const Window &window, int64_t bytes, Move move) const {
   int64_t rounds = llvm::divideCeilSigned(pieces, threads), perPanelRow = panelBytes / bytes;
   Expr rowsLeft = rows == 1 ? 1 : clampedTo(window.rows, 0, rows);
   Expr columnsLeft = clampedTo(window.columns, 0, rowBytes / elementBytes);
-  Value corner = advance(thread, window.pointer, window.offset * elementBytes);
+  Expr corner = window.offset * elementBytes;
 
   auto movePiece = [&](const Expr &round) {
     Expr piece = thread.threadId() + round * threads, line = floorDiv(piece, perPanelRow);
@@ -78,7 +78,8 @@ void Tile::forEachPiece(const Window &window, int64_t bytes, Move move) const {
     };
     thread.when(thread.holds(pieces - 1 - piece), [&] {
       int64_t down = row.constantTerm(), across = column.constantTerm();
-      Value own = advance(thread, corner, distance(row - down, column - across));
+      // As two steps, LLVM would keep a pointer for each tensor in registers throughout the sweep.
+      Value own = advance(thread, window.pointer, corner + distance(row - down, column - across));
       move(address(row, column), advance(thread, own, distance(down, across)),
            allHold(thread, {rowsLeft - 1 - row, columnsLeft - 1 - column}));
     });

@@ -117,7 +117,8 @@ def test_rows_without_a_key_keep_pytorchs_answer(export):
     assert features(model, ["--exact-rounding"]) == []
 
 
-@pytest.mark.parametrize("decompose", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("decompose", [False, True])
 def test_spellings_of_attention(export, decompose):
     def in_three_dimensions(q, k, v, pad):
         q, k, v = (x.flatten(0, 1) for x in (q, k, v))

@@ -48,7 +48,7 @@ kernel.func @repeated_element inputs 1 bytes<0> {
 // CHECK-LABEL: gpu.func @misaligned(
 // CHECK: llvm.load {{.*}} {alignment = 4 : i64} {{.*}} -> f32
 // CHECK: llvm.load {{.*}} {alignment = 8 : i64} {{.*}} vector<2xf32>
-// CHECK: llvm.load {{.*}} {alignment = 4 : i64} {{.*}} -> f32
+// CHECK: llvm.load {{.*}} {alignment = 16 : i64} {{.*}} -> f32
 kernel.func @misaligned inputs 1 bytes<0> {
 ^bb0(%in: !f32, %out: !f32):
   kernel.space loop <[4096]> lanes 4 team 1 {

@@ -1,6 +1,6 @@
 // Takes the masks and biases of attention apart.
 //
-// A *hard* mask hides a score with -inf. A *soft* one uses a low number, such as finfo.min or -1e4.
+// A *hard* mask hides a score with -inf. A *soft* one uses a low number, such as finfo.min or -1e9.
 // Softmax gives that score no weight either, unless the whole row is low: then every key counts.
 #pragma once
 
@@ -9,9 +9,9 @@
 
 namespace tcc {
 
-/// A score this far below another in its row has no weight. It is just short of 1e4 in bf16, and
-/// takes the products of one query with the keys to lie closer together than that.
-inline constexpr double negligibleGap = 9e3;
+/// A score this far below another in its row has no weight. It is just short of f16's finfo.min,
+/// and takes the products of one query with the keys to lie closer together than that.
+inline constexpr double negligibleGap = 6e4;
 
 /// A bias as masks and a remainder, all with its sizes.
 struct SplitBias {

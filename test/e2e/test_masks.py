@@ -103,7 +103,7 @@ def test_rows_without_a_key_keep_pytorchs_answer(export):
         return scores.masked_fill(~mask, value)
 
     cases = [
-        ("diagonal=0", lambda s, pad: fill(s, distance() <= 0, -1e4)),
+        ("diagonal=0", lambda s, pad: fill(s, distance() <= 0, -1e9)),
         ("diagonal=0", lambda s, pad: s + additive(distance() <= 0, LOWEST, s)),
         ("bias tiles", lambda s, pad: s + additive(distance() < 0, LOWEST, s)),
         ("bias tiles", lambda s, pad: s + additive(causal(pad), LOWEST, s)),

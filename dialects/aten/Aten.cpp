@@ -171,7 +171,7 @@ ParseResult CallOp::parse(OpAsmParser &parser, OperationState &state) {
       parser.parseCommaSeparatedList(
           AsmParser::Delimiter::Paren,
           [&] { return parseArgument(parser, names, values, operands); }) ||
-      parser.parseColonType(type) ||
+      parser.parseOptionalAttrDict(state.attributes) || parser.parseColonType(type) ||
       parser.resolveOperands(operands, type.getInputs(), parser.getNameLoc(), state.operands))
     return failure();
   properties.names = parser.getBuilder().getArrayAttr(names);
@@ -188,7 +188,9 @@ void CallOp::print(OpAsmPrinter &printer) {
       printer << name << " = ";
     printValue(printer, getValues()[i], operands);
   });
-  printer << ") : ";
+  printer << ')';
+  printer.printOptionalAttrDict((*this)->getDiscardableAttrDictionary().getValue());
+  printer << " : ";
   printer.printFunctionalType(*this);
 }
 
@@ -204,9 +206,31 @@ LogicalResult CallOp::verify() {
 }
 
 LogicalResult YieldOp::verify() {
-  if (!llvm::equal(getValues().getTypes(), (*this)->getParentOp()->getResultTypes()))
+  Operation *parent = (*this)->getParentOp();
+  if (!isa<CondOp, WhileOp>(parent) &&
+      !llvm::equal(getValues().getTypes(), parent->getResultTypes()))
     return emitOpError("must give the types that its region returns");
   return success();
+}
+
+/// Strides may differ, so only the counts are checked here.
+static LogicalResult verifyCounts(Region &region, size_t inputs, size_t outputs) {
+  if (region.getNumArguments() != inputs || region.front().back().getNumOperands() != outputs)
+    return region.getParentOp()->emitOpError("needs a region that takes ")
+           << inputs << " values and yields " << outputs;
+  return success();
+}
+
+LogicalResult CondOp::verifyRegions() {
+  return success(succeeded(verifyCounts(getOnTrue(), getInputs().size(), getNumResults())) &&
+                 succeeded(verifyCounts(getOnFalse(), getInputs().size(), getNumResults())));
+}
+
+LogicalResult WhileOp::verifyRegions() {
+  if (getNumResults() > getInputs().size())
+    return emitOpError("has more results than inputs");
+  return success(succeeded(verifyCounts(getTest(), getInputs().size(), 1)) &&
+                 succeeded(verifyCounts(getTrip(), getInputs().size(), getNumResults())));
 }
 
 LogicalResult AutocastOp::verify() {

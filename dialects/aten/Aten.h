@@ -13,4 +13,7 @@ namespace tcc::aten {
 /// On an argument of the program: the name of another that shares some of its memory.
 inline constexpr llvm::StringLiteral overlapsAttribute = "aten.overlaps";
 
+/// On a call: it is a custom op. The value says whether the user links a backward for it.
+inline constexpr llvm::StringLiteral customAttribute = "aten.custom";
+
 } // namespace tcc::aten

@@ -75,6 +75,15 @@ def Kernel_LaunchOp : Kernel_Op<"launch", [Pure, DeclareOpInterfaceMethods<Symbo
   let assemblyFormat = "$kernel `(` $inputs `)` attr-dict `:` functional-type($inputs, $outputs)";
 }
 
+def Kernel_LoopOp : Kernel_Op<"loop", [Pure]> {
+  let summary = "Repeats a function of launches and calls; see prim.loop";
+  let description = "It carries as many of the last inputs as it has results.";
+  let arguments = (ins FlatSymbolRefAttr:$callee, Prim_Tensor:$condition, Variadic<Prim_Tensor>:$inputs);
+  let results = (outs Variadic<Prim_Tensor>:$outputs);
+  let assemblyFormat =
+      "$callee `(` $inputs `)` `while` $condition attr-dict `:` functional-type(operands, results)";
+}
+
 def Kernel_MatmulOp : Kernel_Op<"matmul", [Pure]> {
   let summary = "A library call: row-major [batch, M, K] times [batch, K, N], plus addends";
   let description = [{
@@ -105,6 +114,24 @@ def Kernel_MatmulOp : Kernel_Op<"matmul", [Pure]> {
     /// Bytes read and written, each element once in each call.
     Expr getBytes();
   }];
+}
+
+def Kernel_CustomOp : Kernel_Op<"custom", [Pure]> {
+  let summary = "Calls a C function that the user links; see prim.custom";
+  let arguments = (ins Variadic<Prim_Tensor>:$inputs, StrAttr:$callee, StrArrayAttr:$names,
+                       ArrayAttr:$values, TypeAttrOf<FunctionType>:$signature);
+  let results = (outs Variadic<Prim_Tensor>:$outputs);
+  let assemblyFormat = "$callee `(` $inputs `)` attr-dict `:` functional-type($inputs, $outputs)";
+}
+
+def Kernel_ConvolutionOp : Kernel_Op<"convolution", [Pure]> {
+  let summary = "A library call on dense buffers; see prim.convolution";
+  let description = "The three lists of sizes have the channels second, however the buffers lie.";
+  let arguments = !con((ins Prim_Tensor:$first, Prim_Tensor:$second), Kernel_ConvolutionAttributes);
+  let results = (outs Prim_Tensor:$result);
+  let assemblyFormat =
+      !strconcat("operands ", Kernel_ConvolutionFormat, "`:` functional-type(operands, results)");
+  let hasVerifier = 1;
 }
 
 //===----------------------------------------------------------------------===//

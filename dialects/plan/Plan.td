@@ -100,6 +100,45 @@ def Plan_MatmulOp : Plan_EntryOp<"matmul", [Plan_Step, AttrSizedOperandSegments,
   }];
 }
 
+def Plan_CustomOp : Plan_EntryOp<"custom", [Plan_Step, AttrSizedOperandSegments]> {
+  let summary = "Calls a C function that the user links; see prim.custom";
+  let arguments = (ins Variadic<Prim_Tensor>:$inputs, Variadic<Prim_Tensor>:$outputs, StrAttr:$callee,
+                       StrArrayAttr:$names, ArrayAttr:$values, TypeAttrOf<FunctionType>:$signature);
+  let assemblyFormat = [{
+    $callee `(` $inputs `)` `into` `(` $outputs `)` attr-dict `:` functional-type($inputs, $outputs)
+  }];
+  let extraClassDeclaration = "unsigned getNumWrites() { return getOutputs().size(); }";
+}
+
+def Plan_ConvolutionOp : Plan_EntryOp<"convolution", [Plan_Step]> {
+  let summary = "Calls cuDNN; see kernel.convolution";
+  let arguments = !con((ins Prim_Tensor:$first, Prim_Tensor:$second, Prim_Tensor:$destination),
+                       Kernel_ConvolutionAttributes);
+  let assemblyFormat = !strconcat("$first `,` $second `into` $destination ", Kernel_ConvolutionFormat, [{
+    `:` qualified(type($first)) `,` qualified(type($second)) `->` qualified(type($destination))
+  }]);
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    Expr getFlops();
+    Expr getBytes();
+  }];
+}
+
+def Plan_LoopOp : Plan_EntryOp<"loop", [Plan_Step]> {
+  let summary = "Waits for the device, and unless the condition holds goes on after its plan.repeat";
+  let arguments = (ins Prim_Tensor:$condition);
+  let assemblyFormat = "$condition attr-dict `:` qualified(type($condition))";
+  let extraClassDeclaration = "unsigned getNumWrites() { return 0; }";
+}
+
+def Plan_RepeatOp : Plan_EntryOp<"repeat", [Plan_Step]> {
+  let summary = "Goes back to the nearest plan.loop that is still open";
+  let description = "It names the buffers that the next trip needs, which keeps them live.";
+  let arguments = (ins Variadic<Prim_Tensor>:$kept);
+  let assemblyFormat = "$kept attr-dict `:` type($kept)";
+  let extraClassDeclaration = "unsigned getNumWrites() { return 0; }";
+}
+
 def Plan_CopyOp : Plan_EntryOp<"copy", [Plan_Step]> {
   let summary = "Copies one buffer to another of the same size";
   let arguments = (ins Prim_Tensor:$input, Prim_Tensor:$output);

@@ -1,4 +1,5 @@
 tcc_add_dialect(Prim prim
-  Arithmetic.cpp Attention.cpp Composites.cpp Functions.cpp Indexing.cpp Movement.cpp Port.cpp Prim.cpp
+  Arithmetic.cpp Attention.cpp Composites.cpp ControlFlow.cpp Convolution.cpp
+  Custom.cpp Functions.cpp Guards.cpp Indexing.cpp Movement.cpp Port.cpp Prim.cpp
   PrimOps.cpp Reductions.cpp Rules.cpp Sources.cpp
   LINK TccSymbolic)

@@ -1,6 +1,7 @@
 include "prim/PrimBase.td"
 include "mlir/IR/BuiltinAttributeInterfaces.td"
 include "mlir/IR/EnumAttr.td"
+include "mlir/IR/SymbolInterfaces.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
 class Prim_Enum<string name, list<I32EnumAttrCase> cases> : I32EnumAttr<name, name, cases> {
@@ -15,6 +16,10 @@ def Prim_Reduction : Prim_Enum<"Reduction", [
   I32EnumAttrCase<"Sum", 0, "sum">, I32EnumAttrCase<"Prod", 1, "prod">,
   I32EnumAttrCase<"Max", 2, "max">, I32EnumAttrCase<"Min", 3, "min">,
   I32EnumAttrCase<"ExpSum", 4, "exp_sum">]>;
+
+def Prim_ConvolutionRole : Prim_Enum<"ConvolutionRole", [
+  I32EnumAttrCase<"Input", 0, "input">, I32EnumAttrCase<"Weight", 1, "weight">,
+  I32EnumAttrCase<"Output", 2, "output">]>;
 
 def Prim_AttentionResult : Prim_Enum<"AttentionResult", [
   I32EnumAttrCase<"Output", 0, "output">, I32EnumAttrCase<"Statistics", 1, "statistics">,
@@ -358,6 +363,25 @@ def Prim_FactorSumOp : Prim_Op<"factor_sum", [IsCall]> {
   let arguments = (ins Prim_Tensor:$product, UnitAttr:$right);
 }
 
+def Prim_ConvolutionOp : Prim_Op<"convolution", [IsCall, Differentiable]> {
+  let summary = "The cross-correlation of an input with a weight, or one of its two gradients";
+  let description = [{
+    It relates an input [N, C, ...], a weight [K, C / groups, ...] and an output [N, K, ...], with 1
+    to 3 spatial dimensions. `yields` names the one that is the result, and the operands are the other
+    two in that order. So `input` is a transposed convolution. It accumulates in the compute type.
+
+    The padding is of zeros, on both sides. With `channels_last`, dimension 1 of all three is moved to
+    the end.
+  }];
+  let arguments = (ins Prim_ConvolutionRole:$yields, Prim_Tensor:$first, Prim_Tensor:$second,
+                       DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$padding,
+                       DenseI64ArrayAttr:$dilations, UnitAttr:$channels_last);
+  let assemblyFormat = [{
+    $yields operands `strides` $strides `padding` $padding `dilations` $dilations attr-dict
+    `:` functional-type(operands, results)
+  }];
+}
+
 def Prim_AttentionOp : Prim_Op<"attention", [IsCall, Differentiable, AttrSizedOperandSegments]> {
   let summary = "softmax(scale * query key' + bias) value, or one of its gradients";
   let description = [{
@@ -393,6 +417,26 @@ def Prim_AttentionOp : Prim_Op<"attention", [IsCall, Differentiable, AttrSizedOp
            `statistics` $statistics | `gradient` $gradient)
     attr-dict `:` functional-type(operands, results)
   }];
+}
+
+//===----------------------------------------------------------------------===//
+// Custom ops
+//===----------------------------------------------------------------------===//
+
+def Prim_CustomOp : Prim_Op<"custom", [IsCall, Differentiable]> {
+  let summary = "One result of a call to a C function that the user links";
+  let description = [{
+    `callee` is the operator, as in `my::op`. Its arguments are `names` and `values`, where a unit
+    stands for the next operand, and the elements of a list share a name. `signature` has the types of
+    the operands and of all the results, of which this op `yields` one.
+
+    Ops with the same callee and `site` become one call. It is never repeated, or merged with another,
+    because the function may draw random numbers.
+  }];
+  let arguments = (ins Variadic<Prim_Tensor>:$inputs, StrAttr:$callee, StrArrayAttr:$names,
+                       ArrayAttr:$values, TypeAttrOf<FunctionType>:$signature, Prim_IntAttr:$site,
+                       Prim_IntAttr:$yields, UnitAttr:$has_backward);
+  let assemblyFormat = "$callee `(` $inputs `)` attr-dict `:` functional-type(operands, results)";
 }
 
 //===----------------------------------------------------------------------===//
@@ -436,4 +480,39 @@ def Prim_CrossEntropyOp : Prim_Op<"cross_entropy", [Composite, Differentiable]> 
   let summary = "The loss of each row of logits against its class, with label smoothing";
   let description = "The targets and the result have the logits' sizes, with 1 along the axis.";
   let arguments = (ins Prim_Tensor:$logits, Prim_Tensor:$targets, Prim_IntAttr:$axis, F64Attr:$smoothing);
+}
+
+//===----------------------------------------------------------------------===//
+// Control flow
+//===----------------------------------------------------------------------===//
+
+def Prim_LoopOp : Prim_Op<"loop", [IsCall, Differentiable,
+                                   DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Repeats a function while a condition holds";
+  let description = [{
+    The function takes the inputs. It returns the next condition, and new values for the last
+    `num_carried` inputs. The result is only a handle for prim.carried.
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$callee, Prim_Tensor:$condition,
+                       Variadic<Prim_Tensor>:$inputs, Prim_IntAttr:$num_carried);
+  let assemblyFormat =
+      "$callee `(` $inputs `)` `while` $condition attr-dict `:` functional-type(operands, results)";
+  let extraClassDeclaration = [{
+    TensorType typeRule();
+    ::mlir::OperandRange getCarried() { return getInputs().take_back(getNumCarried()); }
+  }];
+}
+
+def Prim_CarriedOp : Prim_Op<"carried", [IsCall, Differentiable]> {
+  let summary = "One carried value of a prim.loop, after its last trip; a gradient is refused";
+  let arguments = (ins Prim_Tensor:$loop, Prim_IntAttr:$index);
+}
+
+def Prim_DefineSizeOp : Prim_Op<"define_size"> {
+  let summary = "Says that a symbol in later types and attributes has the value of an i64 scalar";
+  let description = [{
+    The value is in the symbol's range, and at most `bound`. The function returns the result as a
+    hidden one, until --tcc-pad-sizes removes the symbol.
+  }];
+  let arguments = (ins Prim_Tensor:$input, Prim_ExprAttr:$symbol, OptionalAttr<Prim_ExprAttr>:$bound);
 }

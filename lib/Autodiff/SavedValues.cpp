@@ -12,6 +12,7 @@
 #include "Checkpoints.h"
 #include "MinCut.h"
 #include "prim/Attention.h"
+#include "prim/Custom.h"
 #include "tcc/Transforms/Layout.h"
 #include "tcc/Transforms/Rewrite.h"
 
@@ -25,6 +26,10 @@ namespace {
 const char *whyCostly(Operation *op) {
   if (isa<MatmulOp>(op))
     return "it is the result of a matrix product";
+  if (isa<CustomOp>(op))
+    return "it is the result of a custom op";
+  if (isa<ConvolutionOp>(op))
+    return "it is the result of a convolution";
   if (isa<AttentionOp>(op))
     return "it is the result of attention";
   if (isa<ReduceOp, CumsumOp>(op))
@@ -155,9 +160,14 @@ private:
         keep(baseOfViews(handoff.getInput()),
              "it is a gradient that forward computes with the loss");
     }
+    for (CarriedOp carried : body.getOps<CarriedOp>()) {
+      inForward.insert(carried);
+      keep(carried, "it is the result of a loop");
+    }
     for (Operation &op : llvm::reverse(body.without_terminator()))
       if (inForward.contains(op.getResult(0)))
         inForward.insert_range(op.getOperands());
+    keepCustomResults();
     for (AttentionOp op : body.getOps<AttentionOp>())
       if (resultsOf(op).front() == AttentionResult::Statistics &&
           inForward.contains(op.getQuery())) {
@@ -167,6 +177,20 @@ private:
     for (Operation &op : body.without_terminator())
       if (inForward.contains(op.getResult(0)))
         timeOf.try_emplace(op.getResult(0), timeOf.size());
+  }
+
+  /// A custom op may draw random numbers, so backward must not call it again for any result.
+  void keepCustomResults() {
+    DenseSet<CustomCallKey> called;
+    for (CustomOp op : body.getOps<CustomOp>())
+      if (inForward.contains(op))
+        called.insert(callOf(op));
+    for (CustomOp op : body.getOps<CustomOp>()) {
+      if (called.contains(callOf(op))) {
+        inForward.insert(op);
+        keep(op, whyCostly(op));
+      }
+    }
   }
 
   void findBackwardValues() {
@@ -205,6 +229,10 @@ private:
         for (Value operand : {product.getLhs(), product.getRhs()})
           if (Value base = baseOfViews(operand); !base.getDefiningOp<ConstantOp>())
             pin(base, "a matrix product reads it from memory");
+      if (isa<ConvolutionOp>(op))
+        for (Value operand : op.getOperands())
+          if (Value base = baseOfViews(operand); !base.getDefiningOp<ConstantOp>())
+            pin(base, "a convolution reads it from memory");
       if (isa<AttentionOp>(op))
         for (Value operand : op.getOperands())
           if (Value base = baseOfViews(operand); !base.getDefiningOp<ConstantOp>())

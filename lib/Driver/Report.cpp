@@ -1,6 +1,7 @@
 #include "Report.h"
 
 #include "kernel/AttentionTiling.h"
+#include "kernel/Variant.h"
 #include "tcc/Runtime/Abi.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Locations.h"
@@ -34,6 +35,13 @@ int64_t resultElements(plan::MatmulOp matmul) {
   return product(matmul.getSizes().drop_back()).typical();
 }
 
+Expr bytesOfOperands(plan::Step step) {
+  Expr bytes;
+  for (mlir::Value buffer : step->getOperands())
+    bytes = bytes + plan::bytesOf(buffer);
+  return bytes;
+}
+
 class ReportWriter {
 public:
   ReportWriter(llvm::raw_ostream &stream, const Signature &signature, const DeviceCode &code)
@@ -53,6 +61,11 @@ public:
       json.attributeObject("sizes", [&] {
         for (const Signature::Symbol &symbol : signature.symbols)
           json.attribute(symbol.atom->name, Expr::fromAtom(symbol.atom).typical());
+      });
+      json.attributeObject("input_shapes", [&] {
+        for (const Signature::Tensor &tensor : signature.tensors)
+          if (tensor.port.role == prim::Role::Input && llvm::json::isUTF8(tensor.port.name))
+            numbers(tensor.port.name, tensor.type.getSizes());
       });
       writeTotals();
       writeMemory();
@@ -100,7 +113,15 @@ private:
           totals.libraryCalls + matmul.getNumCalls() * runs(resultElements(matmul));
       totals.libraryBytes = totals.libraryBytes + matmul.getBytes() * runs(resultElements(matmul));
       totals.matmulFlops = totals.matmulFlops + matmul.getFlops();
-    } else {
+    } else if (auto convolution = llvm::dyn_cast<plan::ConvolutionOp>(*step)) {
+      int64_t calls = runs(convolution.getFlops());
+      totals.libraryCalls = totals.libraryCalls + calls;
+      totals.libraryBytes = totals.libraryBytes + convolution.getBytes() * calls;
+      totals.matmulFlops = totals.matmulFlops + convolution.getFlops();
+    } else if (llvm::isa<plan::CustomOp>(*step)) {
+      totals.libraryCalls = totals.libraryCalls + 1;
+      totals.libraryBytes = totals.libraryBytes + bytesOfOperands(step);
+    } else if (llvm::isa<plan::CopyOp>(*step)) {
       Expr bytes = plan::bytesOf(step.getWrites().front());
       totals.copies = totals.copies + runs(bytes);
       totals.copyBytes = totals.copyBytes + 2 * bytes;
@@ -143,6 +164,9 @@ private:
       peak = peak + bytes;
     number("saved_bytes", saved);
     number("peak_bytes", peak);
+    int64_t largest = peak.range().max;
+    json.attribute("largest_peak_bytes",
+                   largest == Interval::unbounded ? llvm::json::Value(nullptr) : largest);
     json.attributeObject("memory", [&] {
       for (const auto &[category, bytes] : parts)
         number(category, bytes);
@@ -198,7 +222,9 @@ private:
         KernelResources resources = code.resources.lookup(kernel.getSymName());
         json.attribute("spill_bytes", resources.spillBytes);
         json.attribute("shared_bytes", resources.sharedBytes + kernel::dynamicSharedBytes(kernel));
-        number("blocks", kernel.getNumBlocks());
+        number("blocks", kernel::inProgramSizes(kernel, kernel.getNumBlocks()));
+        if (std::optional<kernel::Variant> variant = kernel::Variant::of(kernel))
+          json.attribute("variant_of", variant->general.getValue());
         json.attribute("threads", kernel.getNumThreads());
       });
   }
@@ -225,6 +251,23 @@ private:
       json.attribute("bias_gradient", static_cast<bool>(matmul.getFactorSum()));
       json.attribute("padded", matmul.getResultStride().has_value());
       json.attribute("calls", matmul.getNumCalls());
+    } else if (auto convolution = llvm::dyn_cast<plan::ConvolutionOp>(*step)) {
+      json.attribute("kind", "convolution");
+      number("bytes", convolution.getBytes());
+      number("flops", convolution.getFlops());
+      json.attribute("dtype", StringRef(nameOf(convolution.getFirst().getType().getDtype())));
+      json.attribute("yields", prim::stringifyConvolutionRole(convolution.getYields()));
+      numbers("input", convolution.getInputSizes());
+      numbers("weight", convolution.getWeightSizes());
+      numbers("output", convolution.getOutputSizes());
+      json.attribute("channels_last", convolution.getChannelsLast());
+    } else if (auto custom = llvm::dyn_cast<plan::CustomOp>(*step)) {
+      json.attribute("kind", "custom");
+      number("bytes", bytesOfOperands(step));
+      json.attribute("op", text(custom.getCallee()));
+    } else if (llvm::isa<plan::LoopOp, plan::RepeatOp>(*step)) {
+      json.attribute("kind", llvm::isa<plan::LoopOp>(*step) ? "while" : "repeat");
+      number("bytes", 0);
     } else {
       json.attribute("kind", "copy");
       number("bytes", 2 * plan::bytesOf(step.getWrites().front()));

@@ -1,3 +1,3 @@
 tcc_add_compiler_library(TccFakeProp
-  Autocast.cpp Call.cpp Interpreter.cpp Memory.cpp Passes.cpp Verify.cpp
+  Autocast.cpp Call.cpp ControlFlow.cpp CustomCall.cpp EqualSizes.cpp RareAliases.cpp Interpreter.cpp Memory.cpp Passes.cpp Verify.cpp
   LINK TccAten TccOps)

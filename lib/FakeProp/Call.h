@@ -2,6 +2,7 @@
 
 #include "Autocast.h"
 #include "Memory.h"
+#include "RareAliases.h"
 #include "tcc/Ops/OpTable.h"
 
 namespace tcc::fakeprop {
@@ -15,9 +16,14 @@ struct ProgramState {
       : builder(location, &block, block.end()), memory(block) {}
 
   TensorObject &objectOf(mlir::Value value) const;
+  /// See OpContext::nextDraw.
+  std::pair<Tensor, int64_t> nextDraw();
+  /// The contents of a tensor that the program uses.
+  Tensor read(mlir::Value value);
 
   prim::Builder builder;
   Memory memory;
+  RareAliases rareAliases;
   llvm::DenseMap<mlir::Value, Binding> bindings;
   /// What each argument's Python object has become through ops such as `t_`, and where.
   struct ArgumentShape {
@@ -30,6 +36,9 @@ struct ProgramState {
   /// The last argument of the block, once a random number has been drawn.
   Tensor randomState;
   int64_t draws = 0;
+  /// The functions that loops repeat. An inner loop's comes before the outer one's.
+  std::vector<mlir::OwningOpRef<mlir::func::FuncOp>> loopBodies;
+  int64_t customCalls = 0;
 };
 
 /// Runs the op's definition, checks its results against the recorded ones, and binds them. Throws

@@ -1,7 +1,13 @@
 #include "Interpreter.h"
 
 #include "Call.h"
+#include "ControlFlow.h"
+#include "CustomCall.h"
+#include "prim/Guards.h"
 #include "prim/Port.h"
+#include "tcc/Ops/DeviceValues.h"
+#include "tcc/Ops/Ensure.h"
+#include "tcc/Support/Locations.h"
 
 #include "llvm/ADT/MapVector.h"
 #include "llvm/Support/SaveAndRestore.h"
@@ -25,9 +31,7 @@ void report(Location location, const std::string &message) {
 
 std::string whyUnsupported(StringRef target) {
   if (target.starts_with("higher_order::"))
-    return "; tcc does not compile control flow or other ops that take a function";
-  if (target == "aten::item" || target == "aten::_local_scalar_dense")
-    return "; keep the value in a tensor in place of a Python number";
+    return "; of the ops that take a function, tcc compiles only cond and while_loop";
   if (!target.starts_with("aten::") && target.contains("::"))
     return "; write this custom op with ATen ops";
   return "";
@@ -37,7 +41,7 @@ std::string whyUnsupported(StringRef target) {
 LogicalResult checkSupport(func::FuncOp program, const ops::OpTable &table) {
   llvm::MapVector<StringRef, SmallVector<aten::CallOp>> missing;
   program.walk([&](aten::CallOp call) {
-    if (!table.find(call.getTarget()))
+    if (!table.find(call.getTarget()) && !call->hasAttr(aten::customAttribute))
       missing[call.getTarget()].push_back(call);
   });
   for (auto &[target, calls] : missing)
@@ -61,6 +65,8 @@ OwningOpRef<func::FuncOp> declareLike(func::FuncOp program) {
   OwningOpRef<func::FuncOp> function = program.cloneWithoutRegions();
   function->setType(type);
   function->addEntryBlock();
+  if (Attribute guards = program->getParentOp()->getAttr(prim::guardsAttribute))
+    (*function)->setAttr(prim::guardsAttribute, guards);
   return function;
 }
 
@@ -79,15 +85,20 @@ public:
       : program(program), function(function), table(table),
         state(function.front(), function.getLoc()) {}
 
+  Functions takeLoopBodies() { return std::move(state.loopBodies); }
+
   LogicalResult run() {
     try {
       bindArguments();
       state.autocast = inferOuterAutocast(program.front());
-      runBlock(program.front());
+      runBlock(state, program.front());
       requireShapesRestored();
       state.builder.setLoc(program.front().getTerminator()->getLoc());
       finish();
       return success();
+    } catch (const ErrorAt &error) {
+      report(error.location, error.what());
+      return failure();
     } catch (const Error &error) {
       report(state.builder.getLoc(), error.what());
       return failure();
@@ -123,30 +134,39 @@ private:
     }
   }
 
-  void runBlock(Block &block) {
+  /// A loop's body has a state of its own.
+  void runBlock(ProgramState &state, Block &block) const {
+    auto runNested = [&](ProgramState &nested, Block &body) { runBlock(nested, body); };
     for (Operation &op : block.without_terminator()) {
       state.builder.setLoc(op.getLoc());
       if (auto call = dyn_cast<aten::CallOp>(op)) {
-        runCall(state, call, table.find(call.getTarget()));
+        if (call->hasAttr(aten::customAttribute))
+          runCustomCall(state, call);
+        else
+          runCall(state, call, table.find(call.getTarget()));
+      } else if (auto cond = dyn_cast<aten::CondOp>(op)) {
+        runCond(state, cond, runNested);
+      } else if (auto loop = dyn_cast<aten::WhileOp>(op)) {
+        runWhile(state, loop, runNested);
       } else if (auto mode = dyn_cast<aten::GradModeOp>(op)) {
         llvm::SaveAndRestore enabled(state.gradEnabled, mode.getEnabled());
-        runRegion(op);
+        runRegion(state, op);
       } else if (auto autocast = dyn_cast<aten::AutocastOp>(op)) {
         llvm::SaveAndRestore outer(state.autocast);
         if (autocast.getEnabled())
           state.autocast[autocast.getDevice()] = dtypeNamed(autocast.getDtype()).value();
         else
           state.autocast.erase(autocast.getDevice());
-        runRegion(op);
+        runRegion(state, op);
       } else {
         fail(op.getName().getStringRef().str(), " cannot be mixed with aten ops");
       }
     }
   }
 
-  void runRegion(Operation &op) {
+  void runRegion(ProgramState &state, Operation &op) const {
     Block &body = op.getRegion(0).front();
-    runBlock(body);
+    runBlock(state, body);
     for (auto [result, value] : llvm::zip_equal(op.getResults(), body.back().getOperands())) {
       Binding binding = state.bindings.at(value);
       state.bindings.try_emplace(result, std::move(binding));
@@ -168,8 +188,8 @@ private:
       if (port.role != update.of || port.name != update.name)
         continue;
       TensorObject &object = state.objectOf(argument);
-      require(llvm::equal(value.sizes(), object.recorded.getSizes()), "the update of '", port.name,
-              "' has other sizes");
+      value = ops::ensureSizes(value, object.recorded.getSizes());
+      require(static_cast<bool>(value), "the update of '", port.name, "' has other sizes");
       return state.memory.write(object, prim::convert(value, object.recorded.getDtype()), true);
     }
     fail("there is an update of '", update.name, "', but no such argument");
@@ -179,7 +199,7 @@ private:
     SmallVector<std::pair<Port, Tensor>> declaredUpdates;
     for (auto [index, value] : llvm::enumerate(program.front().getTerminator()->getOperands())) {
       Port port = prim::resultPort(function, index);
-      Tensor contents = state.memory.read(state.objectOf(value));
+      Tensor contents = state.read(value);
       if (port.role == Role::Update)
         declaredUpdates.emplace_back(port, contents);
       else
@@ -189,7 +209,7 @@ private:
       writeDeclaredUpdate(port, contents);
 
     for (auto [index, port] : llvm::enumerate(argumentPorts)) {
-      Tensor contents = state.memory.read(state.objectOf(program.getArgument(index)));
+      Tensor contents = state.read(program.getArgument(index));
       if (contents.value() == function.getArgument(index))
         continue;
       if (auto other = program.getArgAttrOfType<StringAttr>(index, aten::overlapsAttribute))
@@ -202,6 +222,7 @@ private:
       addUpdate(state.randomState + state.builder.iota({2}, 0) * state.draws, argumentPorts.back());
     }
 
+    ops::addHiddenResults(function.front(), results, resultPorts);
     func::ReturnOp::create(state.builder, results);
     for (Operation &op : llvm::make_early_inc_range(llvm::reverse(function.front())))
       if (op.use_empty() && !isa<func::ReturnOp>(op))
@@ -218,13 +239,15 @@ private:
 
 } // namespace
 
-OwningOpRef<func::FuncOp> interpret(func::FuncOp program) {
+OwningOpRef<func::FuncOp> interpret(func::FuncOp program, Functions &loopBodies) {
   ops::OpTable table = ops::OpTable::standard();
   if (failed(checkSupport(program, table)))
     return nullptr;
   OwningOpRef<func::FuncOp> function = declareLike(program);
-  if (failed(Interpreter(program, *function, table).run()))
+  Interpreter interpreter(program, *function, table);
+  if (failed(interpreter.run()))
     return nullptr;
+  loopBodies = interpreter.takeLoopBodies();
   return function;
 }
 

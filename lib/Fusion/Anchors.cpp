@@ -94,6 +94,10 @@ private:
           for (Value addend : product.getAddends())
             anchor(bufferOf(addend));
         })
+        .Case<ConvolutionOp, CustomOp>([&](Operation *call) {
+          for (Value operand : call->getOperands())
+            anchor(bufferOf(operand));
+        })
         .Case([&](Call call) {
           for (Value operand : call->getOperands())
             anchor(baseOfViews(operand));

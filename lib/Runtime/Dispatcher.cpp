@@ -21,7 +21,11 @@ bool isReplayable(const abi::Step &step) {
   case abi::StepKind::Launch:
   case abi::StepKind::Matmul:
   case abi::StepKind::Copy:
+  case abi::StepKind::Convolution:
     return true;
+  case abi::StepKind::Jump:
+  case abi::StepKind::Custom: // The user's function may do anything.
+    break;
   }
   return false;
 }
@@ -43,6 +47,7 @@ void Dispatcher::call(int64_t entry, const Frame &frame) {
   Trace::Range range = trace.call(entry);
   Device::Scope scope(device);
   if (device.isCapturing(frame.stream)) {
+    executor.requireNoLoop(entry);
     // cuBLASLt may set itself up in its first product, and that is no part of the caller's graph.
     Device::RelaxedCapture relaxed(device);
     queueSteps(entry, frame);
@@ -75,11 +80,14 @@ bool Dispatcher::replay(int64_t entry, const Frame &frame) {
 void Dispatcher::queueSteps(int64_t entry, const Frame &frame, StepTimer *timing) {
   if (timing)
     timing->mark(0, frame.stream);
-  for (int64_t step = 0, count = program.entries[entry].steps.count; step < count; ++step) {
+  for (int64_t step = 0, count = program.entries[entry].steps.count; step < count;) {
     Trace::Range range = trace.step(entry, step);
     executor.run(entry, step, frame);
-    if (timing)
-      timing->mark(step + 1, frame.stream);
+    int64_t next = executor.stepAfter(entry, step, frame);
+    // Leaving a loop marks its steps anew, so its first step gets the time of all the trips.
+    for (int64_t finished = step + 1; timing && finished <= next; ++finished)
+      timing->mark(finished, frame.stream);
+    step = next;
   }
 }
 

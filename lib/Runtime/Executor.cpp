@@ -1,5 +1,6 @@
 #include "Executor.h"
 
+#include "CustomOps.h"
 #include "Failure.h"
 
 namespace tcc::runtime {
@@ -34,12 +35,16 @@ CUdeviceptr Frame::addressOf(const abi::Buffer &buffer) const {
 }
 
 Executor::Executor(const std::shared_ptr<Device> &device, const abi::Program &program)
-    : device(*device), program(program), kernels(*device, program),
+    : owner(device), device(*device), program(program), kernels(*device, program),
       control(device, sizeof(abi::ControlBlock), "the model's error flag") {
   resetControl(nullptr);
   if (program.matmuls.count > 0) {
     Device::Scope scope(*device);
     blas.emplace(*device);
+  }
+  if (program.version >= 2 && program.convolutions.count > 0) {
+    Device::Scope scope(*device);
+    dnn = std::make_unique<Dnn>(*device);
   }
 }
 
@@ -57,15 +62,52 @@ void Executor::run(int64_t entry, int64_t index, const Frame &frame) {
       return launch(program.launches[step.index], launchId, frame);
     case abi::StepKind::Matmul:
       return multiply(step.index, launchId, frame);
+    case abi::StepKind::Custom:
+      return callCustomOp(program.customCalls[step.index], owner, frame);
+    case abi::StepKind::Jump:
+      return;
     case abi::StepKind::Copy:
       return copy(program.copies[step.index], frame);
+    case abi::StepKind::Convolution:
+      return dnn->convolve(program.convolutions[step.index], program, frame);
     }
   } catch (const Failure &failure) {
     failWith(failure.status, locate(step), failure.what());
   }
 }
 
-void Executor::launch(const abi::Launch &launch, uint32_t launchId, const Frame &frame) {
+int64_t Executor::stepAfter(int64_t entry, int64_t index, const Frame &frame) const {
+  abi::Step step = program.entries[entry].steps[index];
+  if (step.kind != abi::StepKind::Jump)
+    return index + 1;
+  abi::Jump jump = program.jumps[step.index];
+  uint8_t holds = 0;
+  if (jump.condition.space != abi::Space::Null)
+    device.download(&holds, frame.addressOf(jump.condition), sizeof holds, frame.stream);
+  return holds ? index + 1 : jump.target;
+}
+
+void Executor::requireNoLoop(int64_t entry) const {
+  for (abi::Step step : program.entries[entry].steps)
+    require(step.kind != abi::StepKind::Jump, locate(step),
+            "a while_loop reads its condition on the host, so the call cannot be captured in a "
+            "CUDA graph; make it outside the capture");
+}
+
+static abi::Launch chooseVariant(const abi::Program &program, abi::Launch launch,
+                                 const Sizes &sizes) {
+  for (abi::Variant variant : program.kernels[launch.kernel].variants) {
+    bool holds = true;
+    for (abi::Size condition : variant.conditions)
+      holds &= sizes(condition) >= 0;
+    if (holds)
+      return {variant.kernel, variant.grid, launch.block, launch.buffers, variant.sizes};
+  }
+  return launch;
+}
+
+void Executor::launch(const abi::Launch &general, uint32_t launchId, const Frame &frame) {
+  abi::Launch launch = chooseVariant(program, general, frame.sizes);
   int64_t grid = frame.sizes(launch.grid);
   if (grid == 0)
     return;
@@ -101,6 +143,9 @@ void Executor::check(CUstream stream) {
   resetControl(stream);
   int64_t index = block.failedLaunch - 1;
   for (abi::Entry entry : program.entries) {
+    if (index < entry.steps.count && entry.steps[index].asserts)
+      failWith(TCC_INDEX_OUT_OF_RANGE, locate(entry.steps[index]), "an assertion failed in ",
+               entry.name, ", or an index is out of range; check the values that reach this line");
     if (index < entry.steps.count)
       failWith(TCC_INDEX_OUT_OF_RANGE, locate(entry.steps[index]), "an index is out of range in ",
                entry.name, "; check the token ids, labels and other indices that reach this line");

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "Blas.h"
+#include "Dnn.h"
 #include "Kernels.h"
 #include "Program.h"
 
@@ -26,11 +27,15 @@ public:
 
   /// Queues one step. The context must be current.
   void run(int64_t entry, int64_t index, const Frame &frame);
+  /// The step to run next. To decide a loop it waits for the stream.
+  int64_t stepAfter(int64_t entry, int64_t index, const Frame &frame) const;
+  /// Throws if the entry would wait for the stream, which a capture forbids.
+  void requireNoLoop(int64_t entry) const;
   /// Waits for `stream`. Throws, once, if a kernel met an index out of range.
   void check(CUstream stream);
 
 private:
-  void launch(const abi::Launch &launch, uint32_t launchId, const Frame &frame);
+  void launch(const abi::Launch &general, uint32_t launchId, const Frame &frame);
   void multiply(int64_t index, uint32_t launchId, const Frame &frame);
   void multiplyAlone(const abi::Matmul &matmul, uint32_t launchId, const Frame &frame);
   /// Runs a product and those joined to it as one batch. Returns how many it ran: 0, or 2 or more.
@@ -38,10 +43,12 @@ private:
   void copy(const abi::Copy &copy, const Frame &frame) const;
   void resetControl(CUstream stream) const;
 
+  std::shared_ptr<Device> owner;
   const Device &device;
   const abi::Program &program;
   Kernels kernels;
   std::optional<Blas> blas;
+  std::unique_ptr<Dnn> dnn;
   /// The products that the latest call of the library ran, from the first to past the last.
   std::pair<int64_t, int64_t> multiplied;
   Allocation control;

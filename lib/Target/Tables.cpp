@@ -21,8 +21,8 @@ public:
     for (const Term &term : e.terms()) {
       Value *product = constant(term.coefficient);
       for (const AtomRef &factor : term.factors)
-        product = builder.CreateMul(lower(*factor), product);
-      sum = builder.CreateAdd(product, sum);
+        product = multiply(lower(*factor), product);
+      sum = builder.CreateBinaryIntrinsic(llvm::Intrinsic::sadd_sat, product, sum);
     }
     return lowered[e] = sum;
   }
@@ -30,6 +30,12 @@ public:
 private:
   Value *constant(int64_t value) {
     return llvm::ConstantInt::getSigned(builder.getInt64Ty(), value);
+  }
+
+  /// It saturates, so that a size that overflows cannot pass for a small one.
+  Value *multiply(Value *lhs, Value *rhs) {
+    return builder.CreateIntrinsic(llvm::Intrinsic::smul_fix_sat, {lhs->getType()},
+                                   {lhs, rhs, builder.getInt32(0)});
   }
 
   Value *lower(const Atom &atom) {
@@ -116,6 +122,12 @@ Constant *Tables::string(llvm::StringRef text) {
 
 Constant *Tables::blob(llvm::StringRef bytes, llvm::Align alignment) {
   return global(llvm::ConstantDataArray::getString(module.getContext(), bytes), alignment);
+}
+
+Constant *Tables::external(llvm::StringRef symbol) {
+  llvm::IRBuilder<> types(module.getContext());
+  return llvm::cast<Constant>(
+      module.getOrInsertFunction(symbol, types.getInt32Ty(), types.getPtrTy()).getCallee());
 }
 
 Constant *Tables::null() {

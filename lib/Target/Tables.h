@@ -45,6 +45,8 @@ public:
   /// A pointer to bytes, followed by a NUL.
   llvm::Constant *blob(llvm::StringRef bytes, llvm::Align alignment);
   llvm::Constant *null();
+  /// A pointer to `int symbol(const void *)`, which the object leaves undefined.
+  llvm::Constant *external(llvm::StringRef symbol);
 
   int64_t slotCount() const { return static_cast<int64_t>(slots.size()); }
   /// The function that fills the slots taken so far, or a null pointer if there are none.

@@ -125,13 +125,22 @@ fs::path findSharedRuntime() {
   return search({ownPrefix()}, {"lib/libtcc_runtime.so", "lib64/libtcc_runtime.so"});
 }
 
-std::string linkSharedLibrary(std::string_view object) {
+std::string linkSharedLibrary(std::string_view object, const std::vector<std::string> &others) {
   Scratch scratch;
+  std::vector<std::string> arguments = {"-shared", "-o", scratch.pathOf("model.so"),
+                                        scratch.write("model.o", object)};
+  for (const std::string &other : others) {
+    bool isFlag = other.starts_with('-');
+    require(isFlag || isFile(other), "--link: there is no file ", other);
+    arguments.push_back(isFlag ? other : fs::absolute(other).string());
+    if (!isFlag && fs::path(other).filename().native().find(".so") != std::string::npos)
+      arguments.push_back("-Wl,-rpath," + fs::absolute(other).parent_path().string());
+  }
   // Naming libstdc++ by its file needs no C++ development package.
-  scratch.run(findLinker(),
-              {"-shared", "-o", scratch.pathOf("model.so"), scratch.write("model.o", object),
-               "-Wl,--whole-archive", findRuntimeArchive(), "-Wl,--no-whole-archive", "-Wl,-z,defs",
-               "-l:libstdc++.so.6", "-lm", "-ldl", "-pthread"});
+  arguments.insert(arguments.end(),
+                   {"-Wl,--whole-archive", findRuntimeArchive(), "-Wl,--no-whole-archive",
+                    "-Wl,-z,defs", "-l:libstdc++.so.6", "-lm", "-ldl", "-pthread"});
+  scratch.run(findLinker(), arguments);
   return scratch.read("model.so");
 }
 

@@ -90,6 +90,27 @@ void copyWhatAttentionCannotRead(AttentionOp op) {
   }
 }
 
+/// cuDNN and custom ops read whole, dense buffers.
+void copyViewsForDenseReader(Operation *op) {
+  if (!isa<ConvolutionOp, CustomOp>(op))
+    return;
+  prim::Builder b(op->getLoc(), op);
+  for (OpOperand &operand : op->getOpOperands()) {
+    Value dense = operand.get();
+    while (auto reshape = dense.getDefiningOp<ReshapeOp>())
+      dense = reshape.getInput();
+    if (dense.getDefiningOp<View>())
+      operand.set(copy(b.use(operand.get())).value());
+  }
+}
+
+void copyViewsForLoop(LoopOp op) {
+  prim::Builder b(op.getLoc(), op);
+  for (OpOperand &operand : op->getOpOperands())
+    if (operand.get().getDefiningOp<View>())
+      operand.set(copy(b.use(operand.get())).value());
+}
+
 /// Whether some coordinate of the result is divided among several of the operand.
 bool dividesACoordinate(ReshapeOp op) {
   ShapeRef from = op.getInput().getType().getSizes();
@@ -163,6 +184,8 @@ struct AssignLayouts : Stage<AssignLayouts> {
       breakReshapeChains(function.front());
     }
     program.walk(copyWhatAttentionCannotRead);
+    program.walk(copyViewsForLoop);
+    program.walk(copyViewsForDenseReader);
     program.walk([](MatmulOp op) {
       prim::Builder b(op.getLoc(), op);
       for (OpOperand &operand : op->getOpOperands().take_front(2))

@@ -4,6 +4,7 @@
 // succeeded. None throws.
 #pragma once
 
+#include "tcc/Import/SizeLimit.h"
 #include "tcc/Runtime/Run.h"
 #include "tcc/Target/Arch.h"
 #include "tcc/Target/Toolchain.h"
@@ -23,6 +24,11 @@ struct CompileOptions {
   std::filesystem::path model;
   /// Pairs of parameters that are one tensor.
   std::vector<std::pair<std::string, std::string>> ties;
+  std::vector<SizeLimit> sizeLimits;
+  /// Custom ops, such as "my::op", that write to no argument; and those with a backward in C.
+  std::vector<std::string> customPure, customBackward;
+  /// The files and -l flags that define them, for a shared library.
+  std::vector<std::string> link;
 
   Mode mode = Mode::Infer;
   /// The outputs that take a gradient; by default, all that can.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "tcc/Import/SizeLimit.h"
+
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/OwningOpRef.h"
 
@@ -14,6 +16,9 @@ struct ImportOptions {
   std::vector<std::pair<std::string, std::string>> ties;
   /// Warns of gradients that export has changed.
   bool wantsGradients = false;
+  /// Custom ops, such as "my::op", that write to no argument; and those with a backward in C.
+  std::vector<std::string> customPure, customBackward;
+  std::vector<SizeLimit> sizeLimits;
 };
 
 /// Reads a .pt2 file, but none of its weights, into a module with `func.func @forward` in the aten

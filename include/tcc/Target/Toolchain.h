@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <string>
+#include <vector>
 
 namespace tcc {
 
@@ -19,7 +20,8 @@ struct Toolchain {
 /// The libtcc_runtime.so that came with tcc, or an empty path.
 std::filesystem::path findSharedRuntime();
 
-/// Links an object and the runtime, and returns the bytes of the shared library.
-std::string linkSharedLibrary(std::string_view object);
+/// Links an object and the runtime, and returns the bytes of the shared library. `others` are
+/// more files and flags for the linker.
+std::string linkSharedLibrary(std::string_view object, const std::vector<std::string> &others = {});
 
 } // namespace tcc

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "Call.h"
+
+namespace tcc::fakeprop {
+
+/// Builds a prim.custom for each result. With no definition to run, it trusts the recorded types.
+void runCustomCall(ProgramState &state, aten::CallOp call);
+
+} // namespace tcc::fakeprop

@@ -54,7 +54,8 @@ def Aten_CallOp : Aten_Op<"call"> {
   let hasVerifier = 1;
 }
 
-def Aten_YieldOp : Aten_Op<"yield", [Terminator, ParentOneOf<["GradModeOp", "AutocastOp"]>]> {
+def Aten_YieldOp : Aten_Op<"yield", [Terminator, ParentOneOf<["GradModeOp", "AutocastOp", "CondOp",
+                                                             "WhileOp"]>]> {
   let summary = "The results of a region";
   let arguments = (ins Variadic<AnyType>:$values);
   let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
@@ -81,4 +82,27 @@ def Aten_AutocastOp : Aten_RegionOp<"autocast"> {
   let arguments = (ins StrAttr:$device, StrAttr:$dtype, BoolAttr:$enabled);
   let assemblyFormat = "`(` $device `,` $dtype `,` $enabled `)`" # formatTail;
   let hasVerifier = 1;
+}
+
+// Each region takes the inputs as its arguments, and reads nothing else.
+class Aten_ControlOp<string mnemonic>
+    : Aten_Op<mnemonic, [IsolatedFromAbove, SingleBlockImplicitTerminator<"YieldOp">]> {
+  let results = (outs Variadic<AnyType>:$outputs);
+  let hasRegionVerifier = 1;
+}
+
+def Aten_CondOp : Aten_ControlOp<"cond"> {
+  let summary = "`torch.cond`";
+  let arguments = (ins AnyType:$predicate, Variadic<AnyType>:$inputs);
+  let regions = (region SizedRegion<1>:$onTrue, SizedRegion<1>:$onFalse);
+  let assemblyFormat = [{
+    $predicate `(` $inputs `)` $onTrue `else` $onFalse attr-dict `:` functional-type(operands, results)
+  }];
+}
+
+def Aten_WhileOp : Aten_ControlOp<"while"> {
+  let summary = "`torch.while_loop`, which carries as many of the first inputs as it has results";
+  let arguments = (ins Variadic<AnyType>:$inputs);
+  let regions = (region SizedRegion<1>:$test, SizedRegion<1>:$trip);
+  let assemblyFormat = "`(` $inputs `)` $test `do` $trip attr-dict `:` functional-type(operands, results)";
 }

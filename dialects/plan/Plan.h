@@ -16,4 +16,11 @@ MemoryOp memoryOf(mlir::ModuleOp program);
 
 inline Expr bytesOf(mlir::Value buffer) { return prim::typeOf(buffer).getNumBytes(); }
 
+/// On a step that checks an assertion of the model.
+inline constexpr llvm::StringLiteral assertsAttribute = "plan.asserts";
+
+/// For each plan.loop and plan.repeat, the number of the step that it jumps to. Throws tcc::Error
+/// unless they come in pairs.
+llvm::DenseMap<mlir::Operation *, int64_t> jumpTargetsIn(mlir::func::FuncOp entry);
+
 } // namespace tcc::plan

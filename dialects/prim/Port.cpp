@@ -8,9 +8,9 @@ namespace tcc::prim {
 namespace {
 
 constexpr llvm::StringLiteral attributeName = "prim.port";
-constexpr std::array<llvm::StringLiteral, 12> roleNames = {
-    "input",  "parameter", "buffer",          "constant", "random",    "output",
-    "update", "saved",     "output_gradient", "gradient", "optimizer", "hyperparameter"};
+constexpr std::array<llvm::StringLiteral, 13> roleNames = {
+    "input", "parameter",       "buffer",   "constant",  "random",         "output", "update",
+    "saved", "output_gradient", "gradient", "optimizer", "hyperparameter", "hidden"};
 
 Role roleNamed(StringAttr name) {
   require(name != nullptr, "a port lacks its role");

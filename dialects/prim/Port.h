@@ -46,6 +46,8 @@ enum class Role : uint8_t {
   Optimizer,
   /// An f64 scalar that the caller may set between steps.
   Hyperparameter,
+  /// A result that no caller receives. It keeps an assertion or a prim.define_size alive.
+  Hidden,
 };
 
 struct Port {

@@ -23,21 +23,11 @@ func.func @forward(%x: !x, %i: !i) {
 // -----
 
 !x = !aten.tensor<[2, 3], f32>
-!m = !aten.tensor<[2, 3], bool>
-func.func @forward(%x: !x, %m: !m) {
-  // expected-error @+1 {{depends on its values, which is not supported; use torch.where}}
-  aten.call "aten::index.Tensor"(%x, [%m]) : (!x, !m) -> !x
-  return
-}
-
-// -----
-
-!x = !aten.tensor<[2, 3], f32>
-!m = !aten.tensor<[2, 3], bool>
-!v = !aten.tensor<[2], f32>
-func.func @forward(%x: !x, %m: !m, %v: !v) {
-  // expected-error @+1 {{a value of its own to each place of a bool mask is not supported}}
-  aten.call "aten::index_put"(%x, [%m], %v) : (!x, !m, !v) -> !x
+!m = !aten.tensor<[2], bool>
+!i = !aten.tensor<[2], i64>
+func.func @forward(%x: !x, %m: !m, %i: !i) {
+  // expected-error @+1 {{a bool index beside another tensor index is not supported}}
+  aten.call "aten::index.Tensor"(%x, [%m, %i]) : (!x, !m, !i) -> !x
   return
 }
 

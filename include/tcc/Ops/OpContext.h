@@ -49,6 +49,8 @@ public:
   /// PyTorch's default dtype when the model was exported: the recorded result's if it is a float,
   /// and else f32. It is for factories without a dtype and for integers that become floats.
   virtual DType defaultFloat() const = 0;
+  /// Of the first result. It names a size that depends on data.
+  virtual Expr recordedSize(int64_t axis) const = 0;
   /// Of the first argument. It decides what aliases what, never how tcc lays out memory.
   virtual RecordedLayout layoutOfSelf() const = 0;
   /// The storage behind the first argument, as a vector. The result then aliases all of it.

@@ -2,10 +2,19 @@
 // ("model.layers.0.mlp") if it has one. Fusion joins such locations in a FusedLoc.
 #pragma once
 
+#include "tcc/Support/Error.h"
+
 #include "mlir/IR/Location.h"
 #include "llvm/ADT/DenseSet.h"
 
 namespace tcc {
+
+/// An error that a pass finds at one op.
+struct ErrorAt : Error {
+  ErrorAt(mlir::Location location, const std::string &message)
+      : Error(message), location(location) {}
+  mlir::Location location;
+};
 
 /// The distinct source lines behind a location, in order.
 inline llvm::SmallVector<mlir::FileLineColLoc> sourceLines(mlir::Location location) {

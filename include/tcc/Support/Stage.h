@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tcc/Support/Error.h"
+#include "tcc/Support/Locations.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/Pass.h"
@@ -18,6 +18,10 @@ struct Stage : mlir::PassWrapper<Derived, mlir::OperationPass<mlir::ModuleOp>> {
   void runOnOperation() final {
     try {
       static_cast<Derived *>(this)->run(this->getOperation());
+    } catch (const ErrorAt &error) {
+      auto lines = sourceLines(error.location);
+      mlir::emitError(lines.empty() ? error.location : lines.front(), error.what());
+      this->signalPassFailure();
     } catch (const Error &error) {
       mlir::emitError(this->getOperation().getLoc(), error.what());
       this->signalPassFailure();

@@ -23,6 +23,8 @@ std::unique_ptr<mlir::Pass> createRaiseAttentionPass();
 std::unique_ptr<mlir::Pass> createSimplifyAttentionPass(bool softMasks = true);
 /// Replaces each composite with smaller primitives.
 std::unique_ptr<mlir::Pass> createDecomposePass();
+/// Replaces each size that depends on data with its upper bound, and masks the padding.
+std::unique_ptr<mlir::Pass> createPadSizesPass();
 /// Merges equal ops and drops needless ones. It changes no value.
 std::unique_ptr<mlir::Pass> createSimplifyPass();
 /// Lets random ops that differ only in their draw share a kernel. It changes no value.
@@ -31,6 +33,8 @@ std::unique_ptr<mlir::Pass> createSeparateDrawsPass();
 std::unique_ptr<mlir::Pass> createOrderReductionsPass();
 /// Chooses the layouts of attention's results. It changes no value.
 std::unique_ptr<mlir::Pass> createArrangeAttentionPass();
+/// Leaves the channels last in what lies between 16-bit convolutions.
+std::unique_ptr<mlir::Pass> createKeepChannelsLastPass();
 /// Copies the operands that the library, or attention, cannot read where they are.
 std::unique_ptr<mlir::Pass> createAssignLayoutsPass();
 

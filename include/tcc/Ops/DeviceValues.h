@@ -1,0 +1,36 @@
+// What a program learns only on the device: whether its assertions hold, and the sizes that depend
+// on data. Such a size is a symbol until --tcc-pad-sizes, with a prim.define_size before its uses.
+#pragma once
+
+#include "prim/Port.h"
+#include "prim/Tensor.h"
+
+namespace tcc::ops {
+
+/// On the prim.check_index of an assertion: the truth that later ops may rely on, or a unit.
+inline constexpr llvm::StringLiteral assertionAttribute = "prim.assertion";
+
+bool dependsOnData(const Expr &size);
+
+/// Sets the error flag unless the bool scalar holds.
+void assertOnDevice(prim::Tensor holds);
+/// Likewise for a truth (tcc/Symbolic/Relations.h) that depends on data.
+void assertOnDevice(prim::Builder &b, const Expr &holds);
+bool isAssertedOnDevice(prim::Builder &b, const Expr &holds);
+
+/// The definitions so far of the symbols in `size`.
+llvm::SmallVector<prim::DefineSizeOp> definitionsIn(prim::Builder &b, const Expr &size);
+/// Whether `size` is a symbol that depends on data and has no definition yet.
+bool isUndefined(prim::Builder &b, const Expr &size);
+/// Says that `size` has the value of the i64 scalar, which with a `bound` is in [0, bound]. That
+/// defines an undefined symbol, and is asserted of anything else.
+void equate(const Expr &size, prim::Tensor value, const std::optional<Expr> &bound);
+
+/// The row-major positions of the elements that are not zero, which are `count` in number.
+prim::Tensor positionsOfNonzero(prim::Tensor x, const Expr &count);
+
+/// Adds the results that keep the assertions and definitions of `block` alive.
+void addHiddenResults(mlir::Block &block, llvm::SmallVectorImpl<mlir::Value> &values,
+                      llvm::SmallVectorImpl<prim::Port> &ports);
+
+} // namespace tcc::ops

@@ -1,0 +1,107 @@
+#include "tcc/Ops/DeviceValues.h"
+
+#include "tcc/Support/Error.h"
+#include "tcc/Symbolic/Relations.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+using tcc::prim::DefineSizeOp;
+using tcc::prim::ExprAttr;
+using tcc::prim::Tensor;
+
+namespace tcc::ops {
+
+/// PyTorch names them u0, u1, ...
+static bool isDataSymbol(llvm::StringRef name) {
+  return name.consume_front("u") && !name.empty() && llvm::all_of(name, llvm::isDigit);
+}
+
+bool dependsOnData(const Expr &size) {
+  bool found = false;
+  size.forEachSymbol([&](const AtomRef &symbol) { found |= isDataSymbol(symbol->name); });
+  return found;
+}
+
+llvm::SmallVector<DefineSizeOp> definitionsIn(prim::Builder &b, const Expr &size) {
+  return llvm::filter_to_vector(b.getBlock()->getOps<DefineSizeOp>(), [&](DefineSizeOp op) {
+    return size.dependsOn(op.getSymbol().terms().front().factors.front()->name);
+  });
+}
+
+bool isUndefined(prim::Builder &b, const Expr &size) {
+  std::optional<Linear> linear = asLinear(size);
+  return linear && linear->scale == 1 && linear->offset == 0 && dependsOnData(size) &&
+         definitionsIn(b, size).empty();
+}
+
+static void requireDefined(prim::Builder &b, const Expr &size) {
+  size.forEachSymbol([&](const AtomRef &symbol) {
+    require(!isUndefined(b, Expr::fromAtom(symbol)), "the size ", symbol->name,
+            " depends on data in a way that tcc cannot follow; keep the whole tensor and apply a "
+            "mask with torch.where");
+  });
+}
+
+static void addAssertion(Tensor fails, mlir::Attribute known) {
+  Tensor check = checkIndex(convert(fails, DType::I64), 1, /*wrapNegative=*/false);
+  check.value().getDefiningOp()->setAttr(assertionAttribute, known);
+}
+
+void assertOnDevice(Tensor holds) { addAssertion(~holds, holds.builder().getUnitAttr()); }
+
+void assertOnDevice(prim::Builder &b, const Expr &holds) {
+  requireDefined(b, holds);
+  if (!isAssertedOnDevice(b, holds))
+    addAssertion(b.size(1 - holds, DType::I64), ExprAttr::get(b.getContext(), holds));
+}
+
+bool isAssertedOnDevice(prim::Builder &b, const Expr &holds) {
+  return llvm::any_of(b.getBlock()->getOps<prim::CheckIndexOp>(), [&](prim::CheckIndexOp op) {
+    auto known = op->getAttrOfType<ExprAttr>(assertionAttribute);
+    return known && known.getValue() == holds;
+  });
+}
+
+void equate(const Expr &size, Tensor value, const std::optional<Expr> &bound) {
+  prim::Builder &b = value.builder();
+  if (!isUndefined(b, size)) {
+    requireDefined(b, size);
+    return assertOnDevice(equal(value, b.size(size, DType::I64)));
+  }
+  // Proofs rely on the range, so the symbol stays within it even when the assertion fails.
+  auto [least, most] = size.range();
+  Tensor clamped = value;
+  if (least > (bound ? 0 : -Interval::unbounded))
+    clamped = maximum(clamped, least);
+  if (most != Interval::unbounded && !(bound && provablyLessOrEqual(*bound, most)))
+    clamped = minimum(clamped, most);
+  if (clamped.value() != value.value())
+    assertOnDevice(equal(clamped, value));
+  b.make<DefineSizeOp>(
+      value.type(), clamped.value(), ExprAttr::get(b.getContext(), size),
+      bound ? ExprAttr::get(b.getContext(), max(*bound, std::max<int64_t>(least, 0))) : ExprAttr());
+}
+
+Tensor positionsOfNonzero(Tensor x, const Expr &count) {
+  prim::Builder &b = x.builder();
+  Expr total = x.numElements();
+  Tensor marks = convert(convert(reshape(x, total), DType::Bool), DType::I64);
+  equate(count, reshape(sum(marks, {0}), {}), total);
+  // The nth of them is where the running count first reaches n.
+  Tensor ranks = b.iota(count, 0) + 1;
+  return b.make<prim::SearchOp>(ranks.type(), cumsum(marks, 0).value(), ranks.value(),
+                                fullLike(ranks, 0).value(),
+                                broadcast(b.size(total, DType::I64), count).value());
+}
+
+void addHiddenResults(mlir::Block &block, llvm::SmallVectorImpl<mlir::Value> &values,
+                      llvm::SmallVectorImpl<prim::Port> &ports) {
+  for (mlir::Operation &op : block) {
+    if (!op.removeAttr(assertionAttribute) && !llvm::isa<DefineSizeOp>(op))
+      continue;
+    ports.push_back({.role = prim::Role::Hidden, .name = concatenate("hidden", ports.size())});
+    values.push_back(op.getResult(0));
+  }
+}
+
+} // namespace tcc::ops

@@ -1,0 +1,84 @@
+// A loop's steps lie in line with the others, between a plan.loop and a plan.repeat. So one walk
+// finds every lifetime, once the plan.repeat names what must outlive a trip.
+#include "Loops.h"
+
+#include "tcc/Support/Error.h"
+
+#include "mlir/IR/IRMapping.h"
+
+using namespace mlir;
+
+namespace tcc::plan {
+
+static bool isSpentBefore(Value old, Value next) {
+  return llvm::all_of(old.getUsers(), [&](Operation *reader) {
+    return llvm::all_of(next.getUsers(),
+                        [&](Operation *user) { return reader->isBeforeInBlock(user); });
+  });
+}
+
+void writeLoop(OpBuilder &builder, Location location, func::FuncOp body, ValueRange operands,
+               ValueRange results) {
+  ValueRange inputs = operands.drop_front();
+  require(results.size() <= inputs.size() &&
+              body.getNumArguments() == inputs.size() + 1 + results.size(),
+          "@", body.getName().str(), " does not fit its loop");
+  auto temporaryLike = [&](Value value) -> Value {
+    return TemporaryOp::create(builder, location, value.getType(), Expr(0));
+  };
+  auto copy = [&](Value from, Value to) { CopyOp::create(builder, location, from, to); };
+
+  IRMapping mapping;
+  mapping.map(body.getArguments().take_front(inputs.size()), inputs);
+  Value condition = temporaryLike(body.getArgument(inputs.size()));
+  mapping.map(body.getArgument(inputs.size()), condition);
+  copy(operands.front(), condition);
+
+  size_t firstCarried = inputs.size() - results.size();
+  SmallVector<Value> kept(inputs.take_front(firstCarried));
+  kept.push_back(condition);
+  SmallVector<std::pair<Value, Value>> afterTrip, afterLoop;
+  for (auto [index, result] : llvm::enumerate(results)) {
+    Value old = body.getArgument(firstCarried + index);
+    Value next = body.getArgument(inputs.size() + 1 + index);
+    // A port or a saved value is written only once.
+    Value carried = result.getDefiningOp<TemporaryOp>() ? result : temporaryLike(result);
+    if (carried != result)
+      afterLoop.emplace_back(carried, result);
+    copy(inputs[firstCarried + index], carried);
+    kept.push_back(carried);
+    mapping.map(old, carried);
+    mapping.map(next, isSpentBefore(old, next) ? carried : temporaryLike(next));
+    if (mapping.lookup(next) != carried)
+      afterTrip.emplace_back(mapping.lookup(next), carried);
+  }
+
+  LoopOp::create(builder, location, condition);
+  for (Operation &op : body.front().without_terminator())
+    builder.clone(op, mapping);
+  for (auto [from, to] : afterTrip)
+    copy(from, to);
+  RepeatOp::create(builder, location, kept);
+  for (auto [from, to] : afterLoop)
+    copy(from, to);
+}
+
+LogicalResult verifyLoops(func::FuncOp entry) {
+  auto steps = llvm::to_vector(entry.getOps<Step>());
+  DenseMap<Operation *, int64_t> targets = jumpTargetsIn(entry);
+  for (RepeatOp repeat : entry.getOps<RepeatOp>()) {
+    Operation *loop = steps[targets.at(repeat)];
+    auto isOutside = [&](Operation *user) {
+      return user->isBeforeInBlock(loop) || repeat->isBeforeInBlock(user);
+    };
+    for (Operation *step = loop; step != repeat; step = step->getNextNode())
+      for (Value buffer : step->getOperands())
+        if (buffer.getDefiningOp<TemporaryOp>() && llvm::any_of(buffer.getUsers(), isOutside) &&
+            !llvm::is_contained(repeat.getKept(), buffer))
+          return step->emitError("this step shares a temporary with one outside its loop, but "
+                                 "plan.repeat does not keep it");
+  }
+  return success();
+}
+
+} // namespace tcc::plan

@@ -1,0 +1,279 @@
+// Until here, a size that depends on data is a symbol like any other, so operators and gradients
+// know nothing of it. Now each such dimension grows to its upper bound.
+//
+// The real elements come first along it, and the padding holds anything, NaN included. So an op
+// that combines elements along it selects the real ones, and one that moves them computes where
+// they are. An op without a rule here is refused.
+#include "DeviceSizes.h"
+#include "tcc/Support/Stage.h"
+#include "tcc/Transforms/Passes.h"
+#include "tcc/Transforms/Rewrite.h"
+
+#include "mlir/IR/IRMapping.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace tcc::prim;
+
+namespace tcc {
+namespace {
+
+ShapeRef sizesOf(Value value) { return typeOf(value).getSizes(); }
+
+SmallVector<int64_t> allAxesOf(Value value) {
+  return llvm::to_vector(llvm::seq(typeOf(value).getRank()));
+}
+
+class Padder {
+public:
+  explicit Padder(func::FuncOp function)
+      : function(function), sizes(function), b(function.getLoc(), function.getContext()) {}
+
+  void run() {
+    if (sizes.empty())
+      return;
+    Block &body = function.front();
+    for (Value result : body.getTerminator()->getOperands())
+      if (sizes.occurIn(sizesOf(result)))
+        throw ErrorAt(result.getLoc(),
+                      "the model returns this tensor, whose size depends on data, but the caller "
+                      "allocates the outputs; return it in a tensor of fixed size, with its count");
+    for (Operation *op = &body.front(); op != &body.back();)
+      op = isa<Composite>(op) && !isa<ScatterOp>(op) && sizes.occurIn(op) ? decompose(op)
+                                                                          : op->getNextNode();
+    SmallVector<Value> originals;
+    for (Operation &op : body.without_terminator())
+      if (!isa<DefineSizeOp>(op) && sizes.occurIn(&op))
+        originals.push_back(op.getResult(0));
+    for (Value original : originals)
+      replace(original);
+    dropDefinitions();
+  }
+
+private:
+  /// Returns the first op of what takes its place.
+  Operation *decompose(Operation *op) {
+    Operation *previous = op->getPrevNode();
+    b.setInsertionPoint(op);
+    b.setLoc(op->getLoc());
+    op->getResult(0).replaceAllUsesWith(cast<Composite>(op).decompose(b).value());
+    op->erase();
+    return previous ? previous->getNextNode() : &function.front().front();
+  }
+
+  void replace(Value original) {
+    Operation *op = original.getDefiningOp();
+    b.setInsertionPoint(op);
+    b.setLoc(op->getLoc());
+    try {
+      Value padded = rewrite(op).value();
+      if (sizes.occurIn(sizesOf(original)))
+        mapping.map(original, padded);
+      else
+        original.replaceAllUsesWith(padded);
+    } catch (const Error &error) {
+      throw ErrorAt(op->getLoc(), error.what());
+    }
+  }
+
+  void dropDefinitions() {
+    Ports ports = portsOf(function);
+    Operation *exit = function.front().getTerminator();
+    for (unsigned index : llvm::reverse(llvm::seq(exit->getNumOperands()))) {
+      if (exit->getOperand(index).getDefiningOp<DefineSizeOp>()) {
+        exit->eraseOperand(index);
+        ports.results.erase(ports.results.begin() + index);
+      }
+    }
+    setPorts(function, ports.arguments, ports.results);
+    eraseDeadOps(function.front());
+  }
+
+  Tensor rewrite(Operation *op) {
+    return TypeSwitch<Operation *, Tensor>(op)
+        .Case<Elementwise, ConstantOp, IotaOp, RandomOp, HandoffOp, MaterializeOp, BroadcastOp,
+              TransposeOp, GatherOp, SearchOp, CumsumOp>([&](auto) { return resized(op); })
+        .Case([&](SizeOp size) { return valueOf(size.getValue()); })
+        .Case<CheckIndexOp, ReduceOp, MatmulOp, ScatterOp, ReshapeOp, SliceOp, ReverseOp, SpreadOp,
+              ConcatOp>([&](auto known) { return rewriteOp(known); })
+        .Default([](Operation *other) -> Tensor {
+          fail("a size that depends on data is not supported in this ",
+               other->getName().stripDialect().str(),
+               "; keep the whole tensor and apply the mask with torch.where");
+        });
+  }
+
+  Tensor get(Value original) { return b.use(mapping.lookupOrDefault(original)); }
+  Tensor valueOf(const Expr &size) { return sizes.compute(b, size); }
+  Shape paddedSizes(Value original) const { return sizes.padded(sizesOf(original)); }
+
+  /// The same op on padded tensors.
+  Tensor resized(Operation *op) {
+    Value result = b.cloneWithoutRegions(*op)->getResult(0);
+    for (OpOperand &operand : result.getDefiningOp()->getOpOperands())
+      operand.set(get(operand.get()).value());
+    result.setType(typeOf(result).with(paddedSizes(result)));
+    return b.use(result);
+  }
+
+  /// They broadcast to the padded form of `original`.
+  Tensor coordinates(Value original, int64_t axis) {
+    Shape shape(typeOf(original).getRank(), 1);
+    shape[axis] = sizes.padded(sizesOf(original)[axis]);
+    return b.iota(shape, axis);
+  }
+
+  /// `x`, which lies as `original` does, with `filler` in the padding along these axes.
+  Tensor masked(Tensor x, Value original, ArrayRef<int64_t> axes, Operand filler) {
+    for (int64_t axis : axes)
+      if (const Expr &size = sizesOf(original)[axis]; sizes.occurIn(size))
+        x = select(coordinates(original, axis) < valueOf(size), x, filler);
+    return x;
+  }
+
+  /// The slices of `x` at positions that vary only along `axis`.
+  static Tensor pick(Tensor x, int64_t axis, Tensor positions) {
+    Shape shape(x.sizes());
+    shape[axis] = positions.numElements();
+    return x.size(axis) == 0 ? x.builder().constant(0, x.dtype(), shape)
+                             : gather(x, reshape(positions, shape[axis]), axis);
+  }
+
+  Tensor rewriteOp(CheckIndexOp op) {
+    Tensor index = get(op.getInput());
+    Expr limit = max(sizes.padded(op.getSize()), 1);
+    if (limit != op.getSize())
+      index = select(index < valueOf(op.getSize()), index, -1);
+    return checkIndex(masked(index, op, allAxesOf(op), 0), limit, /*wrapNegative=*/false);
+  }
+
+  Tensor rewriteOp(ReduceOp op) {
+    Tensor x = get(op.getInput());
+    x = masked(x, op.getInput(), op.getAxes(), identityOf(op.getKind(), x.dtype()));
+    return reduce(op.getKind(), x, op.getAxes());
+  }
+
+  Tensor rewriteOp(MatmulOp op) {
+    int64_t last = op.getType().getRank() - 1;
+    Tensor lhs = masked(get(op.getLhs()), op.getLhs(), {last}, 0);
+    Tensor rhs = masked(get(op.getRhs()), op.getRhs(), {last - 1}, 0);
+    Tensor result = resized(op);
+    result.value().getDefiningOp()->setOperands(0, 2, {lhs.value(), rhs.value()});
+    return result;
+  }
+
+  /// The padding's updates go to one more slice, which is then cut off.
+  Tensor rewriteOp(ScatterOp op) {
+    if (!sizes.occurIn(sizesOf(op.getIndices())))
+      return resized(op);
+    int64_t axis = op.getAxis();
+    Tensor base = get(op.getBase());
+    Expr size = base.size(axis);
+    Tensor indices =
+        masked(get(op.getIndices()), op.getIndices(), allAxesOf(op.getIndices()), valueOf(size));
+    Tensor longer = pad(base, axis, 0, 1);
+    if (std::optional<Scalar> constant = constantOf(base.value()))
+      longer = fullLike(longer, *constant);
+    auto scatter = op.getAdd() ? scatterAdd : scatterReplace;
+    return slice(scatter(longer, indices, get(op.getUpdates()), axis), axis, 0, size);
+  }
+
+  /// Whether each real element of one has the same address in the other.
+  bool lieAlike(ShapeRef from, ShapeRef to) const {
+    auto withoutOnes = [](ShapeRef shape) {
+      return llvm::filter_to_vector(shape, [](const Expr &size) { return size != 1; });
+    };
+    auto isFixed = [&](const Expr &size) { return !sizes.occurIn(size); };
+    ShapeRef outerFrom = from.take_while(isFixed), outerTo = to.take_while(isFixed);
+    return withoutOnes(from) == withoutOnes(to) ||
+           (llvm::count_if(from, isFixed) + 1 == std::ssize(from) &&
+            llvm::count_if(to, isFixed) + 1 == std::ssize(to) &&
+            product(outerFrom) == product(outerTo) &&
+            product(sizes.padded(from)) == product(sizes.padded(to)));
+  }
+
+  Tensor rewriteOp(ReshapeOp op) {
+    Tensor x = get(op.getInput());
+    ShapeRef from = sizesOf(op.getInput()), to = sizesOf(op);
+    if (lieAlike(from, to))
+      return reshape(x, paddedSizes(op));
+    if (x.numElements() == 0)
+      return b.constant(0, x.dtype(), paddedSizes(op));
+    Tensor position = b.constant(0, DType::I64, paddedSizes(op));
+    for (int64_t axis : allAxesOf(op))
+      position = position * valueOf(to[axis]) + coordinates(op, axis);
+    Tensor address = fullLike(position, 0);
+    Shape strides = contiguousStrides(x.sizes());
+    for (int64_t axis : llvm::reverse(allAxesOf(op.getInput()))) {
+      Tensor size = maximum(valueOf(from[axis]), 1);
+      address = address + rem(position, size) * valueOf(strides[axis]);
+      position = position / size;
+    }
+    return gather(reshape(x, x.numElements()), address, 0);
+  }
+
+  Tensor rewriteOp(SliceOp op) {
+    int64_t axis = op.getAxis();
+    Tensor x = get(op.getInput());
+    Expr count = paddedSizes(op)[axis];
+    bool isFixed = !sizes.occurIn(Shape{sizesOf(op)[axis], sizesOf(op.getInput())[axis]});
+    if (!sizes.occurIn(op.getStart()) &&
+        (isFixed || provablyLess(op.getStart() + (count - 1) * op.getStep(), x.size(axis))))
+      return resized(op);
+    return pick(x, axis, coordinates(op, axis) * op.getStep() + valueOf(op.getStart()));
+  }
+
+  Tensor rewriteOp(ReverseOp op) {
+    int64_t axis = op.getAxis();
+    if (!sizes.occurIn(sizesOf(op)[axis]))
+      return resized(op);
+    return pick(get(op.getInput()), axis, valueOf(sizesOf(op)[axis] - 1) - coordinates(op, axis));
+  }
+
+  Tensor rewriteOp(SpreadOp op) {
+    int64_t axis = op.getAxis();
+    Expr count = sizesOf(op.getInput())[axis];
+    if (!sizes.occurIn(Shape{op.getStart(), count, sizesOf(op)[axis]}))
+      return resized(op);
+    Tensor offset = coordinates(op, axis) - valueOf(op.getStart());
+    Tensor source = offset / op.getStep();
+    Tensor isHit = (offset >= 0) & equal(source * op.getStep(), offset) & (source < valueOf(count));
+    return select(isHit, pick(get(op.getInput()), axis, source), 0);
+  }
+
+  Tensor rewriteOp(ConcatOp op) {
+    int64_t axis = op.getAxis();
+    if (llvm::none_of(op.getInputs(), [&](Value v) { return sizes.occurIn(sizesOf(v)[axis]); }))
+      return resized(op);
+    Tensor result;
+    Tensor position = coordinates(op, axis);
+    for (Value part : op.getInputs()) {
+      Tensor own = pick(get(part), axis, position);
+      result = result ? select(position >= 0, own, result) : own;
+      position = position - valueOf(sizesOf(part)[axis]);
+    }
+    return result;
+  }
+
+  func::FuncOp function;
+  DeviceSizes sizes;
+  prim::Builder b;
+  /// From each value whose sizes depend on data to its padded form.
+  IRMapping mapping;
+};
+
+} // namespace
+
+struct PadSizes : Stage<PadSizes> {
+  static constexpr llvm::StringLiteral flag = "tcc-pad-sizes";
+  static constexpr llvm::StringLiteral summary = "Grow sizes that depend on data to their bounds";
+
+  void run(ModuleOp program) {
+    for (auto function : program.getOps<func::FuncOp>())
+      Padder(function).run();
+  }
+};
+
+std::unique_ptr<Pass> createPadSizesPass() { return std::make_unique<PadSizes>(); }
+
+} // namespace tcc

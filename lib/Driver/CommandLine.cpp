@@ -65,6 +65,8 @@ public:
       settleOutputs();
 
     options.otherInputs = arguments.responseFiles;
+    std::ranges::copy_if(options.link, std::back_inserter(options.otherInputs),
+                         [](Text word) { return !word.starts_with('-'); });
     options.useMlirFlags = !arguments.mlirFlags.empty();
     if (options.useMlirFlags)
       applyMlirFlags(arguments.mlirFlags);
@@ -84,6 +86,8 @@ public:
     }
     if (!how.weights.empty())
       warn("an object holds no weights; give them to NAME_load_weights or to tcc run");
+    if (!options.link.empty() && options.emit != Form::SharedLibrary)
+      warn("--link applies only to NAME.so; link those files into your program");
     return compile(options, std::cerr);
   }
 
@@ -142,6 +146,24 @@ private:
                   "' is not two parameter names joined by '='");
           options.ties.emplace_back(text.substr(0, equals), text.substr(equals + 1));
         }));
+    compileOnly.push_back(
+        value("--max-size", "INPUT:DIM=N", "An upper bound for a dynamic size", [&](Text text) {
+          size_t colon = text.rfind(':'), equals = text.rfind('=');
+          require(equals != std::string::npos && colon > 0 && colon < equals, "'", text,
+                  "' is not an input, a dimension and a size, as in input_ids:1=2048");
+          options.sizeLimits.push_back(
+              {std::string(text.substr(0, colon)),
+               parseNumber<int64_t>(text.substr(colon + 1, equals - colon - 1), 0),
+               parseNumber<int64_t>(text.substr(equals + 1), 1)});
+        }));
+    compileOnly.push_back(value("--custom-pure", "OP", "A custom op that writes to no argument",
+                                [&](Text text) { options.customPure.push_back(text); }));
+    compileOnly.push_back(value("--custom-backward", "OP",
+                                "A custom op whose backward you link too",
+                                [&](Text text) { options.customBackward.push_back(text); }));
+    if (command != Command::Check)
+      compileOnly.push_back(value("--link", "FILE", "Defines custom ops, for NAME.so and tcc run",
+                                  [&](Text text) { options.link.push_back(text); }));
     if (command != Command::Check)
       value("--weights", "FILE|FOLDER", "Weights for tcc run; later ones override earlier ones",
             [&](Text text) { how.weights.emplace_back(text); });

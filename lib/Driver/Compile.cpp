@@ -11,9 +11,12 @@
 #include "tcc/Plan/Passes.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Files.h"
+#include "tcc/Target/CustomOps.h"
 #include "tcc/Target/HostCode.h"
+#include "tcc/Target/Variants.h"
 
 #include "mlir/Parser/Parser.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/SourceMgr.h"
 
 using namespace mlir;
@@ -37,7 +40,9 @@ Form formOf(ModuleOp program) {
   func::FuncOp forward = entries.front();
   if (plan::memoryOf(program))
     return Form::Plan;
-  if (!program.getOps<kernel::FuncOp>().empty() || !forward.getOps<kernel::MatmulOp>().empty())
+  if (!program.getOps<kernel::FuncOp>().empty() ||
+      llvm::any_of(forward.getOps(),
+                   llvm::IsaPred<kernel::MatmulOp, kernel::ConvolutionOp, kernel::CustomOp>))
     return Form::Kernel;
   auto isAten = [](Dialect *dialect) { return dialect && dialect->getNamespace() == "aten"; };
   bool hasAten =
@@ -78,7 +83,11 @@ private:
   void load() {
     bool isText = options.model.extension() == ".mlir";
     session.stage(isText ? "parse" : "import", [&] {
-      ImportOptions import{.ties = options.ties, .wantsGradients = options.mode != Mode::Infer};
+      ImportOptions import{.ties = options.ties,
+                           .wantsGradients = options.mode != Mode::Infer,
+                           .sizeLimits = options.sizeLimits};
+      import.customPure = options.customPure;
+      import.customBackward = options.customBackward;
       program = isText ? parse() : importProgram(session.context(), options.model, import);
     });
     if (!program)
@@ -88,6 +97,11 @@ private:
 
   OwningOpRef<ModuleOp> parse() {
     require(options.ties.empty(), "--tie applies to a .pt2 file; give it when making ",
+            options.model.string());
+    require(options.sizeLimits.empty(), "--max-size applies to a .pt2 file; give it when making ",
+            options.model.string());
+    require(options.customPure.empty() && options.customBackward.empty(),
+            "--custom-pure and --custom-backward apply to a .pt2 file; give them when making ",
             options.model.string());
     MappedFile file(options.model);
     StringRef text = file.bytes();
@@ -170,6 +184,8 @@ private:
   }
 
   void generateCode(Outputs &outputs) {
+    session.runPasses(*program,
+                      [](PassManager &passes) { passes.addPass(createAddVariantsPass()); });
     plan::Signature signature(*program);
     bool needsCubins = options.emit >= Form::Object || !options.report.empty();
     std::vector<Arch> archs = needsCubins ? cubinArchs() : std::vector<Arch>();
@@ -183,12 +199,19 @@ private:
 
     std::string name =
         safeModelName(options.name.empty() ? options.output.stem().string() : options.name);
+    // This also checks the calls, before the object describes them.
+    auto custom = customSymbolsOf(signature, name);
+    if (options.emit == Form::SharedLibrary && options.link.empty() && !custom.empty())
+      fail("the model has custom ops, and needs the C functions ",
+           llvm::join(llvm::make_first_range(custom), ", "),
+           "; define them as tcc/custom_op.h describes, compile with -fPIC, and give the object or "
+           "library with --link=FILE");
     session.stage("object", [&] {
       outputs.main = writeObject(signature, code, {name, options.seed, options.tf32});
       outputs.header = writeHeader(signature, name);
     });
     if (options.emit == Form::SharedLibrary)
-      session.stage("link", [&] { outputs.main = linkSharedLibrary(outputs.main); });
+      session.stage("link", [&] { outputs.main = linkSharedLibrary(outputs.main, options.link); });
   }
 
   const CompileOptions &options;

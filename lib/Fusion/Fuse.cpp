@@ -3,6 +3,8 @@
 #include "Grouping.h"
 #include "KernelWriter.h"
 #include "WriteProduct.h"
+#include "prim/Convolution.h"
+#include "prim/Custom.h"
 #include "tcc/Fusion/KernelTable.h"
 #include "tcc/Fusion/Passes.h"
 #include "tcc/Support/Stage.h"
@@ -34,7 +36,14 @@ public:
         writeProduct(b, product, kernels, written, [&](Value v) { return resultTypeFor(v); });
       else if (auto attention = dyn_cast<AttentionOp>(group.plan.members().front()->op))
         writeAttention(attention, b, kernels, written, [&](Value v) { return resultTypeFor(v); });
-      else if (!isa<FactorSumOp>(group.plan.members().front()->op)) // Its product writes it.
+      else if (auto custom = dyn_cast<CustomOp>(group.plan.members().front()->op))
+        writeCustom(custom);
+      else if (auto convolution = dyn_cast<ConvolutionOp>(group.plan.members().front()->op))
+        writeConvolution(convolution);
+      else if (auto loop = dyn_cast<LoopOp>(group.plan.members().front()->op))
+        writeLoop(loop);
+      else if (!isa<CarriedOp, FactorSumOp>(
+                   group.plan.members().front()->op)) // Its call writes it.
         writeLaunch(group);
     }
     for (OpOperand &result : exit->getOpOperands())
@@ -44,6 +53,45 @@ public:
 
 private:
   Type resultTypeFor(Value stored) const { return returnedAs.lookup_or(stored, stored.getType()); }
+
+  /// The first of a call's results to be written makes the call.
+  void writeCustom(CustomOp op) {
+    kernel::CustomOp &call = customCalls[callOf(op)];
+    if (!call) {
+      auto inputs = llvm::map_to_vector(
+          op.getInputs(), [&](Value v) { return written.lookupOrDefault(bufferOf(v)); });
+      call = kernel::CustomOp::create(b, op.getLoc(), op.getSignature().getResults(), inputs,
+                                      op.getCallee(), op.getNames(), op.getValues(),
+                                      op.getSignature());
+    }
+    Value result = call.getResult(op.getYields());
+    result.setType(resultTypeFor(op));
+    written.map(op.getResult(), result);
+  }
+
+  void writeConvolution(ConvolutionOp op) {
+    auto [input, weight, output] = sizesByRole(op);
+    auto call = kernel::ConvolutionOp::create(
+        b, op.getLoc(), resultTypeFor(op), written.lookupOrDefault(bufferOf(op.getFirst())),
+        written.lookupOrDefault(bufferOf(op.getSecond())), op.getYields(), ShapeRef(input),
+        ShapeRef(weight), ShapeRef(output), op.getStrides(), op.getPadding(), op.getDilations(),
+        op.getChannelsLast());
+    written.map(op.getResult(), call.getResult());
+  }
+
+  void writeLoop(LoopOp op) {
+    auto operands =
+        llvm::map_to_vector(op->getOperands(), [&](Value v) { return written.lookupOrDefault(v); });
+    auto loop =
+        kernel::LoopOp::create(b, op.getLoc(), op.getCarried().getTypes(), op.getCalleeAttr(),
+                               operands.front(), ArrayRef(operands).drop_front());
+    for (Operation *user : op->getUsers()) {
+      auto carried = cast<CarriedOp>(user);
+      Value result = loop.getOutputs()[carried.getIndex()];
+      result.setType(resultTypeFor(carried));
+      written.map(carried.getResult(), result);
+    }
+  }
 
   void writeLaunch(const Group &group) {
     SmallVector<const KernelPlan *, 2> plans = {&group.plan};
@@ -70,9 +118,9 @@ private:
       BodyBuilder scalars(anchors, writer.addSpace(schedule), b.getContext(),
                           [&](Value stored) { return writer.bufferFor(stored); });
       for (const Node *member : plan->members()) {
-        scalars.compute(member->op, plan->domainPosition(member, schedule.position));
+        scalars.compute(member->op, plan->domainPosition(member, schedule));
         if (plan->stores(member))
-          scalars.store(member->op, plan->resultPosition(member, schedule.position));
+          scalars.store(member->op, plan->resultPosition(member, schedule));
       }
       lines.push_back(scalars.location());
       bytes = bytes + plan->bytes();
@@ -95,7 +143,17 @@ private:
   /// From each stored anchor to the result of the call that writes it.
   IRMapping written;
   DenseMap<Value, Type> returnedAs;
+  DenseMap<CustomCallKey, kernel::CustomOp> customCalls;
 };
+
+void eraseUnusedLoopBodies(ModuleOp program) {
+  auto bodies = llvm::filter_to_vector(program.getOps<func::FuncOp>(),
+                                       [](func::FuncOp function) { return function.isPrivate(); });
+  // An inner loop's function comes before that of the loop around it.
+  for (func::FuncOp body : llvm::reverse(bodies))
+    if (SymbolTable::symbolKnownUseEmpty(body, program))
+      body.erase();
+}
 
 } // namespace
 
@@ -108,6 +166,7 @@ struct Fuse : Stage<Fuse> {
   }
 
   void run(ModuleOp program) {
+    eraseUnusedLoopBodies(program);
     KernelTable kernels(program);
     for (auto function : llvm::to_vector(program.getOps<func::FuncOp>())) {
       requirePrimitives(function);

@@ -37,7 +37,8 @@ Node::Node(Operation *op, const Anchors &anchors)
   }
   if (isLibraryCall()) {
     for (Value operand : op->getOperands())
-      reads.push_back({baseOfViews(operand)});
+      reads.push_back(
+          {isa<ConvolutionOp, CustomOp>(op) ? bufferOf(operand) : baseOfViews(operand)});
     return;
   }
   Block scratch;
@@ -72,6 +73,12 @@ const char *KernelPlan::whyIllegal() const {
   int64_t reductions = 0;
   llvm::SmallDenseSet<Value, 16> buffers;
   for (const Node *member : nodes) {
+    if (isa<CustomOp>(member->op))
+      return "a custom op is a call of its own";
+    if (isa<ConvolutionOp>(member->op))
+      return "a convolution is a library call";
+    if (isa<LoopOp, CarriedOp>(member->op))
+      return "a loop runs its own kernels";
     if (member->isLibraryCall())
       return isa<MatmulOp>(member->op) ? "a matrix product is a library call"
                                        : "attention is a kernel of its own";
@@ -103,9 +110,10 @@ const char *KernelPlan::whyIllegal() const {
         return "it is complete only after the block's last row";
       if (!read.address || isa<PlaceOp>(producer->op))
         return "it is read at places that depend on data";
+      bool isKept = isa<ReduceOp>(producer->op) || producer->points != numPoints;
       bool matches =
           member->points == numPoints
-              ? *read.address == resultPosition(producer, position)
+              ? *read.address == (isKept ? keptPosition(position) : position)
               : *read.address == position && typeOf(read.source).getNumElements() == member->points;
       if (!matches)
         return "its reader needs other elements than the one at hand";
@@ -177,12 +185,12 @@ Expr KernelPlan::keptPosition(const Expr &position) const {
   return linearize({index[0], index[2]}, {space->outer, space->columns});
 }
 
-Expr KernelPlan::domainPosition(const Node *member, const Expr &position) const {
-  return member->points == numPoints ? position : keptPosition(position);
+Expr KernelPlan::domainPosition(const Node *member, const Schedule &schedule) const {
+  return member->points == numPoints ? schedule.position : schedule.kept;
 }
 
-Expr KernelPlan::resultPosition(const Node *member, const Expr &position) const {
-  return isa<ReduceOp>(member->op) ? keptPosition(position) : domainPosition(member, position);
+Expr KernelPlan::resultPosition(const Node *member, const Schedule &schedule) const {
+  return isa<ReduceOp>(member->op) ? schedule.kept : domainPosition(member, schedule);
 }
 
 /// Looks for a read whose neighbours in memory are far apart in the result: its address has the
@@ -197,7 +205,8 @@ std::optional<Shape> KernelPlan::findTransposition() const {
       for (const Term &term : read.address->terms()) {
         const Atom *atom = term.factors.back().get();
         bool isMod = atom->kind == Atom::Kind::Mod;
-        if (isMod && atom->lhs == flatPosition(numPoints) && term.coefficient > 1)
+        if (isMod && atom->lhs == flatPosition(numPoints) &&
+            (term.coefficient > 1 || term.factors.size() > 1))
           along = atom->rhs;
         if (term.coefficient != 1 || term.factors.size() != 1 || (isMod && atom->lhs.isConstant()))
           continue;
@@ -318,6 +327,12 @@ KernelPlan::Schedule KernelPlan::schedule() const {
        llvm::zip_equal(kernel::SpaceOp::variablesOf(result.kind), result.sizes))
     variables.push_back(Expr::index(StringRef(&letter, 1), size));
   result.position = linearize(variables, result.sizes);
+  // Dividing the position might leave a mention of `r`, and an empty reduction would write nothing.
+  if (space)
+    result.kept = variables[0] * space->columns + (result.kind == Kind::Row ? 0 : variables[2]);
+  if (!result.sizes.back().isConstant() && !result.twin &&
+      (result.kind == Kind::Loop || result.kind == Kind::Column))
+    result.mostLanes = mostLoopLanes();
   return result;
 }
 

@@ -1,11 +1,13 @@
 #include "tcc/Import/Import.h"
 
+#include "CustomOps.h"
 #include "Graph.h"
 #include "Literals.h"
 #include "LostBackward.h"
 #include "OutputNames.h"
 #include "Ties.h"
 #include "tcc/Support/Error.h"
+#include "tcc/Support/Locations.h"
 
 #include "mlir/IR/Verifier.h"
 #include "llvm/ADT/StringSet.h"
@@ -28,9 +30,10 @@ void checkSchemaVersion(const Json &program) {
 /// Builds `@forward` from the top graph and its signature.
 class ProgramImporter {
 public:
-  ProgramImporter(ImplicitLocOpBuilder &builder, Pt2Archive &archive, const Json &graphModule)
+  ProgramImporter(ImplicitLocOpBuilder &builder, Pt2Archive &archive, const Json &graphModule,
+                  const Sizes &sizes)
       : builder(builder), archive(archive), graphModule(graphModule),
-        graph(builder, graphModule["graph"]) {}
+        graph(builder, graphModule["graph"], sizes) {}
 
   void run(const ImportOptions &options) {
     Location file = builder.getLoc();
@@ -64,9 +67,6 @@ private:
       auto [valueKind, value] = body["arg"].asUnion();
       if (valueKind == "as_tensor")
         return addArgument(value["name"].asString(), Role::Input, value["name"].asString());
-      require(!valueKind.starts_with("as_sym"),
-              "an input is a dynamic number, which is not supported; pass it as a tensor, or "
-              "export without dynamic_shapes");
       return;
     }
     require(kind == "parameter" || kind == "buffer" || kind == "tensor_constant",
@@ -180,7 +180,14 @@ OwningOpRef<ModuleOp> importProgram(MLIRContext &context, const std::filesystem:
     Pt2Archive archive(path);
     JsonDocument document(archive.programJson(), path.string() + ": " + archive.programName());
     importer::checkSchemaVersion(document.root());
-    importer::ProgramImporter(builder, archive, document.root()["graph_module"]).run(options);
+    importer::Sizes sizes(document.root(), options);
+    sizes.addGuards(*module);
+    importer::ProgramImporter(builder, archive, document.root()["graph_module"], sizes)
+        .run(options);
+    importer::markCustomOps(*module, document.root(), options);
+  } catch (const ErrorAt &error) {
+    emitError(error.location, error.what());
+    return nullptr;
   } catch (const Error &error) {
     emitError(builder.getLoc(), error.what());
     return nullptr;

@@ -1,3 +1,4 @@
+#include "Loops.h"
 #include "Memory.h"
 #include "Siblings.h"
 #include "prim/Port.h"
@@ -33,11 +34,14 @@ private:
   Expr size = 0;
 };
 
+/// The functions of loops, once they are steps over buffers.
+using LoopBodies = llvm::StringMap<func::FuncOp>;
+
 /// Replaces one pure entry point with steps over buffers.
 class Bufferizer {
 public:
-  Bufferizer(func::FuncOp pure, SavedBlock &saved, const SymbolTable &kernels)
-      : pure(pure), saved(saved), kernels(kernels), builder(pure.getContext()) {}
+  Bufferizer(func::FuncOp pure, SavedBlock &saved, const SymbolTable &kernels, LoopBodies &bodies)
+      : pure(pure), saved(saved), kernels(kernels), bodies(bodies), builder(pure.getContext()) {}
 
   func::FuncOp run() {
     builder.setInsertionPoint(pure);
@@ -94,6 +98,10 @@ private:
   void bindResult(OpOperand &result) {
     Value value = result.get();
     Port port = prim::resultPort(pure, result.getOperandNumber());
+    if (port.role == Role::Hidden) {
+      assertions.insert(value.getDefiningOp());
+      return;
+    }
     if (port.role == Role::Update) {
       bindUpdate(port, value);
       return;
@@ -165,6 +173,16 @@ private:
         matmul.getSumsRhs(), matmul.getFallbackAttr(), matmul.getFinishAttr());
   }
 
+  func::FuncOp bodyOf(kernel::LoopOp loop) {
+    auto [entry, isNew] = bodies.try_emplace(loop.getCallee());
+    func::FuncOp &planned = entry->second;
+    auto function = isNew ? kernels.lookup<func::FuncOp>(loop.getCallee()) : nullptr;
+    if (function && function.isPrivate())
+      planned = Bufferizer(function, saved, kernels, bodies).run();
+    require(planned != nullptr, "a loop needs a private function that does not call itself");
+    return planned;
+  }
+
   void convert(Operation &step) {
     auto matmul = dyn_cast<kernel::MatmulOp>(step);
     bool inPlace = matmul && addsInPlace(matmul);
@@ -180,8 +198,24 @@ private:
     }
 
     if (auto launch = dyn_cast<kernel::LaunchOp>(step)) {
-      plan::LaunchOp::create(builder, step.getLoc(), launch.getKernelAttr(), inputs, outputs,
-                             launch.getNotesAttr());
+      auto planned = plan::LaunchOp::create(builder, step.getLoc(), launch.getKernelAttr(), inputs,
+                                            outputs, launch.getNotesAttr());
+      if (assertions.contains(&step))
+        planned->setAttr(plan::assertsAttribute, builder.getUnitAttr());
+      return;
+    }
+    if (auto loop = dyn_cast<kernel::LoopOp>(step))
+      return plan::writeLoop(builder, loop.getLoc(), bodyOf(loop), inputs, outputs);
+    if (auto op = dyn_cast<kernel::CustomOp>(step)) {
+      plan::CustomOp::create(builder, op.getLoc(), inputs, outputs, op.getCallee(), op.getNames(),
+                             op.getValues(), op.getSignature());
+      return;
+    }
+    if (auto op = dyn_cast<kernel::ConvolutionOp>(step)) {
+      plan::ConvolutionOp::create(builder, op.getLoc(), inputs[0], inputs[1], outputs[0],
+                                  op.getYields(), op.getInputSizes(), op.getWeightSizes(),
+                                  op.getOutputSizes(), op.getStrides(), op.getPadding(),
+                                  op.getDilations(), op.getChannelsLast());
       return;
     }
     require(static_cast<bool>(matmul), "cannot plan ", step.getName().getStringRef().str(),
@@ -192,11 +226,13 @@ private:
   func::FuncOp pure;
   SavedBlock &saved;
   const SymbolTable &kernels;
+  LoopBodies &bodies;
   OpBuilder builder;
   Block *body = nullptr;
   SmallVector<DictionaryAttr> portAttributes;
   std::map<std::pair<Role, std::string>, Value> arguments;
   DenseMap<Value, Value> buffers;
+  DenseSet<Operation *> assertions;
   SmallVector<Copy> resultCopies;
   SmallVector<Copy> updateCopies;
 };
@@ -207,6 +243,12 @@ int64_t libraryScratchFor(plan::MatmulOp matmul) {
   constexpr int64_t mebibyte = 1 << 20;
   constexpr int64_t largeProduct = 1 << 28;
   return matmul.getFlops().range().max >= largeProduct ? 32 * mebibyte : mebibyte;
+}
+
+/// Some of cuDNN's engines copy their operands, to pad the channels or to change their order.
+int64_t libraryScratchFor(plan::ConvolutionOp convolution) {
+  constexpr int64_t mebibyte = 1 << 20;
+  return (4 + 2 * std::min<int64_t>(convolution.getBytes().range().max / mebibyte, 62)) * mebibyte;
 }
 
 } // namespace
@@ -224,12 +266,17 @@ struct PlanProgram : Stage<PlanProgram> {
     SavedBlock saved;
     int64_t library = 0;
     SymbolTable kernels(program);
+    LoopBodies bodies;
     for (func::FuncOp pure : prim::entryPointsOf(program)) {
       require(pure.getBody().hasOneBlock(), "an entry point must have one block");
-      func::FuncOp entry = Bufferizer(pure, saved, kernels).run();
+      func::FuncOp entry = Bufferizer(pure, saved, kernels, bodies).run();
       for (auto matmul : entry.getOps<plan::MatmulOp>())
         library = std::max(library, libraryScratchFor(matmul));
+      for (auto convolution : entry.getOps<plan::ConvolutionOp>())
+        library = std::max(library, libraryScratchFor(convolution));
     }
+    for (auto &body : bodies)
+      body.second.erase();
     Expr temporaries = plan::placeTemporaries(program);
     plan::joinSiblings(program);
     auto builder = OpBuilder::atBlockBegin(program.getBody());

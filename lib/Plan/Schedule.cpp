@@ -85,8 +85,10 @@ struct Schedule : Stage<Schedule> {
       require(entry.getBody().hasOneBlock(), "an entry point must have one block");
       Order order;
       for (Operation &step : entry.front().without_terminator()) {
-        require(isa<kernel::LaunchOp, kernel::MatmulOp>(step), "cannot schedule ",
-                step.getName().getStringRef().str(), "; fuse the program first");
+        require(isa<kernel::LaunchOp, kernel::LoopOp, kernel::MatmulOp, kernel::ConvolutionOp,
+                    kernel::CustomOp>(step),
+                "cannot schedule ", step.getName().getStringRef().str(),
+                "; fuse the program first");
         order.push_back(&step);
       }
       Order moved = shortenLives(order);

@@ -52,6 +52,14 @@ std::vector<bool> portsInUse(const abi::Program &program) {
     mark({matmul.a.buffer, matmul.b.buffer, matmul.d, matmul.bias, matmul.c, matmul.sums});
   for (abi::Copy copy : program.copies)
     mark({copy.to, copy.from});
+  if (program.version < 2) // Its tables end here.
+    return used;
+  for (abi::Convolution convolution : program.convolutions)
+    mark({convolution.input, convolution.weight, convolution.output});
+  for (abi::CustomCall call : program.customCalls)
+    for (abi::Table<abi::CustomValue> values : {call.arguments, call.results})
+      for (abi::CustomValue value : values)
+        mark({value.buffer});
   return used;
 }
 
@@ -120,8 +128,17 @@ tcc_step_info describeStep(const abi::Program &program, const abi::Entry &entry,
   case abi::StepKind::Matmul:
     info.name = "matmul";
     break;
+  case abi::StepKind::Custom:
+    info.name = program.customCalls[step.index].symbol;
+    break;
+  case abi::StepKind::Jump:
+    info.name = program.jumps[step.index].target > index ? "while" : "repeat";
+    break;
   case abi::StepKind::Copy:
     info.name = "copy";
+    break;
+  case abi::StepKind::Convolution:
+    info.name = "convolution";
     break;
   }
   return info;
@@ -131,17 +148,35 @@ std::string formatType(DType dtype, const std::vector<int64_t> &shape) {
   return concatenate(nameOf(dtype), formatShape(shape));
 }
 
+/// The size that an input has where its symbol is `value`. It saturates.
+static int64_t shownSize(const abi::Symbol &symbol, int64_t value) {
+  __int128 size = static_cast<__int128>(value) * symbol.scale + symbol.offset;
+  return static_cast<int64_t>(std::clamp<__int128>(size, INT64_MIN, INT64_MAX));
+}
+
+/// "x.size(1) is 70"
+static std::string describeSize(const abi::Program &program, const abi::Symbol &symbol,
+                                int64_t size) {
+  return concatenate(program.ports[symbol.port].name, ".size(", symbol.dim, ") is ", size);
+}
+
+static void requireMultiple(const abi::Program &program, const abi::Symbol &symbol, int64_t size) {
+  int64_t step = symbol.scale * std::max<int64_t>(symbol.divisor, 1);
+  if ((size % step - symbol.offset % step) % step != 0)
+    fail(describeSize(program, symbol, size), ", but must be a multiple of ", step,
+         symbol.offset == 0
+             ? ""
+             : concatenate(symbol.offset > 0 ? " plus " : " minus ", std::abs(symbol.offset)));
+}
+
 void Sizes::checkRange(const abi::Symbol &symbol, int64_t value) const {
-  auto reject = [&](std::string_view rule, int64_t limit) {
-    fail("size ", symbol.name, " (from dimension ", symbol.dim, " of ",
-         describe(program.ports[symbol.port]), ") is ", value, ", but must be ", rule, " ", limit);
-  };
-  if (value < symbol.min)
-    reject("at least", symbol.min);
-  if (value > symbol.max)
-    reject("at most", symbol.max);
-  if (symbol.divisor > 1 && value % symbol.divisor != 0)
-    reject("a multiple of", symbol.divisor);
+  int64_t size = shownSize(symbol, value);
+  bool isLow = value < symbol.min;
+  if (isLow || value > symbol.max)
+    fail(describeSize(program, symbol, size), ", but must be ",
+         isLow == (symbol.scale > 0) ? "at least " : "at most ",
+         shownSize(symbol, isLow ? symbol.min : symbol.max));
+  requireMultiple(program, symbol, size);
 }
 
 void Sizes::bind(const int64_t *symbols) {
@@ -156,10 +191,18 @@ void Sizes::bind(const int64_t *symbols) {
   slots.resize(program.slotCount);
   if (program.evaluate)
     program.evaluate(symbols, slots.data());
-  for (abi::Guard guard : program.guards)
-    if ((*this)(guard.holds) == 0)
-      fail("the sizes ", formatShape(boundSymbols), " break the model's rule ", guard.rule);
-  require((*this)(program.workspaceBytes) >= 0 && (*this)(program.savedBytes) >= 0,
+  for (abi::Guard guard : program.guards) {
+    if ((*this)(guard.holds) != 0)
+      continue;
+    std::string given;
+    for (int64_t i = 0; i < count; ++i)
+      given += (i == 0 ? "" : ", ") +
+               describeSize(program, program.symbols[i], shownSize(program.symbols[i], symbols[i]));
+    fail("the sizes break the model's rule ", guard.rule, ": ", given);
+  }
+  // The object's arithmetic saturates, and a division may then have made the result smaller.
+  auto fits = [&](abi::Size bytes) { return (*this)(bytes) >= 0 && (*this)(bytes) >> 54 == 0; };
+  require(fits(program.workspaceBytes) && fits(program.savedBytes),
           "the sizes are too large: the memory they need does not fit in 64 bits");
   bound = true;
 }
@@ -192,11 +235,8 @@ std::vector<int64_t> inferSymbols(const abi::Program &program,
     const std::vector<int64_t> &shape = shapeOfPort.at(symbol.port);
     require(std::ssize(shape) == port.shape.count, describe(port), " has shape ",
             formatShape(shape), ", but the model takes ", port.shape.count, " dimensions");
-    int64_t scaled = shape[symbol.dim] - symbol.offset;
-    require(scaled % symbol.scale == 0, "dimension ", symbol.dim, " of ", describe(port), " is ",
-            shape[symbol.dim], ", but must be ", symbol.scale, " * ", symbol.name, " + ",
-            symbol.offset);
-    symbols.push_back(scaled / symbol.scale);
+    requireMultiple(program, symbol, shape[symbol.dim]);
+    symbols.push_back((shape[symbol.dim] - symbol.offset) / symbol.scale);
   }
 
   Sizes sizes(program);

@@ -1,9 +1,11 @@
 #include "Identifiers.h"
 #include "tcc/Runtime/Abi.h"
 #include "tcc/Support/Error.h"
+#include "tcc/Target/CustomOps.h"
 #include "tcc/Target/HostCode.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FormatVariadic.h"
 
 using llvm::StringRef;
 
@@ -21,7 +23,7 @@ constexpr StringRef headerTemplate =
 #ifndef TCC_MODEL_@name@_H
 #define TCC_MODEL_@name@_H
 
-#include <tcc/runtime.h>
+#include <tcc/runtime.h>@includes@
 
 #if TCC_ABI_VERSION < @version@
 #error "@name@ needs a newer tcc runtime"
@@ -47,12 +49,12 @@ static inline tcc_model *@name@_base(@name@_model *model) {
 static inline tcc_status @name@_load_weights(@name@_model *model, const char *path) {
   return tcc_model_load_weights(@name@_base(model), &path, 1);
 }
-@entries@
+@memory@@entries@
 /* Waits for `stream`, and reports any index out of range since the last check. */
 static inline tcc_status @name@_check(@name@_model *model, tcc_stream stream) {
   return tcc_model_check(@name@_base(model), stream);
 }
-
+@custom@
 #ifdef __cplusplus
 }
 #endif
@@ -107,8 +109,11 @@ public:
       sizeParameters.push_back({"int64_t ", names.claim(symbol.atom->name), describe(symbol)});
     llvm::StringMap<std::string> fields = {
         {"name", name.str()}, {"version", std::to_string(abi::version)}, {"sizes", sizeMacros()}};
+    fields["memory"] = memoryFunctions();
     for (const Signature::Entry &entry : signature.entries)
       fields["entries"] += "\n" + prototype(entry);
+    fields["custom"] = declareCustomOps(signature, name);
+    fields["includes"] = fields["custom"].empty() ? "" : "\n#include <tcc/custom_op.h>";
 
     std::string text;
     bool isField = false;
@@ -135,6 +140,32 @@ private:
     if (signature.hasBackward())
       define("SAVED", memory.getSaved());
     return text.empty() ? "" : "\n" + text;
+  }
+
+  /// With run-time sizes, these take the place of the macros.
+  std::string memoryFunctions() {
+    if (sizeParameters.empty())
+      return "";
+    std::string declared, listed;
+    for (const Parameter &size : sizeParameters) {
+      declared += (listed.empty() ? "" : ", ") + size.type + size.name;
+      listed += (listed.empty() ? "" : ", ") + size.name;
+    }
+    return llvm::formatv(R"(
+/* The bytes of workspace, and of `saved`, that a call with these sizes needs. */
+static inline tcc_status {0}_memory({1}, tcc_memory_info *{3}) {{
+  const int64_t {4}[] = {{{2}};
+  return tcc_program_memory(&{0}_program, {4}, {3});
+}
+
+/* Grows the model's own workspace to serve these sizes. A call never does. */
+static inline tcc_status {0}_reserve({0}_model *model, {1}) {{
+  const int64_t {4}[] = {{{2}};
+  return tcc_model_reserve({0}_base(model), {4});
+}
+)",
+                         name, declared, listed, names.claim("out_info"), names.claim("sizes"))
+        .str();
   }
 
   static std::string describe(const Signature::Symbol &symbol) {
@@ -195,8 +226,8 @@ private:
     llvm::append_range(parameters, sizeParameters);
     if (signature.hasBackward()) {
       plan::MemoryOp memory = signature.memory;
-      std::string size =
-          memory.getSaved().isConstant() ? name.upper() + "_SAVED_BYTES" : "see tcc_program_memory";
+      std::string size = memory.getSaved().isConstant() ? name.upper() + "_SAVED_BYTES"
+                                                        : "see " + name.str() + "_memory";
       parameters.push_back(isBackward ? Parameter{"const void *", "saved", "as forward left it"}
                                       : Parameter{"void *", "saved", size + ", written"});
     }

@@ -1,6 +1,10 @@
+#include "CustomTables.h"
 #include "Machine.h"
 #include "Tables.h"
 #include "kernel/AttentionTiling.h"
+#include "kernel/Variant.h"
+#include "prim/Convolution.h"
+#include "prim/Guards.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Locations.h"
 #include "tcc/Target/HostCode.h"
@@ -41,6 +45,7 @@ tcc_role abiRoleOf(Role role) {
     return TCC_ROLE_HYPERPARAMETER;
   case Role::Update:
   case Role::Saved:
+  case Role::Hidden:
     break;
   }
   llvm_unreachable("a signature has no such tensor");
@@ -65,16 +70,35 @@ public:
     abi::Size workspace = tables.size(memory.getWorkspace());
     abi::Size libraryOffset = tables.size(memory.getTemporaries());
     abi::Size libraryBytes = tables.size(memory.getLibrary());
+    Constant *guards =
+        tables.table<abi::Guard>(prim::guardsOf(signature.program), [&](const prim::Guard &guard) {
+          return tables.record<abi::Guard>({tables.size(guard.holds), tables.string(guard.rule)});
+        });
 
     // Every size has its slot by now.
     return tables.record<abi::Program>(
-        {abi::magic, abi::version, tables.string(options.name), word(options.seed),
+        {abi::magic,
+         abi::version,
+         tables.string(options.name),
+         word(options.seed),
          tables.table<abi::Symbol>(signature.symbols, [&](auto &s) { return symbol(s); }),
-         tables.table<abi::Guard>({}), tables.slotCount(), tables.evaluator(signature.symbols),
-         saved, workspace, libraryOffset, libraryBytes, ports, entries,
-         tables.table<abi::Module>(code.modules, [&](auto &m) { return images(m); }), kernelTable,
-         tables.table<abi::Launch>(launches), tables.table<abi::Matmul>(matmuls),
-         tables.table<abi::Copy>(copies)});
+         guards,
+         tables.slotCount(),
+         tables.evaluator(signature.symbols),
+         saved,
+         workspace,
+         libraryOffset,
+         libraryBytes,
+         ports,
+         entries,
+         tables.table<abi::Module>(code.modules, [&](auto &m) { return images(m); }),
+         kernelTable,
+         tables.table<abi::Launch>(launches),
+         tables.table<abi::Matmul>(matmuls),
+         tables.table<abi::Copy>(copies),
+         tables.table<abi::Convolution>(convolutions),
+         tables.table<abi::CustomCall>(customCalls),
+         tables.table<abi::Jump>(jumps)});
   }
 
 private:
@@ -87,15 +111,34 @@ private:
   };
 
   Constant *describeKernels() {
+    for (const DeviceModule &module : code.modules) {
+      for (const std::string &name : module.kernels) {
+        auto kernel = kernels.lookup<kernel::FuncOp>(name);
+        std::optional<kernel::Variant> variant = kernel::Variant::of(kernel);
+        callees.try_emplace(
+            name,
+            Callee{word(callees.size()),
+                   tables.size(kernel::inProgramSizes(kernel, kernel.getNumBlocks())),
+                   kernel.getNumThreads(),
+                   tables.sizes(variant ? variant->arguments : Shape(kernel.getSizeSymbols()))});
+      }
+    }
+    llvm::StringMap<Tables::Rows> variants;
+    for (auto kernel : mlir::ModuleOp(signature.program).getOps<kernel::FuncOp>()) {
+      if (std::optional<kernel::Variant> variant = kernel::Variant::of(kernel)) {
+        const Callee &callee = callees.at(kernel.getSymName());
+        variants[variant->general.getValue()].push_back(tables.record<abi::Variant>(
+            {tables.sizes(variant->conditions), callee.index, callee.grid, callee.sizes}));
+      }
+    }
     Tables::Rows rows;
     for (auto [index, module] : llvm::enumerate(code.modules)) {
       for (const std::string &name : module.kernels) {
         auto kernel = kernels.lookup<kernel::FuncOp>(name);
-        callees[name] = {word(rows.size()), tables.size(kernel.getNumBlocks()),
-                         kernel.getNumThreads(), tables.sizes(kernel.getSizeSymbols())};
         rows.push_back(tables.record<abi::Kernel>({tables.string(name), word(index),
                                                    word(kernel.usesControl()),
-                                                   word(kernel::dynamicSharedBytes(kernel))}));
+                                                   word(kernel::dynamicSharedBytes(kernel)),
+                                                   tables.table<abi::Variant>(variants[name])}));
       }
     }
     return tables.table<abi::Kernel>(rows);
@@ -136,6 +179,7 @@ private:
 
   Constant *entry(const Signature::Entry &entry) {
     mlir::func::FuncOp function = entry.function;
+    jumpTargets = plan::jumpTargetsIn(function);
     auto argument = [&](Signature::Argument a) {
       return tables.record<abi::Argument>({word(a.tensor), word(a.written)});
     };
@@ -177,12 +221,25 @@ private:
       Constant *modules = tables.table<const char *>(
           modulePaths(op.getLoc()), [&](StringRef path) { return tables.string(path); });
       return tables.record<abi::Step>({word(kind), index, lines.empty() ? tables.null() : lines[0],
-                                       modules, tables.table<const char *>(lines)});
+                                       modules, tables.table<const char *>(lines),
+                                       word(op->hasAttr(plan::assertsAttribute))});
     };
     if (auto launch = llvm::dyn_cast<plan::LaunchOp>(*op))
       return of(abi::StepKind::Launch, addLaunch(launch.getKernel(), launch.getOperands()));
     if (auto matmul = llvm::dyn_cast<plan::MatmulOp>(*op))
       return of(abi::StepKind::Matmul, addMatmul(matmul));
+    if (auto custom = llvm::dyn_cast<plan::CustomOp>(*op))
+      return of(abi::StepKind::Custom,
+                append(customCalls, describeCustomCall(custom, tables,
+                                                       [&](mlir::Value v) { return buffer(v); })));
+    if (auto convolution = llvm::dyn_cast<plan::ConvolutionOp>(*op))
+      return of(abi::StepKind::Convolution, addConvolution(convolution));
+    if (jumpTargets.contains(op)) {
+      auto loop = llvm::dyn_cast<plan::LoopOp>(*op);
+      Constant *condition = buffer(loop ? loop.getCondition() : mlir::Value());
+      return of(abi::StepKind::Jump,
+                append(jumps, tables.record<abi::Jump>({condition, jumpTargets.at(op)})));
+    }
     auto copy = llvm::cast<plan::CopyOp>(*op);
     return of(abi::StepKind::Copy,
               append(copies, tables.record<abi::Copy>(
@@ -244,13 +301,31 @@ private:
                                 word(op.getJoined())}));
   }
 
+  int64_t addConvolution(plan::ConvolutionOp op) {
+    auto [input, weight, output] = prim::byRole<mlir::Value>(op.getYields(), op.getFirst(),
+                                                             op.getSecond(), op.getDestination());
+    auto numbers = [&](llvm::ArrayRef<int64_t> values) {
+      return tables.table<int64_t>(values, [](int64_t value) { return value; });
+    };
+    DType type = prim::typeOf(input).getDtype();
+    return append(convolutions,
+                  tables.record<abi::Convolution>(
+                      {word(op.getYields()), word(type), word(allowTf32 && type == DType::F32),
+                       word(op.getChannelsLast()), buffer(input), buffer(weight), buffer(output),
+                       tables.sizes(op.getInputSizes()), tables.sizes(op.getWeightSizes()),
+                       tables.sizes(op.getOutputSizes()), numbers(op.getStrides()),
+                       numbers(op.getPadding()), numbers(op.getDilations())}));
+  }
+
   Tables tables;
   const Signature &signature;
   const DeviceCode &code;
   mlir::SymbolTable kernels;
   bool allowTf32 = false;
   llvm::StringMap<Callee> callees;
-  Tables::Rows launches, matmuls, copies;
+  Tables::Rows launches, matmuls, copies, convolutions, customCalls, jumps;
+  /// Where each plan.loop and plan.repeat of the entry at hand jumps to.
+  llvm::DenseMap<mlir::Operation *, int64_t> jumpTargets;
 };
 
 /// Defines the functions that the header declares. Each hands over to the runtime.

@@ -1,5 +1,6 @@
 #include "kernel/Kernel.h"
 
+#include "kernel/Convolution.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -36,6 +37,8 @@ LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
     return emitOpError("does not match the buffers of @") << getKernel();
   return success();
 }
+
+LogicalResult ConvolutionOp::verify() { return verifyConvolution(*this, getResult()); }
 
 LogicalResult MatmulOp::verify() {
   if (getSizes().size() != 4 || getLhsLayout().size() != 3 || getRhsLayout().size() != 3)
@@ -242,8 +245,9 @@ LogicalResult SpaceOp::verifyRegions() {
   bool reduces = kind == Kind::Row || kind == Kind::Column;
   int64_t mostLanes = reduces || kind == Kind::Loop ? 16 : 1;
   // Each member of a row's team can take one of the elements that the lanes leave over.
-  bool mayBeRagged = kind == Kind::Row && !getBand() && getTeam() >= 2 * getLanes() &&
-                     getSizes().back().isConstant() && getSizes().back().typical() >= getTeam();
+  std::optional<int64_t> length = getSizes().back().asConstant();
+  bool mayBeRagged = kind == Kind::Row && !getBand() &&
+                     (length ? getTeam() >= 2 * getLanes() && *length >= getTeam() : !getSkewed());
   if (!llvm::isPowerOf2_64(getLanes()) || getLanes() > mostLanes ||
       (!mayBeRagged && (getSkewed() || mod(getSizes().back(), getLanes()) != 0)))
     return emitOpError("needs lanes that are a power of two and divide the last size");

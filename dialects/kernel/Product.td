@@ -1,4 +1,4 @@
-// What kernel.matmul and plan.matmul say alike. The first of them explains it.
+// What the library calls of the kernel and plan dialects say alike. The first explains it.
 include "prim/PrimBase.td"
 
 defvar Kernel_ProductAttributes = (ins
@@ -6,3 +6,21 @@ defvar Kernel_ProductAttributes = (ins
   UnitAttr:$lhs_transposed, UnitAttr:$rhs_transposed, OptionalAttr<Prim_ExprAttr>:$result_stride,
   OptionalAttr<Prim_IntAttr>:$split, UnitAttr:$accumulates, UnitAttr:$gelu, UnitAttr:$sums_rhs,
   OptionalAttr<FlatSymbolRefAttr>:$fallback, OptionalAttr<FlatSymbolRefAttr>:$finish);
+
+def Kernel_ConvolutionRoleAttr
+    : Attr<CPred<"::llvm::isa<::tcc::prim::ConvolutionRoleAttr>($_self)">, "role in a convolution"> {
+  let storageType = "::tcc::prim::ConvolutionRoleAttr";
+  let returnType = "::tcc::prim::ConvolutionRole";
+  let convertFromStorage = "$_self.getValue()";
+  let constBuilderCall = "::tcc::prim::ConvolutionRoleAttr::get($_builder.getContext(), $0)";
+}
+
+defvar Kernel_ConvolutionAttributes = (ins
+  Kernel_ConvolutionRoleAttr:$yields, Prim_ExprsAttr:$input_sizes, Prim_ExprsAttr:$weight_sizes,
+  Prim_ExprsAttr:$output_sizes, DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$padding,
+  DenseI64ArrayAttr:$dilations, UnitAttr:$channels_last);
+
+defvar Kernel_ConvolutionFormat = [{
+  `input` `` $input_sizes `weight` `` $weight_sizes `output` `` $output_sizes `strides` $strides
+  `padding` $padding `dilations` $dilations attr-dict
+}];

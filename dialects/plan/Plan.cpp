@@ -1,7 +1,9 @@
 #include "plan/Plan.h"
 
+#include "kernel/Convolution.h"
 #include "plan/PlanDialect.cpp.inc"
 #include "plan/PlanInterfaces.cpp.inc"
+#include "tcc/Support/Error.h"
 #define GET_OP_CLASSES
 #include "plan/PlanOps.cpp.inc"
 
@@ -67,10 +69,39 @@ LogicalResult MatmulOp::verify() {
   return success();
 }
 
+LogicalResult ConvolutionOp::verify() { return kernel::verifyConvolution(*this, getDestination()); }
+
+Expr ConvolutionOp::getFlops() {
+  return prim::convolutionFlops(getWeightSizes(), getOutputSizes());
+}
+
+Expr ConvolutionOp::getBytes() {
+  return bytesOf(getFirst()) + bytesOf(getSecond()) + bytesOf(getDestination());
+}
+
 LogicalResult CopyOp::verify() {
   if (bytesOf(getInput()) != bytesOf(getOutput()))
     return emitOpError("needs buffers of the same size");
   return success();
+}
+
+DenseMap<Operation *, int64_t> jumpTargetsIn(func::FuncOp entry) {
+  DenseMap<Operation *, int64_t> targets;
+  SmallVector<std::pair<Operation *, int64_t>> open;
+  int64_t number = 0;
+  for (Step step : entry.getOps<Step>()) {
+    if (isa<LoopOp>(*step)) {
+      open.emplace_back(step, number);
+    } else if (isa<RepeatOp>(*step)) {
+      require(!open.empty(), "a plan.repeat has no plan.loop");
+      auto [loop, start] = open.pop_back_val();
+      targets[loop] = number + 1;
+      targets[step] = start;
+    }
+    ++number;
+  }
+  require(open.empty(), "a plan.loop has no plan.repeat");
+  return targets;
 }
 
 } // namespace tcc::plan

@@ -49,12 +49,14 @@ void addPrimPasses(OpPassManager &passes, const CompileOptions &options) {
   }
   passes.addPass(createSimplifyAttentionPass(/*softMasks=*/!options.exactRounding));
   addGradientPasses(passes, options);
+  passes.addPass(createPadSizesPass());
   if (!options.exactRounding && libraryFusesGelu(options))
     passes.addPass(createFuseGeluPass());
   passes.addPass(createDecomposePass());
   passes.addPass(createSimplifyPass());
   passes.addPass(createSeparateDrawsPass());
   passes.addPass(createArrangeAttentionPass());
+  passes.addPass(createKeepChannelsLastPass());
   // Whatever decides a rounding comes before the choice of what to recompute.
   if (!options.exactRounding)
     passes.addPass(createChooseProductsPass());
@@ -82,12 +84,12 @@ void registerMiddlePasses() {
   registerPass([] { return createDifferentiateLossPass(); });
   registerPass([] { return createBuildStepPass(); });
   registerPass([] { return createSimplifyAttentionPass(); });
-  for (auto *create :
-       {createFoldCoordinatesPass, createRaisePass, createRaiseAttentionPass,
-        createArrangeAttentionPass, createFuseGeluPass, createChooseProductsPass,
-        createDecomposePass, createSimplifyPass, createSeparateDrawsPass, createOrderReductionsPass,
-        createAssignLayoutsPass, createPartitionPass, createFusePass, createUpdateParametersPass,
-        createPackLaunchesPass, createEmitKernelsPass})
+  for (auto *create : {createFoldCoordinatesPass, createRaisePass, createRaiseAttentionPass,
+                       createArrangeAttentionPass, createKeepChannelsLastPass, createFuseGeluPass,
+                       createChooseProductsPass, createDecomposePass, createPadSizesPass,
+                       createSimplifyPass, createSeparateDrawsPass, createOrderReductionsPass,
+                       createAssignLayoutsPass, createPartitionPass, createFusePass,
+                       createUpdateParametersPass, createPackLaunchesPass, createEmitKernelsPass})
     registerPass(create);
 }
 

@@ -10,6 +10,8 @@ OpTable OpTable::standard() {
   addActivations(ops);
   addArithmetic(ops);
   addAttention(ops);
+  addConvolutions(ops);
+  addDataDependent(ops);
   addEinsum(ops);
   addFactories(ops);
   addIndexing(ops);
@@ -20,6 +22,7 @@ OpTable OpTable::standard() {
   addProducts(ops);
   addRandom(ops);
   addReductions(ops);
+  addScalars(ops);
   addSelection(ops);
   addUnaryMaths(ops);
   return ops;

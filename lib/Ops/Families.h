@@ -12,6 +12,8 @@ void addAssertions(OpTable &ops);
 void addActivations(OpTable &ops);
 void addArithmetic(OpTable &ops);
 void addAttention(OpTable &ops);
+void addConvolutions(OpTable &ops);
+void addDataDependent(OpTable &ops);
 void addEinsum(OpTable &ops);
 void addFactories(OpTable &ops);
 void addIndexing(OpTable &ops);
@@ -22,6 +24,7 @@ void addNorms(OpTable &ops);
 void addProducts(OpTable &ops);
 void addRandom(OpTable &ops);
 void addReductions(OpTable &ops);
+void addScalars(OpTable &ops);
 void addSelection(OpTable &ops);
 void addUnaryMaths(OpTable &ops);
 

@@ -44,6 +44,15 @@ SharedLibrary loadSimulator() {
               "set TCC_SIM_LIBRARY to the path of libtcc_sim.so");
 }
 
+SharedLibrary loadFromToolkit(std::string_view what, std::initializer_list<const char *> names) {
+  const char *home = std::getenv("CUDA_HOME");
+  std::vector<std::string> candidates;
+  for (const fs::path &folder : {fs::path(), fs::path(home ? home : "/usr/local/cuda") / "lib64"})
+    for (const char *name : names)
+      candidates.push_back(folder / name);
+  return load(what, candidates, "add its folder to LD_LIBRARY_PATH, or set CUDA_HOME");
+}
+
 } // namespace
 
 SharedLibrary loadDriver(tcc_backend backend) {
@@ -57,12 +66,12 @@ SharedLibrary loadCublasLt(tcc_backend backend) {
   if (backend == TCC_BACKEND_SIM)
     return loadSimulator();
   // The functions that the runtime calls are the same in CUDA 12 and 13.
-  const char *home = std::getenv("CUDA_HOME");
-  std::vector<std::string> candidates;
-  for (const fs::path &folder : {fs::path(), fs::path(home ? home : "/usr/local/cuda") / "lib64"})
-    for (const char *name : {"libcublasLt.so.13", "libcublasLt.so.12"})
-      candidates.push_back(folder / name);
-  return load("cuBLASLt", candidates, "add its folder to LD_LIBRARY_PATH, or set CUDA_HOME");
+  return loadFromToolkit("cuBLASLt", {"libcublasLt.so.13", "libcublasLt.so.12"});
+}
+
+SharedLibrary loadCudnn(tcc_backend backend) {
+  return backend == TCC_BACKEND_SIM ? loadSimulator()
+                                    : loadFromToolkit("cuDNN 9", {"libcudnn.so.9"});
 }
 
 } // namespace tcc::runtime

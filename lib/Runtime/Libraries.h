@@ -9,5 +9,6 @@ namespace tcc::runtime {
 /// `backend` is cuda or sim. These throw tcc::Error, with a remedy, if the library does not load.
 SharedLibrary loadDriver(tcc_backend backend);
 SharedLibrary loadCublasLt(tcc_backend backend);
+SharedLibrary loadCudnn(tcc_backend backend);
 
 } // namespace tcc::runtime

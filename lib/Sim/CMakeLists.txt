@@ -1,6 +1,6 @@
 function(tcc_configure_simulator target)
   target_include_directories(${target} PRIVATE .)
-  target_include_directories(${target} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  target_include_directories(${target} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR})
 endfunction()
 
 # The only part that sees LLVM's headers.
@@ -29,6 +29,10 @@ add_library(tcc_sim SHARED
   Blas/Problem.cpp
   Blas/Submit.cpp
   Counters.cpp
+  Dnn/Convolution.cpp
+  Dnn/Descriptor.cpp
+  Dnn/DnnApi.cpp
+  Dnn/Engines.cpp
   Driver/DeviceApi.cpp
   Driver/Graph.cpp
   Driver/GraphApi.cpp

@@ -1,6 +1,8 @@
 tcc_add_compiler_library(TccTransforms
-  ArrangeAttention.cpp AssignLayouts.cpp Choices.cpp Decompose.cpp Epilogues.cpp FoldCoordinates.cpp
-  Formulas.cpp Masks.cpp OrderReductions.cpp PadProducts.cpp Raise.cpp RaiseAttention.cpp
+  ArrangeAttention.cpp AssignLayouts.cpp Choices.cpp Decompose.cpp DeviceSizes.cpp
+  Epilogues.cpp FoldCoordinates.cpp
+  Formulas.cpp KeepChannelsLast.cpp Masks.cpp OrderReductions.cpp PadProducts.cpp PadSizes.cpp
+  Raise.cpp RaiseAttention.cpp
   Repeats.cpp Rewrite.cpp SeparateDraws.cpp Simplify.cpp SimplifyAttention.cpp Tiles.cpp
   WrittenAttention.cpp
   LINK TccPrim)

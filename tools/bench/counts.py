@@ -82,7 +82,7 @@ def count(tcc: Path, workload: Workload, mode: str, transactions: bool) -> list[
             model.api("model_check", model.model, None)
             for index in map(ctypes.c_size_t, range(simulator.tcc_sim_launch_count())):
                 name, value = simulator.tcc_sim_launch_name(index).decode(), ctypes.c_uint64()
-                if name.startswith("cublas"):
+                if name.startswith(("cublas", "cudnn")):
                     continue
                 kernels[name].counts["launches"] += 1
                 for key in COUNTERS if transactions else COUNTERS[:1]:

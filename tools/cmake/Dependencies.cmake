@@ -13,6 +13,13 @@ if(CUDAToolkit_ROOT)
 endif()
 find_package(CUDAToolkit REQUIRED)
 
+# cuDNN is no part of the toolkit. Only its headers are needed: the runtime loads the library.
+find_path(CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_ROOT}/include)
+if(NOT CUDNN_INCLUDE_DIR)
+  message(FATAL_ERROR "The headers of cuDNN 9 (cudnn_graph.h) are missing. Run tools/dev build, "
+                      "or install cuDNN and pass -DCUDNN_ROOT=FOLDER, where FOLDER holds include/.")
+endif()
+
 find_package(CLI11 REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(RapidJSON REQUIRED)

@@ -1,11 +1,9 @@
 #include "Blas/Multiply.h"
 
-#include "Numerics.h"
+#include "Blas/Elements.h"
 
-#include <bit>
 #include <cblas.h>
 #include <cmath>
-#include <cstring>
 #include <numbers>
 
 namespace tcc::sim::blas {
@@ -13,38 +11,6 @@ namespace {
 
 /// The product is made a few columns at a time, so that its scratch copy stays small.
 constexpr uint64_t kPanelColumns = 256;
-
-template <typename T> T loadAs(const std::byte *source, uint64_t index) {
-  T value;
-  std::memcpy(&value, source + index * sizeof(T), sizeof(T));
-  return value;
-}
-
-template <typename T> void storeAs(std::byte *destination, uint64_t index, T value) {
-  std::memcpy(destination + index * sizeof(T), &value, sizeof(T));
-}
-
-template <typename Real> Real load(int32_t type, const std::byte *source, uint64_t index) {
-  if (type == CUDA_R_16F)
-    return widenF16(loadAs<uint16_t>(source, index));
-  if (type == CUDA_R_16BF)
-    return widenBF16(loadAs<uint16_t>(source, index));
-  return loadAs<Real>(source, index);
-}
-
-template <typename Real>
-void store(int32_t type, std::byte *destination, uint64_t index, Real value) {
-  if (bytesOf(type) != 2)
-    return storeAs(destination, index, value);
-  Format format = type == CUDA_R_16F ? Format::F16 : Format::BF16;
-  storeAs(destination, index, static_cast<uint16_t>(narrow(value, format, Rounding::Nearest)));
-}
-
-float roundToTf32(float value) {
-  constexpr uint32_t kDroppedBits = 0x1fff;
-  uint32_t rounded = (std::bit_cast<uint32_t>(value) + kDroppedBits / 2 + 1) & ~kDroppedBits;
-  return std::isfinite(value) ? std::bit_cast<float>(rounded) : value;
-}
 
 /// op(A) or op(B) of one batch, as column-major BLAS takes it.
 template <typename Real> struct Factor {
@@ -144,9 +110,12 @@ double readScalar(int32_t type, const void *source) {
   return type == CUDA_R_64F ? load<double>(type, bytes, 0) : load<float>(type, bytes, 0);
 }
 
-void multiply(const Problem &problem, const Operands &operands) {
-  // The order of a sum, and so its bits, would otherwise depend on the host's number of cores.
+void keepOpenBlasSerial() {
   [[maybe_unused]] static const bool isSerial = (openblas_set_num_threads(1), true);
+}
+
+void multiply(const Problem &problem, const Operands &operands) {
+  keepOpenBlasSerial();
   if (problem.d.type == CUDA_R_64F)
     multiplyAs<double, cblas_dgemm>(problem, operands);
   else

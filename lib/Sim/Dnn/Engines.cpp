@@ -1,0 +1,97 @@
+#include "Dnn/Engines.h"
+
+#include <cstring>
+
+namespace tcc::sim::dnn {
+namespace {
+
+constexpr auto kName = "cudnnBackendExecute";
+constexpr uint64_t kWorkspaceAlignment = 16;
+constexpr int64_t kSmallWorkspace = 4096;
+constexpr int64_t kHugeWorkspace = int64_t{1} << 40;
+
+/// The device memory of one call: the three tensors, then the workspace.
+struct Binding {
+  Binding(Device &device, const Engine &engine, const Pointers &pointers) {
+    auto bind = [&](std::string_view name, uint64_t address, uint64_t bytes, uint64_t alignment,
+                    bool writes) {
+      demand(address != 0, CUDNN_STATUS_BAD_PARAM_NULL_POINTER, name, " is null");
+      demand(address % alignment == 0, CUDNN_STATUS_BAD_PARAM_MISALIGNED_POINTER, name, " at ",
+             Hex{address}, " is not aligned to ", alignment, " bytes");
+      Use use{{address, address + bytes}, writes};
+      for (const Use &earlier : uses)
+        demand(!(writes || earlier.writes) || !use.range.overlaps(earlier.range), kBad, name,
+               " overlaps another tensor, and one of the two is written");
+      uses.push_back(use);
+      try {
+        return device.memory.holding(address, bytes, CUDA_ERROR_ILLEGAL_ADDRESS).hostAt(address);
+      } catch (const Fault &error) {
+        fault(error.status, kName, ": ", name, ": ", error.what());
+      }
+    };
+    for (auto [role, name] : {std::pair(X, "the input"), {W, "the weight"}, {Y, "the output"}}) {
+      const Tensor &tensor = engine.convolution.tensors[role];
+      auto found = pointers.byId.find(tensor.id);
+      demand(found != pointers.byId.end(), kBad, "the variant pack lacks ", name);
+      tensors[role] = bind(name, found->second, tensor.bytes(), tensor.alignment,
+                           role == engine.convolution.result);
+    }
+    workspace =
+        bind("the workspace", pointers.workspace, engine.workspaceBytes, kWorkspaceAlignment, true);
+  }
+
+  std::array<std::byte *, 3> tensors{};
+  std::byte *workspace = nullptr;
+  std::vector<Use> uses;
+};
+
+int64_t tensorBytes(const Convolution &convolution) {
+  const auto &[x, w, y] = convolution.tensors;
+  return static_cast<int64_t>(x.bytes() + w.bytes() + y.bytes());
+}
+
+void run(Device &device, Stream &stream, const Engine &engine, const Pointers &pointers) {
+  const Convolution &convolution = engine.convolution;
+  const auto &[x, w, y] = convolution.tensors;
+  Binding binding(device, engine, pointers);
+  device.context().streams.enqueue(stream, kName, binding.uses);
+  std::memset(binding.workspace, kPoison, engine.workspaceBytes);
+  convolve(convolution, binding.tensors,
+           /*tf32=*/x.type == CUDNN_DATA_FLOAT && !engine.notes.empty());
+
+  Counters counters;
+  counters[Counter::LibraryCalls] = 1;
+  counters[Counter::MatmulFlops] = 2 * y.elementCount() * (w.elementCount() / w.sizes[0]);
+  counters[Counter::LibraryBytes] = tensorBytes(convolution);
+  ledger().record(kName, counters, ledger().measurements());
+}
+
+} // namespace
+
+std::vector<Engine> rankEngines(const Convolution &convolution, cudnnBackendHeurMode_t mode) {
+  if (simulator().settings.refuseEpilogues && convolution.tensors[X].sizes[0] > 1)
+    return {};
+  if (mode == CUDNN_HEUR_MODE_FALLBACK)
+    return {{convolution, {}, kSmallWorkspace}};
+  std::vector<Engine> engines = {
+      {convolution, {CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC}, kSmallWorkspace},
+      {convolution, {CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS}, kSmallWorkspace},
+      {convolution, {CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION}, kSmallWorkspace},
+      {convolution, {}, kSmallWorkspace, /*builds=*/false},
+      {convolution, {}, kHugeWorkspace}};
+  if (convolution.tensors[X].type != CUDNN_DATA_DOUBLE)
+    engines.push_back({convolution, {CUDNN_NUMERICAL_NOTE_TENSOR_CORE}, tensorBytes(convolution)});
+  return engines;
+}
+
+void submitConvolution(Device &device, CUstream stream, const Engine &engine,
+                       const Pointers &pointers) {
+  for (cudnnBackendNumericalNote_t note : engine.notes)
+    demand(note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE, kUnsupported,
+           "the simulator does not run an engine that is nondeterministic or loses precision");
+  // A mistake belongs to this call, even if the work only runs in a graph.
+  Binding checked(device, engine, pointers);
+  device.submit(stream, [=, &device](Stream &target) { run(device, target, engine, pointers); });
+}
+
+} // namespace tcc::sim::dnn

@@ -1,0 +1,110 @@
+// A 16-bit convolution stands between two transposes. Kernels read through those for nothing, but
+// a value that is stored or reduced between two convolutions would take PyTorch's order, and need
+// a transposing kernel on each side. So the transpose of a result moves on past its users, until it
+// meets the transpose of the next operand.
+#include "prim/Convolution.h"
+#include "tcc/Support/Stage.h"
+#include "tcc/Transforms/Passes.h"
+#include "tcc/Transforms/Rewrite.h"
+
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace tcc::prim;
+
+namespace tcc {
+namespace {
+
+SmallVector<int64_t> toLast(Value value) {
+  return storageOrder(typeOf(value).getRank(), /*channelsLast=*/true);
+}
+
+SmallVector<int64_t> toSecond(Value value) { return invertPermutationVector(toLast(value)); }
+
+Shape movedSizes(Value value) {
+  return Shape(applyPermutation(typeOf(value).getSizes(), toLast(value)));
+}
+
+class Mover {
+public:
+  void visit(Operation *op) {
+    prim::Builder b(op->getLoc(), op);
+    if (auto convolution = dyn_cast<ConvolutionOp>(op)) {
+      // A weight's gradient goes to a port or to the optimizer, in PyTorch's order.
+      if (convolution.getChannelsLast() && convolution.getYields() != ConvolutionRole::Weight)
+        channelsLast.insert(convolution.getResult());
+    } else if (auto turn = dyn_cast<TransposeOp>(op)) {
+      if (Value twin = twinOf(turn.getInput()); twin && llvm::equal(turn.getOrder(), toLast(twin)))
+        turn.getResult().replaceAllUsesWith(twin);
+    } else if (isa<Elementwise, ReduceOp, SliceOp, ReverseOp, SpreadOp, ConcatOp>(op) &&
+               llvm::any_of(op->getOperands(), [&](Value operand) { return !!twinOf(operand); })) {
+      moveChannels(b, op);
+    }
+  }
+
+private:
+  /// The channels-last value that `value` is the transpose of, or null.
+  Value twinOf(Value value) const {
+    auto turn = value.getDefiningOp<TransposeOp>();
+    if (turn && channelsLast.contains(turn.getInput()) &&
+        llvm::equal(turn.getOrder(), toSecond(value)))
+      return turn.getInput();
+    return {};
+  }
+
+  Tensor withChannelsLast(prim::Builder &b, Value value) const {
+    if (Value twin = twinOf(value))
+      return b.use(twin);
+    if (std::optional<Scalar> constant = constantOf(value))
+      return b.constant(*constant, typeOf(value).getDtype(), movedSizes(value));
+    if (auto repeated = value.getDefiningOp<BroadcastOp>())
+      return broadcast(withChannelsLast(b, repeated.getInput()), movedSizes(value));
+    return transpose(b.use(value), toLast(value));
+  }
+
+  void moveChannels(prim::Builder &b, Operation *op) {
+    Value old = op->getResult(0);
+    SmallVector<int64_t> place = toSecond(old);
+    auto operands = llvm::map_to_vector(
+        op->getOperands(), [&](Value operand) { return withChannelsLast(b, operand).value(); });
+    Operation *moved = b.clone(*op);
+    moved->setOperands(operands);
+    Value result = moved->getResult(0);
+    result.setType(typeOf(old).with(movedSizes(old)));
+    TypeSwitch<Operation *>(moved)
+        .Case([&](ReduceOp reduce) {
+          auto axes = llvm::map_to_vector(reduce.getAxes(), [&](int64_t a) { return place[a]; });
+          llvm::sort(axes);
+          reduce.setAxes(axes);
+        })
+        .Case<SliceOp, ReverseOp, SpreadOp, ConcatOp>(
+            [&](auto along) { along.setAxisAttr(b.getI64IntegerAttr(place[along.getAxis()])); });
+    channelsLast.insert(result);
+    old.replaceAllUsesWith(transpose(b.use(result), place).value());
+  }
+
+  /// The results of convolutions, and what has been moved after them.
+  DenseSet<Value> channelsLast;
+};
+
+} // namespace
+
+struct KeepChannelsLast : Stage<KeepChannelsLast> {
+  static constexpr llvm::StringLiteral flag = "tcc-keep-channels-last";
+  static constexpr llvm::StringLiteral summary = "Keep a convolution's layout up to the next one";
+
+  void run(ModuleOp program) {
+    for (auto function : program.getOps<func::FuncOp>()) {
+      requirePrimitives(function);
+      Mover mover;
+      for (Operation &op : function.front().without_terminator())
+        mover.visit(&op);
+      eraseDeadOps(function.front());
+    }
+  }
+};
+
+std::unique_ptr<Pass> createKeepChannelsLastPass() { return std::make_unique<KeepChannelsLast>(); }
+
+} // namespace tcc

@@ -41,6 +41,7 @@
 /// a newer runtime reads zeros where an older object has no field.
 #pragma once
 
+#include "tcc/custom_op.h"
 #include "tcc/runtime.h"
 
 #include <algorithm>
@@ -154,6 +155,15 @@ struct ControlBlock {
   uint32_t arrivals;     ///< For a kernel to count its blocks in. It leaves zero.
 };
 
+/// Another kernel for the same work, with the same buffers, control and block, that assumes
+/// something of the sizes.
+struct Variant {
+  Table<Size> conditions; ///< It may run if none is negative.
+  int64_t kernel;
+  Size grid;
+  Table<Size> sizes;
+};
+
 /// A kernel's parameters are a launch's buffers; then, if usesControl, a pointer to the
 /// ControlBlock and a u32 launch id, which the runtime picks; then the launch's sizes, as i64.
 struct Kernel {
@@ -161,6 +171,8 @@ struct Kernel {
   int64_t module;
   int64_t usesControl;
   int64_t sharedBytes; ///< Since version 2: the dynamic shared memory that each launch asks for.
+  /// Since version 2: the first of these whose conditions hold runs in its place.
+  Table<Variant> variants;
 };
 
 /// A one-dimensional launch. It is skipped when the grid is 0. It may read and write the same
@@ -224,21 +236,70 @@ struct Matmul {
   int64_t joined;
 };
 
+enum class ConvolutionRole : int64_t { Input = 0, Weight = 1, Output = 2 };
+
+/// Computes one of three dense tensors from the other two. The output [n, k, ...] is the
+/// cross-correlation of the input [n, c, ...] with the weight [k, c / groups, ...]. Either of those
+/// is its gradient, given the output's. Any size may be 0.
+struct Convolution {
+  ConvolutionRole yields;
+  int64_t type; ///< f16, bf16, f32 or f64.
+  int64_t allowTf32;
+  int64_t channelsLast; ///< In memory, dimension 1 of each tensor comes last.
+  Buffer input;
+  Buffer weight;
+  Buffer output;
+  Table<Size> inputSizes;
+  Table<Size> weightSizes;
+  Table<Size> outputSizes;
+  Table<int64_t> strides; ///< This and the next two have a row for each of 1 to 3 dimensions.
+  Table<int64_t> padding;
+  Table<int64_t> dilations;
+};
+
 /// Copies `to.bytes` between buffers that do not overlap.
 struct Copy {
   Buffer to;
   Buffer from;
 };
 
-enum class StepKind : int64_t { Launch = 0, Matmul = 1, Copy = 2 };
+/// An argument or a result of a custom op.
+struct CustomValue {
+  const char *name;
+  int64_t kind; ///< tcc_op_kind
+  int64_t dtype;
+  Table<Size> shape;
+  Buffer buffer;
+  Size size;     ///< An integer is this plus `bits`.
+  uint64_t bits; ///< Of an int64_t or a double.
+  const char *string;
+};
+
+/// A call to a function that the user links.
+struct CustomCall {
+  const char *symbol;
+  int (*function)(const tcc_op_call *);
+  Table<CustomValue> arguments;
+  Table<CustomValue> results;
+};
+
+/// Goes on at the step `target` of the entry, unless the condition holds. To read that bool, the
+/// host waits for the device.
+struct Jump {
+  Buffer condition; ///< In Space::Null if the jump is always taken.
+  int64_t target;
+};
+
+enum class StepKind : int64_t { Launch = 0, Matmul = 1, Copy = 2, Custom = 3, Convolution = 4, Jump = 5 };
 
 struct Step {
   StepKind kind;
-  int64_t index;      ///< In Program::launches, matmuls or copies.
+  int64_t index;      ///< In Program::launches, matmuls, copies or convolutions.
   const char *source; ///< For messages, such as "model.py:12". May be null.
   /// Since version 2: the path of each module, and each line, whose work the step does.
   Table<const char *> modules;
   Table<const char *> lines;
+  int64_t asserts; ///< Since version 2: it checks an assertion of the model.
 };
 
 /// A port that the caller passes: an input, an output, an output gradient or an input's gradient.
@@ -273,7 +334,7 @@ struct Program {
 
   Size savedBytes;
   Size workspaceBytes; ///< For every entry, with the library's part.
-  /// cuBLASLt's part of the workspace, at a multiple of workspaceAlignment. It may be empty.
+  /// The libraries' part of the workspace, at a multiple of workspaceAlignment. It may be empty.
   Size libraryWorkspaceOffset;
   Size libraryWorkspaceBytes;
 
@@ -284,6 +345,11 @@ struct Program {
   Table<Launch> launches;
   Table<Matmul> matmuls;
   Table<Copy> copies;
+
+  // Since version 2. An older object ends above, so check the version before reading these.
+  Table<Convolution> convolutions;
+  Table<CustomCall> customCalls; ///< Since version 2.
+  Table<Jump> jumps;
 };
 
 } // namespace tcc::abi

@@ -1,2 +1,3 @@
-tcc_add_dialect(Kernel kernel Attention.cpp AttentionTiling.cpp Kernel.cpp KernelOps.cpp LINK TccPrim)
+tcc_add_dialect(Kernel kernel Attention.cpp AttentionTiling.cpp Kernel.cpp KernelOps.cpp
+                Variant.cpp LINK TccPrim)
 add_dependencies(TccKernel TccPrimGenerated)

@@ -89,10 +89,10 @@ struct Sorted {
 };
 
 /// Sorts runs of `run` keys: a key's place is the number of keys in its run that go before it.
-Sorted sortRuns(const Sorted &from, int64_t run) {
+Sorted sortRuns(const Sorted &from, const Expr &run) {
   Builder &b = from.keys.builder();
   Expr count = from.keys.size(0);
-  Expr runs = ceilDiv(count, run);
+  Expr runs = run == count ? 1 : ceilDiv(count, run);
   Tensor padded =
       pad(from.keys, 0, 0, runs * run - count, identityOf(Reduction::Min, from.keys.dtype()));
   Tensor mine = reshape(padded, {runs, run, 1});
@@ -101,19 +101,20 @@ Sorted sortRuns(const Sorted &from, int64_t run) {
       convert(b.iota({1, 1, run}, 2), DType::I32) < convert(b.iota({1, run, 1}, 1), DType::I32);
   Tensor goesBefore = other < mine + convert(isEarlier, mine.dtype());
   Tensor rank = convert(sum(convert(goesBefore, DType::I32), {2}), DType::I64);
-  Tensor positions = reshape(b.iota({runs, 1, 1}, 0) * run + rank, runs * run);
+  Tensor positions = reshape(b.iota({runs, 1, 1}, 0) * b.size(run, DType::I64) + rank, runs * run);
   return from.moveTo(slice(positions, 0, 0, count));
 }
 
 /// Merges each `ways` neighbouring sorted runs: a key's place is the number of keys in them that
 /// go before it.
-Sorted mergeRuns(const Sorted &from, int64_t run, int64_t ways) {
+Sorted mergeRuns(const Sorted &from, int64_t run, const Expr &ways) {
   Builder &b = from.keys.builder();
   Expr count = from.keys.size(0);
   Tensor limit = b.size(count, DType::I64);
   Tensor here = b.iota({count, 1}, 0);
   Tensor own = here / run * run;
-  Tensor first = here / (ways * run) * (ways * run);
+  Tensor merged = b.size(ways * run, DType::I64);
+  Tensor first = here / merged * merged;
   Tensor begin = minimum(first + b.iota({1, ways}, 1) * run, limit);
   // Ties stay in order.
   Tensor key = reshape(from.keys, {count, 1}) + convert(begin < own, from.keys.dtype());
@@ -128,17 +129,21 @@ Sorted sortIndices(Tensor indices, const Expr &limit) {
   constexpr int64_t countingSteps = int64_t(1) << 26;
   constexpr int64_t shortestRun = 256;
   constexpr int64_t mostMerged = 32;
-  int64_t most = indices.size(0).range().max;
-  require(most != Interval::unbounded, "the number of indices to scatter needs an upper bound");
-  int64_t run = std::min(
-      most,
-      std::max(shortestRun, static_cast<int64_t>(llvm::bit_floor<uint64_t>(countingSteps / most))));
+  // With runs this long, one last merge takes however many there are.
+  constexpr int64_t longestRun = int64_t(1) << 18;
+  Expr count = indices.size(0);
+  int64_t most = count.range().max;
+  int64_t run =
+      std::max(shortestRun, static_cast<int64_t>(llvm::bit_floor<uint64_t>(countingSteps / most)));
   bool fitsI32 = limit.range().max < std::numeric_limits<int32_t>::max();
   Sorted sorted = sortRuns({convert(indices, fitsI32 ? DType::I32 : DType::I64),
                             indices.builder().iota(indices.sizes(), 0)},
-                           run);
-  for (; run < most; run *= mostMerged)
+                           run >= most ? count : run);
+  for (; run < most; run *= mostMerged) {
+    if (!count.isConstant() && run >= longestRun)
+      return mergeRuns(sorted, run, ceilDiv(count, run));
     sorted = mergeRuns(sorted, run, std::min(mostMerged, llvm::divideCeilSigned(most, run)));
+  }
   return sorted;
 }
 
@@ -153,11 +158,12 @@ Tensor sumEqualKeys(Tensor updates, const Sorted &sorted, Tensor begin, Tensor e
   constexpr int64_t longestWalk = 1024;
   Builder &b = updates.builder();
   Expr count = sorted.keys.size(0);
-  if (count.range().min <= longestWalk)
+  if (count.range().max <= longestWalk)
     return segmentSum(updates, sorted.order, begin, end, axis);
 
   // Near the square root of half the count, which makes the longest walk shortest.
-  int64_t tile = int64_t(1) << (llvm::Log2_64(count.typical()) - 1) / 2;
+  int64_t expected = std::max(count.typical(), std::min(count.range().max, 8 * longestWalk));
+  int64_t tile = int64_t(1) << (llvm::Log2_64(expected) - 1) / 2;
   Expr tiles = floorDiv(count, tile);
   Tensor numbers = b.iota(tiles, 0);
   Tensor isUniform =

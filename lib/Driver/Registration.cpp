@@ -5,6 +5,7 @@
 #include "tcc/FakeProp/Passes.h"
 #include "tcc/Plan/Passes.h"
 #include "tcc/Target/DeviceCode.h"
+#include "tcc/Target/Variants.h"
 
 #include "mlir/Transforms/Passes.h"
 
@@ -23,6 +24,7 @@ void registerPasses() {
   registerFrontEndPasses();
   registerMiddlePasses();
   registerPlanPasses();
+  mlir::registerPass(createAddVariantsPass);
 }
 
 } // namespace tcc

@@ -12,7 +12,7 @@ using namespace mlir;
 
 namespace tcc {
 
-static void insertEmittedDialects(DialectRegistry &registry) {
+void insertEmittedDialects(DialectRegistry &registry) {
   registry.insert<arith::ArithDialect, math::MathDialect, scf::SCFDialect, vector::VectorDialect,
                   gpu::GPUDialect, LLVM::LLVMDialect, NVVM::NVVMDialect>();
 }
@@ -75,8 +75,7 @@ static void emitSideBySide(emit::Thread &thread, kernel::FuncOp kernel) {
   }
 }
 
-void emitKernel(kernel::FuncOp kernel, gpu::GPUModuleOp module) {
-  emit::Thread thread(kernel, module);
+static void emitBody(emit::Thread &thread, kernel::FuncOp kernel) {
   if (kernel::AttentionOp attention = kernel.getAttention())
     return emit::attention::emitPart(thread, attention);
   if (kernel.hasInstances())
@@ -85,6 +84,19 @@ void emitKernel(kernel::FuncOp kernel, gpu::GPUModuleOp module) {
   emitSpace(thread, spaces.front(), thread.blockId());
   if (spaces.size() > 1)
     thread.when(thread.isLastBlock(), [&] { emitSpace(thread, spaces.back(), 0); });
+}
+
+void emitKernel(kernel::FuncOp kernel, gpu::GPUModuleOp module) {
+  emit::Thread thread(kernel, module);
+  emitBody(thread, kernel);
+}
+
+Shape conditionsOfNarrowIndices(kernel::FuncOp kernel) {
+  OpBuilder b(kernel.getContext());
+  OwningOpRef<gpu::GPUModuleOp> scratch = gpu::GPUModuleOp::create(b, kernel.getLoc(), "scratch");
+  emit::Thread thread(kernel, *scratch);
+  emitBody(thread, kernel);
+  return thread.assumptions();
 }
 
 struct EmitKernels : Stage<EmitKernels> {

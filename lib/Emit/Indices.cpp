@@ -9,8 +9,8 @@ using namespace mlir;
 namespace tcc::emit {
 
 Type Thread::typeFor(const Expr &e) {
-  return b.getIntegerType(llvm::isInt<32>(e.range().min) && llvm::isInt<32>(e.range().max) ? 32
-                                                                                           : 64);
+  bool fits = llvm::isInt<32>(e.range().min) && llvm::isInt<32>(e.range().max);
+  return b.getIntegerType(fits || (narrow && narrow->assumeFits(e)) ? 32 : 64);
 }
 
 Value Thread::constant(int64_t number, Type type) { return prim::scalarConstant(b, type, number); }
@@ -87,6 +87,10 @@ Value Thread::compute(const Atom &atom) {
   if (atom.kind == Atom::Kind::Max)
     return arith::MaxSIOp::create(b, x, y);
 
+  // An empty tensor may be part of a larger one. Its index is unused, but must still be defined.
+  if (atom.rhs.range().min <= 0 && atom.rhs.range().max >= 0)
+    y = choose(arith::CmpIOp::create(b, arith::CmpIPredicate::eq, y, constant(0, type)),
+               constant(1, type), y);
   bool isQuotient = atom.kind == Atom::Kind::FloorDiv;
   if (provablyLessOrEqual(0, atom.lhs) && atom.rhs.range().min >= 0) {
     if (isQuotient)

@@ -4,6 +4,7 @@
 #include "Team.h"
 #include "tcc/Support/Error.h"
 
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -270,10 +271,16 @@ PerLane<Value> Point::compute(kernel::SearchOp op) {
   Value one = thread.value(1, b.getI64Type());
   PerLane<Value> result;
   for (size_t lane : llvm::seq(countLanes(keys, begins, ends))) {
-    // Halving the range `steps` times empties it.
-    int64_t steps = llvm::bit_width<uint64_t>(op.getSize().range().max);
+
     Values range = {clampedTo(begins.at(lane), op.getSize()),
                     clampedTo(ends.at(lane), op.getSize())};
+    // Halving the range `steps` times empties it.
+    Expr steps = llvm::bit_width<uint64_t>(op.getSize().range().max);
+    if (!op.getSize().isConstant()) {
+      Value length = clampedTo(arith::SubIOp::create(b, range[1], range[0]), op.getSize());
+      Value zeros = LLVM::CountLeadingZerosOp::create(b, length.getType(), length, false);
+      steps = 64 - thread.variable(zeros, 65);
+    }
     range = thread.loop(Expr(0), steps, 1, range, [&](const Expr &, Values now) -> Values {
       Value isOpen = arith::CmpIOp::create(b, arith::CmpIPredicate::slt, now[0], now[1]);
       Value middle = arith::ShRUIOp::create(b, arith::AddIOp::create(b, now[0], now[1]), one);

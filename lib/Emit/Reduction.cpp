@@ -108,7 +108,7 @@ public:
       firstChunk = thread.variable(thread.value(ceilDiv(rowStart, lanes)),
                                    ceilDiv(length * space.getNumTeams(), lanes));
     }
-    if (isRow && chunks * lanes != length)
+    if (isRow && length.isConstant() && chunks * lanes != length)
       leftOver.push_back(chunkOfLeftOver());
     if (!columns && !fitsInRegisters())
       return;
@@ -229,7 +229,19 @@ private:
       if (inWholeTurns != chunks)
         totals = runLoop(pass, inWholeTurns, chunks, 1, totals);
     }
-    return visit(pass, leftOver, visit(pass, unrolled, std::move(totals)));
+    totals = visit(pass, leftOver, visit(pass, unrolled, std::move(totals)));
+    return isRow && !length.isConstant() && mod(length, lanes) != 0 ? runRest(pass, totals)
+                                                                    : totals;
+  }
+
+  /// What the lanes leave over of a row whose length is known only at run time.
+  Values runRest(Pass &pass, const Values &totals) {
+    return thread.loop(chunks * lanes + place.team.member(), length, place.team.size(), totals,
+                       [&](const Expr &position, Values before) {
+                         Chunks one = {{Point(thread, 1, &place.outer), Value()}};
+                         one.front().point.bind("r", position);
+                         return visit(pass, one, std::move(before));
+                       });
   }
 
   Values runLoop(Pass &pass, const Expr &begin, const Expr &end, int64_t count,

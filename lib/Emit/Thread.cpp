@@ -1,6 +1,8 @@
 // A thread's parameters, control flow and memory. Its index arithmetic is in Indices.cpp.
 #include "Thread.h"
 
+#include "kernel/Variant.h"
+
 #include "tcc/Support/Error.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -24,6 +26,8 @@ Thread::Thread(kernel::FuncOp kernel, gpu::GPUModuleOp module)
     : b(kernel.getLoc(), OpBuilder::atBlockEnd(module.getBody())),
       numThreads(kernel.getNumThreads()), numBlocks(kernel.getNumBlocks()) {
   require(numBlocks.range().min <= llvm::maxIntN(32), "a tensor is too large for one launch");
+  if (kernel->hasAttr(kernel::narrowAttribute))
+    narrow.emplace();
   Block::BlockArgListType buffers = kernel.getBody()->getArguments();
   SmallVector<Expr> sizes = kernel.getSizeSymbols();
   Type pointer = LLVM::LLVMPointerType::get(b.getContext(), globalSpace);

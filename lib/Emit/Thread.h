@@ -1,5 +1,6 @@
 #pragma once
 
+#include "NarrowIndices.h"
 #include "kernel/Kernel.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
@@ -29,7 +30,9 @@ public:
   Expr variable(mlir::Value integer, const Expr &extent);
   /// `e`, which is not negative, or `extent - 1` if that is less.
   Expr clamp(const Expr &e, const Expr &extent);
-  /// An i32 if the range allows, else an i64.
+  /// What a narrow variant has assumed of the sizes so far, as guards.
+  Shape assumptions() const { return narrow ? narrow->conditions() : Shape(); }
+  /// An i32 if the range allows, or a narrow variant assumes so; else an i64.
   mlir::Value value(const Expr &e);
   mlir::Value value(const Expr &e, mlir::Type type);
   /// Whether no guard is negative; null if that is proved.
@@ -89,6 +92,7 @@ private:
   llvm::StringMap<mlir::Value> symbols;
   llvm::SmallVector<Known, 4> scopes{1};
   int numSharedArrays = 0;
+  std::optional<NarrowIndices> narrow;
 };
 
 /// The bytes that an element takes in memory.

@@ -27,7 +27,9 @@ bool rarelyFails(const Expr &guard) { return guard.range().min >= -(guard.range(
 
 bool isInRange(const Index &index, ShapeRef sizes) {
   return llvm::all_of_zip(index, sizes, [](const Expr &coordinate, const Expr &size) {
-    return provablyLessOrEqual(0, coordinate) && provablyLess(coordinate, size);
+    // `i mod n` counts as less than n, even if n may be 0.
+    return provablyLess(0, size) && provablyLessOrEqual(0, coordinate) &&
+           provablyLess(coordinate, size);
   });
 }
 
@@ -237,7 +239,12 @@ Value BodyBuilder::gather(GatherOp op, const Index &index, const Shape &guards) 
   Index source(all.take_front(axis));
   source.push_back(bind(position, op.getInput().getType().getSizes()[axis]));
   llvm::append_range(source, all.drop_front(axis + rank));
-  return element(op.getInput(), source, guards);
+  // An empty table has no element 0 for an index out of range to read.
+  Shape inTable = guards;
+  if (Expr last = op.getInput().getType().getSizes()[axis] - 1;
+      !provablyLessOrEqual(0, last) && !llvm::is_contained(guards, last))
+    inTable.push_back(last);
+  return element(op.getInput(), source, inTable);
 }
 
 Value BodyBuilder::checkIndex(CheckIndexOp op, const Index &index, const Shape &guards) {

@@ -53,12 +53,16 @@ public:
     Expr position;
     std::optional<int64_t> twin, band;
     bool skewed = false;
+    /// In a reduction, the place of the result that `position` belongs to.
+    Expr kept;
+    /// The lanes that it would have, if its last size were a multiple of them.
+    int64_t mostLanes = 1;
   };
   Schedule schedule() const;
 
-  /// Where a member is computed, and where its result goes, when the kernel is at `position`.
-  Expr domainPosition(const Node *member, const Expr &position) const;
-  Expr resultPosition(const Node *member, const Expr &position) const;
+  /// Where a member is computed, and where its result goes, in terms of the schedule's variables.
+  Expr domainPosition(const Node *member, const Schedule &schedule) const;
+  Expr resultPosition(const Node *member, const Schedule &schedule) const;
 
 private:
   const char *whyIllegal() const;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "KernelPlan.h"
+#include "kernel/Variant.h"
 #include "tcc/Transforms/Rewrite.h"
 
 namespace tcc::fusion {
@@ -32,6 +33,8 @@ public:
     space.setTwin(schedule.twin);
     space.setBand(schedule.band);
     space.setSkewed(schedule.skewed);
+    if (schedule.mostLanes > schedule.lanes)
+      space->setAttr(kernel::mostLanesAttribute, b.getI64IntegerAttr(schedule.mostLanes));
     return &space.getRegion().emplaceBlock();
   }
 

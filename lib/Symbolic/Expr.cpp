@@ -103,6 +103,41 @@ Expr Expr::index(llvm::StringRef name, const Expr &extent) {
 
 Expr Expr::fromAtom(AtomRef atom) { return toExpr({1, {std::move(atom)}}); }
 
+/// A lower bound that sees that s*t - s is not negative if t is at least 1. It writes each factor
+/// as its minimum plus an excess, and gives up unless each product of excesses counts upwards.
+static int64_t leastAboveMinima(llvm::ArrayRef<Term> terms) {
+  constexpr int64_t none = -Interval::unbounded, largest = 1 << 20;
+  constexpr size_t mostFactors = 4;
+  if (llvm::none_of(terms, [](const Term &term) { return term.coefficient < 0; }) ||
+      llvm::none_of(terms, [](const Term &term) { return term.factors.size() > 1; }))
+    return none;
+  llvm::SmallVector<std::pair<Term, __int128>> products = {{Term{1, {}}, 0}};
+  for (const Term &term : terms) {
+    auto isOutside = [](const AtomRef &f) { return f->range.min < 0 || f->range.min > largest; };
+    if (term.factors.size() > mostFactors || !llvm::isInt<32>(term.coefficient) ||
+        llvm::any_of(term.factors, isOutside))
+      return none;
+    for (unsigned chosen = 0; chosen < 1U << term.factors.size(); ++chosen) {
+      Term excesses{1, {}};
+      __int128 weight = term.coefficient;
+      for (auto [position, factor] : llvm::enumerate(term.factors)) {
+        if (chosen >> position & 1)
+          excesses.factors.push_back(factor);
+        else
+          weight *= factor->range.min;
+      }
+      auto *same = llvm::find_if(
+          products, [&](const auto &known) { return compareFactors(known.first, excesses) == 0; });
+      if (same != products.end())
+        same->second += weight;
+      else if (weight != 0)
+        products.emplace_back(std::move(excesses), weight);
+    }
+  }
+  bool grows = llvm::all_of(llvm::drop_begin(products), [](auto &p) { return p.second >= 0; });
+  return grows ? saturate(products.front().second) : none;
+}
+
 Expr Expr::fromTerms(llvm::SmallVector<Term, 4> terms, int64_t constant) {
   Expr result(constant);
   if (terms.empty())
@@ -132,6 +167,7 @@ Expr Expr::fromTerms(llvm::SmallVector<Term, 4> terms, int64_t constant) {
     }
     sum->range = sum->range + range;
   }
+  sum->range.min = std::max(sum->range.min, leastAboveMinima(sum->terms));
   result.sum = std::move(sum);
   return result;
 }

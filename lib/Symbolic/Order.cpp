@@ -59,6 +59,21 @@ Expr aboveMinima(const Expr &e) {
   });
 }
 
+/// Writes d * (x floordiv d) as x - x mod d, so that intervals can see that rounding up adds.
+Expr withRemainders(const Expr &e) {
+  Expr result = e;
+  for (const Term &term : e.terms()) {
+    const Atom &atom = *term.factors.front();
+    int64_t divisor = atom.rhs.asConstant().value_or(0);
+    if (term.factors.size() == 1 && atom.kind == Atom::Kind::FloorDiv && divisor > 0 &&
+        term.coefficient % divisor == 0)
+      result = result - toExpr(term) +
+               term.coefficient / divisor *
+                   (atom.lhs - makeAtom(Atom::Kind::Mod, atom.lhs, divisor, {0, divisor - 1}));
+  }
+  return result;
+}
+
 Expr extreme(Atom::Kind kind, const Expr &a, const Expr &b) {
   bool isMin = kind == Atom::Kind::Min;
   if (provablyLessOrEqual(a, b))
@@ -83,6 +98,8 @@ bool provablyLessOrEqual(const Expr &a, const Expr &b) {
   // With static extents alone, the intervals have said all there is.
   if (!anySymbol(gap, [](const Atom &s) { return !s.extent || !s.extent->isConstant(); }))
     return false;
+  if (withRemainders(gap).range().min >= 0)
+    return true;
   Expr least = bound(gap, /*upper=*/false);
   return least.range().min >= 0 || aboveMinima(least).range().min >= 0;
 }

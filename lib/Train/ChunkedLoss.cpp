@@ -85,7 +85,7 @@ std::optional<Head> findHead(Block &body, const DenseSet<Value> &active) {
     return std::nullopt;
   prim::TensorType logits = head.product.getType();
   bool gains =
-      logits.getNumBytes().isConstant() && logits.getNumBytes().constantTerm() >= leastBytes &&
+      logits.getNumBytes().typical() >= leastBytes &&
       provablyLess(head.product.getLhs().getType().getSizes().back(), logits.getSizes().back());
   return gains ? std::optional(head) : std::nullopt;
 }
@@ -128,18 +128,29 @@ public:
 
   /// The loss of every row, given the gradient of each.
   Tensor run(Tensor rowGradients) {
-    int64_t rows = features.size(0).constantTerm();
+    Expr rows = features.size(0);
     int64_t wanted =
-        llvm::divideCeilSigned(head.product.getType().getNumBytes().constantTerm(), bytesPerChunk);
-    int64_t each = llvm::divideCeilSigned(rows, std::clamp(wanted, fewestChunks, mostChunks));
-    each = each > 8 ? static_cast<int64_t>(llvm::alignTo(each, 8)) : each;
-    Tensor targets = reshape(b.use(head.entropy.getTargets()), {rows, 1});
-    rowGradients = reshape(rowGradients, {rows, 1});
-    for (int64_t first = 0; first < rows; first += each) {
-      auto part = [&](Tensor x) { return slice(x, 0, first, std::min(each, rows - first)); };
-      addChunk(part(features), part(targets), part(rowGradients));
+        llvm::divideCeilSigned(head.product.getType().getNumBytes().typical(), bytesPerChunk);
+    int64_t chunks = std::clamp(wanted, fewestChunks, mostChunks);
+    Expr each = ceilDiv(rows, chunks);
+    if (!provablyLessOrEqual(each, 8))
+      each = ceilDiv(rows, 8 * chunks) * 8;
+    // Chunks share memory only if their sizes are equal, so a run-time number of rows is padded.
+    Expr padded = rows.isConstant() ? rows : chunks * each;
+    auto withPadding = [&](Tensor x) { return spread(x, 0, 0, padded); };
+    Tensor inputs = withPadding(features);
+    Tensor targets = withPadding(reshape(b.use(head.entropy.getTargets()), {rows, 1}));
+    rowGradients = withPadding(reshape(rowGradients, {rows, 1}));
+    Tensor isReal;
+    if (padded != rows)
+      isReal = b.iota({padded, 1}, 0) < b.size(rows, DType::I64);
+    for (Expr first = 0; first != padded;) {
+      Expr count = rows.isConstant() ? min(each, rows - first) : each;
+      auto part = [&](Tensor x) { return x ? slice(x, 0, first, count) : x; };
+      addChunk(part(inputs), part(targets), part(rowGradients), part(isReal));
+      first = first + count;
     }
-    return detach(reshape(concat(losses, 0), head.entropy.getType().getSizes()));
+    return detach(reshape(joined(losses), head.entropy.getType().getSizes()));
   }
 
   size_t numChunks() const { return losses.size(); }
@@ -151,7 +162,7 @@ public:
       known.emplace_back(value, convert(gradient, typeOf(value).getDtype()).value());
     };
     if (!ofFeatures.empty())
-      add(features.value(), concat(ofFeatures, 0));
+      add(features.value(), joined(ofFeatures));
     if (ofWeight)
       add(weightView ? weightView.getInput() : weight.value(), ofWeight);
     if (ofBias)
@@ -160,6 +171,10 @@ public:
   }
 
 private:
+  Tensor joined(ArrayRef<Tensor> chunks) const {
+    return slice(concat(chunks, 0), 0, 0, features.size(0));
+  }
+
   Tensor applyElementwise(Operation *op, Tensor x) {
     auto operands = llvm::map_to_vector(op->getOperands(), [&](Value operand) {
       if (std::optional<Scalar> constant = repeatedConstant(operand))
@@ -174,7 +189,8 @@ private:
     return b.use(copy->getResult(0));
   }
 
-  void addChunk(Tensor x, Tensor targets, Tensor rowGradients) {
+  /// `isReal` is null if no row is padding.
+  void addChunk(Tensor x, Tensor targets, Tensor rowGradients, Tensor isReal) {
     b.setLoc(head.product.getLoc());
     Tensor logits = matmul(x, weight, bias, head.product.getType().getDtype());
     Tensor scores = logits;
@@ -195,7 +211,7 @@ private:
     sweepBack(ops, grads, b);
     losses.back() = b.make<MaterializeOp>(losses.back().type(), losses.back().value());
     if (Tensor g = grads.of(logits.value()))
-      addProductGradients(x, g);
+      addProductGradients(x, isReal ? select(isReal, g, 0) : g);
   }
 
   void addProductGradients(Tensor x, Tensor g) {

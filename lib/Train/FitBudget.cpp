@@ -19,6 +19,7 @@ namespace {
 // At the low price only a little more is recomputed than at 0; at the high one, all that can be.
 constexpr double lowPrice = 0.125, middlePrice = 4, highPrice = 4096;
 constexpr int bisections = 9;
+constexpr int64_t mostBytes = int64_t(1) << 56;
 
 std::string describeBytes(int64_t bytes) {
   constexpr std::array units = {"bytes", "KiB", "MiB", "GiB", "TiB"};
@@ -26,6 +27,16 @@ std::string describeBytes(int64_t bytes) {
   double amount = std::ldexp(static_cast<double>(bytes), -10 * static_cast<int>(unit));
   return unit == 0 ? concatenate(bytes, " bytes")
                    : llvm::formatv("{0:F2} {1}", amount, units.at(unit)).str();
+}
+
+/// Empty if every size has an upper bound.
+std::string flagsToBoundSizes(const plan::Signature &signature) {
+  std::string flags;
+  for (const plan::Signature::Symbol &symbol : signature.symbols)
+    if (symbol.atom->range.max == Interval::unbounded)
+      flags += concatenate(" --max-size=", signature.tensors[symbol.tensor].port.name, ":",
+                           symbol.dim, "=N");
+  return flags;
 }
 
 struct Trial {
@@ -115,11 +126,19 @@ private:
     addRest(passes);
     require(succeeded(passes.run(*copy)), "cannot plan the program to measure its memory");
     Trial trial{price};
-    for (const auto &[what, bytes] : plan::Signature(*copy).memoryParts()) {
-      trial.peak += bytes.typical();
-      if (bytes.typical() >= 1024)
-        trial.parts += concatenate(trial.parts.empty() ? "" : ", ", what.str(), " ",
-                                   describeBytes(bytes.typical()));
+    plan::Signature signature(*copy);
+    std::string remedy = flagsToBoundSizes(signature);
+    // `min` only compares plans, which it can do at the example's sizes.
+    require(budget == 0 || remedy.empty(),
+            "a memory budget must hold at the largest sizes, but some have no bound; add", remedy);
+    for (const auto &[what, size] : signature.memoryParts()) {
+      int64_t bytes = remedy.empty() ? size.range().max : size.typical();
+      require(bytes < mostBytes, "at the largest sizes no device could hold the ", what.str(),
+              "; lower them with --max-size=INPUT:DIM=N");
+      trial.peak += bytes;
+      if (bytes >= 1024)
+        trial.parts +=
+            concatenate(trial.parts.empty() ? "" : ", ", what.str(), " ", describeBytes(bytes));
     }
     return trial;
   }

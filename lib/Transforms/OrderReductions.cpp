@@ -28,7 +28,9 @@ ReductionSpace ReductionSpace::of(ShapeRef sizes, int64_t first, int64_t last, i
 }
 
 int64_t ReductionSpace::team() const {
-  int64_t elements = std::max<int64_t>(length.typical(), 1);
+  // An example is often tiny, so a length that may grow gets a warp at least.
+  int64_t elements =
+      std::max({length.typical(), std::min(length.range().max, warpSize * lanes), int64_t(1)});
   if (!isRow())
     return elements <= 16 || numResults().typical() / lanes >= threadsToFillTheGpu ? 1 : warpSize;
   auto threadsFor = [&](int64_t each) {
@@ -150,11 +152,14 @@ public:
   }
 
 private:
-  /// With lanes that divide the contiguous size.
+  /// With lanes that divide the contiguous size. A row of run-time length gets all lanes, so that
+  /// the variant for aligned lengths sums in the order of the general kernel.
   ReductionSpace evenSpaceOf(Tensor x, int64_t first, int64_t last) const {
     auto space = ReductionSpace::of(x.sizes(), first, last);
     space.lanes =
         std::gcd(mostLanes, (space.isRow() ? space.length : space.columns).knownDivisor());
+    if (space.isRow() && !space.length.isConstant() && space.length.range().max > warpSize)
+      space.lanes = mostLanes;
     return space;
   }
 
@@ -228,14 +233,14 @@ Tensor splitScan(prim::Builder &b, CumsumOp op) {
   constexpr int64_t longest = 4096;
   Tensor x = b.use(op.getInput());
   auto space = ReductionSpace::of(x.sizes(), op.getAxis(), op.getAxis());
-  int64_t length = space.length.constantTerm();
-  if (!space.length.isConstant() || length <= longest)
+  int64_t length = space.length.typical();
+  if (length <= longest || space.length.range().min < 1)
     return {};
   Tensor pieces = cumsum(splitLength(x, space, llvm::divideCeilSigned(length, longest / 4), 0), 2);
   Tensor totals = cumsum(slice(pieces, 2, pieces.size(2) - 1, 1), 1);
   Tensor whole = reshape(pieces + pad(totals, 1, 1, -1),
                          {space.outer, pieces.size(1) * pieces.size(2), space.columns});
-  return reshape(slice(whole, 1, 0, length), x.sizes());
+  return reshape(slice(whole, 1, 0, space.length), x.sizes());
 }
 
 } // namespace

@@ -61,7 +61,7 @@ Tensor buildTiles(prim::Builder &b, AttentionOp op, bool softMasks) {
   Tensor live = mask;
   if (readsBias) {
     Tensor counts = notEqual(bias, -infinity);
-    if (softMasks) // Written so that a NaN stays alive.
+    if (softMasks && provablyLess(0, bias.size(3))) // Written so that a NaN stays alive.
       counts =
           counts & ~(biasOfSomeKey(bias, mask, op.getDiagonal()) - widen(bias) > negligibleGap);
     live = mask ? mask & counts : counts;

@@ -1,0 +1,31 @@
+// A variant is a copy of a kernel that is faster because it assumes something of the run-time
+// sizes. A launch runs the first variant whose conditions hold, and else the kernel itself. All of
+// them give the same bits.
+#pragma once
+
+#include "kernel/Kernel.h"
+
+namespace tcc::kernel {
+
+/// On a loop or column space: how many lanes it would have, if they divided its last size.
+inline constexpr llvm::StringLiteral mostLanesAttribute = "kernel.most_lanes";
+/// On a variant: it computes in 32 bits each index that fits in them at the typical sizes.
+inline constexpr llvm::StringLiteral narrowAttribute = "kernel.narrow";
+
+/// Its expressions are in the program's size symbols.
+struct Variant {
+  mlir::FlatSymbolRefAttr general;
+  /// Each holds when it is not negative.
+  Shape conditions;
+  /// The value of each of the variant's own size symbols.
+  Shape arguments;
+
+  /// None if `kernel` is not a variant.
+  static std::optional<Variant> of(FuncOp kernel);
+  void attachTo(FuncOp kernel) const;
+};
+
+/// `e`, which is in the size symbols of `kernel`, in those of the program.
+Expr inProgramSizes(FuncOp kernel, const Expr &e);
+
+} // namespace tcc::kernel

@@ -1,5 +1,9 @@
 #include "Call.h"
 
+#include "EqualSizes.h"
+#include "tcc/Ops/DeviceValues.h"
+#include "tcc/Ops/Ensure.h"
+
 #include "llvm/ADT/StringExtras.h"
 
 #include <list>
@@ -45,13 +49,7 @@ public:
     }
   }
 
-  std::pair<Tensor, int64_t> nextDraw() override {
-    prim::Builder &b = builder();
-    if (!state.randomState)
-      state.randomState =
-          b.use(b.getBlock()->addArgument(b.tensorType({2}, DType::I64), b.getUnknownLoc()));
-    return {state.randomState, state.draws++};
-  }
+  std::pair<Tensor, int64_t> nextDraw() override { return state.nextDraw(); }
 
   void mutate(StringRef argument, Tensor value) override {
     sideEffects.emplace_back(&objectAt(schema().indexOf(argument).value()), value);
@@ -65,6 +63,13 @@ public:
     auto result =
         op->getNumResults() ? dyn_cast<aten::TensorType>(op->getResultTypes()[0]) : nullptr;
     return result && isFloat(result.getDtype()) ? result.getDtype() : DType::F32;
+  }
+
+  Expr recordedSize(int64_t axis) const override {
+    auto result =
+        op->getNumResults() ? dyn_cast<aten::TensorType>(op->getResultTypes()[0]) : nullptr;
+    require(result && axis < std::ssize(result.getSizes()), "the file records too low a rank");
+    return result.getSizes()[axis];
   }
 
   ops::RecordedLayout layoutOfSelf() const override {
@@ -95,11 +100,12 @@ private:
 
   Argument readValue(Attribute value, ValueRange &operands) {
     if (isa<UnitAttr>(value)) {
-      const Binding &binding = state.bindings.at(operands.front());
+      Value operand = operands.front();
+      const Binding &binding = state.bindings.at(operand);
       operands = operands.drop_front();
       if (const auto *number = std::get_if<ops::Number>(&binding))
         return {*number};
-      return {state.memory.read(*std::get<TensorObject *>(binding))};
+      return {state.read(operand)};
     }
     return llvm::TypeSwitch<Attribute, Argument>(value)
         .Case([](BoolAttr truth) { return Argument{ops::Number(truth.getValue())}; })
@@ -165,15 +171,29 @@ private:
     return !schema().viewed && result.getResultNumber() > 0 && result.use_empty();
   }
 
-  void checkAgainstRecord(llvm::ArrayRef<Argument> results) {
+  /// Dynamic sizes take the recorded form, which later nodes rely on; a guard makes that true.
+  void checkAgainstRecord(llvm::MutableArrayRef<Argument> results) {
     require(results.size() == op.getNumResults(), "tcc computes ", results.size(),
             " results, but the file records ", op.getNumResults());
     for (auto [result, record] : llvm::zip_equal(results, op.getResults())) {
       auto recorded = dyn_cast<aten::TensorType>(record.getType());
       const auto *tensor = result.getIf<Tensor>();
+      // PyTorch takes a new symbol for a size that it cannot simplify, as of x[:n.item()].
+      if (recorded && tensor)
+        for (auto [size, own] : llvm::zip(recorded.getSizes(), tensor->sizes()))
+          if (size != own && ops::isUndefined(builder(), size))
+            ops::equate(size, builder().size(own, DType::I64), own);
+      for (const Expr &size : recorded ? recorded.getSizes() : ShapeRef())
+        require(ops::ensureAtMost(builder(), 0, size), size, " is not a size");
       if (recorded ? tensor && (tensor->type() == recorded.getValueType() || isUnreadExtra(record))
                    : !tensor)
         continue;
+      if (recorded && tensor && tensor->dtype() == recorded.getDtype()) {
+        if (Tensor same = ops::ensureSizes(*tensor, recorded.getSizes())) {
+          result = {same};
+          continue;
+        }
+      }
       fail("tcc computes ", result.str(), ", but the file records ",
            recorded ? ops::describe(recorded.getDtype(), recorded.getSizes()) : "no tensor");
     }
@@ -190,7 +210,7 @@ private:
   }
 
   ops::Results evaluate() {
-    ops::Results results = match.definition->run(*this, arguments);
+    ops::Results results = runWithEqualSizes(*match.definition, *this, arguments);
     // The importer gives a None no result.
     llvm::erase_if(results,
                    [](const Argument &r) { return r.getIf<Tensor>() && !*r.getIf<Tensor>(); });
@@ -220,15 +240,17 @@ private:
       arguments[0] = {state.memory.readToUpdate(target)};
     ops::Results results = evaluate();
     const Tensor *value = results.size() == 1 ? results[0].getIf<Tensor>() : nullptr;
-    bool fits = value && llvm::equal(value->sizes(), type.getSizes());
+    Tensor fitted = value ? ops::ensureSizes(*value, type.getSizes()) : Tensor();
+    bool fits = static_cast<bool>(fitted);
     // PyTorch resizes an empty `out`.
     bool resizes = match.writesTo == "out" && !fits && product(type.getSizes()) == 0;
     require(value && (fits || resizes) && ops::canCast(value->dtype(), type.getDtype()),
             "its result cannot be written to ", ops::describe(type.getDtype(), type.getSizes()));
-    Tensor converted = prim::convert(*value, type.getDtype());
-    checkAgainstRecord(Argument{converted});
+    Tensor converted = prim::convert(fits ? fitted : *value, type.getDtype());
+    Argument checked{converted};
+    checkAgainstRecord(checked);
     if (resizes)
-      return bindFresh(op.getResult(0), converted);
+      return bindFresh(op.getResult(0), std::get<Tensor>(checked.value));
     if (!isSelf)
       state.memory.write(target, converted, state.gradEnabled);
     bind(op.getResult(0), &target);
@@ -277,6 +299,8 @@ private:
       auto type = mlir::cast<aten::TensorType>(result.getType());
       if (!view.base || isCopy || (isSelf && type != view.base->recorded)) {
         bindFresh(result, view.value);
+        if (view.base && (isSelf || type.getSizes() != view.base->recorded.getSizes()))
+          state.rareAliases.noteCopy(*view.base, state.objectOf(result), !isCopy);
       } else if (isSelf) {
         bind(result, view.base);
       } else if (isDetached || !state.gradEnabled) {
@@ -326,6 +350,19 @@ TensorObject &ProgramState::objectOf(Value value) const {
   const auto *object = std::get_if<TensorObject *>(&bindings.at(value));
   require(object, "expected a tensor, not a number");
   return **object;
+}
+
+Tensor ProgramState::read(Value value) {
+  TensorObject &object = objectOf(value);
+  rareAliases.noteRead(object, builder);
+  return memory.read(object);
+}
+
+std::pair<Tensor, int64_t> ProgramState::nextDraw() {
+  if (!randomState)
+    randomState = builder.use(builder.getBlock()->addArgument(builder.tensorType({2}, DType::I64),
+                                                              builder.getUnknownLoc()));
+  return {randomState, draws++};
 }
 
 void runCall(ProgramState &state, aten::CallOp call, ops::OpTable::Match match) {

@@ -3,6 +3,7 @@
 #include "Interpreter.h"
 #include "Verify.h"
 #include "aten/Aten.h"
+#include "prim/Guards.h"
 #include "prim/Port.h"
 #include "tcc/Support/Stage.h"
 
@@ -30,7 +31,7 @@ struct FakeProp : Stage<FakeProp> {
 
   void run(ModuleOp module) {
     func::FuncOp program = forwardOf(module);
-    if (isAten(program) && !interpret(program))
+    if (Functions loopBodies; isAten(program) && !interpret(program, loopBodies))
       signalPassFailure();
     markAllAnalysesPreserved();
   }
@@ -43,10 +44,15 @@ struct Functionalize : Stage<Functionalize> {
 
   void run(ModuleOp module) {
     if (func::FuncOp program = forwardOf(module); isAten(program)) {
-      OwningOpRef<func::FuncOp> function = interpret(program);
+      Functions loopBodies;
+      OwningOpRef<func::FuncOp> function = interpret(program, loopBodies);
       if (!function)
         return signalPassFailure();
+      if (Attribute guards = (*function)->removeAttr(prim::guardsAttribute))
+        module->setAttr(prim::guardsAttribute, guards);
       OpBuilder(program).insert(function.release());
+      for (OwningOpRef<func::FuncOp> &body : loopBodies)
+        module.push_back(body.release());
       program.erase();
     }
     verifyFunctional(forwardOf(module));

@@ -9,24 +9,10 @@ using namespace mlir;
 namespace tcc::importer {
 namespace {
 
-Expr readSize(const Json &size, std::string_view tensor) {
-  auto [kind, value] = size.asUnion();
-  if (kind == "as_int")
-    return value.asInt();
-  // A dimension marked as dynamic may have turned out to be constant.
-  StringRef text = value["expr_str"].asString();
-  if (int64_t constant = 0;
-      text.consume_front("Integer(") && text.consume_back(")") && !text.getAsInteger(10, constant))
-    return constant;
-  require(!text.contains("Symbol('u"), "the size of '", tensor,
-          "' depends on data, which is not supported; use a mask, as in torch.where");
-  fail("'", tensor, "' has a dynamic size, which is not supported; export without dynamic_shapes");
-}
-
-Shape readSizes(const Json &list, std::string_view tensor) {
+Shape readSizes(const Json &list, llvm::function_ref<Expr(const Json &)> read) {
   Shape sizes;
   for (Json size : list.elements()) {
-    sizes.push_back(readSize(size, tensor));
+    sizes.push_back(read(size));
     if (provablyLess(sizes.back(), 0))
       size.reject("is negative");
   }
@@ -58,8 +44,8 @@ std::string targetName(StringRef target) {
 
 } // namespace
 
-GraphImporter::GraphImporter(ImplicitLocOpBuilder &builder, const Json &graph)
-    : builder(builder), graph(graph) {
+GraphImporter::GraphImporter(ImplicitLocOpBuilder &builder, const Json &graph, const Sizes &symbols)
+    : builder(builder), graph(graph), symbols(symbols) {
   for (const auto &[name, metadata] : graph["tensor_values"].members())
     recorded.try_emplace(name, metadata);
 }
@@ -74,14 +60,16 @@ aten::TensorType GraphImporter::typeOf(std::string_view name) const {
   Json metadata = metadataOf(name);
   layoutName(metadata["layout"]);
   DType dtype = dtypeFromPt2(metadata["dtype"].asInt());
-  Shape sizes = readSizes(metadata["sizes"], name), strides = readSizes(metadata["strides"], name);
+  Shape sizes = readSizes(metadata["sizes"], [&](const Json &s) { return symbols.read(s, name); });
+  Shape strides =
+      readSizes(metadata["strides"], [&](const Json &s) { return symbols.readStride(s, name); });
   if (strides.size() != sizes.size())
     metadata.reject("does not have one stride for each size");
   // The IR prints types and counts bytes where it cannot report an overflow.
   contiguousStrides(sizes);
   product(sizes) * byteWidth(dtype);
   return aten::TensorType::get(builder.getContext(), sizes, dtype, strides,
-                               readSize(metadata["storage_offset"], name),
+                               symbols.read(metadata["storage_offset"], name),
                                metadata["device"]["type"].asString());
 }
 
@@ -163,6 +151,13 @@ void GraphImporter::importCall(const Json &node, StringRef target) {
     arguments.push_back(readArgument(input["arg"], operands));
   }
   SmallVector<Defined> outputs = definedBy(node["outputs"]);
+  if ((target == "aten::item" || target == "aten::_local_scalar_dense") && outputs.size() == 1 &&
+      outputs.front().numberType == builder.getI64Type()) {
+    std::string_view name = outputs.front().name;
+    names.push_back(builder.getStringAttr("recorded"));
+    arguments.push_back(prim::ExprAttr::get(builder.getContext(),
+                                            symbols.read(graph["sym_int_values"][name], name)));
+  }
   SmallVector<Type> types = llvm::map_to_vector(outputs, [&](const Defined &output) {
     return output.numberType ? output.numberType : typeOf(output.name);
   });
@@ -177,7 +172,7 @@ template <typename Op, typename... Attributes>
 void GraphImporter::importRegion(const Json &node, ArrayRef<Json> arguments,
                                  Attributes... attributes) {
   Json subgraph = arguments.front()["as_graph"]["graph"];
-  GraphImporter inner(builder, subgraph);
+  GraphImporter inner(builder, subgraph, symbols);
   SmallVector<Value> operands;
   for (const Json &argument : arguments.drop_front())
     readArgument(argument, operands);
@@ -231,6 +226,8 @@ void GraphImporter::importNode(const Json &node) {
       dtype = dtypeFromPt2(code->asInt());
     importRegion<aten::AutocastOp>(node, ArrayRef(arguments).drop_front(4), device,
                                    StringRef(nameOf(dtype)), arguments[2]["as_bool"].asBool());
+  } else if (target == "higher_order::cond" || target == "higher_order::while_loop") {
+    importControlFlow(node, argumentsOfRegion(4), target == "higher_order::while_loop");
   } else {
     importCall(node, target);
   }

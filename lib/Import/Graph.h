@@ -1,5 +1,6 @@
 #pragma once
 
+#include "Sizes.h"
 #include "aten/Aten.h"
 #include "tcc/Support/Json.h"
 
@@ -11,7 +12,7 @@ namespace tcc::importer {
 /// location is the node's.
 class GraphImporter {
 public:
-  GraphImporter(mlir::ImplicitLocOpBuilder &builder, const Json &graph);
+  GraphImporter(mlir::ImplicitLocOpBuilder &builder, const Json &graph, const Sizes &symbols);
 
   /// The entry of `tensor_values`.
   Json metadataOf(std::string_view name) const;
@@ -36,10 +37,13 @@ private:
   void importCall(const Json &node, llvm::StringRef target);
   template <typename Op, typename... Attributes>
   void importRegion(const Json &node, llvm::ArrayRef<Json> arguments, Attributes... attributes);
+  void importFunction(const Json &argument, mlir::TypeRange given, mlir::Region &region);
+  void importControlFlow(const Json &node, llvm::ArrayRef<Json> arguments, bool isLoop);
   void importNode(const Json &node);
 
   mlir::ImplicitLocOpBuilder &builder;
   Json graph;
+  const Sizes &symbols;
   llvm::DenseMap<llvm::StringRef, Json> recorded;
   llvm::DenseMap<llvm::StringRef, mlir::Value> values;
 };

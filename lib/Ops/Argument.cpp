@@ -4,30 +4,69 @@
 
 namespace tcc::ops {
 
+Number Number::truth(const Expr &holds, std::string rule) {
+  Number number(holds != 0);
+  if (!holds.isConstant())
+    number.value = Truth{holds, std::move(rule)};
+  return number;
+}
+
+Number Number::computed(Tensor scalar, std::optional<Ratio> exactly) {
+  Number number(false);
+  number.value = Computed{scalar, std::move(exactly)};
+  return number;
+}
+
 DType Number::dtype() const {
-  if (std::holds_alternative<bool>(value))
+  if (Tensor scalar = onDevice())
+    return scalar.dtype();
+  if (std::holds_alternative<bool>(value) || std::holds_alternative<Truth>(value))
     return DType::Bool;
   return std::holds_alternative<double>(value) ? DType::F64 : DType::I64;
 }
 
 bool Number::isSymbolic() const {
   const auto *integer = std::get_if<Expr>(&value);
-  return integer && !integer->isConstant();
+  return integer ? !integer->isConstant() : onDevice() || std::holds_alternative<Truth>(value);
 }
 
 prim::Scalar Number::toScalar() const {
   if (const auto *real = std::get_if<double>(&value))
     return *real;
-  Expr integer = toExpr();
-  require(integer.isConstant(), "needs a number known when compiling, not ", integer);
-  return integer.constantTerm();
+  if (isSymbolic())
+    fail("needs a number known when compiling, not ", str());
+  return toExpr().constantTerm();
 }
 
 Expr Number::toExpr() const {
-  if (const auto *real = std::get_if<double>(&value))
-    fail("expected an integer, not ", *real);
+  if (isFloat() || onDevice())
+    fail("expected an integer, not ", str());
+  if (const auto *condition = std::get_if<Truth>(&value))
+    return condition->holds;
   const auto *truth = std::get_if<bool>(&value);
   return truth ? Expr(*truth) : std::get<Expr>(value);
+}
+
+std::optional<Ratio> Number::toRatio() const {
+  if (const auto *real = std::get_if<double>(&value))
+    return Ratio::of(*real);
+  const auto *number = std::get_if<Computed>(&value);
+  return number ? number->exactly : Ratio{toExpr()};
+}
+
+Tensor Number::onDevice() const {
+  const auto *number = std::get_if<Computed>(&value);
+  return number ? number->scalar : Tensor();
+}
+
+std::string Number::str() const {
+  if (onDevice())
+    return "one computed at run time";
+  if (const auto *condition = std::get_if<Truth>(&value))
+    return condition->rule;
+  if (const auto *truth = std::get_if<bool>(&value))
+    return *truth ? "True" : "False";
+  return isFloat() ? concatenate(std::get<double>(value)) : toExpr().str();
 }
 
 std::string describe(DType dtype, ShapeRef sizes) {
@@ -37,11 +76,8 @@ std::string describe(DType dtype, ShapeRef sizes) {
 std::string Argument::str() const {
   if (const auto *tensor = getIf<Tensor>())
     return describe(tensor->dtype(), tensor->sizes());
-  if (const auto *number = getIf<Number>()) {
-    if (number->dtype() == DType::Bool)
-      return number->equals(0) ? "False" : "True";
-    return number->isFloat() ? concatenate(number->toDouble()) : number->toExpr().str();
-  }
+  if (const auto *number = getIf<Number>())
+    return number->onDevice() ? "a number" : number->str();
   if (const auto *text = getIf<std::string>())
     return *text;
   if (const auto *list = getIf<List>())

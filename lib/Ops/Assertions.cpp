@@ -1,5 +1,7 @@
 // Ops that ask or assert something about a tensor, and compute none.
 #include "Families.h"
+#include "tcc/Ops/DeviceValues.h"
+#include "tcc/Ops/Ensure.h"
 
 namespace tcc::ops {
 namespace {
@@ -7,12 +9,13 @@ namespace {
 void assertMetadata(Tensor a, const std::optional<Shape> &size, Unused,
                     std::optional<DType> dtype) {
   Shape sizes = size.value_or(Shape(a.sizes()));
-  require(llvm::equal(sizes, a.sizes()) && dtype.value_or(a.dtype()) == a.dtype(),
+  require(ensureSizes(a, sizes) && dtype.value_or(a.dtype()) == a.dtype(),
           "the file asserts that the tensor is ", describe(dtype.value_or(a.dtype()), sizes));
 }
 
-void assertOnDevice(OpContext &ctx) {
-  mlir::emitWarning(ctx.builder().getLoc(), "the compiled model does not check this assertion");
+void assertAsync(Tensor self) {
+  require(self.numElements() == 1, "the tensor must have one element");
+  assertOnDevice(convert(reshape(self, {}), DType::Bool));
 }
 
 } // namespace
@@ -21,16 +24,21 @@ void addAssertions(OpTable &ops) {
   ops.add("aten::_assert_tensor_metadata(Tensor a, SymInt[]? size=None, SymInt[]? stride=None, "
           "ScalarType? dtype=None, *, Device? device=None, Layout? layout=None) -> ()",
           assertMetadata);
-  ops.add("aten::_assert_scalar(Scalar self, str assert_msg) -> ()",
-          [](double self, llvm::StringRef message) { require(self != 0, message.str()); });
-  ops.add("aten::_assert_async(Tensor self) -> ()", assertOnDevice);
-  ops.add("aten::_assert_async.msg(Tensor self, str assert_msg) -> ()", assertOnDevice);
+  ops.add("aten::_assert_async(Tensor self) -> ()", assertAsync);
+  ops.add("aten::_assert_async.msg(Tensor self, str assert_msg) -> ()", assertAsync);
   // Export records this call, but has already put its answer wherever it was used.
   ops.add("aten::promote_types(ScalarType type1, ScalarType type2) -> ()", [] {});
   ops.add("aten::sym_size.int(Tensor self, int dim) -> SymInt", [](Tensor self, int64_t dim) {
     require(self.rank() > 0, "the tensor has no dimensions");
     return Number(self.size(wrapAxis(dim, self.rank())));
   });
+  ops.add("aten::sym_stride.int(Tensor self, int dim) -> SymInt",
+          [](OpContext &ctx, Tensor self, int64_t dim) {
+            require(self.rank() > 0, "the tensor has no dimensions");
+            return Number(ctx.layoutOfSelf().strides[wrapAxis(dim, self.rank())]);
+          });
+  ops.add("aten::sym_storage_offset(Tensor self) -> SymInt",
+          [](OpContext &ctx) { return Number(ctx.layoutOfSelf().offset); });
   ops.add("aten::sym_numel(Tensor self) -> SymInt",
           [](Tensor self) { return Number(self.numElements()); });
 }

@@ -45,10 +45,14 @@ Expr countSteps(const Number &start, const Number &end, const Number &step) {
   require(!step.equals(0), "the step must not be 0");
   if (!start.isFloat() && !end.isFloat() && !step.isFloat())
     return ceilDiv(end.toExpr() - start.toExpr(), step.toExpr());
-  // With a symbolic end, the count must be an integer expression.
-  auto isWhole = [](const Number &n) { return !n.isFloat() || n.equals(std::trunc(n.toDouble())); };
-  if (end.isSymbolic() && isWhole(start) && isWhole(step))
-    return countSteps(start.toInteger(), end, step.toInteger());
+  if (start.isSymbolic() || end.isSymbolic() || step.isSymbolic()) {
+    std::optional<Ratio> first = start.toRatio(), last = end.toRatio(), by = step.toRatio();
+    std::optional<Ratio> span = first && last ? last->plus(-*first) : std::nullopt;
+    std::optional<Ratio> count = span && by ? span->over(*by) : std::nullopt;
+    if (!count)
+      fail("the number of elements depends on how floats round; scale a range of integers");
+    return count->ceil();
+  }
   double count = std::ceil((end.toDouble() - start.toDouble()) / step.toDouble());
   require(std::abs(count) < 0x1p62, "the range is not finite");
   return static_cast<int64_t>(count);

@@ -2,6 +2,9 @@
 #include "Axes.h"
 #include "Families.h"
 #include "Pointwise.h"
+#include "tcc/Ops/DeviceValues.h"
+#include "tcc/Ops/Ensure.h"
+#include "tcc/Symbolic/Relations.h"
 
 namespace tcc::ops {
 namespace {
@@ -9,6 +12,12 @@ namespace {
 Tensor checked(Tensor indices, const Expr &size, bool wrapNegative = false) {
   require(indices.dtype() == DType::I64 || indices.dtype() == DType::I32,
           "indices must be i64 or i32, not ", nameOf(indices.dtype()));
+  // An index out of range reads element 0, so there must be one.
+  prim::Builder &b = indices.builder();
+  if (!size.isConstant())
+    require(ensure(b, max(isLess(0, size), isAtMost(indices.numElements(), 0)),
+                   spell(b, size) + " > 0"),
+            "cannot index a dimension that is empty");
   return checkIndex(indices, size, wrapNegative);
 }
 
@@ -51,8 +60,7 @@ bool isMask(Tensor index) { return index && isUnsigned(index.dtype()); }
 /// NumPy's advanced indexing, as in x[i, :, j]. A null index is a colon.
 Selection byIndexList(Tensor x, const Tensors &indices) {
   require(llvm::none_of(indices, isMask),
-          "a bool index selects a number of elements that depends on its values, which is not "
-          "supported; use torch.where or masked_fill");
+          "a bool index beside another tensor index is not supported; index with one at a time");
   require(std::ssize(indices) <= x.rank(), "there are ", indices.size(), " indices for ", x.rank(),
           " dimensions");
   Ints indexed, others;
@@ -77,6 +85,31 @@ Selection byIndexList(Tensor x, const Tensors &indices) {
   return selection;
 }
 
+/// The axis at which the only tensor among the indices is, if that is a mask.
+std::optional<int64_t> axisOfLoneMask(const Tensors &indices) {
+  const Tensor *mask = llvm::find_if(indices, isMask);
+  if (mask == indices.end() || llvm::count_if(indices, [](Tensor i) { return !!i; }) != 1)
+    return std::nullopt;
+  return mask - indices.begin();
+}
+
+/// x[:, mask], where the mask selects `count` places.
+Selection byMask(Tensor x, int64_t axis, Tensor mask, const Expr &count) {
+  require(mask.rank() > 0 && axis + mask.rank() <= x.rank(),
+          "the mask must have a dimension, and no more than the input has left");
+  requireSizes("the mask", mask, x.sizes().slice(axis, mask.rank()));
+  Selection selection(x, positionsOfNonzero(mask, count), axis);
+  selection.merged = mergeAxes(x, axis, axis + mask.rank());
+  return selection;
+}
+
+Tensor indexTensor(OpContext &ctx, Tensor x, const Tensors &indices) {
+  std::optional<int64_t> axis = axisOfLoneMask(indices);
+  return (axis ? byMask(x, *axis, indices[*axis], ctx.recordedSize(*axis))
+               : byIndexList(x, indices))
+      .read();
+}
+
 /// Whole slices along `dim`, as in index_select.
 Selection bySlices(Tensor x, int64_t dim, Tensor index, bool wrapNegative = false) {
   require(index.rank() <= 1, "the index must be a vector, but has rank ", index.rank());
@@ -95,7 +128,7 @@ Selection byElements(Tensor self, int64_t dim, Tensor index, bool wrapNegative =
   requireRank("the index", given, x.rank());
   Tensor positions;
   for (int64_t i = 0; i < x.rank(); ++i) {
-    require(i == axis || provablyLessOrEqual(given.size(i), x.size(i)), "the index has size ",
+    require(i == axis || ensureAtMost(x.builder(), given.size(i), x.size(i)), "the index has size ",
             given.size(i), " in dimension ", i, ", where the input has ", x.size(i));
     Tensor next = i == axis ? checked(given, x.size(i), wrapNegative) : coordinates(given, i);
     positions = positions ? positions * x.builder().size(x.size(i), DType::I64) + next : next;
@@ -151,15 +184,15 @@ Tensor withoutExtraRank(Tensor values, int64_t rank) {
   return values;
 }
 
-/// x[:, mask] = values, where all the places that the mask selects get the same values.
+/// x[:, mask] = values
 Tensor putWhere(Tensor x, int64_t axis, Tensor mask, Tensor values, bool accumulate) {
   requireSameType(x, values);
   int64_t after = x.rank() - axis - mask.rank();
   require(after >= 0, "the mask has more dimensions than the input");
   requireSizes("the mask", mask, x.sizes().slice(axis, mask.rank()));
   values = withRank(withoutExtraRank(values, axis + 1 + after), axis + 1 + after);
-  require(values.size(axis) == 1, "assigning a value of its own to each place of a bool mask is "
-                                  "not supported; use torch.where");
+  if (values.size(axis) != 1)
+    return byMask(x, axis, mask, values.size(axis)).write(values, accumulate);
   ShapeRef sizes = values.sizes();
   values = reshape(
       values, join({sizes.take_front(axis), Shape(mask.rank(), 1), sizes.drop_front(axis + 1)}));
@@ -170,9 +203,8 @@ Tensor putWhere(Tensor x, int64_t axis, Tensor mask, Tensor values, bool accumul
 }
 
 Tensor indexPut(Tensor x, const Tensors &indices, Tensor values, bool accumulate) {
-  const Tensor *mask = llvm::find_if(indices, isMask);
-  if (mask != indices.end() && llvm::count_if(indices, [](Tensor i) { return !!i; }) == 1)
-    return putWhere(x, mask - indices.begin(), *mask, values, accumulate);
+  if (std::optional<int64_t> axis = axisOfLoneMask(indices))
+    return putWhere(x, *axis, indices[*axis], values, accumulate);
   Selection selection = byIndexList(x, indices);
   return selection.write(withoutExtraRank(values, std::ssize(selection.sizes())), accumulate);
 }
@@ -213,13 +245,17 @@ Tensor scatterElements(OpContext &ctx, Tensor x, int64_t dim, Tensor index,
   // The source may be larger than the index.
   Tensor values = withRank(*source.tensor(), 1);
   requireRank("the source", values, index.rank());
-  for (int64_t axis = 0; axis < index.rank(); ++axis)
+  for (int64_t axis = 0; axis < index.rank(); ++axis) {
+    require(ensureAtMost(x.builder(), index.size(axis), values.size(axis)),
+            "the source is smaller than the index in dimension ", axis);
     values = slice(values, axis, 0, index.size(axis));
+  }
   return selection.write(values, Accumulate);
 }
 
-Tensor oneHot(Tensor x, int64_t classes) {
-  require(classes > 0, "num_classes must be given, because it decides the result's size");
+Tensor oneHot(Tensor x, const Expr &classes) {
+  require(!provablyLess(classes, 1),
+          "num_classes must be given, because it decides the result's size");
   Tensor positions = unsqueeze(checked(x, classes), x.rank());
   return convert(equal(positions, x.builder().iota({classes}, 0)), DType::I64);
 }
@@ -230,8 +266,7 @@ void addIndexing(OpTable &ops) {
   ops.add("aten::embedding(Tensor weight, Tensor indices, SymInt padding_idx=-1, "
           "bool scale_grad_by_freq=False, bool sparse=False) -> Tensor",
           embedding);
-  ops.add("aten::index.Tensor(Tensor self, Tensor?[] indices) -> Tensor",
-          [](Tensor x, const Tensors &indices) { return byIndexList(x, indices).read(); });
+  ops.add("aten::index.Tensor(Tensor self, Tensor?[] indices) -> Tensor", indexTensor);
   ops.add("aten::index_select(Tensor self, int dim, Tensor index) -> Tensor", indexSelect);
   ops.add("aten::gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor",
           gatherElements);

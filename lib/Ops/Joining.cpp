@@ -2,6 +2,7 @@
 #include "Axes.h"
 #include "Factories.h"
 #include "Families.h"
+#include "tcc/Ops/Ensure.h"
 
 namespace tcc::ops {
 namespace {
@@ -70,7 +71,7 @@ Tensor repeatInterleave(Tensor x, const Expr &count, std::optional<int64_t> dim,
   x = dim ? withRank(x, 1) : flatten(x);
   int64_t axis = wrapAxis(dim.value_or(0), x.rank());
   Expr size = x.size(axis) * count;
-  require(outputSize.value_or(size) == size, "output_size must be ", size);
+  require(ensureEqual(x.builder(), outputSize.value_or(size), size), "output_size must be ", size);
   return repeatAxis(x, axis, count, /*interleave=*/true);
 }
 
@@ -107,9 +108,13 @@ using PadAxis = llvm::function_ref<Tensor(Tensor, int64_t, const Expr &, const E
 Tensor padEachAxis(Tensor x, ShapeRef amounts, PadAxis padAxis) {
   require(amounts.size() % 2 == 0 && std::ssize(amounts) <= 2 * x.rank(),
           "the padding must be two numbers for each of at most ", x.rank(), " dimensions");
-  for (int64_t axis = x.rank() - 1; !amounts.empty(); --axis, amounts = amounts.drop_front(2))
+  for (int64_t axis = x.rank() - 1; !amounts.empty(); --axis, amounts = amounts.drop_front(2)) {
+    Expr cut = max(-amounts[0], 0) + max(-amounts[1], 0);
+    require((cut - x.size(axis)).isConstant() || ensureAtMost(x.builder(), cut, x.size(axis)),
+            "the padding cuts more than dimension ", axis, " has");
     if (amounts[0] != 0 || amounts[1] != 0)
       x = padAxis(x, axis, amounts[0], amounts[1]);
+  }
   return x;
 }
 
@@ -121,11 +126,13 @@ Tensor padConstant(Tensor self, const Shape &amounts, const Number &value) {
 
 /// The `count` elements that a mode puts before an axis.
 Tensor leadingBorder(Tensor x, int64_t axis, const Expr &count, llvm::StringRef mode) {
-  if (mode == "replicate")
+  if (mode == "replicate") {
+    require(ensureLess(x.builder(), 0, x.size(axis)), "there is no element to replicate");
     return broadcast(head(x, axis, 1), withSize(x.sizes(), axis, count));
+  }
   bool reflect = mode == "reflect";
-  require(!provablyLess(x.size(axis), reflect ? count + 1 : count), "cannot pad a size of ",
-          x.size(axis), " by ", count, " in mode '", mode.str(), "'");
+  require(ensureAtMost(x.builder(), reflect ? count + 1 : count, x.size(axis)),
+          "cannot pad a size of ", x.size(axis), " by ", count, " in mode '", mode.str(), "'");
   return reflect ? reverse(slice(x, axis, 1, count), axis) : tail(x, axis, count);
 }
 

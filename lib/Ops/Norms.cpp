@@ -2,6 +2,7 @@
 #include "Axes.h"
 #include "Families.h"
 #include "Pointwise.h"
+#include "tcc/Ops/Ensure.h"
 
 namespace tcc::ops {
 namespace {
@@ -113,6 +114,8 @@ struct ChannelNorm {
     Expr count = 1;
     for (int64_t axis : axes)
       count = count * x.size(axis);
+    require(count.isConstant() || ensureLess(x.builder(), 1, count),
+            "training needs more than one value for each channel");
     Tensor offset = x - results[1];
     Tensor unbiased = sum(offset * offset, axes) / x.builder().size(count - 1, x.dtype());
     runningMean = blend(runningMean, results[1]);

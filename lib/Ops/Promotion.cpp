@@ -50,6 +50,8 @@ Tensor OpContext::cast(const TensorOrNumber &x, DType dtype) const {
   const Number *number = x.number();
   if (!number)
     return prim::convert(*x.tensor(), dtype);
+  if (Tensor scalar = number->onDevice())
+    return prim::convert(scalar, dtype);
   return number->isSymbolic() ? owner.size(number->toExpr(), dtype)
                               : owner.constant(number->toScalar(), dtype);
 }

@@ -3,6 +3,7 @@
 #include "Axes.h"
 #include "Factories.h"
 #include "Families.h"
+#include "tcc/Ops/Ensure.h"
 
 #include <numbers>
 
@@ -98,8 +99,9 @@ Tensor randomIntegers(OpContext &ctx, const Expr &low, const Expr &high, const S
                       MaybeType dtype) {
   requireValidSizes(sizes);
   Expr count = high - low;
-  require(!provablyLess(count, 1), "the range from ", low, " to ", high, " is empty");
-  require(!provablyLess(int64_t{1} << 32, count), "a range above 2^32 is not supported");
+  require(ensureAtMost(ctx.builder(), 1, count), "the range from ", low, " to ", high, " is empty");
+  require(ensureAtMost(ctx.builder(), count, int64_t{1} << 32),
+          "a range above 2^32 is not supported");
   Tensor offset = unitUniform(ctx, sizes, DType::F64) * ctx.cast(count, DType::F64);
   return convert(convert(offset, DType::I64) + ctx.cast(low, DType::I64),
                  dtype.value_or(DType::I64));

@@ -1,6 +1,7 @@
 #include "Axes.h"
 #include "Families.h"
 #include "Pointwise.h"
+#include "tcc/Ops/Ensure.h"
 
 #include <cmath>
 
@@ -21,8 +22,9 @@ struct Reduced {
   Tensor finish(Tensor result, DType dtype) const {
     return convert(keep ? result : squeeze(result, axes), dtype);
   }
-  void requireElements() const {
-    require(count != 0, "there is no largest or smallest of no elements");
+  void requireElements(Tensor x) const {
+    require(ensureDifferent(x.builder(), count, 0),
+            "there is no largest or smallest of no elements");
   }
 
   Ints axes;
@@ -107,7 +109,7 @@ template <bool WithMean> void addSpread(OpTable &ops, const std::string &name, b
 
 template <Reduction Kind> Tensor extreme(Tensor x, const Ints &dims, bool keep) {
   Reduced over(x, dims, keep);
-  over.requireElements();
+  over.requireElements(x);
   return over.finish(reduce(Kind, x, over.axes), x.dtype());
 }
 
@@ -119,7 +121,7 @@ std::pair<Tensor, Tensor> bothExtremes(Tensor x, const Ints &dims, bool keep) {
 template <Reduction Kind>
 std::pair<Tensor, Tensor> extremeWithPosition(Tensor x, int64_t dim, bool keep) {
   Reduced over(x, {dim}, keep);
-  over.requireElements();
+  over.requireElements(x);
   if (x.rank() == 0)
     return {x, x.builder().constant(0, DType::I64)};
   int64_t axis = over.axes.front();
@@ -153,7 +155,7 @@ Tensor normOfOrder(Tensor x, double order, const Reduced &over) {
   if (order == 2)
     return rootWithFlatZero(sum(x * x, over.axes), 2);
   if (std::isinf(order)) {
-    over.requireElements();
+    over.requireElements(x);
     return reduce(order > 0 ? Reduction::Max : Reduction::Min, abs(x), over.axes);
   }
   auto power = [&](Tensor y) { return pow(abs(y), order); };

@@ -34,6 +34,24 @@ Tensor invert(Operation *step, Tensor before, Tensor after) {
 
 } // namespace
 
+// Strides can spell the new sizes if no new dimension spans a gap in memory.
+bool isViewable(ShapeRef sizes, ShapeRef strides, ShapeRef newSizes) {
+  Shape boundaries{1};
+  for (const Expr &size : llvm::reverse(newSizes))
+    boundaries.push_back(boundaries.back() * size);
+  Expr count = 1;
+  std::optional<Expr> nextStride;
+  for (auto [size, stride] : llvm::zip_equal(llvm::reverse(sizes), llvm::reverse(strides))) {
+    if (size == 1)
+      continue;
+    if (nextStride && stride != *nextStride && !llvm::is_contained(boundaries, count))
+      return false;
+    count = count * size;
+    nextStride = stride * size;
+  }
+  return true;
+}
+
 ViewPath ViewPath::then(const ViewPath &next) const {
   ViewPath joined = *this;
   joined.steps.append(next.steps);

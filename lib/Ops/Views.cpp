@@ -1,52 +1,26 @@
 // Ops whose results share memory with their first argument.
 #include "Families.h"
+#include "tcc/Ops/DeviceValues.h"
+#include "tcc/Ops/Ensure.h"
 #include "tcc/Ops/ViewPath.h"
+#include "tcc/Symbolic/Relations.h"
 
 namespace tcc::ops {
 namespace {
 
 /// Fills in the one size that may be -1.
-Shape inferSizes(Shape sizes, const Expr &count) {
+Shape inferSizes(prim::Builder &b, Shape sizes, const Expr &count) {
   auto *open = llvm::find(sizes, Expr(-1));
   if (open != sizes.end())
     *open = 1;
   for (const Expr &size : sizes)
-    require(!provablyLess(size, 0), size, " is not a size");
+    require(ensureAtMost(b, 0, size), size, " is not a size");
   if (open != sizes.end()) {
     require(product(sizes) != 0, "a size of -1 is ambiguous beside one of 0");
     *open = floorDiv(count, product(sizes));
   }
-  require(product(sizes) == count, "the sizes do not fit ", count, " elements");
+  require(ensureEqual(b, product(sizes), count), "the sizes do not fit ", count, " elements");
   return sizes;
-}
-
-Tensor view(Tensor self, const Shape &size) {
-  return prim::reshape(self, inferSizes(size, self.numElements()));
-}
-
-/// Strides can spell the new sizes if no new dimension spans a gap in memory.
-bool isViewable(ShapeRef sizes, ShapeRef strides, ShapeRef newSizes) {
-  Shape boundaries{1};
-  for (const Expr &size : llvm::reverse(newSizes))
-    boundaries.push_back(boundaries.back() * size);
-  Expr count = 1;
-  std::optional<Expr> nextStride;
-  for (auto [size, stride] : llvm::zip_equal(llvm::reverse(sizes), llvm::reverse(strides))) {
-    if (size == 1)
-      continue;
-    if (nextStride && stride != *nextStride && !llvm::is_contained(boundaries, count))
-      return false;
-    count = count * size;
-    nextStride = stride * size;
-  }
-  return true;
-}
-
-Tensor reshape(OpContext &ctx, Tensor self, const Shape &shape) {
-  Tensor result = view(self, shape);
-  if (!isViewable(self.sizes(), ctx.layoutOfSelf().strides, result.sizes()))
-    ctx.returnsCopy();
-  return result;
 }
 
 /// The sizes of `self`, with `middle` in place of the axes in [begin, end).
@@ -55,6 +29,33 @@ Shape spliceSizes(Tensor self, int64_t begin, int64_t end, ShapeRef middle) {
   llvm::append_range(sizes, middle);
   llvm::append_range(sizes, self.sizes().drop_front(end));
   return sizes;
+}
+
+/// A reshape whose numbers of elements may be equal only by a guard.
+Tensor reshapeTo(Tensor self, ShapeRef sizes) {
+  if (product(sizes) == self.numElements())
+    return prim::reshape(self, sizes);
+  int64_t begin = 0, end = self.rank();
+  ShapeRef changed = sizes;
+  for (; begin < end && !changed.empty() && changed.front() == self.size(begin); ++begin)
+    changed = changed.drop_front();
+  for (; begin < end && !changed.empty() && changed.back() == self.size(end - 1); --end)
+    changed = changed.drop_back();
+  // Should one of the other sizes be 0, there are no elements, and the counts need not agree.
+  Expr count = product(self.sizes().slice(begin, end - begin));
+  Tensor merged = prim::reshape(self, spliceSizes(self, begin, end, count));
+  return prim::reshape(relabel(merged, spliceSizes(self, begin, end, product(changed))), sizes);
+}
+
+Tensor view(Tensor self, const Shape &size) {
+  return reshapeTo(self, inferSizes(self.builder(), size, self.numElements()));
+}
+
+Tensor reshape(OpContext &ctx, Tensor self, const Shape &shape) {
+  Tensor result = view(self, shape);
+  if (!isViewable(self.sizes(), ctx.layoutOfSelf().strides, result.sizes()))
+    ctx.returnsCopy();
+  return result;
 }
 
 /// For ops that have no meaning at rank 0.
@@ -84,12 +85,16 @@ Tensor ravel(OpContext &ctx, Tensor self) {
 
 Tensor unflatten(Tensor self, int64_t dim, const Shape &sizes) {
   int64_t axis = existingAxis(self, dim);
-  return prim::reshape(self, spliceSizes(self, axis, axis + 1, inferSizes(sizes, self.size(axis))));
+  return reshapeTo(
+      self, spliceSizes(self, axis, axis + 1, inferSizes(self.builder(), sizes, self.size(axis))));
 }
 
 Tensor squeezeDims(Tensor self, const Ints &dims) {
   Ints axes = wrapAxes(dims, self.rank());
-  llvm::erase_if(axes, [&](int64_t axis) { return self.rank() == 0 || self.size(axis) != 1; });
+  // Export keeps a dynamic dimension, which PyTorch would drop if it were 1.
+  llvm::erase_if(axes, [&](int64_t axis) {
+    return self.rank() == 0 || ensureDifferent(self.builder(), self.size(axis), 1);
+  });
   llvm::sort(axes);
   return prim::squeeze(self, axes);
 }
@@ -102,9 +107,13 @@ Tensor expand(Tensor self, Shape size) {
   for (int64_t axis = 0; axis < std::ssize(size); ++axis) {
     if (axis >= added && size[axis] == -1)
       size[axis] = self.size(axis - added);
-    require(!provablyLess(size[axis], 0), size[axis], " is not a size");
+    require(ensureAtMost(self.builder(), 0, size[axis]), size[axis], " is not a size");
   }
-  return prim::broadcast(self, size);
+  Shape own(self.sizes());
+  for (auto [from, to] : llvm::zip_equal(own, ShapeRef(size).drop_front(added)))
+    if (from != 1 && ensureEqual(self.builder(), from, to))
+      from = to;
+  return prim::broadcast(relabel(self, own), size);
 }
 
 Tensor permute(Tensor self, const Ints &dims) {
@@ -139,12 +148,14 @@ Tensor moveAxis(Tensor self, int64_t source, int64_t destination) {
   return moveAxes(self, {source}, {destination});
 }
 
-/// A negative position counts from the end.
-Expr wrapPosition(const Expr &position, const Expr &size) {
-  if (provablyLess(position, 0))
-    return position + size;
-  require(provablyLessOrEqual(0, position), "the sign of ", position, " is not known");
-  return position;
+/// A negative position counts from the end. A dynamic one keeps the sign it has in the example.
+Expr wrapPosition(prim::Builder &b, const Expr &position, const Expr &size) {
+  if (dependsOnData(position) && !isEnsured(b, isAtMost(0, position)))
+    return position + isLess(position, 0) * size;
+  bool isNegative = position.typical() < 0;
+  require(isNegative ? ensureLess(b, position, 0) : ensureAtMost(b, 0, position), "the sign of ",
+          position, " is not known");
+  return isNegative ? position + size : position;
 }
 
 Tensor sliceRange(Tensor self, int64_t dim, const std::optional<Expr> &start,
@@ -152,37 +163,49 @@ Tensor sliceRange(Tensor self, int64_t dim, const std::optional<Expr> &start,
   int64_t axis = existingAxis(self, dim);
   require(step > 0, "the step must be positive");
   Expr size = self.size(axis);
+  prim::Builder &b = self.builder();
+  auto natural = [&](const Expr &e) { return isEnsured(b, isAtMost(0, e)) ? e : max(e, 0); };
   auto clamped = [&](const Expr &position) {
-    return position == Interval::unbounded ? size : min(max(wrapPosition(position, size), 0), size);
+    // No dimension is this long, so the position need not meet a dynamic size in arithmetic.
+    constexpr int64_t far = int64_t{1} << 60;
+    if (position.isConstant() && (position.typical() >= far || position.typical() <= -far))
+      return position.typical() > 0 ? size : 0;
+    Expr wrapped = natural(wrapPosition(b, position, size));
+    return isEnsured(b, isAtMost(wrapped, size)) ? wrapped : min(wrapped, size);
   };
   Expr first = start ? clamped(*start) : 0;
-  Expr length = max((end ? clamped(*end) : size) - first, 0);
+  Expr length = natural((end ? clamped(*end) : size) - first);
   Expr count = floorDiv(length - 1, step) + 1;
   return prim::slice(self, axis, first, count, provablyLessOrEqual(count, 1) ? 1 : step);
 }
 
 Tensor narrow(Tensor self, int64_t dim, const Expr &start, const Expr &length) {
   int64_t axis = existingAxis(self, dim);
-  Expr size = self.size(axis), first = wrapPosition(start, size);
-  require(provablyLessOrEqual(0, first) && provablyLessOrEqual(0, length) &&
-              provablyLessOrEqual(first + length, size),
+  prim::Builder &b = self.builder();
+  Expr size = self.size(axis), first = wrapPosition(b, start, size);
+  require(ensureAtMost(b, 0, first) && ensureAtMost(b, 0, length) &&
+              ensureAtMost(b, first + length, size),
           length, " elements from index ", start, " are outside a dimension of size ", size);
   return prim::slice(self, axis, first, length);
 }
 
 Tensor selectIndex(Tensor self, int64_t dim, const Expr &index) {
   int64_t axis = existingAxis(self, dim);
-  Expr size = self.size(axis), position = wrapPosition(index, size);
-  require(provablyLessOrEqual(0, position) && provablyLess(position, size), "index ", index,
+  prim::Builder &b = self.builder();
+  Expr size = self.size(axis), position = wrapPosition(b, index, size);
+  require(ensureAtMost(b, 0, position) && ensureLess(b, position, size), "index ", index,
           " is outside a dimension of size ", size);
   return prim::squeeze(prim::slice(self, axis, position, 1), axis);
 }
 
-int64_t countOfParts(const Expr &count) {
+/// A graph has as many results as it had in the example.
+int64_t countOfParts(Tensor self, const Expr &count) {
   constexpr int64_t limit = 1 << 20;
-  require(count.isConstant(), "the number of results, ", count, ", must be known when compiling");
-  require(count.constantTerm() <= limit, count, " results are more than the limit of ", limit);
-  return count.constantTerm();
+  int64_t traced = count.typical();
+  require(ensureEqual(self.builder(), count, traced), "the number of results, ", count,
+          ", must be known when compiling");
+  require(traced <= limit, count, " results are more than the limit of ", limit);
+  return traced;
 }
 
 Tensors splitWithSizes(Tensor self, const Shape &sizes, int64_t dim) {
@@ -192,7 +215,8 @@ Tensors splitWithSizes(Tensor self, const Shape &sizes, int64_t dim) {
     parts.push_back(narrow(self, dim, start, size));
     start = start + size;
   }
-  require(start == total, "the sizes add up to ", start, ", not to ", total);
+  require(ensureEqual(self.builder(), start, total), "the sizes add up to ", start, ", not to ",
+          total);
   return parts;
 }
 
@@ -200,8 +224,8 @@ Tensors split(Tensor self, const Expr &size, int64_t dim) {
   Expr total = self.size(existingAxis(self, dim));
   if (total == 0)
     return {self};
-  require(provablyLess(0, size), "the size of a part must be positive");
-  int64_t count = countOfParts(ceilDiv(total, size));
+  require(ensureLess(self.builder(), 0, size), "the size of a part must be positive");
+  int64_t count = countOfParts(self, max(ceilDiv(total, size), 1));
   Shape sizes(count, size);
   sizes.back() = total - size * (count - 1);
   return splitWithSizes(self, sizes, dim);
@@ -210,15 +234,16 @@ Tensors split(Tensor self, const Expr &size, int64_t dim) {
 Tensors chunk(Tensor self, int64_t chunks, int64_t dim) {
   require(chunks > 0, "the number of chunks must be positive");
   Expr total = self.size(existingAxis(self, dim));
-  return total == 0 ? Tensors(countOfParts(chunks), self)
-                    : split(self, ceilDiv(total, chunks), dim);
+  Expr size = ceilDiv(total, chunks);
+  return size * chunks == total ? splitWithSizes(self, Shape(countOfParts(self, chunks), size), dim)
+                                : split(self, size, dim);
 }
 
 Tensors splitEvenly(Tensor self, int64_t sections, int64_t dim) {
   require(sections > 0, "the number of sections must be positive");
   Expr total = self.size(existingAxis(self, dim));
   Shape sizes;
-  for (int64_t part : llvm::seq(countOfParts(sections)))
+  for (int64_t part : llvm::seq(countOfParts(self, sections)))
     sizes.push_back(ceilDiv(total - part, sections));
   return splitWithSizes(self, sizes, dim);
 }
@@ -234,20 +259,9 @@ Tensors splitAt(Tensor self, const Shape &indices, int64_t dim) {
 
 Tensors unbind(Tensor self, int64_t dim) {
   Tensors parts;
-  for (int64_t index : llvm::seq(countOfParts(self.size(existingAxis(self, dim)))))
+  for (int64_t index : llvm::seq(countOfParts(self, self.size(existingAxis(self, dim)))))
     parts.push_back(selectIndex(self, dim, index));
   return parts;
-}
-
-/// Every (n + 1)th element of the flattened matrices, so that a write needs no scatter.
-Tensor diagonal(Tensor self, int64_t offset, int64_t dim1, int64_t dim2) {
-  Tensor matrices = moveAxes(self, {dim1, dim2}, {-2, -1});
-  int64_t axis = self.rank() - 2;
-  Expr rows = matrices.size(-2), columns = matrices.size(-1);
-  Expr count = max(offset >= 0 ? min(rows, columns - offset) : min(rows + offset, columns), 0);
-  Expr start = count == 0 ? 0 : offset >= 0 ? Expr(offset) : -(columns * offset);
-  Tensor flat = prim::reshape(matrices, spliceSizes(matrices, axis, axis + 2, rows * columns));
-  return prim::slice(flat, axis, start, count, Number(columns + 1).toInteger());
 }
 
 /// start + the sum of each coordinate times its stride.
@@ -258,12 +272,25 @@ Tensor stridedPositions(prim::Builder &b, ShapeRef sizes, ShapeRef strides, cons
   return positions;
 }
 
+/// Every (n + 1)th element of the flattened matrices, so that a write needs no scatter.
+Tensor diagonal(Tensor self, int64_t offset, int64_t dim1, int64_t dim2) {
+  Tensor matrices = moveAxes(self, {dim1, dim2}, {-2, -1});
+  int64_t axis = self.rank() - 2;
+  Expr rows = matrices.size(-2), columns = matrices.size(-1);
+  Expr count = max(offset >= 0 ? min(rows, columns - offset) : min(rows + offset, columns), 0);
+  Expr start = count == 0 ? 0 : offset >= 0 ? Expr(offset) : -(columns * offset);
+  Tensor flat = prim::reshape(matrices, spliceSizes(matrices, axis, axis + 2, rows * columns));
+  if (columns.isConstant())
+    return prim::slice(flat, axis, start, count, columns.constantTerm() + 1);
+  return prim::gather(flat, stridedPositions(self.builder(), count, columns + 1, start), axis);
+}
+
 Tensor unfold(Tensor self, int64_t dim, int64_t size, int64_t step) {
   int64_t axis = wrapAxis(dim, self.rank());
   if (self.rank() == 0)
     return narrow(prim::unsqueeze(self, 0), 0, 0, size);
   require(step > 0, "the step must be positive");
-  require(size >= 0 && provablyLessOrEqual(size, self.size(axis)), "a window of ", size,
+  require(size >= 0 && ensureAtMost(self.builder(), size, self.size(axis)), "a window of ", size,
           " does not fit in a dimension of size ", self.size(axis));
   Expr windows = floorDiv(self.size(axis) - size, step) + 1;
   Tensor positions = stridedPositions(self.builder(), {windows, size}, {step, 1}, 0);
@@ -272,14 +299,15 @@ Tensor unfold(Tensor self, int64_t dim, int64_t size, int64_t step) {
 
 Tensor stridedView(Tensor storage, ShapeRef size, ShapeRef stride, const Expr &start) {
   require(size.size() == stride.size(), "expected one stride for each size");
+  prim::Builder &b = storage.builder();
   Expr last = start;
   for (auto [count, step] : llvm::zip_equal(size, stride)) {
-    require(!provablyLess(count, 0) && !provablyLess(step, 0), "a size or stride is negative");
+    require(ensureAtMost(b, 0, count) && ensureAtMost(b, 0, step), "a size or stride is negative");
     last = last + (count - 1) * step;
   }
   if (product(size) == 0)
     return storage.builder().constant(0, storage.dtype(), size);
-  require(provablyLessOrEqual(0, start) && provablyLess(last, storage.size(0)),
+  require(ensureAtMost(b, 0, start) && ensureLess(b, last, storage.size(0)),
           "it reaches outside the tensor whose memory it views");
   return prim::gather(storage, stridedPositions(storage.builder(), size, stride, start), 0);
 }
@@ -295,6 +323,14 @@ Tensor asStrided(OpContext &ctx, Unused, const Shape &size, const Shape &stride,
 Tensor replaceView(Tensor base, Tensor src, llvm::function_ref<Tensor(Tensor)> viewOf) {
   ViewTracer tracer(base);
   Tensor part = viewOf(tracer.standIn());
+  // A slice's size has clamps that the record of `src` leaves out.
+  if (part.rank() == src.rank()) {
+    Shape sizes(part.sizes());
+    for (auto [own, given] : llvm::zip_equal(sizes, src.sizes()))
+      if (own.typical() == given.typical() && ensureEqual(base.builder(), own, given))
+        own = given;
+    part = relabel(part, sizes);
+  }
   Tensor values = prim::broadcast(prim::convert(src, base.dtype()), part.sizes());
   std::optional<ViewPath> path = tracer.pathTo(part);
   return path ? path->write(base, values) : base;

@@ -146,21 +146,19 @@ def test_dynamic_dimension_that_turned_out_constant(export):
     export(lambda x, y: x + y, inputs, dynamic={"x": {0: Dim.AUTO}, "y": None}).check()
 
 
-def test_dynamic_size_is_refused(export):
-    model = export(lambda x: x * 2, {"x": torch.randn(4)}, dynamic={"x": {0: Dim("n")}})
-    assert "'x' has a dynamic size" in refusal(model)
+def test_dynamic_number_as_an_input_is_refused(export):
+    inputs = {"x": torch.randn(4), "n": 3}
+    model = export(lambda x, n: x * n, inputs, dynamic={"x": None, "n": Dim.DYNAMIC})
+    assert "an input is a dynamic number" in refusal(model)
 
 
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x: x[x > 0], "depends on data"),
-        (lambda x: x * x.sum().item(), "unsupported op aten::item"),
-        (lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), "control flow"),
         (lambda x: torch.complex(x, x).abs(), "torch.complex64 is not supported"),
         (lambda x: x.to(torch.float8_e5m2).float(), "torch.float8_e5m2 is not supported"),
     ],
-    ids=["mask", "item", "cond", "complex", "float8"],
+    ids=["complex", "float8"],
 )
 def test_what_tcc_cannot_compile_is_named(export, function, message):
     assert message in refusal(export(function, {"x": torch.randn(4)}))

@@ -3,6 +3,7 @@
 
 #include "prim/Tensor.h"
 #include "tcc/Support/Error.h"
+#include "tcc/Symbolic/Ratio.h"
 
 #include <variant>
 #include <vector>
@@ -14,13 +15,18 @@ using Tensors = llvm::SmallVector<Tensor, 4>;
 using Ints = llvm::SmallVector<int64_t, 4>;
 using Doubles = llvm::SmallVector<double, 4>;
 
-/// A Python bool, int or float: the schema's `Scalar`. An int may be a symbolic size.
+/// A Python bool, int or float: the schema's `Scalar`. Each may depend on dynamic sizes.
 class Number {
 public:
   Number(bool v) : value(v) {}                                                     // NOLINT
   Number(double v) : value(v) {}                                                   // NOLINT
   Number(Expr v) : value(std::move(v)) {}                                          // NOLINT
   template <std::integral T> Number(T v) : value(Expr(static_cast<int64_t>(v))) {} // NOLINT
+
+  /// A bool that depends on sizes; see tcc/Symbolic/Relations.h. `rule` says it to the user.
+  static Number truth(const Expr &holds, std::string rule);
+  /// A number that the device computes, as a tensor of rank 0 and of a type that `dtype` gives.
+  static Number computed(Tensor scalar, std::optional<Ratio> exactly = std::nullopt);
 
   /// Bool, I64 or F64.
   DType dtype() const;
@@ -35,9 +41,23 @@ public:
   int64_t toInteger() const { return toScalar().toInteger(); }
   /// Throws tcc::Error if the number is a float.
   Expr toExpr() const;
+  /// Nothing if it is a float that no Ratio holds.
+  std::optional<Ratio> toRatio() const;
+  /// Null unless the device computes the number.
+  Tensor onDevice() const;
+  std::string str() const;
 
 private:
-  std::variant<bool, Expr, double> value;
+  struct Truth {
+    Expr holds;
+    std::string rule;
+  };
+  struct Computed {
+    Tensor scalar;
+    std::optional<Ratio> exactly;
+  };
+
+  std::variant<bool, Expr, double, Truth, Computed> value;
 };
 
 /// A `Tensor` or a `Scalar` of the schema. Files put numbers in Tensor slots, so one function that

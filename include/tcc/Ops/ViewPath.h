@@ -6,6 +6,9 @@
 
 namespace tcc::ops {
 
+/// Whether `reshape` to `newSizes` gives a view of a tensor with these sizes and strides.
+bool isViewable(ShapeRef sizes, ShapeRef strides, ShapeRef newSizes);
+
 class ViewPath {
 public:
   /// The view that is its whole base.

@@ -1,1 +1,1 @@
-tcc_add_unit_test(symbolic ExprTest.cpp PropertyTest.cpp LINK TccSymbolic)
+tcc_add_unit_test(symbolic ExprTest.cpp PropertyTest.cpp RatioTest.cpp LINK TccSymbolic)

@@ -1,0 +1,27 @@
+// Rules over the sizes that every call must meet. They are an attribute of the module, which each
+// stage keeps, and end in the object's table of guards.
+#pragma once
+
+#include "prim/Prim.h"
+
+namespace tcc::prim {
+
+inline constexpr llvm::StringLiteral guardsAttribute = "prim.guards";
+
+struct Guard {
+  /// A truth; see tcc/Symbolic/Relations.h.
+  Expr holds;
+  /// In the user's terms, such as "x.size(0) <= y.size(1)".
+  llvm::StringRef rule;
+};
+
+/// `owner` is the module, or a function that is not yet in one. Throws if they are malformed.
+llvm::SmallVector<Guard> guardsOf(mlir::Operation *owner);
+/// Does nothing if the rule is proved, or is there already.
+void addGuard(mlir::Operation *owner, const Guard &guard);
+
+/// `size` in terms of the inputs of `function`, such as "2*x.size(0) + 1". Nothing if they do not
+/// determine it.
+std::optional<std::string> spellSize(mlir::func::FuncOp function, const Expr &size);
+
+} // namespace tcc::prim

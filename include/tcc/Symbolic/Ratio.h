@@ -1,0 +1,33 @@
+// The Python floats that lead from sizes back to a size, as in `math.floor(n * 1.5)`.
+#pragma once
+
+#include "tcc/Symbolic/Expr.h"
+
+namespace tcc {
+
+/// A float as a quotient of integers. Whatever would depend on how doubles round gives nothing.
+struct Ratio {
+  Expr numerator;
+  /// Never negative.
+  Expr denominator = 1;
+  /// The float is only the nearest to the quotient. It still compares, and rounds to an integer, as
+  /// the quotient does.
+  bool isRounded = false;
+
+  static std::optional<Ratio> of(double value);
+
+  Ratio operator-() const { return {-numerator, denominator, isRounded}; }
+  Expr floor() const { return floorDiv(numerator, denominator); }
+  Expr ceil() const { return ceilDiv(numerator, denominator); }
+  Expr trunc() const;
+  /// Halves go to the even neighbour.
+  Expr round() const;
+  /// An integer with the sign of `*this - other`.
+  Expr compare(const Ratio &other) const;
+
+  std::optional<Ratio> plus(const Ratio &other) const;
+  std::optional<Ratio> times(const Ratio &other) const;
+  std::optional<Ratio> over(const Ratio &other) const;
+};
+
+} // namespace tcc

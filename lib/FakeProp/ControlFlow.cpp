@@ -127,7 +127,7 @@ public:
 
     size_t count = op.getNumResults();
     for (Input &input : llvm::drop_begin(inputs, count))
-      input = std::visit([&](const auto &value) { return Input(passIn(value)); }, input);
+      input = std::visit([this](const auto &value) { return Input(this->passIn(value)); }, input);
     size_t firstCarried = operands.size();
     for (Input &input : MutableArrayRef(inputs).take_front(count)) {
       require(std::holds_alternative<Tensor>(input),
@@ -155,16 +155,9 @@ private:
     return inner.builder.use(function->front().addArgument(x.type(), op.getLoc()));
   }
 
-  ops::Number passIn(const ops::Number &number) {
-    if (Tensor held = number.onDevice())
-      return ops::Number::computed(passIn(held), number.toRatio());
-    if (!number.isSymbolic())
-      return number;
-    for (DefineSizeOp size : ops::definitionsIn(outer.builder, number.toExpr()))
-      if (ops::isUndefined(inner.builder, size.getSymbol()))
-        inner.builder.make<DefineSizeOp>(size.getType(),
-                                         passIn(outer.builder.use(size.getInput())).value(),
-                                         size.getSymbolAttr(), ExprAttr());
+  static ops::Number passIn(const ops::Number &number) {
+    require(!number.onDevice() && !(number.isSymbolic() && ops::dependsOnData(number.toExpr())),
+            "while_loop uses a number that is computed at run time; pass it as a tensor");
     return number;
   }
 

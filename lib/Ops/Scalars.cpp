@@ -139,9 +139,9 @@ void addConditions(OpTable &ops) {
   });
   ops.add("torch.sym_ite(Scalar b, Scalar t, Scalar f) -> Scalar",
           [](OpContext &ctx, const Number &b, const Number &t, const Number &f) {
-            if (t.isFloat())
-              return Number::computed(select(ctx.cast(b, DType::Bool), ctx.cast(t, DType::F64),
-                                             ctx.cast(f, DType::F64)));
+            if (t.isFloat() || b.onDevice())
+              return Number::computed(
+                  select(ctx.cast(b, DType::Bool), ctx.cast(t, t.dtype()), ctx.cast(f, t.dtype())));
             Expr chosen = truthOf(b) * t.toExpr() + (1 - truthOf(b)) * f.toExpr();
             return t.dtype() == DType::Bool
                        ? Number::truth(chosen, concatenate("(", t.str(), " if ", b.str(), " else ",

@@ -1,4 +1,4 @@
-tcc_add_compiler_library(TccPlanner Memory.cpp Plan.cpp Schedule.cpp Siblings.cpp
+tcc_add_compiler_library(TccPlanner Loops.cpp Memory.cpp Plan.cpp Schedule.cpp Siblings.cpp
                          Signature.cpp Verify.cpp
                          LINK TccPlan)
 # With Clang, the std::stable_sort of libstdc++ 12 warns about its own insides.

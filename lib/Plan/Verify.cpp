@@ -1,3 +1,4 @@
+#include "Loops.h"
 #include "Memory.h"
 #include "prim/Port.h"
 #include "tcc/Plan/Passes.h"
@@ -128,6 +129,8 @@ int64_t usesAllowed(plan::Step step, unsigned output, const SymbolTable &kernels
 LogicalResult verifyAccesses(func::FuncOp entry, const PortSet &readByBackward,
                              const SymbolTable &kernels) {
   llvm::MapVector<Value, Rule> rules = rulesOf(entry, readByBackward);
+  if (failed(plan::verifyLoops(entry)))
+    return failure();
   for (Operation &op : entry.front().without_terminator()) {
     if (auto temporary = dyn_cast<plan::TemporaryOp>(op))
       rules[temporary].name = "a temporary";

@@ -201,7 +201,7 @@ def test_a_loop_cannot_be_captured(export, simulator_in_process):
 
 def numbers(x, n):
     k, total = n.item(), x.detach().sum().item()
-    chosen = cond((total > 0) & (k != 2), lambda t: t.sin(), lambda t: t * 3, (x,))
+    chosen = cond((total > 0) & (k != 2) | (n < 0).item(), lambda t: t.sin(), lambda t: t * 3, (x,))
     return x * total + (2 * k + 1), x[k], chosen, x / (k // 3 + 5)
 
 

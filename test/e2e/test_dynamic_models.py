@@ -78,7 +78,11 @@ def marked(inputs, marking):
 def test_model_takes_any_batch_and_length(export, name, marking, decompose):
     make, inputs_of = MODELS[name]
     example = inputs_of(3, 12)
-    model = export(make().eval(), example, dynamic=marked(example, marking), decompose=decompose)
+    module = make().eval()
+    if decompose and name == "gpt2":
+        # PyTorch fails to decompose a view of fused attention's result at dynamic sizes.
+        module.set_attn_implementation("eager")
+    model = export(module, example, dynamic=marked(example, marking), decompose=decompose)
     library = Library(model)
     for batch, length in [(2, 31), (1, 5), (2, 1)]:
         library.check(inputs_of(batch, length))

@@ -264,7 +264,8 @@ LogicalResult SpaceOp::verifyRegions() {
     if (auto sum = dyn_cast<ReduceOp>(op); sum && sum.getCombiner() == Combiner::ExpSum &&
                                            (kind != Kind::Row || !isa<FloatType>(sum.getType())))
       return op.emitOpError("sums exponentials only along rows of floats");
-    if (!isa<KernelDialect, arith::ArithDialect, math::MathDialect>(op.getDialect()))
+    if (!isa<KernelDialect, arith::ArithDialect, math::MathDialect>(op.getDialect()) &&
+        !isa<prim::LibdeviceOp>(op))
       return op.emitOpError("cannot be in a scalar body");
   }
   return success();

@@ -1,4 +1,4 @@
 tcc_add_dialect(Prim prim
   Arithmetic.cpp Attention.cpp Composites.cpp Functions.cpp Indexing.cpp Movement.cpp Port.cpp Prim.cpp
-  PrimOps.cpp Reductions.cpp Rules.cpp Sources.cpp
+  PrimOps.cpp Reductions.cpp Rules.cpp Sorting.cpp Sources.cpp Special.cpp
   LINK TccSymbolic)

@@ -183,6 +183,25 @@ def Prim_FmaOp : Prim_UniformOp<"fma", "Float", [IsElementwise, Differentiable]>
   let arguments = (ins Prim_Tensor:$lhs, Prim_Tensor:$rhs, Prim_Tensor:$addend);
 }
 
+def Prim_SpecialOp : Prim_UniformOp<"special", "Wide", [IsElementwise]> {
+  let summary = "A function of NVIDIA's libdevice, by its C name for doubles";
+  let description = "It passes no gradient; `redirect` gives it one.";
+  let arguments = (ins StrAttr:$function, Variadic<Prim_Tensor>:$inputs);
+  let assemblyFormat = "$function $inputs attr-dict `:` qualified(type($result))";
+}
+
+def Prim_LibdeviceOp : Op<Prim_Dialect, "libdevice", [Pure, SameOperandsAndResultType]> {
+  let summary = "The scalar form of `special`, for the functions that `math` lacks";
+  let arguments = (ins StrAttr:$function, Variadic<AnyTypeOf<[F32, F64]>>:$inputs);
+  let results = (outs AnyTypeOf<[F32, F64]>:$result);
+  let assemblyFormat = "$function $inputs attr-dict `:` type($result)";
+}
+
+def Prim_BitcastOp : Prim_Op<"bitcast", [IsElementwise]> {
+  let summary = "The same 32 or 64 bits as another element type";
+  let arguments = (ins Prim_Tensor:$input);
+}
+
 def Prim_CompareOp : Prim_Op<"compare", [IsElementwise]> {
   let summary = "Comparison; with a NaN only `ne` holds";
   let arguments = (ins Prim_Tensor:$lhs, Prim_Tensor:$rhs, Prim_Comparison:$kind);

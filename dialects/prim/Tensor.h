@@ -106,6 +106,9 @@ Tensor ceil(Tensor x);
 Tensor trunc(Tensor x);
 Tensor roundToEven(Tensor x);
 Tensor isNan(Tensor x);
+/// See prim.special and prim.bitcast. Neither passes a gradient.
+Tensor special(llvm::StringRef function, llvm::ArrayRef<Operand> operands);
+Tensor bitcast(Tensor x, DType dtype);
 
 Tensor operator+(Operand a, Operand b);
 Tensor operator-(Operand a, Operand b);

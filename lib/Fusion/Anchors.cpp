@@ -22,7 +22,7 @@ int64_t operationsOf(Operation *op) {
     return 0;
   if (isa<RandomOp>(op))
     return mostToDuplicate + 1;
-  if (isa<PowOp, Atan2Op, SinOp, CosOp, TanOp>(op))
+  if (isa<PowOp, Atan2Op, SinOp, CosOp, TanOp, SpecialOp>(op))
     return 20;
   if (isa<DivOp, RemOp, ExpOp, Expm1Op, LogOp, Log2Op, Log10Op, Log1pOp, SqrtOp, RsqrtOp, TanhOp,
           ErfOp>(op))

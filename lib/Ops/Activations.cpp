@@ -108,6 +108,8 @@ void addActivations(OpTable &ops) {
   ops.add("aten::leaky_relu(Tensor self, Scalar negative_slope=0.01) -> Tensor",
           widened(leakyRelu));
   ops.add("aten::prelu(Tensor self, Tensor weight) -> Tensor", parametricRelu);
+  ops.add("aten::_prelu_kernel(Tensor self, Tensor weight) -> Tensor",
+          [](Tensor x, Tensor weight) { return select(x > 0, x, x * weight); });
   ops.add("aten::elu(Tensor self, Scalar alpha=1, Scalar scale=1, Scalar input_scale=1) -> Tensor",
           widened(elu));
   ops.add("aten::selu(Tensor self) -> Tensor", widened(selu));

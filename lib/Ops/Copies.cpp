@@ -72,6 +72,8 @@ void addConversions(OpTable &ops) {
 void addCopies(OpTable &ops) {
   addConversions(ops);
   ops.add("aten::clone(Tensor self, *, MemoryFormat? memory_format=None) -> Tensor", clone);
+  ops.add("aten::_conj_physical(Tensor self) -> Tensor", clone);
+  ops.add("aten::detach_copy(Tensor self) -> Tensor", prim::detach);
   ops.add("aten::lift_fresh_copy(Tensor self) -> Tensor", clone);
   ops.add("aten::copy(Tensor self, Tensor src, bool non_blocking=False) -> Tensor", copy);
   ops.add("aten::fill.Scalar(Tensor self, Scalar value) -> Tensor", copy);

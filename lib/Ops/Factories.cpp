@@ -68,13 +68,13 @@ Tensor arange(OpContext &ctx, const Number &start, const Number &end, const Numb
 }
 
 /// Each half counts from its own end, so that both ends are exact.
-Tensor linspace(OpContext &ctx, const Number &start, const Number &end, int64_t count,
-                MaybeType dtype) {
+Tensor linspace(OpContext &ctx, const TensorOrNumber &start, const TensorOrNumber &end,
+                int64_t count, MaybeType dtype) {
   requireValidSizes({count});
   DType result = dtype.value_or(ctx.defaultFloat());
   DType wide = isFloat(result) ? computeType(result) : DType::F32;
-  Tensor first = convert(ctx.cast(start, result), wide);
-  Tensor last = convert(ctx.cast(end, result), wide);
+  Tensor first = detach(convert(ctx.cast(start, result), wide));
+  Tensor last = detach(convert(ctx.cast(end, result), wide));
   if (count < 2)
     return broadcast(convert(first, result), {count});
   Tensor step = (last - first) / (count - 1);
@@ -82,6 +82,15 @@ Tensor linspace(OpContext &ctx, const Number &start, const Number &end, int64_t 
   Tensor early = i < count / 2;
   Tensor steps = convert(select(early, i, i - (count - 1)), wide);
   return convert(fma(step, steps, select(early, first, last)), result);
+}
+
+Tensor logspace(OpContext &ctx, const TensorOrNumber &start, const TensorOrNumber &end,
+                int64_t count, double base, MaybeType dtype) {
+  DType result = dtype.value_or(ctx.defaultFloat());
+  // Powers that are cut to integers must not fall just short of them.
+  DType wide = isFloat(result) ? computeType(result) : DType::F64;
+  Tensor first = ctx.cast(start, result);
+  return convert(prim::pow(base, linspace(ctx, first, ctx.cast(end, result), count, wide)), result);
 }
 
 Tensor eye(OpContext &ctx, const Expr &rows, const Expr &columns, MaybeType dtype) {
@@ -107,6 +116,10 @@ void addFactories(OpTable &ops) {
   // An empty tensor holds zeros, so that results repeat even if the model reads it.
   addFilled(ops, "empty.memory_format", "empty_like", "new_empty", 0);
   addEach(ops, {"empty_strided"}, withOptions("SymInt[] size, SymInt[] stride"), emptyWithLayout);
+  addEach(ops, {"new_empty_strided"}, withOptions("Tensor self, SymInt[] size, SymInt[] stride"),
+          [](OpContext &ctx, Tensor self, const Shape &sizes, Unused, MaybeType dtype) {
+            return newFull(ctx, self, sizes, 0.0, dtype);
+          });
   addEach(ops, {"empty_permuted"}, withOptions("SymInt[] size, int[] physical_layout"),
           emptyWithLayout);
 
@@ -120,7 +133,12 @@ void addFactories(OpTable &ops) {
           });
   addEach(ops, {"arange.start_step"}, withOptions("Scalar start, Scalar end, Scalar step=1"),
           arange);
-  addEach(ops, {"linspace"}, withOptions("Scalar start, Scalar end, int steps"), linspace);
+  for (const char *ends : {"", ".Tensor_Tensor", ".Tensor_Scalar", ".Scalar_Tensor"}) {
+    addEach(ops, {concatenate("linspace", ends)},
+            withOptions("Scalar start, Scalar end, int steps"), linspace);
+    addEach(ops, {concatenate("logspace", ends)},
+            withOptions("Scalar start, Scalar end, int steps, float base=10."), logspace);
+  }
   addEach(ops, {"eye"}, withOptions("SymInt n"),
           [](OpContext &ctx, const Expr &n, MaybeType dtype) { return eye(ctx, n, n, dtype); });
   addEach(ops, {"eye.m"}, withOptions("SymInt n, SymInt m"), eye);

@@ -10,6 +10,7 @@ OpTable OpTable::standard() {
   addActivations(ops);
   addArithmetic(ops);
   addAttention(ops);
+  addBackward(ops);
   addEinsum(ops);
   addFactories(ops);
   addIndexing(ops);
@@ -22,6 +23,29 @@ OpTable OpTable::standard() {
   addReductions(ops);
   addSelection(ops);
   addUnaryMaths(ops);
+  addAlgebra(ops);
+  addArrangements(ops);
+  addBessel(ops);
+  addFloatParts(ops);
+  addGamma(ops);
+  addSignals(ops);
+  addSpecial(ops);
+  addGridSampling(ops);
+  addInterpolation(ops);
+  addNormGradients(ops);
+  addPatches(ops);
+  addPooling(ops);
+  addRecurrent(ops);
+  addDiagonals(ops);
+  addDistances(ops);
+  addDistributions(ops);
+  addEmbeddings(ops);
+  addMarginLosses(ops);
+  addOrdering(ops);
+  addScans(ops);
+  addScattering(ops);
+  addSearching(ops);
+  addStatistics(ops);
   return ops;
 }
 

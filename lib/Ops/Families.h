@@ -12,6 +12,7 @@ void addAssertions(OpTable &ops);
 void addActivations(OpTable &ops);
 void addArithmetic(OpTable &ops);
 void addAttention(OpTable &ops);
+void addBackward(OpTable &ops);
 void addEinsum(OpTable &ops);
 void addFactories(OpTable &ops);
 void addIndexing(OpTable &ops);
@@ -24,5 +25,30 @@ void addRandom(OpTable &ops);
 void addReductions(OpTable &ops);
 void addSelection(OpTable &ops);
 void addUnaryMaths(OpTable &ops);
+void addAlgebra(OpTable &ops);
+void addArrangements(OpTable &ops);
+void addBessel(OpTable &ops);
+void addFloatParts(OpTable &ops);
+void addGamma(OpTable &ops);
+void addSignals(OpTable &ops);
+void addSpecial(OpTable &ops);
+
+void addGridSampling(OpTable &ops);
+void addInterpolation(OpTable &ops);
+void addNormGradients(OpTable &ops);
+void addPatches(OpTable &ops);
+void addPooling(OpTable &ops);
+void addRecurrent(OpTable &ops);
+
+void addDiagonals(OpTable &ops);
+void addDistances(OpTable &ops);
+void addDistributions(OpTable &ops);
+void addEmbeddings(OpTable &ops);
+void addMarginLosses(OpTable &ops);
+void addOrdering(OpTable &ops);
+void addScans(OpTable &ops);
+void addScattering(OpTable &ops);
+void addSearching(OpTable &ops);
+void addStatistics(OpTable &ops);
 
 } // namespace tcc::ops

@@ -4,12 +4,33 @@ using llvm::StringRef;
 
 namespace tcc::ops {
 
+/// The views that PyTorch also has as `NAME_copy`, whose results share no memory.
+constexpr std::array<StringRef, 16> viewsWithCopies{
+    "alias",  "as_strided", "diagonal",         "expand",  "permute", "select",
+    "slice",  "split",      "split_with_sizes", "squeeze", "t",       "transpose",
+    "unbind", "unfold",     "unsqueeze",        "view"};
+
 void OpTable::insert(Definition definition, size_t arity) {
   std::string name = definition.schema.name;
   if (arity > definition.schema.parameters.size())
     throw std::logic_error("the definition of " + name + " takes more arguments than its schema");
+  StringRef base = StringRef(name).split('.').first;
+  if (base.consume_front("aten::") && llvm::is_contained(viewsWithCopies, base)) {
+    Definition copy = definition;
+    copy.schema.name.insert(base.end() - name.data(), "_copy");
+    copy.schema.viewed.reset();
+    insert(std::move(copy), arity);
+  }
   if (!definitions.try_emplace(name, std::move(definition)).second)
     throw std::logic_error(name + " is defined twice");
+}
+
+std::vector<std::string> OpTable::names() const {
+  std::vector<std::string> sorted;
+  for (StringRef name : definitions.keys())
+    sorted.push_back(name.str());
+  llvm::sort(sorted);
+  return sorted;
 }
 
 OpTable::Match OpTable::find(StringRef name) const {

@@ -67,6 +67,14 @@ Tensor addProductOfRanks(OpContext &ctx, Tensor self, Tensor a, Tensor b, const 
   return multiplyAndAdd(ctx, self, a, b, beta, alpha);
 }
 
+/// The sum over the batch is one product with a longer inner axis.
+Tensor addSumOfProducts(OpContext &ctx, Tensor self, Tensor a, Tensor b, const Number &beta,
+                        const Number &alpha) {
+  requireRanks<3, 3>(a, b);
+  return multiplyAndAdd(ctx, self, mergeAxes(swapAxes(a, 0, 1), 1, 3), mergeAxes(b, 0, 2), beta,
+                        alpha);
+}
+
 Tensor outer(OpContext &ctx, Tensor self, Tensor other) {
   requireRanks<1, 1>(self, other);
   auto body = [](Tensor a, Tensor b) { return a.dtype() == DType::Bool ? a & b : a * b; };
@@ -91,6 +99,10 @@ void addProducts(OpTable &ops) {
   ops.add("aten::baddbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, "
           "Scalar alpha=1) -> Tensor",
           addProductOfRanks<3, 3>);
+  ops.add("aten::addbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, "
+          "Scalar alpha=1) -> Tensor",
+          addSumOfProducts);
+  ops.add("aten::vdot(Tensor self, Tensor other) -> Tensor", productOfRanks<1, 1>);
   addEach(ops, {"outer", "ger"}, "(Tensor self, Tensor vec2) -> Tensor", outer);
 }
 

@@ -101,13 +101,17 @@ void addUnaryMaths(OpTable &ops) {
   addUnary(ops, {"trunc", "fix"}, Common, roundFloats<prim::trunc>);
   addUnary(ops, {"round"}, Common, roundFloats<prim::roundToEven>);
   ops.add("aten::round.decimals(Tensor self, *, int decimals) -> Tensor", roundToDecimals);
+  ops.add("aten::special_round(Tensor self, *, int decimals=0) -> Tensor",
+          [](Tensor x, int64_t decimals) {
+            return decimals == 0 && !isFloat(x.dtype()) ? x : roundToDecimals(x, decimals);
+          });
   addUnary(ops, {"frac"}, Common, [](Tensor x) { return x - trunc(x); });
 
   addUnary(ops, {"reciprocal"}, ToFloat, [](Tensor x) { return 1 / x; });
   addUnary(ops, {"sqrt"}, ToFloat, prim::sqrt);
   addUnary(ops, {"rsqrt"}, ToFloat, prim::rsqrt);
   addUnary(ops, {"exp"}, ToFloat, prim::exp);
-  addUnary(ops, {"exp2"}, ToFloat, [](Tensor x) { return prim::pow(2, x); });
+  addUnary(ops, {"exp2", "special_exp2"}, ToFloat, [](Tensor x) { return prim::pow(2, x); });
   addUnary(ops, {"expm1", "special_expm1"}, ToFloat, prim::expm1);
   addUnary(ops, {"log"}, ToFloat, prim::log);
   addUnary(ops, {"log2"}, ToFloat, prim::log2);

@@ -291,6 +291,15 @@ Tensor asStrided(OpContext &ctx, Unused, const Shape &size, const Shape &stride,
                      offset.value_or(layout.offset) - layout.storageStart);
 }
 
+/// Shows the memory from the first element on. Growing it would leave elements undefined.
+Tensor resize(OpContext &ctx, Tensor self, const Shape &size,
+              std::optional<llvm::StringRef> format) {
+  require(!format || *format == "contiguous_format", "only the contiguous format is supported");
+  if (!format && llvm::equal(size, self.sizes()))
+    return self;
+  return asStrided(ctx, {}, size, contiguousStrides(size), std::nullopt);
+}
+
 /// `base` with `src` in the elements that `viewOf` shows.
 Tensor replaceView(Tensor base, Tensor src, llvm::function_ref<Tensor(Tensor)> viewOf) {
   ViewTracer tracer(base);
@@ -357,8 +366,8 @@ void addReshapes(OpTable &ops) {
           [](Tensor self) { return self.rank() < 1 ? view(self, {1}) : self; });
   ops.add("aten::atleast_2d(Tensor(a) self) -> Tensor(a)",
           [](Tensor self) { return self.rank() < 2 ? view(self, {1, -1}) : self; });
-  for (const char *name :
-       {"alias", "lift_fresh", "positive", "real", "conj", "resolve_conj", "resolve_neg"})
+  for (const char *name : {"alias", "lift_fresh", "positive", "real", "conj", "conj_physical",
+                           "resolve_conj", "resolve_neg"})
     ops.add(concatenate("aten::", name, "(Tensor(a) self) -> Tensor(a)"), same);
   ops.add("aten::detach(Tensor(a) self) -> Tensor(a)", [](OpContext &ctx, Tensor self) {
     ctx.detachesResult();
@@ -396,6 +405,9 @@ void addParts(OpTable &ops) {
           scatterOf(selectIndex));
   ops.add("aten::diagonal(Tensor(a) self, int offset=0, int dim1=0, int dim2=1) -> Tensor(a)",
           diagonal);
+  ops.add("aten::linalg_diagonal(Tensor(a) A, *, int offset=0, int dim1=-2, int dim2=-1) -> "
+          "Tensor(a)",
+          diagonal);
   ops.add("aten::diagonal_scatter(Tensor self, Tensor src, int offset=0, int dim1=0, int dim2=1) "
           "-> Tensor",
           scatterOf(diagonal));
@@ -406,6 +418,14 @@ void addParts(OpTable &ops) {
   ops.add("aten::as_strided(Tensor(a) self, SymInt[] size, SymInt[] stride, "
           "SymInt? storage_offset=None) -> Tensor(a)",
           asStrided);
+  ops.add("aten::resize(Tensor(a) self, SymInt[] size, *, MemoryFormat? memory_format=None) -> "
+          "Tensor(a)",
+          resize);
+  ops.add("aten::resize_as(Tensor(a) self, Tensor the_template, *, "
+          "MemoryFormat? memory_format=None) -> Tensor(a)",
+          [](OpContext &ctx, Tensor self, Tensor like, std::optional<llvm::StringRef> format) {
+            return resize(ctx, self, sizesOf(like), format);
+          });
   ops.add("aten::as_strided_scatter(Tensor self, Tensor src, SymInt[] size, SymInt[] stride, "
           "SymInt? storage_offset=None) -> Tensor",
           asStridedScatter);

@@ -14,6 +14,7 @@
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Conversion/UBToLLVM/UBToLLVM.h"
 #include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVM.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/GPU/GPUToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
@@ -22,6 +23,22 @@
 using namespace mlir;
 
 namespace tcc {
+
+/// Turns each prim.libdevice into a call, as upstream's lowering does for `math`.
+static void callLibdevice(gpu::GPUModuleOp module) {
+  module.walk([&](prim::LibdeviceOp op) {
+    std::string name = ("__nv_" + op.getFunction() + (op.getType().isF32() ? "f" : "")).str();
+    auto callee = module.lookupSymbol<LLVM::LLVMFuncOp>(name);
+    if (!callee) {
+      auto atTop = OpBuilder::atBlockBegin(module.getBody());
+      auto type = LLVM::LLVMFunctionType::get(op.getType(), llvm::to_vector(op->getOperandTypes()));
+      callee = LLVM::LLVMFuncOp::create(atTop, module.getLoc(), name, type);
+    }
+    OpBuilder here(op);
+    op->replaceAllUsesWith(LLVM::CallOp::create(here, op.getLoc(), callee, op.getInputs()));
+    op.erase();
+  });
+}
 
 void registerTargetDialects(DialectRegistry &registry) {
   registry.insert<arith::ArithDialect, gpu::GPUDialect, math::MathDialect, scf::SCFDialect,
@@ -54,6 +71,7 @@ OwningOpRef<ModuleOp> emitDeviceModules(ModuleOp program, bool together) {
 
   MLIRContext &context = *program.getContext();
   loadEmittedDialects(context);
+  context.loadDialect<LLVM::LLVMDialect>();
   OwningOpRef<ModuleOp> container = ModuleOp::create(program.getLoc());
   auto builder = OpBuilder::atBlockEnd(container->getBody());
   SmallVector<gpu::GPUModuleOp> modules;
@@ -64,6 +82,7 @@ OwningOpRef<ModuleOp> emitDeviceModules(ModuleOp program, bool together) {
   runTasks(context, count, [&](size_t module) {
     for (size_t index = module; index < kernels.size(); index += count)
       emitKernel(kernels[index], modules[module]);
+    callLibdevice(modules[module]);
   });
   return container;
 }

@@ -142,6 +142,8 @@ public:
   };
   /// Takes a name such as "aten::add_.Tensor".
   Match find(llvm::StringRef name) const;
+  /// The names of the definitions, sorted. `find` also takes their in-place and `out=` twins.
+  std::vector<std::string> names() const;
 
 private:
   void insert(Definition definition, size_t arity);

@@ -1,0 +1,74 @@
+// Ops on a float's sign, exponent and last digit.
+#include "Families.h"
+#include "Special.h"
+
+namespace tcc::ops {
+namespace {
+
+Tensor bitsOf(Tensor x) { return bitcast(x, x.dtype() == DType::F64 ? DType::I64 : DType::I32); }
+
+Tensor signBit(Tensor x) {
+  if (x.dtype() == DType::Bool)
+    return fullLike(x, 0);
+  return (isFloat(x.dtype()) ? bitsOf(x) : x) < 0;
+}
+
+Tensor copySign(Tensor magnitude, Tensor sign) {
+  Tensor value = prim::special("copysign", {magnitude, sign});
+  return withSlope(value, magnitude, select(equal(magnitude, 0), 0, value / magnitude));
+}
+
+/// Magnitudes are ordered as their bits are. A 16-bit float is the leading bits of an f32, once
+/// their exponents have the same bias.
+Tensor nextAfter(OpContext &ctx, Tensor self, Tensor other) {
+  DType common = commonType(ctx, Promotion::Common, {self, other});
+  require(isFloat(common), "expected a tensor of floats, but got ", nameOf(common));
+  bool isHalf = common == DType::F16;
+  int64_t step = isHalf ? 1 << 13 : common == DType::BF16 ? 1 << 16 : 1;
+  auto body = [&](Tensor from, Tensor to) {
+    Tensor bits = bitsOf(isHalf ? minimum(abs(from), 0x1p16) * 0x1p-112 : abs(from));
+    Tensor grows = equal(from, 0) | equal(to > from, from > 0);
+    Tensor size = bitcast(select(grows, bits + step, bits - step), from.dtype());
+    Tensor next = prim::special("copysign",
+                                {isHalf ? size * 0x1p112 : size, select(equal(from, 0), to, from)});
+    next = select(isNan(from) | isNan(to), notANumber, select(equal(from, to), to, next));
+    return withSlope(next, from, convert(notEqual(from, to), from.dtype()));
+  };
+  return pointwise(ctx, Promotion::Common, body, self, other);
+}
+
+/// x * 2^exponent for a whole exponent, in three factors that each stay finite.
+Tensor scaleByPowerOfTwo(Tensor x, Tensor exponent) {
+  int64_t most = x.dtype() == DType::F64 ? 3000 : 360;
+  exponent = minimum(maximum(exponent, -most), most);
+  Tensor third = trunc(exponent / 3);
+  Tensor factor = libdevice("exp2", third);
+  return x * factor * factor * libdevice("exp2", exponent - 2 * third);
+}
+
+Tensor loadExponent(OpContext &ctx, Tensor self, Tensor other) {
+  DType result = ctx.defaultFloat();
+  Tensor x = widen(convert(self, result));
+  Tensor exponent = convert(other, x.dtype());
+  return convert(
+      isFloat(other.dtype()) ? x * prim::pow(2, exponent) : scaleByPowerOfTwo(x, exponent), result);
+}
+
+std::pair<Tensor, Tensor> splitExponent(Tensor self) {
+  Tensor x = widenFloat(self);
+  Tensor exponent = select(isFinite(x) & notEqual(x, 0), libdevice("logb", x) + 1, 0);
+  return {convert(scaleByPowerOfTwo(x, -exponent), self.dtype()), convert(exponent, DType::I32)};
+}
+
+} // namespace
+
+void addFloatParts(OpTable &ops) {
+  addUnary(ops, {"signbit"}, Promotion::ToBool, signBit);
+  addBinary(ops, {"copysign.Tensor", "copysign.Scalar"}, Promotion::ToFloat, copySign);
+  ops.add("aten::nextafter(Tensor self, Tensor other) -> Tensor", nextAfter);
+  ops.add("aten::ldexp.Tensor(Tensor self, Tensor other) -> Tensor", loadExponent);
+  ops.add("aten::ldexp_(Tensor(a!) self, Tensor other) -> Tensor(a!)", loadExponent);
+  ops.add("aten::frexp.Tensor(Tensor self) -> (Tensor mantissa, Tensor exponent)", splitExponent);
+}
+
+} // namespace tcc::ops

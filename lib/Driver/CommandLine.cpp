@@ -128,7 +128,8 @@ private:
       app.footer(
           "Other commands, each with its own --help:\n"
           "  tcc check MODEL               Import and check only\n"
-          "  tcc run MODEL --inputs=FILE   Compile and run\n\n"
+          "  tcc run MODEL --inputs=FILE   Compile and run\n"
+          "  tcc operators [NAME...]       List the ATen operators\n\n"
           "@FILE reads arguments from FILE. MLIR's --mlir-print-ir-* and --mlir-timing work.");
     }
   }
@@ -360,6 +361,21 @@ private:
   bool wantsDepfile = false;
 };
 
+/// `tcc operators`, given the words after it. Throws tcc::Error.
+void listOperators(const std::vector<std::string> &names) {
+  for (const std::string &name : names) {
+    if (name == "--help" || name == "-h") {
+      std::cout << "tcc operators [NAME...]\n\n"
+                   "Lists the ATen operators that have a definition. Given names, such as\n"
+                   "aten::add_.Tensor, it prints those that tcc takes.\n";
+      return;
+    }
+    require(!name.starts_with("-"), "unknown flag ", name);
+  }
+  for (const std::string &name : supportedOperators(names))
+    std::cout << name << '\n';
+}
+
 Command commandOf(const std::vector<std::string> &words) {
   if (!words.empty() && words.front() == "check")
     return Command::Check;
@@ -372,6 +388,10 @@ int runCommandLine(const std::vector<std::string> &given) {
   std::unique_ptr<Parser> parser;
   try {
     Arguments arguments(given);
+    if (!arguments.own.empty() && arguments.own.front() == "operators") {
+      listOperators({arguments.own.begin() + 1, arguments.own.end()});
+      return Success;
+    }
     parser = std::make_unique<Parser>(commandOf(arguments.own));
     if (!parser->parse(arguments))
       return Success;

@@ -8,6 +8,7 @@
 #include "tcc/FakeProp/Passes.h"
 #include "tcc/Fusion/Passes.h"
 #include "tcc/Import/Import.h"
+#include "tcc/Ops/OpTable.h"
 #include "tcc/Plan/Passes.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Files.h"
@@ -206,6 +207,14 @@ bool compile(const CompileOptions &options, std::ostream &messages) {
 
 bool check(const CompileOptions &options, std::ostream &messages) {
   return attempt(messages, [&] { Compilation(options, messages).check(); });
+}
+
+std::vector<std::string> supportedOperators(std::vector<std::string> names) {
+  auto table = ops::OpTable::standard();
+  if (names.empty())
+    return table.names();
+  std::erase_if(names, [&](const std::string &name) { return !table.find(name); });
+  return names;
 }
 
 } // namespace tcc

@@ -67,6 +67,10 @@ bool compile(const CompileOptions &options, std::ostream &messages);
 /// Imports the model and runs fake propagation.
 bool check(const CompileOptions &options, std::ostream &messages);
 
+/// Those of `names`, such as "aten::add_.Tensor", that tcc takes. If there are none to choose from,
+/// every operator that has a definition of its own.
+std::vector<std::string> supportedOperators(std::vector<std::string> names);
+
 /// Whether `run` takes this file as it is.
 bool isCompiledLibrary(const std::filesystem::path &model);
 

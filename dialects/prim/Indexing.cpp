@@ -1,6 +1,7 @@
 // Gather and scatter. A scatter uses no atomics: it sorts its indices, and each slice of the
 // result then looks up its own updates.
 #include "prim/Rules.h"
+#include "prim/Sorting.h"
 
 using namespace mlir;
 
@@ -37,39 +38,11 @@ void GatherOp::vjp(Gradients &grads) {
                                    grads.of(getResult()), getAxis()));
 }
 
-static TensorType vectorType(TensorType type) { return type.with(type.getNumElements()); }
-
-static Tensor place(Tensor x, Tensor positions) {
-  return x.builder().make<PlaceOp>(x.type(), x.value(), positions.value());
-}
-TensorType PlaceOp::typeRule() {
-  TensorType type = vectorType(getInput().getType());
-  requireSame(getInput().getType(), type, "the input");
-  requireSame(getPositions().getType(), type.with(DType::I64), "the positions");
-  return type;
-}
-
-static Tensor search(Tensor sorted, Tensor keys, Tensor begin, Tensor end) {
-  return keys.builder().make<SearchOp>(keys.type(), sorted.value(), keys.value(),
-                                       broadcast(begin, keys.sizes()).value(),
-                                       broadcast(end, keys.sizes()).value());
-}
-TensorType SearchOp::typeRule() {
-  TensorType sorted = getSorted().getType();
-  require(sorted.getDtype() == DType::I32 || sorted.getDtype() == DType::I64,
-          "expected i32 or i64 keys");
-  requireSame(sorted, vectorType(sorted).with(getKeys().getType().getDtype()), "the sorted keys");
-  TensorType type = getKeys().getType().with(DType::I64);
-  requireSame(getBegin().getType(), type, "the begin");
-  requireSame(getEnd().getType(), type, "the end");
-  return type;
-}
-
 TensorType SegmentSumOp::typeRule() {
   TensorType input = getInput().getType();
   requireAxis(input, getAxis());
   requireElements(input, Elements::Number);
-  TensorType bounds = vectorType(getBegin().getType()).with(DType::I64);
+  TensorType bounds = input.with(getBegin().getType().getNumElements()).with(DType::I64);
   requireSame(getBegin().getType(), bounds, "the begin");
   requireSame(getEnd().getType(), bounds, "the end");
   requireSame(getOrder().getType(), bounds.with(input.getSizes()[getAxis()]), "the order");
@@ -77,70 +50,6 @@ TensorType SegmentSumOp::typeRule() {
 }
 
 namespace {
-
-struct Sorted {
-  Tensor keys;
-  /// Where each key was before.
-  Tensor order;
-
-  Sorted moveTo(Tensor positions) const {
-    return {place(keys, positions), place(order, positions)};
-  }
-};
-
-/// Sorts runs of `run` keys: a key's place is the number of keys in its run that go before it.
-Sorted sortRuns(const Sorted &from, int64_t run) {
-  Builder &b = from.keys.builder();
-  Expr count = from.keys.size(0);
-  Expr runs = ceilDiv(count, run);
-  Tensor padded =
-      pad(from.keys, 0, 0, runs * run - count, identityOf(Reduction::Min, from.keys.dtype()));
-  Tensor mine = reshape(padded, {runs, run, 1});
-  Tensor other = reshape(padded, {runs, 1, run});
-  Tensor isEarlier =
-      convert(b.iota({1, 1, run}, 2), DType::I32) < convert(b.iota({1, run, 1}, 1), DType::I32);
-  Tensor goesBefore = other < mine + convert(isEarlier, mine.dtype());
-  Tensor rank = convert(sum(convert(goesBefore, DType::I32), {2}), DType::I64);
-  Tensor positions = reshape(b.iota({runs, 1, 1}, 0) * run + rank, runs * run);
-  return from.moveTo(slice(positions, 0, 0, count));
-}
-
-/// Merges each `ways` neighbouring sorted runs: a key's place is the number of keys in them that
-/// go before it.
-Sorted mergeRuns(const Sorted &from, int64_t run, int64_t ways) {
-  Builder &b = from.keys.builder();
-  Expr count = from.keys.size(0);
-  Tensor limit = b.size(count, DType::I64);
-  Tensor here = b.iota({count, 1}, 0);
-  Tensor own = here / run * run;
-  Tensor first = here / (ways * run) * (ways * run);
-  Tensor begin = minimum(first + b.iota({1, ways}, 1) * run, limit);
-  // Ties stay in order.
-  Tensor key = reshape(from.keys, {count, 1}) + convert(begin < own, from.keys.dtype());
-  Tensor end = search(from.keys, key, begin, minimum(begin + run, limit));
-  Tensor passed = sum(select(equal(begin, own), here, end) - begin, {1});
-  return from.moveTo(reshape(first + passed, count));
-}
-
-/// A stable sort of a vector of indices below `limit`.
-Sorted sortIndices(Tensor indices, const Expr &limit) {
-  // Counting is quadratic but takes one launch, so it gets as long a run as about 2^26 steps allow.
-  constexpr int64_t countingSteps = int64_t(1) << 26;
-  constexpr int64_t shortestRun = 256;
-  constexpr int64_t mostMerged = 32;
-  int64_t most = indices.size(0).range().max;
-  require(most != Interval::unbounded, "the number of indices to scatter needs an upper bound");
-  int64_t run = std::min(
-      most,
-      std::max(shortestRun, static_cast<int64_t>(llvm::bit_floor<uint64_t>(countingSteps / most))));
-  bool fitsI32 = limit.range().max < std::numeric_limits<int32_t>::max();
-  Sorted sorted = sortRuns({convert(indices, fitsI32 ? DType::I32 : DType::I64),
-                            indices.builder().iota(indices.sizes(), 0)},
-                           run);
-  for (; run < most; run *= mostMerged)
-    sorted = mergeRuns(sorted, run, std::min(mostMerged, llvm::divideCeilSigned(most, run)));
-  return sorted;
-}
 
 Tensor segmentSum(Tensor x, Tensor order, Tensor begin, Tensor end, int64_t axis) {
   return x.builder().make<SegmentSumOp>(x.type(), x.value(), order.value(), begin.value(),

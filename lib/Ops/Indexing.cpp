@@ -1,55 +1,19 @@
 // Reads and writes at tensor indices. Each becomes a gather or a scatter along one merged axis.
-#include "Axes.h"
+#include "Indexing.h"
 #include "Families.h"
-#include "Pointwise.h"
 
 namespace tcc::ops {
-namespace {
 
-Tensor checked(Tensor indices, const Expr &size, bool wrapNegative = false) {
+Tensor checked(Tensor indices, const Expr &size, bool wrapNegative) {
   require(indices.dtype() == DType::I64 || indices.dtype() == DType::I32,
           "indices must be i64 or i32, not ", nameOf(indices.dtype()));
   return checkIndex(indices, size, wrapNegative);
 }
 
-/// The elements of a tensor that some indices name.
-struct Selection {
-  Selection(Tensor x, Tensor positions, int64_t axis)
-      : whole(x), order(axisRange(0, x.rank())), merged(x), positions(positions), axis(axis) {}
-
-  Shape sizes() const {
-    return join(
-        {merged.sizes().take_front(axis), positions.sizes(), merged.sizes().drop_front(axis + 1)});
-  }
-
-  Tensor read() const { return gather(merged, positions, axis); }
-
-  /// The whole tensor after the write. `values` broadcast to `sizes()`.
-  Tensor write(Tensor values, bool accumulate) const {
-    requireSameType(whole, values);
-    auto scatter = accumulate ? prim::scatterAdd : prim::scatterReplace;
-    Tensor written = scatter(merged, positions, broadcast(values, sizes()), axis);
-    Shape permuted;
-    Ints inverse(order.size());
-    for (int64_t i = 0; i < whole.rank(); ++i) {
-      permuted.push_back(whole.size(order[i]));
-      inverse[order[i]] = i;
-    }
-    return transpose(reshape(written, permuted), inverse);
-  }
-
-  Tensor whole;
-  /// `merged` is `whole` with its axes in this order, and the indexed ones made into `axis`.
-  Ints order;
-  Tensor merged;
-  Tensor positions;
-  int64_t axis;
-};
-
-bool isMask(Tensor index) { return index && isUnsigned(index.dtype()); }
+static bool isMask(Tensor index) { return index && isUnsigned(index.dtype()); }
 
 /// NumPy's advanced indexing, as in x[i, :, j]. A null index is a colon.
-Selection byIndexList(Tensor x, const Tensors &indices) {
+static Selection byIndexList(Tensor x, const Tensors &indices) {
   require(llvm::none_of(indices, isMask),
           "a bool index selects a number of elements that depends on its values, which is not "
           "supported; use torch.where or masked_fill");
@@ -77,8 +41,7 @@ Selection byIndexList(Tensor x, const Tensors &indices) {
   return selection;
 }
 
-/// Whole slices along `dim`, as in index_select.
-Selection bySlices(Tensor x, int64_t dim, Tensor index, bool wrapNegative = false) {
+Selection bySlices(Tensor x, int64_t dim, Tensor index, bool wrapNegative) {
   require(index.rank() <= 1, "the index must be a vector, but has rank ", index.rank());
   Tensor ranked = withRank(x, 1);
   int64_t axis = wrapAxis(dim, x.rank());
@@ -87,8 +50,7 @@ Selection bySlices(Tensor x, int64_t dim, Tensor index, bool wrapNegative = fals
   return selection;
 }
 
-/// One element for each of `index`, whose own coordinates serve for the axes other than `dim`.
-Selection byElements(Tensor self, int64_t dim, Tensor index, bool wrapNegative = false) {
+Selection byElements(Tensor self, int64_t dim, Tensor index, bool wrapNegative) {
   Tensor x = withRank(self, 1);
   int64_t axis = wrapAxis(dim, x.rank());
   Tensor given = withRank(index, 1);
@@ -105,13 +67,19 @@ Selection byElements(Tensor self, int64_t dim, Tensor index, bool wrapNegative =
   return selection;
 }
 
+namespace {
+
 Tensor embedding(Tensor weight, Tensor indices, const Expr &padding, bool scaleByFrequency,
                  bool sparse) {
   requireRank("the weight", weight, 2);
-  require(!scaleByFrequency, "scale_grad_by_freq=True is not supported");
   require(!sparse, "sparse=True is not supported; export with dense gradients");
   Tensor positions = checked(indices, weight.size(0));
   Tensor rows = gather(weight, positions, 0);
+  if (scaleByFrequency && isFloat(rows.dtype())) {
+    Tensor counts = gather(countOccurrences(positions, weight.size(0)), positions, 0);
+    Tensor share = widen(rows) / convert(unsqueeze(counts, indices.rank()), widen(rows).dtype());
+    rows = redirect(rows, convert(share, rows.dtype()));
+  }
   if (provablyLess(padding, 0))
     return rows;
   Tensor isPadding = equal(positions, weight.builder().size(padding, DType::I64));

@@ -1,3 +1,4 @@
+#include "Losses.h"
 #include "Axes.h"
 #include "Families.h"
 #include "Pointwise.h"
@@ -10,8 +11,9 @@ enum : int64_t { None, Mean, Sum };
 
 Tensor total(Tensor x) { return reshape(sum(x, axisRange(0, x.rank())), {}); }
 
-/// A mean divides by the sum of `weights`, or without them by the number of losses.
-Tensor reduceLosses(Tensor losses, int64_t reduction, Tensor weights = {}) {
+} // namespace
+
+Tensor reduceLosses(Tensor losses, int64_t reduction, Tensor weights) {
   require(reduction >= None && reduction <= Sum, "unknown reduction ", reduction);
   if (reduction != Mean)
     return reduction == Sum ? total(losses) : losses;
@@ -19,6 +21,8 @@ Tensor reduceLosses(Tensor losses, int64_t reduction, Tensor weights = {}) {
   return summed /
          (weights ? total(weights) : losses.builder().size(losses.numElements(), losses.dtype()));
 }
+
+namespace {
 
 /// A score for each class along one axis, and optionally a weight for each.
 struct Scores {
@@ -144,6 +148,17 @@ Tensor smoothL1(OpContext &ctx, Tensor self, Tensor target, int64_t reduction, d
                       [&](Tensor x, Tensor t) { return smoothDistance(x - t, beta); });
 }
 
+/// Also gives the total weight, which nll_loss_backward divides by.
+std::pair<Tensor, Tensor> likelihoodAndWeight(Tensor self, Tensor target, Tensor weight,
+                                              int64_t reduction, const Expr &ignored) {
+  Scores scores(self, weight);
+  Targets targets(scores, target, ignored);
+  Tensor ones = fullLike(convert(targets.counted, scores.values.dtype()), 1);
+  Tensor totalWeight = targets.reduce(targets.weigh(ones), Sum, self.dtype());
+  return {negativeLogLikelihood(self, target, weight, reduction, ignored),
+          reduction == None && self.rank() > 1 ? fullLike(totalWeight, 0) : totalWeight};
+}
+
 Tensor huber(OpContext &ctx, Tensor self, Tensor target, int64_t reduction, double delta) {
   require(delta > 0, "delta must be positive, but is ", delta);
   return pairwiseLoss(ctx, self, target, reduction,
@@ -194,6 +209,10 @@ void addLosses(OpTable &ops) {
           "(Tensor self, Tensor target, Tensor? weight=None, int reduction=1, "
           "SymInt ignore_index=-100) -> Tensor",
           negativeLogLikelihood);
+  addEach(ops, {"nll_loss_forward", "nll_loss2d_forward"},
+          "(Tensor self, Tensor target, Tensor? weight, int reduction, SymInt ignore_index) -> "
+          "(Tensor output, Tensor total_weight)",
+          likelihoodAndWeight);
   ops.add("aten::mse_loss(Tensor self, Tensor target, int reduction=1) -> Tensor", squaredError);
   ops.add("aten::l1_loss(Tensor self, Tensor target, int reduction=1) -> Tensor",
           [](OpContext &ctx, Tensor self, Tensor target, int64_t reduction) {

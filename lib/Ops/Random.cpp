@@ -60,7 +60,32 @@ void requireFloatType(DType dtype) {
   require(isFloat(dtype), "this distribution needs a float dtype, not ", nameOf(dtype));
 }
 
-/// Never 1: a 16-bit number is drawn on a grid that its type holds exactly.
+Tensor uniformBetween(OpContext &ctx, Tensor self, double from, double to) {
+  require(from <= to, "the range from ", from, " to ", to, " is empty");
+  Tensor u = unitUniform(ctx, self.sizes(), computeType(self.dtype()));
+  Tensor x = convert(fma(u, to - from, from), self.dtype());
+  return select(equal(x, to), from, x);
+}
+
+Tensor normalAround(OpContext &ctx, Tensor self, double mean, double deviation) {
+  require(deviation >= 0, "std must not be negative, but is ", deviation);
+  Tensor z = unitNormal(ctx, self.sizes(), computeType(self.dtype()));
+  return convert(fma(z, deviation, mean), self.dtype());
+}
+
+void addSampler(OpTable &ops, llvm::StringRef plain, llvm::StringRef like, Sampler sample) {
+  addEach(ops, {plain}, withOptions("SymInt[] size"),
+          [=](OpContext &ctx, const Shape &sizes, MaybeType dtype) {
+            requireValidSizes(sizes);
+            return sample(ctx, sizes, dtype.value_or(ctx.defaultFloat()));
+          });
+  addEach(ops, {like}, withOptions("Tensor self"), [=](OpContext &ctx, Tensor x, MaybeType dtype) {
+    return sample(ctx, x.sizes(), dtype.value_or(x.dtype()));
+  });
+}
+
+} // namespace
+
 Tensor unitUniform(OpContext &ctx, ShapeRef sizes, DType dtype) {
   requireFloatType(dtype);
   Tensor u = ctx.uniform(sizes);
@@ -81,19 +106,6 @@ Tensor unitNormal(OpContext &ctx, ShapeRef sizes, DType dtype) {
   return convert(radius * cos(angle), dtype);
 }
 
-Tensor uniformBetween(OpContext &ctx, Tensor self, double from, double to) {
-  require(from <= to, "the range from ", from, " to ", to, " is empty");
-  Tensor u = unitUniform(ctx, self.sizes(), computeType(self.dtype()));
-  Tensor x = convert(fma(u, to - from, from), self.dtype());
-  return select(equal(x, to), from, x);
-}
-
-Tensor normalAround(OpContext &ctx, Tensor self, double mean, double deviation) {
-  require(deviation >= 0, "std must not be negative, but is ", deviation);
-  Tensor z = unitNormal(ctx, self.sizes(), computeType(self.dtype()));
-  return convert(fma(z, deviation, mean), self.dtype());
-}
-
 Tensor randomIntegers(OpContext &ctx, const Expr &low, const Expr &high, const Shape &sizes,
                       MaybeType dtype) {
   requireValidSizes(sizes);
@@ -104,19 +116,6 @@ Tensor randomIntegers(OpContext &ctx, const Expr &low, const Expr &high, const S
   return convert(convert(offset, DType::I64) + ctx.cast(low, DType::I64),
                  dtype.value_or(DType::I64));
 }
-
-void addSampler(OpTable &ops, llvm::StringRef plain, llvm::StringRef like, Sampler sample) {
-  addEach(ops, {plain}, withOptions("SymInt[] size"),
-          [=](OpContext &ctx, const Shape &sizes, MaybeType dtype) {
-            requireValidSizes(sizes);
-            return sample(ctx, sizes, dtype.value_or(ctx.defaultFloat()));
-          });
-  addEach(ops, {like}, withOptions("Tensor self"), [=](OpContext &ctx, Tensor x, MaybeType dtype) {
-    return sample(ctx, x.sizes(), dtype.value_or(x.dtype()));
-  });
-}
-
-} // namespace
 
 Tensor dropout(OpContext &ctx, Tensor x, double probability) {
   return probability == 0 ? x : dropWithMask(ctx, x, x.sizes(), probability).first;

@@ -1,3 +1,4 @@
+#include "Reductions.h"
 #include "Axes.h"
 #include "Families.h"
 #include "Pointwise.h"
@@ -168,10 +169,11 @@ Tensor vectorNorm(Tensor self, std::optional<double> order, const Ints &dims, bo
   return over.finish(normOfOrder(widenFloat(x), order.value_or(2), over), x.dtype());
 }
 
-Tensor vectorOrFrobeniusNorm(Tensor x, std::optional<double> order, const Ints &dims, bool keep,
-                             MaybeType dtype) {
-  require(!order || (dims.empty() ? x.rank() : std::ssize(dims)) == 1,
-          "matrix norms other than the default are not supported");
+Tensor vectorOrMatrixNorm(Tensor x, std::optional<double> order, const Ints &dims, bool keep,
+                          MaybeType dtype) {
+  Ints axes = dims.empty() ? axisRange(0, x.rank()) : dims;
+  if (order && axes.size() != 1)
+    return matrixNorm(x, *order, axes, keep, dtype);
   return vectorNorm(x, order, dims, keep, dtype);
 }
 
@@ -198,6 +200,10 @@ Tensor logSumExp(OpContext &ctx, Tensor self, const Ints &dims, bool keep) {
 }
 
 } // namespace
+
+Tensor normOver(Tensor x, double order, llvm::ArrayRef<int64_t> axes) {
+  return normOfOrder(widenFloat(x), order, Reduced(x, axes, /*keep=*/true));
+}
 
 void addReductions(OpTable &ops) {
   using enum Reduction;
@@ -243,7 +249,7 @@ void addReductions(OpTable &ops) {
         .str();
   };
   addEach(ops, {"linalg_vector_norm"}, normSignature("ord"), vectorNorm);
-  addEach(ops, {"linalg_norm"}, normSignature("ord"), vectorOrFrobeniusNorm);
+  addEach(ops, {"linalg_norm"}, normSignature("ord"), vectorOrMatrixNorm);
   addEach(ops,
           {"norm.Scalar", "norm.ScalarOpt_dim", "norm.ScalarOpt_dtype", "norm.ScalarOpt_dim_dtype"},
           normSignature("p"), vectorNorm);

@@ -5,16 +5,6 @@
 !x = !aten.tensor<[2, 3], f32>
 !i = !aten.tensor<[2], i64>
 func.func @forward(%x: !x, %i: !i) {
-  // expected-error @+1 {{scale_grad_by_freq=True is not supported}}
-  aten.call "aten::embedding"(%x, %i, -1, true) : (!x, !i) -> !x
-  return
-}
-
-// -----
-
-!x = !aten.tensor<[2, 3], f32>
-!i = !aten.tensor<[2], i64>
-func.func @forward(%x: !x, %i: !i) {
   // expected-error @+1 {{sparse=True is not supported; export with dense gradients}}
   aten.call "aten::embedding"(%x, %i, sparse = true) : (!x, !i) -> !x
   return
@@ -54,7 +44,7 @@ func.func @forward(%i: !i) {
 
 !x = !aten.tensor<[2, 3], f32>
 func.func @forward(%x: !x) {
-  // expected-error @+1 {{matrix norms other than the default are not supported}}
+  // expected-error @+1 {{the matrix norm of order 2 is not supported}}
   aten.call "aten::linalg_norm"(%x, 2) : (!x) -> !x
   return
 }

@@ -1,0 +1,37 @@
+// Sorting and searching, for scatters and for the ops that order. Keys are i32 or i64, and a matrix
+// holds one problem in each row.
+#pragma once
+
+#include "prim/Tensor.h"
+
+namespace tcc::prim {
+
+/// A bound on a size, for algorithms whose number of stages grows with its logarithm. An open range
+/// gets more elements than any GPU's memory holds.
+inline int64_t upperBound(const Expr &size) { return std::min(size.range().max, int64_t(1) << 38); }
+
+struct Sorted {
+  Tensor keys;
+  /// Where in its row each key was before.
+  Tensor order;
+};
+
+/// A stable sort of each row.
+Sorted sortRows(Tensor keys);
+/// A stable sort of a vector of indices below `limit`.
+Sorted sortIndices(Tensor indices, const Expr &limit);
+/// Whether `smallestOfRows` does less work than a sort.
+bool isWorthSelecting(const Expr &length, const Expr &count);
+/// The first `count` columns of the order that `sortRows` gives.
+Tensor smallestOfRows(Tensor keys, const Expr &count);
+/// The inverse of the permutation in each row.
+Tensor invertRows(Tensor order);
+
+/// Positions within the rows of a matrix with this many columns, as positions in the whole.
+Tensor flatPositions(Tensor positions, const Expr &columns);
+/// For each key, how many elements of the same row of `sorted` are less; with `orEqual`, or equal.
+Tensor countBelow(Tensor sorted, Tensor keys, bool orEqual);
+/// See prim.search.
+Tensor search(Tensor sorted, Tensor keys, Tensor begin, Tensor end);
+
+} // namespace tcc::prim

@@ -2,6 +2,7 @@
 #include "Axes.h"
 #include "Factories.h"
 #include "Families.h"
+#include "PullBack.h"
 
 namespace tcc::ops {
 namespace {
@@ -152,6 +153,19 @@ Tensor padByName(Tensor x, const Shape &amounts, llvm::StringRef mode,
   return padFromContent(x, amounts, mode);
 }
 
+void addPadding(OpTable &ops, const std::string &name, llvm::StringRef mode, size_t axes) {
+  auto forward = [=](Tensor x, const Shape &amounts) {
+    require(amounts.size() == 2 * axes, "the padding must be ", 2 * axes, " numbers");
+    return padFromContent(x, amounts, mode);
+  };
+  std::string rest = concatenate("Tensor self, SymInt[", 2 * axes, "] padding) -> Tensor");
+  addEach(ops, {name}, "(" + rest, forward);
+  addEach(ops, {name + "_backward"}, "(Tensor grad_output, " + rest,
+          [=](Tensor gradient, Tensor self, const Shape &amounts) {
+            return pullBack([&](Tensor x) { return forward(x, amounts); }, self.sizes(), gradient);
+          });
+}
+
 Tensor diff(Tensor self, int64_t order, int64_t dim, Tensor prepend, Tensor append) {
   require(order >= 0, "n must not be negative, but is ", order);
   if (order == 0)
@@ -194,6 +208,12 @@ void addJoining(OpTable &ops) {
           padByName);
   ops.add("aten::constant_pad_nd(Tensor self, SymInt[] pad, Scalar value=0) -> Tensor",
           padConstant);
+  ops.add("aten::_pad_circular(Tensor self, SymInt[] pad) -> Tensor",
+          [](Tensor x, const Shape &amounts) { return padFromContent(x, amounts, "circular"); });
+  for (size_t axes : {1, 2, 3}) {
+    addPadding(ops, concatenate("reflection_pad", axes, "d"), "reflect", axes);
+    addPadding(ops, concatenate("replication_pad", axes, "d"), "replicate", axes);
+  }
 }
 
 } // namespace tcc::ops

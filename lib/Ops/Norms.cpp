@@ -152,6 +152,15 @@ std::array<Tensor, 5> functionalBatchNorm(Tensor input, Tensor weight, Tensor bi
   return {y, centre, inverse, norm.runningMean, norm.runningVariance};
 }
 
+/// The forms that may call cuDNN also return its scratch memory, of which tcc needs none.
+Tensors reservingBatchNorm(OpContext &ctx, Tensor input, Tensor weight, Tensor bias,
+                           Tensor runningMean, Tensor runningVariance, bool training,
+                           double momentum, double epsilon) {
+  auto [y, centre, inverse] = updatingNorm<false>(ctx, input, weight, bias, runningMean,
+                                                  runningVariance, training, momentum, epsilon);
+  return {y, centre, inverse, ctx.builder().constant(0, DType::U8, Expr(0))};
+}
+
 } // namespace
 
 void addNorms(OpTable &ops) {
@@ -195,6 +204,29 @@ void addNorms(OpTable &ops) {
           running + "bool training, float momentum, float eps) "
                     "-> (Tensor, Tensor, Tensor, Tensor, Tensor)",
           functionalBatchNorm);
+
+  std::string quadruple = "-> (Tensor, Tensor, Tensor, Tensor)";
+  addEach(ops, {"cudnn_batch_norm"},
+          running + "bool training, float exponential_average_factor, float epsilon) " + quadruple,
+          reservingBatchNorm);
+  for (bool training : {false, true})
+    addEach(ops, {training ? "_batch_norm_with_update" : "_batch_norm_no_update"},
+            running + "float momentum, float eps) " + quadruple,
+            [=](OpContext &ctx, Tensor x, Tensor weight, Tensor bias, Tensor centre,
+                Tensor variance, double momentum, double epsilon) {
+              return reservingBatchNorm(ctx, x, weight, bias, centre, variance, training, momentum,
+                                        epsilon);
+            });
+  addEach(ops, {"_batch_norm_with_update_functional"},
+          running +
+              "float momentum, float eps) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
+          [](Tensor x, Tensor weight, Tensor bias, Tensor centre, Tensor variance, double momentum,
+             double epsilon) {
+            auto results = llvm::to_vector<4>(
+                functionalBatchNorm(x, weight, bias, centre, variance, true, momentum, epsilon));
+            results.insert(results.begin() + 3, x.builder().constant(0, DType::U8, Expr(0)));
+            return results;
+          });
 }
 
 } // namespace tcc::ops

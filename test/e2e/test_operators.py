@@ -21,12 +21,12 @@ NAMES = {
 class Samples(nn.Module):
     """Many lines in one program, to share a compile. Line 7 has its own `x`, the input `x_7`."""
 
-    def __init__(self, text, dtype):
+    def __init__(self, text, dtype, operands=samples.operands):
         super().__init__()
         self.lines = [line.strip() for line in text.strip().splitlines()]
         self.inputs = {
             f"{name}_{number}": tensor
-            for name, tensor in samples.operands(dtype).items()
+            for name, tensor in operands(dtype).items()
             for number, line in enumerate(self.lines)
             if re.search(rf"(?<![.\w]){name}\b", line)
         }
@@ -53,8 +53,10 @@ class Samples(nn.Module):
         return re.sub(r"(?m)^  (\S+): .*", lambda m: f"{m[0]}\n    {places.get(m[1], '')}", message)
 
 
-def check_samples(export, text, dtype=torch.float32, decompose=False, **options):
-    module = Samples(text, dtype)
+def check_samples(
+    export, text, dtype=torch.float32, decompose=False, operands=samples.operands, **options
+):
+    module = Samples(text, dtype, operands)
     try:
         export(module, module.inputs, decompose=decompose).check(**options)
     except AssertionError as error:

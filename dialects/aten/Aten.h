@@ -12,5 +12,7 @@ namespace tcc::aten {
 
 /// On an argument of the program: the name of another that shares some of its memory.
 inline constexpr llvm::StringLiteral overlapsAttribute = "aten.overlaps";
+/// On a call: it reads its argument's storage offset, which the file records as 0 whatever it is.
+inline constexpr llvm::StringLiteral unrecordedOffsetAttribute = "aten.unrecorded_offset";
 
 } // namespace tcc::aten

@@ -25,6 +25,19 @@ Tensor inStorageOrder(Tensor x, aten::TensorType recorded) {
   return prim::reshape(sorted, x.numElements());
 }
 
+/// The storage offset, from the views that lead to `object`.
+Expr derivedOffset(const TensorObject &object) {
+  Expr offset = 0;
+  for (const TensorObject *node = &object; node->parent; node = node->parent) {
+    std::optional<Index> first = node->path.sourceIndex(Index(node->recorded.getSizes().size(), 0));
+    require(first.has_value(), "it needs the storage offset of a strided view, which the file does "
+                               "not record; export with PyTorch 2.9 or later");
+    for (auto [at, stride] : llvm::zip_equal(*first, node->parent->recorded.getStrides()))
+      offset = offset + at * stride;
+  }
+  return offset;
+}
+
 class Call final : public ops::OpContext {
 public:
   Call(ProgramState &state, aten::CallOp op, ops::OpTable::Match match)
@@ -69,8 +82,9 @@ public:
 
   ops::RecordedLayout layoutOfSelf() const override {
     const TensorObject &self = objectAt(0);
-    return {Shape(self.recorded.getStrides()), self.recorded.getOffset(),
-            self.root->recorded.getOffset()};
+    Expr offset = op->hasAttr(aten::unrecordedOffsetAttribute) ? derivedOffset(self)
+                                                               : self.recorded.getOffset();
+    return {Shape(self.recorded.getStrides()), offset, self.root->recorded.getOffset()};
   }
 
   Tensor storageOfSelf() override {

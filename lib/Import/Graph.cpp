@@ -49,6 +49,8 @@ StringRef memoryFormatName(const Json &format) {
 
 /// "torch.ops.aten.add.Tensor" is "aten::add.Tensor". Python's own functions keep their names.
 std::string targetName(StringRef target) {
+  if (target.starts_with("torch._higher_order_ops.")) // PyTorch 2.4 names their Python modules.
+    return ("higher_order::" + target.rsplit('.').second).str();
   if (!target.consume_front("torch.ops."))
     return target.str();
   auto [space, name] = target.split('.');

@@ -1,8 +1,10 @@
 #include "tcc/Import/Import.h"
 
 #include "Graph.h"
+#include "JointGraph.h"
 #include "Literals.h"
 #include "LostBackward.h"
+#include "OldReleases.h"
 #include "OutputNames.h"
 #include "Ties.h"
 #include "tcc/Support/Error.h"
@@ -17,13 +19,6 @@ using tcc::prim::Role;
 namespace tcc {
 namespace importer {
 namespace {
-
-void checkSchemaVersion(const Json &program) {
-  constexpr int64_t knownMajor = 8;
-  int64_t major = program["schema_version"]["major"].asInt();
-  require(major == knownMajor, "the file has export schema ", major, ", and tcc reads schema ",
-          knownMajor, "; export it with PyTorch 2.9 to 2.14");
-}
 
 /// Builds `@forward` from the top graph and its signature.
 class ProgramImporter {
@@ -41,7 +36,7 @@ public:
       addArgument(spec);
     graph.importNodes();
     builder.setLoc(file);
-    addResults();
+    addResults(JointGraph(options.wantsGradients));
 
     joinTies(function.front(), argumentPorts, archive, options);
     inlineLiterals(function.front(), argumentPorts, archive);
@@ -79,6 +74,9 @@ private:
                 : kind == "buffer"  ? Role::Buffer
                                     : Role::Constant,
                 name);
+    // PyTorch 2.4 has this flag right only in its pickles.
+    if (const Pt2Tensor *stored = archive.find(name); stored && !stored->object.empty())
+      argumentPorts.back().requiresGrad |= stored->requiresGrad;
     if (std::optional<Json> persistent = body.find("persistent"))
       argumentPorts.back().persistent = persistent->asBool();
   }
@@ -92,7 +90,7 @@ private:
         {.role = role, .name = std::string(name), .requiresGrad = requiresGrad});
   }
 
-  void addResults() {
+  void addResults(JointGraph joint) {
     std::vector<std::string> names = outputNames(graphModule);
     SmallVector<Value> results;
     size_t leaf = 0;
@@ -107,10 +105,16 @@ private:
         }
         continue;
       }
+      if (JointGraph::isItsOutput(kind)) {
+        Value value = graph.lookUp(body["arg"]["name"].asString());
+        leaf += kind == "loss_output";
+        if (std::optional<std::string> name = joint.addOutput(kind, body, value)) {
+          results.push_back(value);
+          addOutputPort(*name);
+        }
+        continue;
+      }
       StringRef owner = kind;
-      require(kind != "loss_output" && !owner.starts_with("gradient_"),
-              "the file holds a joint forward and backward graph, which is not supported; save "
-              "what torch.export.export returns, and compile it with --mode=grad");
       require(owner.consume_back("_mutation"), "an output of the kind '", kind,
               "' is not supported");
       results.push_back(graph.lookUp(body["arg"]["name"].asString()));
@@ -120,6 +124,7 @@ private:
                                    : owner == "parameter" ? Role::Parameter
                                                           : Role::Input});
     }
+    joint.connect(builder, argumentPorts, results, resultPorts);
     func::ReturnOp::create(builder, builder.getUnknownLoc(), results);
   }
 
@@ -179,8 +184,11 @@ OwningOpRef<ModuleOp> importProgram(MLIRContext &context, const std::filesystem:
   try {
     Pt2Archive archive(path);
     JsonDocument document(archive.programJson(), path.string() + ": " + archive.programName());
-    importer::checkSchemaVersion(document.root());
+    requireKnownSchema(document.root());
     importer::ProgramImporter(builder, archive, document.root()["graph_module"]).run(options);
+    importer::markUnrecordedOffsets(*module, document.root(), archive);
+    if (options.wantsGradients)
+      importer::restoreInputGradients(*module, document.root(), path);
   } catch (const Error &error) {
     emitError(builder.getLoc(), error.what());
     return nullptr;

@@ -6,6 +6,7 @@
 #include "llvm/ADT/BitVector.h"
 #include "llvm/ADT/IntEqClasses.h"
 #include "llvm/ADT/StringMap.h"
+#include "llvm/ADT/StringSet.h"
 
 using namespace mlir;
 using tcc::prim::Port;
@@ -38,6 +39,33 @@ void joinSharedStorage(Block &body, ArrayRef<Port> ports, const Pt2Archive &arch
       continue;
     for (unsigned index : group)
       ties.join(group.front(), index);
+  }
+}
+
+/// A pickle says which names are one object, with or without data. PyTorch 2.4 reads such a
+/// parameter by each name. 2.6 and 2.7 give all its inputs the last name, so they get theirs back.
+void joinSameObjects(MutableArrayRef<Port> ports, const Pt2Archive &archive,
+                     llvm::IntEqClasses &ties) {
+  llvm::StringSet<> inGraph;
+  std::map<std::pair<std::string, Role>, SmallVector<unsigned>> groups;
+  for (auto [index, port] : llvm::enumerate(ports)) {
+    const Pt2Tensor *tensor = port.role == Role::Input ? nullptr : archive.find(port.name);
+    if (tensor && !tensor->object.empty()) {
+      inGraph.insert(port.name);
+      groups[{tensor->object, port.role}].push_back(index);
+    }
+  }
+  llvm::StringMap<SmallVector<StringRef>> lostNames;
+  for (const Pt2Tensor &tensor : llvm::reverse(archive.tensors()))
+    if (!inGraph.contains(tensor.name))
+      lostNames[tensor.object].push_back(tensor.name);
+  for (const auto &[key, group] : groups) {
+    SmallVector<StringRef> &lost = lostNames[key.first];
+    for (unsigned index : group) {
+      ties.join(group.front(), index);
+      if (index != group.back() && ports[index].name == ports[group.back()].name && !lost.empty())
+        ports[index].name = lost.pop_back_val();
+    }
   }
 }
 
@@ -84,6 +112,7 @@ void joinByOption(Block &body, ArrayRef<Port> ports, const Pt2Archive &archive,
 void joinTies(Block &body, SmallVectorImpl<Port> &ports, const Pt2Archive &archive,
               const ImportOptions &options) {
   llvm::IntEqClasses ties(ports.size());
+  joinSameObjects(ports, archive, ties);
   joinSharedStorage(body, ports, archive, ties);
   for (const auto &names : options.ties)
     joinByOption(body, ports, archive, names, ties);
@@ -93,7 +122,9 @@ void joinTies(Block &body, SmallVectorImpl<Port> &ports, const Pt2Archive &archi
     unsigned first = ties.findLeader(index);
     if (first == index)
       continue;
-    ports[first].aliases.push_back(ports[index].name);
+    if (const std::string &name = ports[index].name;
+        name != ports[first].name && !llvm::is_contained(ports[first].aliases, name))
+      ports[first].aliases.push_back(name);
     ports[first].requiresGrad |= ports[index].requiresGrad;
     body.getArgument(index).replaceAllUsesWith(body.getArgument(first));
     joined.set(index);

@@ -59,6 +59,43 @@ Tensor attendOnChip(OpContext &ctx, prim::Attention arguments, Tensor mask, bool
   return prim::attention(arguments);
 }
 
+Tensor transposed(Tensor x) { return swapAxes(x, x.rank() - 2, x.rank() - 1); }
+
+Tensor scaleOf(OpContext &ctx, Tensor query, std::optional<double> scale) {
+  DType wide = computeType(query.dtype());
+  return scale ? ctx.cast(*scale, wide) : defaultScale(ctx, query.size(-1), wide);
+}
+
+Tensor weightsOf(Tensor scores, Tensor mask, bool causal, DType dtype) {
+  if (mask)
+    scores = applyMask(scores, mask);
+  int64_t last = scores.rank() - 1;
+  if (causal)
+    scores = applyMask(scores, coordinates(scores, last) <= coordinates(scores, last - 1));
+  return softmax(scores, last, dtype, /*safe=*/true);
+}
+
+/// It computes the weights again: in a decomposed joint graph, `logsumexp` holds something else.
+Tensors gradientsOfAttention(OpContext &ctx, Tensor grad, Tensor query, Tensor key, Tensor value,
+                             Unused, Unused, double dropoutProbability, bool causal, Tensor mask,
+                             std::optional<double> scale) {
+  require(dropoutProbability == 0, "dropout_p must be 0");
+  for (Tensor operand : {grad, query, key, value})
+    requireRank("each operand", operand, 4);
+  DType dtype = query.dtype(), wide = computeType(dtype);
+  Tensor factor = scaleOf(ctx, query, scale);
+  Tensor weights =
+      weightsOf(groupedProduct(query, transposed(key), wide) * factor, mask, causal, wide);
+  Tensor weighted = groupedProduct(grad, transposed(value), wide) * weights;
+  Tensor ofProduct = convert((weighted - weights * sum(weighted, {3})) * factor, dtype);
+
+  Expr rows = floorDiv(query.size(1), max(key.size(1), 1)) * query.size(2);
+  auto stacked = [&](Tensor x) { return reshape(x, {x.size(0), key.size(1), rows, x.size(3)}); };
+  return {groupedProduct(ofProduct, key, dtype),
+          matmul(transposed(stacked(ofProduct)), stacked(query)),
+          matmul(transposed(stacked(convert(weights, dtype))), stacked(grad))};
+}
+
 Tensor attention(OpContext &ctx, Tensor query, Tensor key, Tensor value, Tensor mask,
                  double dropoutProbability, bool causal, std::optional<double> scale,
                  bool grouped) {
@@ -84,15 +121,8 @@ Tensor attention(OpContext &ctx, Tensor query, Tensor key, Tensor value, Tensor 
     return grouped ? groupedProduct(a, b, result) : matmul(a, b, {}, result);
   };
 
-  DType wide = computeType(dtype);
-  Tensor scores = multiply(query, swapAxes(key, key.rank() - 2, key.rank() - 1), wide);
-  scores = scores * (scale ? ctx.cast(*scale, wide) : defaultScale(ctx, query.size(-1), wide));
-  if (mask)
-    scores = applyMask(scores, mask);
-  int64_t last = scores.rank() - 1;
-  if (causal)
-    scores = applyMask(scores, coordinates(scores, last) <= coordinates(scores, last - 1));
-  Tensor weights = softmax(scores, last, dtype, /*safe=*/true);
+  Tensor scores = multiply(query, transposed(key), computeType(dtype));
+  Tensor weights = weightsOf(scores * scaleOf(ctx, query, scale), mask, causal, dtype);
   return multiply(dropout(ctx, weights, dropoutProbability), value, dtype);
 }
 
@@ -103,6 +133,11 @@ void addAttention(OpTable &ops) {
           "Tensor? attn_mask=None, float dropout_p=0., bool is_causal=False, *, float? scale=None, "
           "bool enable_gqa=False) -> Tensor",
           attention);
+  ops.add("aten::_scaled_dot_product_flash_attention_for_cpu_backward(Tensor grad_out, "
+          "Tensor query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, float dropout_p, "
+          "bool is_causal, *, Tensor? attn_mask=None, float? scale=None) -> (Tensor grad_query, "
+          "Tensor grad_key, Tensor grad_value)",
+          gradientsOfAttention);
 }
 
 } // namespace tcc::ops

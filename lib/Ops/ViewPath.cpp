@@ -42,6 +42,16 @@ ViewPath ViewPath::then(const ViewPath &next) const {
 
 bool ViewPath::isInjective() const { return llvm::all_of(steps, isInvertible); }
 
+std::optional<Index> ViewPath::sourceIndex(Index index) const {
+  for (Operation *step : llvm::reverse(steps)) {
+    auto view = dyn_cast<prim::View>(step);
+    if (!view)
+      return std::nullopt;
+    index = view.sourceIndex(index);
+  }
+  return index;
+}
+
 Tensor ViewPath::read(Tensor base) const {
   for (Operation *step : steps)
     base = replay(step, base);

@@ -1,5 +1,6 @@
 #include "tcc/Support/Pt2Archive.h"
 
+#include "PickledTensors.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Json.h"
 
@@ -13,8 +14,8 @@ namespace {
 
 constexpr std::string_view howToExport =
     "make one with torch.export.save(torch.export.export(model, example_inputs), \"model.pt2\")";
-constexpr std::string_view howToUpgrade =
-    "tcc reads files from PyTorch 2.9 and later, so export it again with one of those";
+/// Up to PyTorch 2.7, the archive has no folders.
+constexpr std::string_view flatProgramEntry = "serialized_exported_program.json";
 
 /// Names the commonest files that are mistaken for a .pt2, before the zip reader sees them.
 fs::path checkedForZip(const fs::path &path) {
@@ -33,6 +34,20 @@ fs::path checkedForZip(const fs::path &path) {
   else if (bytes.size() > 8 && bytes.substr(8).starts_with("{\""))
     what = "is a safetensors file, which holds weights and no program, not a .pt2 file";
   fail(path.string(), " ", what, "; ", howToExport);
+}
+
+/// The folder, with its slash, of the first file of this name.
+std::optional<std::string> folderHolding(const ZipArchive &zip, std::string_view file) {
+  for (const std::string &name : zip.names())
+    if (fs::path(name).filename() == file)
+      return name.substr(0, name.size() - file.size());
+  return std::nullopt;
+}
+
+void requireLittleEndian(ZipArchive &zip, const std::string &folder, const std::string &path) {
+  if (std::string order = folder + "byteorder"; zip.contains(order))
+    require(zip.read(order).starts_with("little"), path,
+            " was saved on a big-endian machine, which is not supported");
 }
 
 int64_t staticSize(const Json &size) { return size["as_int"].asInt(); }
@@ -62,16 +77,85 @@ DType dtypeFromPt2(int64_t code) {
   fail("the element type numbered ", code, " is not supported");
 }
 
+void requireKnownSchema(const Json &program) {
+  constexpr int64_t oldest = 5, newest = 8;
+  Json version = program["schema_version"];
+  int64_t major = version.isInt() ? version.asInt() : version["major"].asInt();
+  if (major >= oldest && major <= newest)
+    return;
+  std::optional<Json> release = program.find("torch_version");
+  fail("the file has export schema ", major,
+       version.isInt() ? "" : concatenate(".", version["minor"].asInt()),
+       release ? concatenate(", from PyTorch ", release->asString()) : "",
+       ", and tcc reads schemas ", oldest, " to ", newest, "; export it with PyTorch 2.4 to 2.14",
+       major > newest ? ", or use a newer tcc" : "");
+}
+
 Pt2Archive::Pt2Archive(const fs::path &path) : path(path.string()), zip(checkedForZip(path)) {
   findProgram();
-  require(!zip.contains(topFolder + "data/weights/" + modelName + ".pt"), this->path,
-          " was saved by PyTorch 2.8, which pickles its weights; ", howToUpgrade);
-  if (std::string order = topFolder + "byteorder"; zip.contains(order))
-    require(zip.read(order).starts_with("little"), this->path,
-            " was saved on a big-endian machine, which is not supported");
-  readConfig(topFolder + "data/weights/", "weights");
-  readConfig(topFolder + "data/constants/", "constants");
+  try {
+    readTensors();
+  } catch (const Error &) {
+    // Another schema may store its tensors otherwise, and is then the better thing to report.
+    JsonDocument program(programJson(), this->path + ": " + programEntry);
+    if (program.root().find("schema_version"))
+      requireKnownSchema(program.root());
+    throw;
+  }
   findTies();
+}
+
+void Pt2Archive::readTensors() {
+  requireLittleEndian(zip, topFolder, path);
+  if (modelName.empty()) {
+    readPickle(topFolder + "serialized_state_dict.pt");
+    readPickle(topFolder + "serialized_constants.pt");
+    return;
+  }
+  for (const char *kind : {"weights", "constants"}) {
+    std::string folder = concatenate(topFolder, "data/", kind, "/");
+    if (std::string pickle = folder + modelName + ".pt"; zip.contains(pickle))
+      readPickle(pickle);
+    else
+      readConfig(folder, kind);
+  }
+}
+
+void Pt2Archive::readPickle(const std::string &entry) {
+  if (zip.sizeOf(entry) == 0)
+    return;
+  std::string where = path + ": " + entry;
+  ZipArchive &inner = nested.try_emplace(entry, zip.read(entry), where).first->second;
+  std::string folder = folderHolding(inner, "data.pkl").value_or("");
+  requireLittleEndian(inner, folder, path);
+  std::string_view pickle = inner.read(folder + "data.pkl");
+  std::vector<Pt2Tensor> tensors;
+  try {
+    tensors = readPickledTensors(pickle);
+  } catch (const Error &error) {
+    fail(where, ": ", error.what());
+  }
+  for (Pt2Tensor &tensor : tensors) {
+    if (!tensor.storage.empty() && tensor.problem.empty()) {
+      std::string storage = concatenate(folder, "data/", tensor.storage);
+      tensor.storage = concatenate(entry, "/", storage);
+      checkExtent(tensor, inner.sizeOf(storage));
+    }
+    add(std::move(tensor));
+  }
+}
+
+/// PyTorch 2.6 and 2.7 repeat some parameters among the constants.
+void Pt2Archive::add(Pt2Tensor tensor) {
+  if (indexByName.emplace(tensor.name, listed.size()).second)
+    listed.push_back(std::move(tensor));
+}
+
+TensorView Pt2Archive::read(const Pt2Tensor &tensor) {
+  for (auto &[entry, inner] : nested)
+    if (tensor.storage.starts_with(entry + "/"))
+      return {tensor.layout, inner.read(tensor.storage.substr(entry.size() + 1))};
+  return {tensor.layout, zip.read(tensor.storage)};
 }
 
 void Pt2Archive::findProgram() {
@@ -93,13 +177,16 @@ void Pt2Archive::findProgram() {
           "); save the one to compile with torch.export.save");
   if (programCount == 1)
     return;
+  if (std::optional<std::string> folder = folderHolding(zip, flatProgramEntry)) {
+    topFolder = *folder;
+    programEntry = concatenate(topFolder, flatProgramEntry);
+    return;
+  }
 
   auto holds = [&](std::string_view part) {
     return std::ranges::any_of(
         names, [&](const std::string &name) { return name.find(part) != std::string::npos; });
   };
-  require(!holds("serialized_exported_program.json"), path,
-          " was saved by PyTorch 2.7 or earlier; ", howToUpgrade);
   std::string_view what = "a zip archive that holds no exported program";
   if (holds("data/aotinductor/"))
     what = "an AOTInductor package, which is already compiled";
@@ -118,8 +205,7 @@ void Pt2Archive::readConfig(const std::string &folder, const std::string &kind) 
     tensor.name = name;
     tensor.storage = folder + std::string(config["path_name"].asString());
     describe(tensor, config);
-    indexByName.emplace(name, listed.size());
-    listed.push_back(std::move(tensor));
+    add(std::move(tensor));
   }
 }
 
@@ -141,8 +227,10 @@ void Pt2Archive::describe(Pt2Tensor &tensor, const Json &config) const {
   tensor.layout.strides = staticSizes((*meta)["strides"]);
   tensor.layout.offset = staticSize((*meta)["storage_offset"]);
   tensor.requiresGrad = (*meta)["requires_grad"].asBool();
+  checkExtent(tensor, zip.sizeOf(tensor.storage));
+}
 
-  uint64_t present = zip.sizeOf(tensor.storage);
+void Pt2Archive::checkExtent(Pt2Tensor &tensor, uint64_t present) const {
   uint64_t needed = 0;
   try {
     needed = tensor.layout.storageBytes();

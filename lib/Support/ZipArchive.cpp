@@ -104,12 +104,17 @@ size_t findEndRecord(std::string_view bytes, const std::string &path) {
 
 } // namespace
 
-ZipArchive::ZipArchive(const std::filesystem::path &path) : path(path.string()), file(path) {
+ZipArchive::ZipArchive(const std::filesystem::path &path)
+    : path(path.string()), bytes(file.emplace(path).bytes()) {
+  readDirectory();
+}
+
+ZipArchive::ZipArchive(std::string_view bytes, std::string name)
+    : path(std::move(name)), bytes(bytes) {
   readDirectory();
 }
 
 void ZipArchive::readDirectory() {
-  std::string_view bytes = file.bytes();
   auto at = [&](uint64_t offset) { return Cursor(bytes, path).skip(offset); };
 
   size_t endOffset = findEndRecord(bytes, path);
@@ -175,7 +180,7 @@ std::string_view ZipArchive::read(std::string_view name) {
   require(wanted.method == stored || wanted.method == deflated, path, ": ", name,
           " is compressed with zip method ", wanted.method, "; only deflate is supported");
 
-  Cursor header(file.bytes(), path);
+  Cursor header(bytes, path);
   uint64_t nameBytes = header.skip(wanted.headerOffset).expect(localHeaderMark).skip(22).integer(2);
   uint64_t extraBytes = header.integer(2);
   std::string_view packed = header.skip(nameBytes + extraBytes).take(wanted.packedSize);

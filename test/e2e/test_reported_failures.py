@@ -15,7 +15,9 @@ from torch.utils.checkpoint import checkpoint
 # ---- A real tensor (saved random state) met fake ones, on one PyTorch release only ----
 
 
-@pytest.mark.parametrize("release", ["2.9", "2.10", "2.12", "2.13", "2.14"])
+@pytest.mark.parametrize(
+    "release", ["2.4", "2.6", "2.7", "2.8", "2.9", "2.10", "2.12", "2.13", "2.14"]
+)
 def test_file_of_every_supported_release_runs(tcc, tmp_path, release):
     stem = INPUTS / f"versions/torch-{release}"
     files = [f"--inputs={stem}.inputs.safetensors", f"--outputs={tmp_path / 'out.safetensors'}"]

@@ -16,6 +16,9 @@ public:
   /// False if the path may reach one element twice, as `expand` and `unfold` do.
   bool isInjective() const;
 
+  /// Where in the base an element of the view lies; nothing if the path gathers.
+  std::optional<Index> sourceIndex(Index index) const;
+
   Tensor read(Tensor base) const;
   /// `base` with `values` in the elements that the view shows.
   Tensor write(Tensor base, Tensor values) const;

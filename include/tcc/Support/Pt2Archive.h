@@ -10,6 +10,9 @@ class Json;
 /// The type that a .pt2 file numbers `code`. Throws tcc::Error, naming it, if tcc lacks the type.
 DType dtypeFromPt2(int64_t code);
 
+/// Throws tcc::Error, naming the version, unless tcc reads the major schema of this program.
+void requireKnownSchema(const Json &program);
+
 /// A parameter, buffer or constant that a .pt2 file lists.
 struct Pt2Tensor {
   std::string name;
@@ -26,9 +29,12 @@ struct Pt2Tensor {
   /// The first tensor that is this very view of this storage, or empty if that is this one. A
   /// file without data does not tell.
   std::string tiedTo;
+  /// The first name of this very Python object. Only a file with pickled weights tells; in any
+  /// other it is empty.
+  std::string object;
 };
 
-/// A file from torch.export.save, PyTorch 2.9 and later. Opening it reads no weights. Throws
+/// A file from torch.export.save, PyTorch 2.4 and later. Opening it reads no weights. Throws
 /// tcc::Error, with the path and a remedy, for any other file.
 class Pt2Archive {
 public:
@@ -43,16 +49,22 @@ public:
   /// Null if no tensor has this dotted name.
   const Pt2Tensor *find(std::string_view name) const;
   /// The values of a tensor that has data. They last as long as the archive.
-  TensorView read(const Pt2Tensor &tensor) { return {tensor.layout, zip.read(tensor.storage)}; }
+  TensorView read(const Pt2Tensor &tensor);
 
 private:
   void findProgram();
+  void readTensors();
+  void readPickle(const std::string &entry);
+  void add(Pt2Tensor tensor);
+  void checkExtent(Pt2Tensor &tensor, uint64_t present) const;
   void readConfig(const std::string &folder, const std::string &kind);
   void describe(Pt2Tensor &tensor, const Json &config) const;
   void findTies();
 
   std::string path;
   ZipArchive zip;
+  /// Up to PyTorch 2.8 the tensors are in archives within it. These are by their entries' names.
+  std::map<std::string, ZipArchive> nested;
   std::string topFolder; // With its slash, or empty.
   std::string modelName;
   std::string programEntry;

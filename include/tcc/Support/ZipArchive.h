@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,8 @@ namespace tcc {
 class ZipArchive {
 public:
   explicit ZipArchive(const std::filesystem::path &path);
+  /// An archive within another. The bytes must outlive it, and `name` is for messages.
+  ZipArchive(std::string_view bytes, std::string name);
 
   /// The files, without folder entries, sorted.
   std::vector<std::string> names() const;
@@ -32,7 +35,8 @@ private:
   const Entry &entry(std::string_view name) const;
 
   std::string path;
-  MappedFile file;
+  std::optional<MappedFile> file;
+  std::string_view bytes;
   std::map<std::string, Entry, std::less<>> entries;
   std::map<std::string, std::string, std::less<>> unpacked;
 };

@@ -52,7 +52,8 @@ TEST_CASE("every supported PyTorch release saves the same weights") {
     return TCC_TEST_INPUTS "/versions/torch-" + release + ".pt2";
   };
   Pt2Archive newest(pathOf("2.14"));
-  Pt2Archive archive(pathOf(GENERATE(as<std::string>(), "2.9", "2.10", "2.12", "2.13")));
+  Pt2Archive archive(pathOf(
+      GENERATE(as<std::string>(), "2.4", "2.6", "2.7", "2.8", "2.9", "2.10", "2.12", "2.13")));
   CHECK(JsonDocument(archive.programJson(), "program").root().find("graph_module"));
   REQUIRE_FALSE(newest.tensors().empty());
   for (const Pt2Tensor &expected : newest.tensors()) {
@@ -89,8 +90,9 @@ TEST_CASE("other files are named for what they are") {
       {bytesOf<uint64_t>({4}) + "{\"a\"", "is a safetensors file"},
       {pt2Of("", {}).substr(0, 100), "is truncated"},
       {zipOf({{"m/data.pkl", ""}}), "torch.save checkpoint"},
-      {zipOf({{"serialized_exported_program.json", ""}}), "PyTorch 2.7 or earlier"},
-      {pt2Of("", {{"model.pt", ""}}), "PyTorch 2.8"},
+      {zipOf({{"archive_format", ""},
+              {"models/m.json", R"({"schema_version": {"major": 9, "minor": 1}})"}}),
+       "export schema 9.1"},
       {zipOf({{"archive_format", ""}, {"models/a.json", ""}, {"models/b.json", ""}}),
        "several programs (a, b)"},
       {pt2Of(pt2Tensor("a", "w", {2}, {1}, 1), {{"w", "12345678"}}), "a needs 12 bytes"},

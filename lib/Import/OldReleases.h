@@ -1,0 +1,19 @@
+// Restores what old releases of PyTorch record wrongly.
+#pragma once
+
+#include "tcc/Support/Json.h"
+#include "tcc/Support/Pt2Archive.h"
+
+#include "mlir/IR/BuiltinOps.h"
+
+namespace tcc::importer {
+
+/// Up to PyTorch 2.8, a file records every storage offset as 0. In such a file, this marks the
+/// calls that depend on one, so that fake propagation works it out.
+void markUnrecordedOffsets(mlir::ModuleOp module, const Json &program, const Pt2Archive &archive);
+
+/// PyTorch 2.4 records that no input requires a gradient. Its example inputs say which do.
+void restoreInputGradients(mlir::ModuleOp module, const Json &program,
+                           const std::filesystem::path &path);
+
+} // namespace tcc::importer

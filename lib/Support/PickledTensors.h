@@ -1,0 +1,11 @@
+#pragma once
+
+#include "tcc/Support/Pt2Archive.h"
+
+namespace tcc {
+
+/// The tensors in `pickle`, the data.pkl of a dict that torch.save wrote. Each `storage` is a key,
+/// or empty for a tensor without data, and has not been looked up. Throws tcc::Error.
+std::vector<Pt2Tensor> readPickledTensors(std::string_view pickle);
+
+} // namespace tcc

@@ -24,7 +24,8 @@ def write_through_strides(base, values, *view, **keywords):
     return result
 
 
-#: Other spellings of the entries whose gradient in PyTorch fails PyTorch's own gradcheck.
+#: Other spellings of entries whose gradient is wrong in PyTorch. `as_strided_scatter` passes one to
+#: the elements that it overwrites, and none to those that it keeps.
 REFERENCES = {"as_strided_scatter": write_through_strides}
 
 

@@ -56,6 +56,28 @@ def differences(sample, actual, exact=False):
     return faults(actual, sample.eager, sample.precise, precision)
 
 
+def is_ill_conditioned(sample, actual, found):
+    """Whether PyTorch misses float64 too in each faulty result, and by a like amount."""
+    precision = coarsest_type(sample.inputs.values())
+    eager, precise = sample.eager.produced, sample.precise.produced
+
+    def names(listed):
+        return {fault.partition(":")[0] for fault in listed}
+
+    def error(results, name):
+        return (results[name].double() - precise[name].double()).norm()
+
+    def comparable(name):
+        alike = name in actual and actual[name].shape == eager[name].shape
+        floats = eager[name].is_floating_point()
+        return alike and floats and error(actual, name) <= 8 * error(eager, name)
+
+    if any(precise.get(name, t).shape != t.shape for name, t in eager.items()):
+        return False
+    missed = names(faults(eager, sample.eager, sample.precise, precision))
+    return all(name in missed and comparable(name) for name in names(found))
+
+
 def form_differences(sample, actual):
     def form(tensor):
         return None if tensor is None else (tensor.dtype, list(tensor.shape))
@@ -102,11 +124,13 @@ def compare(entry, sample, actual):
         return verdict(sample, RIGHT)
     if entry in FREE_TIES and differs_only_in_ties(sample, actual):
         return verdict(sample, PARTLY, "another order of ties")
+    if entry not in EXACT and is_ill_conditioned(sample, actual, found):
+        return verdict(sample, PARTLY, "PyTorch misses the tolerance too: " + "; ".join(found))
     return verdict(sample, WRONG, "; ".join(found))
 
 
 def output_names(samples):
-    """For each sample, what its outputs are called in their batch and what they are on their own."""
+    """For each sample, the names of its outputs in the batch, and their names on their own."""
     first = 0
     for sample in samples:
         yield {f"output.{first + place}": name for place, name in enumerate(sample.outputs)}
@@ -156,7 +180,12 @@ class Judge:
         gradients = any(sample.eager.output_gradients for sample in samples)
         mode = "--mode=grad" if gradients else "--mode=infer"
         # Only the front end may refuse. What fails later is a fault of tcc's.
-        if failure := self._failure(file, mode, "--emit=prim", "-o", os.devnull):
+        failure = self._failure(file, mode, "--emit=prim", "-o", os.devnull)
+        # tcc will not compile a backward that is all zeros, as that of `floor` is.
+        all_zero = bool(failure) and "nothing to differentiate" in failure[1]
+        if all_zero:
+            mode = "--mode=infer"
+        elif failure:
             status, message = failure
             missing = missing_targets(message)
             if blocked := [s for s in samples if s.targets & missing]:
@@ -170,7 +199,7 @@ class Judge:
         given = {name: t for sample in samples for name, t in sample.inputs.items()}
         for sample, names in zip(samples, output_names(samples), strict=True):
             for shared, own in names.items():
-                if f"grad.{own}" in sample.eager.output_gradients:
+                if not all_zero and f"grad.{own}" in sample.eager.output_gradients:
                     given[f"grad.{shared}"] = sample.eager.output_gradients[f"grad.{own}"]
         with tempfile.TemporaryDirectory() as folder:
             inputs, outputs = write_tensors(Path(folder, "in"), given), Path(folder, "out")
@@ -183,6 +212,12 @@ class Judge:
         for sample, names in zip(samples, output_names(samples), strict=True):
             actual = {own: results[shared] for shared, own in names.items() if shared in results}
             actual |= {k: t for k, t in results.items() if k.rpartition(".")[2] in sample.inputs}
+            if all_zero:
+                actual |= {
+                    name: torch.zeros_like(t)
+                    for name, t in sample.eager.produced.items()
+                    if name.startswith("grad.")
+                }
             found.append(compare(case.entry, sample, actual))
         return found
 

@@ -100,6 +100,9 @@ class Case:
         write_whole(path, content.getvalue())
         return samples
 
+    def is_exported(self):
+        return (self.folder / "samples.pt").exists()
+
     def _exports(self, samples):
         try:
             if samples:

@@ -5,7 +5,7 @@ tcc_add_compiler_library(TccOps
   Einsum.cpp Factories.cpp Indexing.cpp Joining.cpp
   Logic.cpp Losses.cpp Norms.cpp Pointwise.cpp Products.cpp Random.cpp Reductions.cpp Selection.cpp
   UnaryMaths.cpp
-  Algebra.cpp Arrangements.cpp Bessel.cpp FloatParts.cpp Gamma.cpp Signals.cpp Special.cpp
+  Algebra.cpp Arrangements.cpp Bessel.cpp FloatParts.cpp Gamma.cpp Special.cpp
   GridSampling.cpp Interpolation.cpp NormGradients.cpp Patches.cpp Pooling.cpp PullBack.cpp
   Recurrent.cpp Windows.cpp
   Diagonals.cpp Distances.cpp Distributions.cpp Embeddings.cpp MarginLosses.cpp

@@ -28,7 +28,6 @@ OpTable OpTable::standard() {
   addBessel(ops);
   addFloatParts(ops);
   addGamma(ops);
-  addSignals(ops);
   addSpecial(ops);
   addGridSampling(ops);
   addInterpolation(ops);

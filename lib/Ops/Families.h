@@ -30,7 +30,6 @@ void addArrangements(OpTable &ops);
 void addBessel(OpTable &ops);
 void addFloatParts(OpTable &ops);
 void addGamma(OpTable &ops);
-void addSignals(OpTable &ops);
 void addSpecial(OpTable &ops);
 
 void addGridSampling(OpTable &ops);

@@ -39,7 +39,7 @@ Tensor zetaValue(Tensor s, Tensor q) {
   Tensor fraction = q - floor(q);
   Tensor negative = q < 0;
   // The terms with q + k < 0 are, but for their sign, the difference of two more such sums.
-  Tensor early = zetaOfPositive(s, 1 - fraction) - zetaOfPositive(s, 1 + abs(q));
+  Tensor early = zetaOfPositive(s, ceil(q) - q) - zetaOfPositive(s, 1 + abs(q));
   early = select(equal(rem(s, 2), 0), early, select(equal(s, floor(s)), -early, notANumber));
   Tensor value = zetaOfPositive(s, select(negative, fraction, q)) + select(negative, early, 0);
   value = select((q <= 0) & equal(q, floor(q)), infinity, value);

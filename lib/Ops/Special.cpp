@@ -25,9 +25,8 @@ Tensor inverseErf(Tensor x) {
   return withSlope(y, x, 0.5 / inv_sqrtpi * exp(y * y));
 }
 
-Tensor normalCdf(Tensor x) {
-  return withSlope(libdevice("normcdf", x), x, inv_sqrtpi / sqrt2 * exp(-0.5 * x * x));
-}
+/// As in PyTorch, the far left tail cancels to zero.
+Tensor normalCdf(Tensor x) { return (1 + erf(x * (1 / sqrt2))) * 0.5; }
 
 Tensor inverseNormalCdf(Tensor x) {
   Tensor y = libdevice("normcdfinv", x);

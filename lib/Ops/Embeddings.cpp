@@ -77,7 +77,8 @@ Tensor limitNorms(Tensor weight, Tensor indices, double limit, double order) {
   requireRank("the weight", weight, 2);
   Tensor positions = checked(indices, weight.size(0), /*wrapNegative=*/true);
   Tensor isUsed = unsqueeze(countOccurrences(positions, weight.size(0)) > 0, 1);
-  return select(isUsed, withNormsUpTo(weight, order, {1}, limit), weight);
+  // PyTorch does this behind autograd's back.
+  return redirect(select(isUsed, withNormsUpTo(weight, order, {1}, limit), weight), weight);
 }
 
 Tensor gradientOfTable(Tensor gradient, Tensor indices, const Expr &size, const Expr &padding,

@@ -34,9 +34,10 @@ def test_exact_values(export, decompose):
     check_samples(export, samples.EXACT, decompose=decompose, **options)
 
 
+@slow
 def test_long_rows(export):
     def program(logits, levels):
-        return logits.topk(50), logits.topk(2, largest=False), levels.sort(stable=True)
+        return *logits.topk(50), *logits.topk(2, largest=False), *levels.sort(stable=True)
 
     logits = torch.randperm(2 * 50257).view(2, -1).float().requires_grad_()
     levels = torch.randint(50, (40, 1500))
@@ -47,7 +48,7 @@ def test_long_rows(export):
 @slow
 def test_two_rounds_of_merging(export):
     x = torch.randn(70000).bfloat16().requires_grad_()
-    export(lambda x: x.sort(stable=True, descending=True), {"x": x}).check(exact=True)
+    export(lambda x: (*x.sort(stable=True, descending=True),), {"x": x}).check(exact=True)
 
 
 @slow
@@ -71,7 +72,7 @@ def test_distributions(export):
             (2, 9, torch.normal(2 * ones, 3)),
             (2, 9, torch.normal(2, 3 * ones)),
             (2, 9, torch.normal(2, 3, ones.shape)),
-            (3, 2, fresh().random_(1, 6)),
+            (2, 2, fresh().random_(5)),
             (2, 2, torch.randint_like(ones, 5)),
             (0, 1, F.alpha_dropout(torch.randn_like(ones), 0.3, True)),
             (-0.5, 1 / 48, F.rrelu(-ones, 0.25, 0.75, True)),

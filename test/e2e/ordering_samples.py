@@ -26,6 +26,7 @@ def operands(dtype):
     constants = {
         "odd": torch.tensor([1, NAN, -INF, 0, -0.0, INF, -NAN, 1e-40, -2.5, 1]).to(dtype),
         "edges": torch.tensor([-INF, -2.5, 0, 0, 1, 1, INF]).to(dtype),
+        "fixed": torch.tensor([0.125, 0.625, 0.3125]).to(dtype),
         "signs": torch.tensor([1, -1, -1, 1]).to(dtype),
         "limits": torch.tensor([2**63 - 1, 5, -(2**63), 2**63 - 1, 0, -(2**63)]),
         "words": torch.tensor([1, 5, 1, 7, 2, 2, 0]),
@@ -105,9 +106,9 @@ FAMILIES = {
     """,
     "statistics": """
         mixed.quantile(0.25), mixed.quantile(shares, 1), mixed.quantile(shares, None, True)
-        gaps.nanquantile(shares.detach(), 1, True), gaps.detach().quantile(0.5, 1)
+        gaps.nanquantile(fixed, 1, True), odd.view(5, 2)[::3].quantile(0.5, 1)
         one.quantile(0.5)
-        *[line.quantile(shares.detach(), interpolation=i) for i in ("lower", "higher", "nearest")]
+        *[line.quantile(fixed, interpolation=i) for i in ("lower", "higher", "nearest")]
         mixed.quantile(0.375, 0, interpolation="midpoint"), gaps.nanmean(), gaps.nanmean(1, True)
         torch.trapezoid(cube), torch.trapezoid(cube, x, dim=1), torch.trapezoid(x, row)
         torch.cumulative_trapezoid(x, dx=0.5, dim=0), torch.cumulative_trapezoid(cube, row)

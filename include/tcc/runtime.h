@@ -17,7 +17,7 @@ extern "C" {
 #define TCC_API __attribute__((visibility("default")))
 
 /* The newest object format that this header's runtime reads. */
-#define TCC_ABI_VERSION 2
+#define TCC_ABI_VERSION 3
 TCC_API int tcc_abi_version(void);
 
 /* ---- Errors ---- */
@@ -139,7 +139,7 @@ typedef struct tcc_entry_info {
 /* A step is one launch, library call or copy. Fusion gives it the work of several lines. */
 typedef struct tcc_step_info {
   size_t struct_size;
-  const char *name;           /* A kernel's name, "matmul" or "copy". */
+  const char *name;           /* A kernel, a custom op, or a word such as "matmul" or "copy". */
   const char *const *modules; /* Such as "layers.0.mlp". The outermost module is not listed. */
   int module_count;
   const char *const *lines; /* Such as "model.py:12". */

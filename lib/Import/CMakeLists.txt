@@ -1,2 +1,4 @@
-tcc_add_compiler_library(TccImport CustomOps.cpp ControlFlow.cpp Graph.cpp Import.cpp Literals.cpp LostBackward.cpp
-                         OutputNames.cpp SizeParser.cpp Sizes.cpp SourceLocation.cpp Ties.cpp LINK TccAten TccSupport)
+tcc_add_compiler_library(TccImport
+  ControlFlow.cpp CustomOps.cpp Graph.cpp Import.cpp JointGraph.cpp Literals.cpp LostBackward.cpp
+  OldReleases.cpp OutputNames.cpp SizeParser.cpp Sizes.cpp SourceLocation.cpp Ties.cpp
+  LINK TccAten TccSupport)

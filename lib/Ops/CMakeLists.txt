@@ -1,8 +1,11 @@
 tcc_add_compiler_library(TccOps
-  Argument.cpp Ensure.cpp Families.cpp OpTable.cpp Promotion.cpp Schema.cpp ViewPath.cpp
-  Assertions.cpp Copies.cpp Scalars.cpp Views.cpp
-  Activations.cpp Arithmetic.cpp Attention.cpp DataDependent.cpp DeviceValues.cpp
-  Einsum.cpp Factories.cpp Indexing.cpp Joining.cpp
-  Logic.cpp Losses.cpp Norms.cpp Pointwise.cpp Products.cpp Random.cpp Reductions.cpp Selection.cpp
-  Convolutions.cpp UnaryMaths.cpp
+  Activations.cpp Algebra.cpp Argument.cpp Arithmetic.cpp Arrangements.cpp Assertions.cpp
+  Attention.cpp Backward.cpp Bessel.cpp Convolutions.cpp Copies.cpp DataDependent.cpp
+  DeviceValues.cpp Diagonals.cpp Distances.cpp Distributions.cpp Einsum.cpp Embeddings.cpp
+  Ensure.cpp Factories.cpp Families.cpp FloatParts.cpp Gamma.cpp GridSampling.cpp Indexing.cpp
+  Interpolation.cpp Joining.cpp Logic.cpp Losses.cpp MarginLosses.cpp NormGradients.cpp Norms.cpp
+  OpTable.cpp Ordering.cpp Patches.cpp Pointwise.cpp Pooling.cpp Products.cpp Promotion.cpp
+  PullBack.cpp Random.cpp Recurrent.cpp Reductions.cpp Scalars.cpp Scans.cpp Scattering.cpp
+  Schema.cpp Searching.cpp Selection.cpp Special.cpp Statistics.cpp UnaryMaths.cpp ViewPath.cpp
+  Views.cpp Windows.cpp
   LINK TccPrim TccSupport)

@@ -4,27 +4,50 @@ namespace tcc::ops {
 
 OpTable OpTable::standard() {
   OpTable ops;
-  addViews(ops);
-  addCopies(ops);
-  addAssertions(ops);
   addActivations(ops);
+  addAlgebra(ops);
   addArithmetic(ops);
+  addArrangements(ops);
+  addAssertions(ops);
   addAttention(ops);
+  addBackward(ops);
+  addBessel(ops);
   addConvolutions(ops);
+  addCopies(ops);
   addDataDependent(ops);
+  addDiagonals(ops);
+  addDistances(ops);
+  addDistributions(ops);
   addEinsum(ops);
+  addEmbeddings(ops);
   addFactories(ops);
+  addFloatParts(ops);
+  addGamma(ops);
+  addGridSampling(ops);
   addIndexing(ops);
+  addInterpolation(ops);
   addJoining(ops);
   addLogic(ops);
   addLosses(ops);
+  addMarginLosses(ops);
+  addNormGradients(ops);
   addNorms(ops);
+  addOrdering(ops);
+  addPatches(ops);
+  addPooling(ops);
   addProducts(ops);
   addRandom(ops);
+  addRecurrent(ops);
   addReductions(ops);
   addScalars(ops);
+  addScans(ops);
+  addScattering(ops);
+  addSearching(ops);
   addSelection(ops);
+  addSpecial(ops);
+  addStatistics(ops);
   addUnaryMaths(ops);
+  addViews(ops);
   return ops;
 }
 

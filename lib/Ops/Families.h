@@ -5,27 +5,49 @@
 
 namespace tcc::ops {
 
-void addViews(OpTable &ops);
-void addCopies(OpTable &ops);
-void addAssertions(OpTable &ops);
-
 void addActivations(OpTable &ops);
+void addAlgebra(OpTable &ops);
 void addArithmetic(OpTable &ops);
+void addArrangements(OpTable &ops);
+void addAssertions(OpTable &ops);
 void addAttention(OpTable &ops);
+void addBackward(OpTable &ops);
+void addBessel(OpTable &ops);
 void addConvolutions(OpTable &ops);
+void addCopies(OpTable &ops);
 void addDataDependent(OpTable &ops);
+void addDiagonals(OpTable &ops);
+void addDistances(OpTable &ops);
+void addDistributions(OpTable &ops);
 void addEinsum(OpTable &ops);
+void addEmbeddings(OpTable &ops);
 void addFactories(OpTable &ops);
+void addFloatParts(OpTable &ops);
+void addGamma(OpTable &ops);
+void addGridSampling(OpTable &ops);
 void addIndexing(OpTable &ops);
+void addInterpolation(OpTable &ops);
 void addJoining(OpTable &ops);
 void addLogic(OpTable &ops);
 void addLosses(OpTable &ops);
+void addMarginLosses(OpTable &ops);
+void addNormGradients(OpTable &ops);
 void addNorms(OpTable &ops);
+void addOrdering(OpTable &ops);
+void addPatches(OpTable &ops);
+void addPooling(OpTable &ops);
 void addProducts(OpTable &ops);
 void addRandom(OpTable &ops);
+void addRecurrent(OpTable &ops);
 void addReductions(OpTable &ops);
 void addScalars(OpTable &ops);
+void addScans(OpTable &ops);
+void addScattering(OpTable &ops);
+void addSearching(OpTable &ops);
 void addSelection(OpTable &ops);
+void addSpecial(OpTable &ops);
+void addStatistics(OpTable &ops);
 void addUnaryMaths(OpTable &ops);
+void addViews(OpTable &ops);
 
 } // namespace tcc::ops

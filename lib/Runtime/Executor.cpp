@@ -42,7 +42,7 @@ Executor::Executor(const std::shared_ptr<Device> &device, const abi::Program &pr
     Device::Scope scope(*device);
     blas.emplace(*device);
   }
-  if (program.version >= 2 && program.convolutions.count > 0) {
+  if (program.version >= 3 && program.convolutions.count > 0) {
     Device::Scope scope(*device);
     dnn = std::make_unique<Dnn>(*device);
   }

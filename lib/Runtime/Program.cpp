@@ -52,7 +52,7 @@ std::vector<bool> portsInUse(const abi::Program &program) {
     mark({matmul.a.buffer, matmul.b.buffer, matmul.d, matmul.bias, matmul.c, matmul.sums});
   for (abi::Copy copy : program.copies)
     mark({copy.to, copy.from});
-  if (program.version < 2) // Its tables end here.
+  if (program.version < 3) // Its tables end here.
     return used;
   for (abi::Convolution convolution : program.convolutions)
     mark({convolution.input, convolution.weight, convolution.output});

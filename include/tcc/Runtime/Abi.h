@@ -171,7 +171,7 @@ struct Kernel {
   int64_t module;
   int64_t usesControl;
   int64_t sharedBytes; ///< Since version 2: the dynamic shared memory that each launch asks for.
-  /// Since version 2: the first of these whose conditions hold runs in its place.
+  /// Since version 3: the first of these whose conditions hold runs in its place.
   Table<Variant> variants;
 };
 
@@ -290,7 +290,14 @@ struct Jump {
   int64_t target;
 };
 
-enum class StepKind : int64_t { Launch = 0, Matmul = 1, Copy = 2, Custom = 3, Convolution = 4, Jump = 5 };
+enum class StepKind : int64_t {
+  Launch = 0,
+  Matmul = 1,
+  Copy = 2,
+  Custom = 3,
+  Convolution = 4,
+  Jump = 5
+};
 
 struct Step {
   StepKind kind;
@@ -299,7 +306,7 @@ struct Step {
   /// Since version 2: the path of each module, and each line, whose work the step does.
   Table<const char *> modules;
   Table<const char *> lines;
-  int64_t asserts; ///< Since version 2: it checks an assertion of the model.
+  int64_t asserts; ///< Since version 3: it checks an assertion of the model.
 };
 
 /// A port that the caller passes: an input, an output, an output gradient or an input's gradient.
@@ -346,9 +353,9 @@ struct Program {
   Table<Matmul> matmuls;
   Table<Copy> copies;
 
-  // Since version 2. An older object ends above, so check the version before reading these.
+  // Since version 3. An older object ends above, so check the version before reading these.
   Table<Convolution> convolutions;
-  Table<CustomCall> customCalls; ///< Since version 2.
+  Table<CustomCall> customCalls;
   Table<Jump> jumps;
 };
 

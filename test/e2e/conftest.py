@@ -14,6 +14,7 @@ def pytest_addoption(parser):
         "--tcc", type=Path, default=ROOT / "build/bin/tcc", help="the compiler to test"
     )
     parser.addoption("--device", choices=["auto", "cuda", "sim"], default="auto")
+    parser.addoption("--programs", type=int, default=1000, help="how many random programs")
 
 
 @pytest.fixture(autouse=True)

@@ -38,7 +38,7 @@ class Value:
 class Program:
     """`lines` compute `outputs` from `inputs`. Every name starts with p and the seed."""
 
-    def __init__(self, seed, steps=12):
+    def __init__(self, seed, steps=8):
         self.random = random.Random(seed)
         self.generator = torch.Generator().manual_seed(seed)
         self.prefix = f"p{seed}_"
@@ -73,10 +73,11 @@ class Program:
         name = self.new_input(shape, -3, 4, dtype, dtype.is_floating_point)
         return self.add(f"{name}.to({FLOAT})")
 
-    def add(self, expression, *operands, exact=True, then=None):
-        """Appends an assignment, then `then` with {} for its target, unless it is unwieldy."""
+    def add(self, expression, *operands, exact=True, first=None, then=None):
+        """Appends `first`, an assignment, and `then` with {} for its target, unless unwieldy."""
         name = f"{self.prefix}v{len(self.values)}"
-        lines = [f"{name} = {expression}", *([then.format(name)] if then else [])]
+        lines = [line for line in (first, f"{name} = {expression}") if line]
+        lines += [then.format(name)] if then else []
         exec("\n".join(lines), self.scope)
         tensor = self.scope[name]
         if not 0 < tensor.numel() <= MOST_ELEMENTS or not 0 < tensor.dim() <= 5:
@@ -219,6 +220,46 @@ class Program:
         slices = self.some_slices(x)
         y = self.partner(list(eval(f"{x.name}[{slices}]", self.scope).shape))
         self.add(f"{x}.clone()", x, y, then=f"{{}}[{slices}] {self.pick(['=', '+='])} {y}")
+
+    def some_view(self, shape):
+        """Text that makes a view, without overlap, of a tensor of this shape."""
+        text, probe = "", torch.empty(shape)
+        for _ in range(self.random.randint(1, 3)):
+            x = Value("", probe)
+            first, second = self.axis(x), self.axis(x)
+            forms = [f".transpose({first}, {second})", f"[{self.some_slices(x)}]"]
+            forms += [f".unsqueeze({first})", f".narrow({first}, -1, 1)"]
+            if probe.dim() > 1:
+                forms += [f".select({first}, 0)", ".diagonal(0, 0, -1)"]
+            if probe.is_contiguous():
+                forms += [".view(-1)", f".view(-1, {x.shape[first]})"]
+            form = self.pick(forms)
+            text, probe = text + form, eval(f"probe{form}")
+        return text, list(probe.shape)
+
+    def step_write_views(self, x):
+        """One view is taken before a write through another, and read after it."""
+        (earlier, _), (target, shape) = self.some_view(x.shape), self.some_view(x.shape)
+        y = self.partner([size if self.random.random() < 0.7 else 1 for size in shape])
+        writes = [f"add_({y})", f"mul_({y})", f"copy_({y})", f"sub_({y}, alpha=2)", "neg_()"]
+        writes += ["zero_()", f"masked_fill_({y} > 0, 3)", "clamp_(-1, 2)"] * (x.exact and y.exact)
+        base = f"{self.prefix}base{len(self.lines)}"
+        copy = f"{base} = {x}.clone(memory_format=torch.contiguous_format)"
+        write = f"{base}{target}.{self.pick(writes)}"
+        if self.add(f"{base}{earlier}", x, y, first=copy, then=write):
+            self.add(f"{base} + 1", x, y)
+
+    def step_promote(self, x):
+        kinds = [torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
+        kinds += [torch.bfloat16, torch.float16]
+        # Reading them through a cast keeps the float64 reference from widening them.
+        a, b = (
+            f"{self.new_input(shape, 0, 4, torch.int8)}.to({self.pick(choices)})"
+            for shape, choices in ((x.shape, kinds[1:]), (self.pick([[], x.shape[-1:]]), kinds))
+        )
+        forms = [f"{a} - {b} * 100", f"({a} - 2) // ({b} + 1)", f"({a} - 2) % ({b} + 1)"]
+        forms += [f"torch.where({a} > 1, {a}, {b})", f"({a} * {b}).sum(-1, keepdim=True)"]
+        self.add(f"({x}{self.pick(['', '.double()'])} * ({self.pick(forms)})).to({FLOAT})", x)
 
     def step_update_input(self, x):
         state = self.new_input(x.shape, -3, 4, torch.float32)

@@ -1,20 +1,65 @@
-"""Random programs, forward and backward. Fusion has more cases than anyone would write down."""
+"""Random programs, forward and backward. Fusion has more cases than anyone would write down.
+
+`--programs=N` runs the first N. One in twenty has dynamic sizes.
+"""
 
 import pytest
 import torch
+from any_size import Library
+from random_dynamic_programs import WORLDS, DynamicProgram
 from random_programs import Program, combine
 
-PROGRAMS_PER_COMPILE = 4
-QUICK_BATCHES = 7
+#: Each round has two compiles of static programs, and one dynamic program.
+ROUND = 20
+QUICK = 200
 
 
-@pytest.mark.parametrize(
-    "batch",
-    [pytest.param(n, marks=[pytest.mark.slow] if n >= QUICK_BATCHES else []) for n in range(75)],
-)
-def test_random_programs(export, batch):
-    seeds = range(batch * PROGRAMS_PER_COMPILE, (batch + 1) * PROGRAMS_PER_COMPILE)
+def pytest_generate_tests(metafunc):
+    starts = range(0, metafunc.config.getoption("programs"), ROUND)
+    if "seeds" in metafunc.fixturenames:
+        cases = [range(n + a, n + b) for n in starts for a, b in ((1, 10), (10, ROUND))]
+        metafunc.parametrize("seeds", [case(seeds, seeds[0]) for seeds in cases])
+    else:
+        metafunc.parametrize("seed", [case(n, n) for n in starts])
+
+
+def case(value, seed):
+    return pytest.param(value, id=str(seed), marks=[pytest.mark.slow] * (seed >= QUICK))
+
+
+def test_static_programs(export, seeds):
     function, inputs, source = combine([Program(seed) for seed in seeds])
     print(source)  # Shown if the test fails.
     # Half-precision inputs are exact, so they are no reason for a coarser tolerance.
     export(function, inputs).check(precision=torch.float32)
+
+
+def pytorch_takes(path, inputs):
+    """Whether the sizes meet the guards that export wrote."""
+    try:
+        torch.export.load(path).module()(**inputs)
+    except (AssertionError, RuntimeError):
+        return False
+    return True
+
+
+def test_dynamic_program(export, seed):
+    """One library must be right at each size, or refuse it."""
+    number = seed // ROUND
+    daring = number % 2 == 1
+    program = DynamicProgram(seed, daring)
+    function, example, source = combine([program])
+    print(source)
+    # Decomposing drops a write to a reshape's copy, although at a size of 1 that is a view.
+    decompose = number % 8 >= 6 and "flatten().mul_" not in source
+    model = export(function, example, dynamic=program.dynamic, decompose=decompose)
+    library = Library(model)
+    for world, (sizes, inputs) in enumerate(zip(WORLDS, program.worlds, strict=True)):
+        try:
+            library.check(inputs, precision=torch.float32)
+        except AssertionError as error:
+            refused = "the model's rule" in str(error) or ", but must be" in str(error)
+            if not refused or world == 0:
+                raise
+            if not (daring and 1 in sizes) and pytorch_takes(model.path, inputs):
+                raise

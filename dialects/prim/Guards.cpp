@@ -42,9 +42,11 @@ std::optional<std::string> spellSize(func::FuncOp function, const Expr &size) {
     auto tensor = dyn_cast<TensorType>(type);
     if (!tensor || llvm::all_of(tensor.getSizes(), std::mem_fn(&Expr::isConstant)))
       continue;
-    std::string input = argumentPort(function, index).name;
+    Port input = argumentPort(function, index);
     for (auto [dim, own] : llvm::enumerate(tensor.getSizes())) {
-      Expr shown = Expr::symbol(concatenate(input, ".size(", dim, ")"));
+      Expr shown = Expr::symbol(input.meaning == Meaning::Number
+                                    ? input.name
+                                    : concatenate(input.name, ".size(", dim, ")"));
       if (own == size && !size.isConstant())
         return shown.str();
       if (std::optional<Linear> linear = asLinear(own))

@@ -173,8 +173,9 @@ Tensor updateSlice(Tensor base, Tensor update, int64_t axis, const Expr &start, 
 
 Tensor pad(Tensor x, int64_t axis, const Expr &before, const Expr &after, Scalar value) {
   requireAxis(x.type(), axis);
-  Expr cutBefore = max(-before, 0);
-  Expr kept = x.size(axis) - cutBefore - max(-after, 0);
+  // In this form the parts add up to size + before + after, even where no sign is proved.
+  Expr cutBefore = max(before, 0) - before;
+  Expr kept = x.size(axis) - cutBefore - (max(after, 0) - after);
   require(!provablyLess(kept, 0), "the padding cuts more than axis ", axis, " of ", x.type(),
           " has");
   auto filler = [&](const Expr &count) {

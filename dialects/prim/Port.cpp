@@ -44,6 +44,9 @@ Port read(Attribute attribute) {
   if (auto initial = fields.getAs<FloatAttr>("initial"))
     port.initial = initial.getValueAsDouble();
   port.decays = !fields.contains("no_decay");
+  port.meaning = fields.contains("number")  ? Meaning::Number
+                 : fields.contains("sizes") ? Meaning::Sizes
+                                            : Meaning::Tensor;
   return port;
 }
 
@@ -117,6 +120,8 @@ DictionaryAttr portAttributes(MLIRContext *context, const Port &port) {
     fields.set("initial", b.getF64FloatAttr(port.initial));
   if (!port.decays)
     fields.set("no_decay", b.getUnitAttr());
+  if (port.meaning != Meaning::Tensor)
+    fields.set(port.meaning == Meaning::Number ? "number" : "sizes", b.getUnitAttr());
   return b.getDictionaryAttr(b.getNamedAttr(attributeName, fields.getDictionary(context)));
 }
 

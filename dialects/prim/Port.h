@@ -50,6 +50,15 @@ enum class Role : uint8_t {
   Hidden,
 };
 
+/// What the tensor of a port stands for.
+enum class Meaning : uint8_t {
+  Tensor,
+  /// An input that is a Python int. The tensor has the sizes [n, 0], and no caller passes it.
+  Number,
+  /// An output that lists the real sizes of the padded output at the same position.
+  Sizes,
+};
+
 struct Port {
   Role role = Role::Input;
   /// Unique within a role. State has its fully qualified name. An output has the name that the
@@ -71,6 +80,7 @@ struct Port {
   bool decays = true;
   /// Of a buffer: PyTorch's state_dict(), and so a checkpoint, holds it.
   bool persistent = true;
+  Meaning meaning = Meaning::Tensor;
 };
 
 /// Without an attribute, argument N is the input "argN", which requires a gradient if it is a

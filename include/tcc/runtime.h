@@ -108,8 +108,13 @@ typedef enum tcc_role {
 
 enum {
   TCC_PORT_REQUIRES_GRAD = 1,
-  TCC_PORT_UPDATED = 2,       /* An input or state that a call changes in place. */
-  TCC_PORT_NOT_PERSISTENT = 4 /* A buffer that PyTorch leaves out of state_dict(). */
+  TCC_PORT_UPDATED = 2,        /* An input or state that a call changes in place. */
+  TCC_PORT_NOT_PERSISTENT = 4, /* A buffer that PyTorch leaves out of state_dict(). */
+  /* An input that is a Python int n. It has the shape [n, 0], and is no argument: `sizes` has it.
+   */
+  TCC_PORT_NUMBER = 8,
+  /* An i64 output with the real sizes of the padded output that has the same position. */
+  TCC_PORT_SIZES = 16
 };
 
 /* In every struct that starts with struct_size, the caller sets that field to sizeof the struct,

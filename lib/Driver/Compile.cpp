@@ -235,8 +235,9 @@ bool check(const CompileOptions &options, std::ostream &messages) {
 std::vector<std::string> supportedOperators(std::vector<std::string> names) {
   auto table = ops::OpTable::standard();
   if (names.empty())
-    return table.names();
-  std::erase_if(names, [&](const std::string &name) { return !table.find(name); });
+    names = table.names();
+  std::erase_if(names,
+                [&](StringRef name) { return name.starts_with("tcc::") || !table.find(name); });
   return names;
 }
 

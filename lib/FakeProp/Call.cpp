@@ -202,6 +202,12 @@ private:
       if (recorded ? tensor && (tensor->type() == recorded.getValueType() || isUnreadExtra(record))
                    : !tensor)
         continue;
+      // Some devices leave empty what only backward would need, or what was not asked for.
+      if (recorded && !schema().viewed && record.getResultNumber() > 0 &&
+          recorded.getSizes() == ShapeRef(Expr(0))) {
+        result = {builder().constant(0, recorded.getDtype(), recorded.getSizes())};
+        continue;
+      }
       if (recorded && tensor && tensor->dtype() == recorded.getDtype()) {
         if (Tensor same = ops::ensureSizes(*tensor, recorded.getSizes())) {
           result = {same};

@@ -17,7 +17,8 @@ bool isCustom(StringRef target) {
                                          "mkldnn",   "tcc",  "profiler",   "rngprims"};
   StringRef space = target.split("::").first;
   return target.contains("::") && !llvm::is_contained(ofPyTorch, space) &&
-         !space.contains("c10d_functional") && !space.starts_with("quantized");
+         !space.contains("c10d_functional") && !space.starts_with("quantized") &&
+         target != "transformers::grouped_mm_fallback"; // It has a definition.
 }
 
 /// Whether export has replaced every write by a result.

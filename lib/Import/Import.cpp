@@ -27,7 +27,7 @@ class ProgramImporter {
 public:
   ProgramImporter(ImplicitLocOpBuilder &builder, Pt2Archive &archive, const Json &graphModule,
                   const Sizes &sizes)
-      : builder(builder), archive(archive), graphModule(graphModule),
+      : builder(builder), archive(archive), graphModule(graphModule), sizes(sizes),
         graph(builder, graphModule["graph"], sizes) {}
 
   void run(const ImportOptions &options) {
@@ -62,6 +62,8 @@ private:
       auto [valueKind, value] = body["arg"].asUnion();
       if (valueKind == "as_tensor")
         return addArgument(value["name"].asString(), Role::Input, value["name"].asString());
+      if (valueKind == "as_sym_int")
+        addNumber(value["as_name"].asString());
       return;
     }
     require(kind == "parameter" || kind == "buffer" || kind == "tensor_constant",
@@ -88,6 +90,19 @@ private:
         isFloat(type.getDtype()) && graph.metadataOf(valueName)["requires_grad"].asBool();
     argumentPorts.push_back(
         {.role = role, .name = std::string(name), .requiresGrad = requiresGrad});
+  }
+
+  void addNumber(std::string_view name) {
+    Shape shape{sizes.read(graphModule["graph"]["sym_int_values"][name], name), 0};
+    auto type =
+        aten::TensorType::get(builder.getContext(), shape, DType::I64, Shape(2, 1), 0, "cpu");
+    Value holder = function.front().addArgument(type, builder.getUnknownLoc());
+    argumentPorts.push_back({.name = std::string(name), .meaning = prim::Meaning::Number});
+    auto size = aten::CallOp::create(
+        builder, builder.getI64Type(), "aten::sym_size.int",
+        builder.getStrArrayAttr({"self", "dim"}),
+        builder.getArrayAttr({builder.getUnitAttr(), builder.getI64IntegerAttr(0)}), holder);
+    graph.define(name, size.getResult(0));
   }
 
   void addResults(JointGraph joint) {
@@ -167,6 +182,7 @@ private:
   ImplicitLocOpBuilder &builder;
   Pt2Archive &archive;
   Json graphModule;
+  const Sizes &sizes;
   GraphImporter graph;
   func::FuncOp function;
   SmallVector<Port> argumentPorts, resultPorts;

@@ -57,6 +57,10 @@ Sizes::Sizes(const Json &program, const ImportOptions &options) {
   nameSymbols();
 }
 
+std::string Sizes::Input::spell(size_t dim) const {
+  return number ? std::string(name) : concatenate(name, ".size(", dim, ")");
+}
+
 void Sizes::findInputs(const Json &graphModule) {
   std::optional<Json> recorded = graphModule["graph"].find("tensor_values");
   for (Json spec : graphModule["signature"]["input_specs"].elements()) {
@@ -67,10 +71,13 @@ void Sizes::findInputs(const Json &graphModule) {
                         .constant = number ? std::optional(number->asInt()) : std::nullopt});
     } else if (kind == "user_input") {
       auto [valueKind, value] = body["arg"].asUnion();
-      require(!valueKind.starts_with("as_sym"),
-              "an input is a dynamic number, which is not supported; pass it as a tensor or as the "
-              "size of one, or leave it out of dynamic_shapes");
+      require(valueKind != "as_sym_float" && valueKind != "as_sym_bool",
+              "an input is a dynamic float or bool, which is not supported; pass it as a tensor");
       Input &input = inputs.emplace_back();
+      if (valueKind == "as_sym_int") {
+        input.name = value["as_name"].asString();
+        input.number = graphModule["graph"]["sym_int_values"][input.name];
+      }
       if (valueKind == "as_tensor" && recorded) {
         input.name = value["name"].asString();
         input.metadata = recorded->find(input.name);
@@ -81,10 +88,13 @@ void Sizes::findInputs(const Json &graphModule) {
 
 void Sizes::forEachDimension(
     llvm::function_ref<void(const Input &, size_t, const Json &)> visit) const {
-  for (const Input &input : inputs)
+  for (const Input &input : inputs) {
+    if (input.number)
+      visit(input, 0, *input.number);
     if (input.metadata)
       for (auto [dim, size] : llvm::enumerate((*input.metadata)["sizes"].elements()))
         visit(input, dim, size);
+  }
 }
 
 void Sizes::findSymbols() {
@@ -273,7 +283,8 @@ void Sizes::nameSymbols() {
           (wantsPlain && (linear->scale != 1 || linear->offset != 0)))
         return;
       std::string name =
-          concatenate(identifierOf(input.name), "_dim", dim, wantsPlain ? "" : "_base");
+          concatenate(identifierOf(input.name), input.number ? "" : concatenate("_dim", dim),
+                      wantsPlain ? "" : "_base");
       while (!taken.insert(name).second)
         name += '_';
       Symbol symbol = symbols.lookup(linear->symbol->name);
@@ -337,6 +348,8 @@ std::pair<Expr, std::string> Sizes::resolve(const InputReference &reference) con
   const Input &input = inputAt(reference.path);
   if (reference.property.empty() && input.constant)
     return {*input.constant, std::string(input.name)};
+  if (reference.property.empty() && input.number)
+    return {read(*input.number, input.name), input.spell(0)};
   std::string name = concatenate(input.name, ".", reference.property.str());
   if (input.metadata && reference.property == "storage_offset")
     return {read((*input.metadata)["storage_offset"], input.name), name + "()"};
@@ -362,7 +375,7 @@ ParsedSize Sizes::readGuard(StringRef code) const {
 void Sizes::addGuards(mlir::ModuleOp module) const {
   llvm::StringMap<Expr> shown;
   forEachDimension([&](const Input &input, size_t dim, const Json &size) {
-    Expr own = Expr::symbol(concatenate(input.name, ".size(", dim, ")"));
+    Expr own = Expr::symbol(input.spell(dim));
     if (std::optional<Linear> linear = asLinear(read(size, input.name)))
       shown.try_emplace(linear->symbol->name, floorDiv(own - linear->offset, linear->scale));
   });

@@ -32,6 +32,10 @@ private:
     std::optional<Json> metadata;
     /// Of a number that export has written into the graph.
     std::optional<int64_t> constant;
+    /// Of a dynamic number: its entry of `sym_int_values`. It counts as its dimension 0.
+    std::optional<Json> number;
+
+    std::string spell(size_t dim) const;
   };
 
   struct Symbol {

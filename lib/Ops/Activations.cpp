@@ -39,7 +39,10 @@ Tensor parametricRelu(Tensor self, Tensor weight) {
 }
 
 Tensor elu(Tensor x, double alpha, double scale, double inputScale) {
-  auto negative = [&](Tensor y) { return expm1(y * inputScale) * (alpha * scale); };
+  // The slope of expm1 is its value plus 1, which cancels far to the left.
+  auto negative = [&](Tensor y) {
+    return redirect(expm1(y * inputScale), exp(y * inputScale)) * (alpha * scale);
+  };
   return applyWhere(x <= 0, negative, x, 0, x * scale);
 }
 
@@ -135,6 +138,12 @@ void addActivations(OpTable &ops) {
           softmaxMaybeWide<Softmax::Plain>);
   ops.add("aten::_log_softmax(Tensor self, int dim, bool half_to_float) -> Tensor",
           softmaxMaybeWide<Softmax::Log>);
+  // The second result is scratch memory for PyTorch's backward. tcc's does not read it.
+  ops.add("aten::log_sigmoid_forward(Tensor self) -> (Tensor, Tensor)", [](Tensor self) {
+    Tensor x = widenFloat(self);
+    return std::pair(convert(logSigmoid(x), self.dtype()),
+                     convert(detach(exp(-abs(x))), self.dtype()));
+  });
 }
 
 } // namespace tcc::ops

@@ -116,6 +116,24 @@ Tensor joinChunks(const Tensors &tensors, int64_t dim, int64_t count) {
   return concat(parts, parts.front().rank() - 1);
 }
 
+Tensor padSequences(OpContext &ctx, const Tensors &sequences, bool batchFirst, double filler,
+                    llvm::StringRef side) {
+  require(!sequences.empty(), "there are no sequences");
+  Expr longest = 0;
+  for (Tensor x : sequences) {
+    requireRankAtLeast("each sequence", x, 1);
+    longest = max(longest, x.size(0));
+  }
+  int64_t axis = batchFirst ? 0 : 1;
+  Tensors rows;
+  for (Tensor x : sequences) {
+    Expr missing = longest - x.size(0), before = side == "left" ? missing : 0;
+    x = pad(ctx.cast(x, sequences.front().dtype()), 0, before, missing - before, filler);
+    rows.push_back(unsqueeze(x, axis));
+  }
+  return concat(rows, axis);
+}
+
 void addEachOfList(OpTable &ops, llvm::StringRef name, Tensor (*view)(Tensor)) {
   addEach(ops, {name}, ".Sequence(Tensor(a)[] tensors) -> Tensor(a)[]",
           [=](const Tensors &tensors) { return llvm::map_to_vector<4>(tensors, view); });
@@ -136,6 +154,9 @@ void addArrangements(OpTable &ops) {
           [](const Tensors &tensors) { return concat(promoted(tensors, asVolume), 2); });
   ops.add("aten::block_diag(Tensor[] tensors) -> Tensor", blockDiagonal);
   ops.add("aten::_chunk_cat(Tensor[] tensors, int dim, int num_chunks) -> Tensor", joinChunks);
+  ops.add("aten::pad_sequence(Tensor[] sequences, bool batch_first=False, float padding_value=0., "
+          "str padding_side=\"right\") -> Tensor",
+          padSequences);
 
   ops.add("aten::meshgrid(Tensor(a)[] tensors) -> Tensor(a)[]",
           [](const Tensors &tensors) { return meshGrid(tensors, "ij"); });

@@ -2,6 +2,7 @@
 #include "Families.h"
 #include "tcc/Ops/DeviceValues.h"
 #include "tcc/Ops/Ensure.h"
+#include "tcc/Symbolic/Relations.h"
 
 namespace tcc::ops {
 namespace {
@@ -16,6 +17,20 @@ void assertMetadata(Tensor a, const std::optional<Shape> &size, Unused,
 void assertAsync(Tensor self) {
   require(self.numElements() == 1, "the tensor must have one element");
   assertOnDevice(convert(reshape(self, {}), DType::Bool));
+}
+
+Number isContiguous(OpContext &ctx, Tensor self, std::optional<llvm::StringRef> format) {
+  Shape sizes(self.sizes()), strides = ctx.layoutOfSelf().strides;
+  if (format && format->starts_with("channels_last")) {
+    if (self.rank() != (format->ends_with("3d") ? 5 : 4))
+      return false;
+    for (Shape *list : {&sizes, &strides})
+      std::rotate(list->begin() + 1, list->begin() + 2, list->end());
+  }
+  Expr isDense = 1;
+  for (auto [size, stride, dense] : llvm::zip_equal(sizes, strides, contiguousStrides(sizes)))
+    isDense = min(isDense, max(isEqual(size, 1), isEqual(stride, dense)));
+  return Number::truth(max(isDense, isEqual(self.numElements(), 0)), "a tensor is contiguous");
 }
 
 } // namespace
@@ -39,6 +54,8 @@ void addAssertions(OpTable &ops) {
           });
   ops.add("aten::sym_storage_offset(Tensor self) -> SymInt",
           [](OpContext &ctx) { return Number(ctx.layoutOfSelf().offset); });
+  ops.add("aten::sym_is_contiguous(Tensor self, MemoryFormat? memory_format=None) -> SymBool",
+          isContiguous);
   ops.add("aten::sym_numel(Tensor self) -> SymInt",
           [](Tensor self) { return Number(self.numElements()); });
 }

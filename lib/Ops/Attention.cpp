@@ -66,13 +66,17 @@ Tensor scaleOf(OpContext &ctx, Tensor query, std::optional<double> scale) {
   return scale ? ctx.cast(*scale, wide) : defaultScale(ctx, query.size(-1), wide);
 }
 
-Tensor weightsOf(Tensor scores, Tensor mask, bool causal, DType dtype) {
+Tensor masked(Tensor scores, Tensor mask, bool causal) {
   if (mask)
     scores = applyMask(scores, mask);
   int64_t last = scores.rank() - 1;
   if (causal)
     scores = applyMask(scores, coordinates(scores, last) <= coordinates(scores, last - 1));
-  return softmax(scores, last, dtype, /*safe=*/true);
+  return scores;
+}
+
+Tensor weightsOf(Tensor scores, Tensor mask, bool causal, DType dtype) {
+  return softmax(masked(scores, mask, causal), scores.rank() - 1, dtype, /*safe=*/true);
 }
 
 /// It computes the weights again: in a decomposed joint graph, `logsumexp` holds something else.
@@ -105,8 +109,7 @@ Tensor attention(OpContext &ctx, Tensor query, Tensor key, Tensor value, Tensor 
     requireRankAtLeast("each of query, key and value", operand, 2);
     requireSameType(query, operand);
   }
-  require(dropoutProbability >= 0 && dropoutProbability <= 1,
-          "the probability must be between 0 and 1, but is ", dropoutProbability);
+  requireProbability(dropoutProbability);
   prim::Attention arguments = {
       .query = query,
       .key = key,
@@ -126,6 +129,19 @@ Tensor attention(OpContext &ctx, Tensor query, Tensor key, Tensor value, Tensor 
   return multiply(dropout(ctx, weights, dropoutProbability), value, dtype);
 }
 
+/// The output, and the logarithm of each row's sum of exponentials.
+std::pair<Tensor, Tensor> attentionForCpu(OpContext &ctx, Tensor query, Tensor key, Tensor value,
+                                          double dropoutProbability, bool causal, Tensor mask,
+                                          std::optional<double> scale) {
+  Tensor output = attention(ctx, query, key, value, mask, dropoutProbability, causal, scale, true);
+  Tensor products = groupedProduct(query, transposed(key), computeType(query.dtype()));
+  Tensor scores = detach(masked(products * scaleOf(ctx, query, scale), mask, causal));
+  int64_t last = scores.rank() - 1;
+  Tensor best = reduce(prim::Reduction::Max, scores, {last});
+  Tensor total = select(equal(best, -infinity), 0, best + log(sum(exp(scores - best), {last})));
+  return {output, squeeze(total, {last})};
+}
+
 } // namespace
 
 void addAttention(OpTable &ops) {
@@ -133,6 +149,10 @@ void addAttention(OpTable &ops) {
           "Tensor? attn_mask=None, float dropout_p=0., bool is_causal=False, *, float? scale=None, "
           "bool enable_gqa=False) -> Tensor",
           attention);
+  ops.add("aten::_scaled_dot_product_flash_attention_for_cpu(Tensor query, Tensor key, "
+          "Tensor value, float dropout_p=0., bool is_causal=False, *, Tensor? attn_mask=None, "
+          "float? scale=None) -> (Tensor output, Tensor logsumexp)",
+          attentionForCpu);
   ops.add("aten::_scaled_dot_product_flash_attention_for_cpu_backward(Tensor grad_out, "
           "Tensor query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, float dropout_p, "
           "bool is_causal, *, Tensor? attn_mask=None, float? scale=None) -> (Tensor grad_query, "

@@ -9,7 +9,9 @@ namespace tcc::ops {
 namespace {
 
 Tensor besselI(int order, Tensor x) {
-  return libdevice(order == 0 ? "cyl_bessel_i0" : "cyl_bessel_i1", x);
+  // PyTorch's formula gives NaN at the infinities.
+  return select(isInfinite(x), notANumber,
+                libdevice(order == 0 ? "cyl_bessel_i0" : "cyl_bessel_i1", x));
 }
 
 /// The limit of i1(x) / x is a half, and so is that of the scaled function.

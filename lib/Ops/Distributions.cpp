@@ -4,6 +4,7 @@
 #include "Ordering.h"
 #include "Random.h"
 #include "prim/Sorting.h"
+#include "tcc/Ops/Ensure.h"
 
 #include <cmath>
 #include <numbers>
@@ -83,9 +84,10 @@ Tensor multinomial(OpContext &ctx, Tensor self, const Expr &samples, bool replac
   require(self.rank() == 1 || self.rank() == 2, "the input must be a vector or a matrix");
   Tensor weights = withRank(widenFloat(detach(self)), 2);
   Expr classes = weights.size(1);
-  require(!provablyLess(samples, 1), "num_samples must be positive, but is ", samples);
-  require(replace || !provablyLess(classes, samples), "cannot draw ", samples, " of ", classes,
-          " without replacement");
+  require(ensureAtMost(ctx.builder(), 1, samples), "num_samples must be positive, but is ",
+          samples);
+  require(replace || ensureAtMost(ctx.builder(), samples, classes), "cannot draw ", samples, " of ",
+          classes, " without replacement");
   Tensor largest = reduce(Reduction::Max, weights, {1});
   Tensor isValid = (reduce(Reduction::Min, weights, {1}) >= 0) & (largest > 0) & isFinite(largest);
   Tensor shares = weights / largest, chosen;

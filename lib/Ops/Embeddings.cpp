@@ -3,6 +3,7 @@
 #include "Indexing.h"
 #include "Ordering.h"
 #include "Reductions.h"
+#include "tcc/Ops/Ensure.h"
 
 namespace tcc::ops {
 namespace {
@@ -25,7 +26,9 @@ std::pair<Tensor, Tensor> largestInBags(Tensor rows, Tensor bags, const Expr &si
   return {scatterAdd(zeros, bags, select(isFirst, rows, 0), 0), first};
 }
 
-/// Beside the result, it returns what CUDA keeps for backward.
+/// Beside the result, it returns what CUDA keeps for backward. A negative `padding` counts from
+/// the end if `Wraps`, and else means none.
+template <bool Wraps>
 Tensors embeddingBag(Tensor weight, Tensor indices, Tensor offsets, bool scaleByFrequency,
                      int64_t mode, bool sparse, Tensor factors, bool hasLastOffset,
                      std::optional<int64_t> padding) {
@@ -37,7 +40,7 @@ Tensors embeddingBag(Tensor weight, Tensor indices, Tensor offsets, bool scaleBy
   require(!sparse, "sparse=True is not supported; export with dense gradients");
   prim::Builder &b = weight.builder();
   Expr count = indices.size(0), size = offsets.size(0) - (hasLastOffset ? 1 : 0);
-  require(!provablyLess(size, 0), "include_last_offset needs at least one offset");
+  require(ensureAtMost(b, 0, size), "include_last_offset needs at least one offset");
 
   Tensor positions = checked(indices, weight.size(0));
   Tensor rows = widenFloat(gather(weight, positions, 0));
@@ -52,9 +55,11 @@ Tensors embeddingBag(Tensor weight, Tensor indices, Tensor offsets, bool scaleBy
       select(coordinates(starts, 0) > 0, starts >= shifted(starts, 0, 1, 0), equal(starts, 0));
   starts = slice(checkedWhere(isOrdered, starts, count + 1), 0, 0, size);
   Tensor owners = maximum(countUpTo(starts, b.iota({count}, 0)) - 1, 0);
-  Tensor bags = padding && *padding >= 0
-                    ? select(equal(positions, *padding), b.size(size, DType::I64), owners)
-                    : owners;
+  Tensor bags = owners;
+  if (padding && (Wraps || *padding >= 0)) {
+    Tensor ignored = b.size(*padding + (*padding < 0 ? weight.size(0) : 0), DType::I64);
+    bags = select(equal(positions, ignored), b.size(size, DType::I64), owners);
+  }
   Tensor members = countOccurrences(bags, size + 1);
 
   Tensor result, chosen = b.constant(0, DType::I64, {0});
@@ -99,14 +104,12 @@ Tensor gradientOfTable(Tensor gradient, Tensor indices, const Expr &size, const 
 } // namespace
 
 void addEmbeddings(OpTable &ops) {
-  addEach(
-      ops,
-      {"embedding_bag", "embedding_bag.padding_idx", "_embedding_bag",
-       "_embedding_bag_forward_only"},
+  llvm::StringRef ofBags =
       "(Tensor weight, Tensor indices, Tensor offsets, bool scale_grad_by_freq=False, "
       "int mode=0, bool sparse=False, Tensor? per_sample_weights=None, "
-      "bool include_last_offset=False, int? padding_idx=None) -> (Tensor, Tensor, Tensor, Tensor)",
-      embeddingBag);
+      "bool include_last_offset=False, int? padding_idx=None) -> (Tensor, Tensor, Tensor, Tensor)";
+  addEach(ops, {"embedding_bag", "embedding_bag.padding_idx"}, ofBags, embeddingBag<true>);
+  addEach(ops, {"_embedding_bag", "_embedding_bag_forward_only"}, ofBags, embeddingBag<false>);
   ops.add("aten::embedding_renorm(Tensor self, Tensor indices, float max_norm, float norm_type) -> "
           "Tensor",
           limitNorms);

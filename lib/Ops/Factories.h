@@ -9,7 +9,8 @@ namespace tcc::ops {
 inline std::string withOptions(llvm::StringRef parameters) {
   return ("(" + parameters +
           ", *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, "
-          "bool? pin_memory=None, MemoryFormat? memory_format=None) -> Tensor")
+          "bool? pin_memory=None, MemoryFormat? memory_format=None, "
+          "Generator? generator=None) -> Tensor")
       .str();
 }
 

@@ -24,6 +24,7 @@ OpTable OpTable::standard() {
   addFloatParts(ops);
   addGamma(ops);
   addGridSampling(ops);
+  addGrouped(ops);
   addIndexing(ops);
   addInterpolation(ops);
   addJoining(ops);
@@ -36,6 +37,7 @@ OpTable OpTable::standard() {
   addPatches(ops);
   addPooling(ops);
   addProducts(ops);
+  addQuantization(ops);
   addRandom(ops);
   addRecurrent(ops);
   addReductions(ops);
@@ -44,9 +46,11 @@ OpTable OpTable::standard() {
   addScattering(ops);
   addSearching(ops);
   addSelection(ops);
+  addSignals(ops);
   addSpecial(ops);
   addStatistics(ops);
   addUnaryMaths(ops);
+  addUnique(ops);
   addViews(ops);
   return ops;
 }

@@ -25,6 +25,7 @@ void addFactories(OpTable &ops);
 void addFloatParts(OpTable &ops);
 void addGamma(OpTable &ops);
 void addGridSampling(OpTable &ops);
+void addGrouped(OpTable &ops);
 void addIndexing(OpTable &ops);
 void addInterpolation(OpTable &ops);
 void addJoining(OpTable &ops);
@@ -37,6 +38,7 @@ void addOrdering(OpTable &ops);
 void addPatches(OpTable &ops);
 void addPooling(OpTable &ops);
 void addProducts(OpTable &ops);
+void addQuantization(OpTable &ops);
 void addRandom(OpTable &ops);
 void addRecurrent(OpTable &ops);
 void addReductions(OpTable &ops);
@@ -45,9 +47,11 @@ void addScans(OpTable &ops);
 void addScattering(OpTable &ops);
 void addSearching(OpTable &ops);
 void addSelection(OpTable &ops);
+void addSignals(OpTable &ops);
 void addSpecial(OpTable &ops);
 void addStatistics(OpTable &ops);
 void addUnaryMaths(OpTable &ops);
+void addUnique(OpTable &ops);
 void addViews(OpTable &ops);
 
 } // namespace tcc::ops

@@ -8,6 +8,8 @@
 namespace tcc::ops {
 
 Tensor checked(Tensor indices, const Expr &size, bool wrapNegative) {
+  if (indices.numElements() == 0)
+    return convert(indices, DType::I64);
   require(indices.dtype() == DType::I64 || indices.dtype() == DType::I32,
           "indices must be i64 or i32, not ", nameOf(indices.dtype()));
   // An index out of range reads element 0, so there must be one.
@@ -126,6 +128,8 @@ Tensor indexSelect(Tensor x, int64_t dim, Tensor index) {
 
 Tensor gatherElements(Tensor x, int64_t dim, Tensor index, bool sparse) {
   require(!sparse, "sparse_grad=True is not supported; export with dense gradients");
+  if (index.numElements() == 0) // PyTorch then checks nothing.
+    return reshape(slice(flatten(x), 0, 0, 0), index.sizes());
   return byElements(x, dim, index).read();
 }
 
@@ -175,6 +179,15 @@ Tensor indexPut(Tensor x, const Tensors &indices, Tensor values, bool accumulate
     return putWhere(x, *axis, indices[*axis], values, accumulate);
   Selection selection = byIndexList(x, indices);
   return selection.write(withoutExtraRank(values, std::ssize(selection.sizes())), accumulate);
+}
+
+/// For the ops whose mask, and not their indices, says what is in range.
+Tensors clamped(Tensor x, Tensors indices) {
+  for (auto [index, size] : llvm::zip(indices, x.sizes()))
+    if (index)
+      index = maximum(minimum(index, x.builder().size(size - 1, index.dtype())),
+                      x.builder().size(-size, index.dtype()));
+  return indices;
 }
 
 Tensor writeSlices(Tensor x, int64_t dim, Tensor index, Tensor source, bool accumulate) {
@@ -234,7 +247,19 @@ void addIndexing(OpTable &ops) {
   ops.add("aten::embedding(Tensor weight, Tensor indices, SymInt padding_idx=-1, "
           "bool scale_grad_by_freq=False, bool sparse=False) -> Tensor",
           embedding);
-  ops.add("aten::index.Tensor(Tensor self, Tensor?[] indices) -> Tensor", indexTensor);
+  addEach(ops, {"index.Tensor", "_unsafe_index.Tensor"},
+          "(Tensor self, Tensor?[] indices) -> Tensor", indexTensor);
+  ops.add("aten::_unsafe_masked_index(Tensor self, Tensor mask, Tensor?[] indices, Scalar fill) "
+          "-> Tensor",
+          [](OpContext &ctx, Tensor x, Tensor mask, const Tensors &indices, const Number &fill) {
+            return select(mask, byIndexList(x, clamped(x, indices)).read(),
+                          ctx.cast(fill, x.dtype()));
+          });
+  ops.add("aten::_unsafe_masked_index_put_accumulate(Tensor self, Tensor mask, Tensor?[] indices, "
+          "Tensor values) -> Tensor",
+          [](Tensor x, Tensor mask, const Tensors &indices, Tensor values) {
+            return indexPut(x, clamped(x, indices), select(mask, values, 0), /*accumulate=*/true);
+          });
   ops.add("aten::index_select(Tensor self, int dim, Tensor index) -> Tensor", indexSelect);
   ops.add("aten::gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor",
           gatherElements);
@@ -242,8 +267,9 @@ void addIndexing(OpTable &ops) {
   ops.add("aten::take_along_dim(Tensor self, Tensor indices, int? dim=None) -> Tensor", takeAlong);
   ops.add("aten::one_hot(Tensor self, int num_classes=-1) -> Tensor", oneHot);
 
-  ops.add("aten::index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False) "
-          "-> Tensor",
+  addEach(ops, {"index_put", "_unsafe_index_put", "_index_put_impl"},
+          "(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False, "
+          "bool unsafe=False) -> Tensor",
           indexPut);
   ops.add("aten::index_add(Tensor self, int dim, Tensor index, Tensor source, *, Scalar alpha=1) "
           "-> Tensor",

@@ -5,6 +5,7 @@
 #include "Families.h"
 #include "Pointwise.h"
 #include "PullBack.h"
+#include "tcc/Ops/Ensure.h"
 
 #include <numbers>
 
@@ -151,8 +152,8 @@ Tensor resizeImage(const Method &method, Tensor input, ShapeRef sizes, bool alig
   require(std::ssize(sizes) == method.axes, "output_size must have ", method.axes, " numbers");
   Expr change = 0;
   for (auto [from, to] : llvm::zip_equal(input.sizes().drop_front(2), sizes)) {
-    require(!provablyLess(from, 1) && !provablyLess(to, 1), "cannot resize a size of ", from,
-            " to ", to);
+    require(ensureAtMost(input.builder(), 1, from) && ensureAtMost(input.builder(), 1, to),
+            "cannot resize a size of ", from, " to ", to);
     change = change + max(to - from, from - to);
   }
   Tensor x = method.isNearest() && !isFloat(input.dtype()) ? input : widenFloat(input);

@@ -2,6 +2,7 @@
 #include "Axes.h"
 #include "Families.h"
 #include "Pointwise.h"
+#include "Reductions.h"
 #include "tcc/Ops/Ensure.h"
 
 namespace tcc::ops {
@@ -66,7 +67,9 @@ WithStatistics nativeGroupNorm(Tensor input, Tensor weight, Tensor bias, Unused 
           " channels cannot be divided into ", groups, " groups");
   Expr members = floorDiv(input.size(1), groups) * product(input.sizes().drop_front(2));
   Tensor rows = reshape(widenFloat(input), {input.size(0), groups, members});
-  auto [y, centre, inverse] = standardize(rows, {2}, epsilon, /*centered=*/true);
+  // Unlike those of the other norms, these statistics pass a gradient.
+  Tensor y = normalize(rows, {2}, epsilon, /*centered=*/true), centre = mean(rows, {2});
+  Tensor inverse = inverseDeviation(rows, {2}, epsilon, /*centered=*/true);
   y = scaleAndShiftChannels(reshape(y, input.sizes()), weight, bias);
   return {convert(y, input.dtype()), convert(squeeze(centre, {2}), input.dtype()),
           convert(squeeze(inverse, {2}), input.dtype())};
@@ -74,6 +77,22 @@ WithStatistics nativeGroupNorm(Tensor input, Tensor weight, Tensor bias, Unused 
 
 Tensor groupNorm(Tensor input, int64_t groups, Tensor weight, Tensor bias, double epsilon) {
   return nativeGroupNorm(input, weight, bias, {}, {}, {}, groups, epsilon)[0];
+}
+
+/// The norm of each slice along `dim`. As in PyTorch, -1 means that of the whole.
+Tensor normOfSlices(Tensor v, double order, int64_t dim) {
+  Ints axes = axisRange(0, v.rank());
+  if (dim == -1 || v.rank() == 0)
+    return reshape(normOver(v, order, axes), {});
+  axes.erase(axes.begin() + wrapAxis(dim, v.rank()));
+  return normOver(v, order, axes);
+}
+
+/// The weight with the direction of `v` and the lengths `g`, and the lengths of `v`.
+std::pair<Tensor, Tensor> weightNorm(Tensor v, Tensor g, int64_t dim) {
+  requireSameType(v, g);
+  Tensor lengths = normOfSlices(v, 2, dim);
+  return {convert(widenFloat(v) * (widen(g) / lengths), v.dtype()), detach(lengths)};
 }
 
 /// Batch norm, or instance norm if `perSample`, with its running statistics after the call.
@@ -182,6 +201,15 @@ void addNorms(OpTable &ops) {
   ops.add("aten::native_group_norm(Tensor input, Tensor? weight, Tensor? bias, SymInt N, SymInt C, "
           "SymInt HxW, int group, float eps) -> (Tensor, Tensor, Tensor)",
           nativeGroupNorm);
+
+  ops.add("aten::_weight_norm(Tensor v, Tensor g, int dim=0) -> Tensor",
+          [](Tensor v, Tensor g, int64_t dim) { return weightNorm(v, g, dim).first; });
+  ops.add("aten::_weight_norm_interface(Tensor v, Tensor g, int dim=0) -> (Tensor, Tensor)",
+          weightNorm);
+  ops.add("aten::norm_except_dim(Tensor v, int pow=2, int dim=0) -> Tensor",
+          [](Tensor v, double order, int64_t dim) {
+            return convert(normOfSlices(v, order, dim), v.dtype());
+          });
 
   std::string affine = "(Tensor input, Tensor? weight, Tensor? bias, ";
   std::string running = affine + "Tensor? running_mean, Tensor? running_var, ";

@@ -47,6 +47,10 @@ OpTable::Match OpTable::find(StringRef name) const {
     return {};
   };
 
+  // A file can hold no generator, so an overload that takes one is the plain one.
+  if (StringRef plain = name; plain.consume_back(".generator") || plain.consume_back("_generator"))
+    return find(plain);
+
   // Twins do not always name their overloads alike: `add.out` is `add.Tensor`, `sum.IntList_out`
   // is `sum.dim_IntList`, `pow_.Scalar` is `pow.Tensor_Scalar`, and `transpose_` is
   // `transpose.int`.

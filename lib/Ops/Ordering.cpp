@@ -3,6 +3,7 @@
 #include "Families.h"
 #include "Pointwise.h"
 #include "prim/Sorting.h"
+#include "tcc/Ops/Ensure.h"
 
 namespace tcc::ops {
 
@@ -37,7 +38,9 @@ public:
   }
 
   Expr length() const { return matrix.size(1); }
-  void requireElements() const { require(length() != 0, "the dimension has no elements"); }
+  void requireElements() const {
+    require(ensureLess(matrix.builder(), 0, length()), "the dimension has no elements");
+  }
 
   /// Puts rows of any length back in the place of the dimension.
   Tensor restore(Tensor rows) const {
@@ -86,8 +89,8 @@ WithPositions sortAlong(Tensor x, int64_t dim, bool descending) {
 
 WithPositions topK(Tensor x, const Expr &k, int64_t dim, bool largest) {
   Rows rows(x, dim);
-  require(!provablyLess(k, 0) && !provablyLess(rows.length(), k), "k must be between 0 and ",
-          rows.length(), ", but is ", k);
+  require(ensureAtMost(x.builder(), 0, k) && ensureAtMost(x.builder(), k, rows.length()),
+          "k must be between 0 and ", rows.length(), ", but is ", k);
   if (x.rank() == 0)
     return {x, x.builder().constant(0, DType::I64)};
   if (k == 1 && rows.length() != 1)
@@ -102,8 +105,8 @@ WithPositions topK(Tensor x, const Expr &k, int64_t dim, bool largest) {
 
 WithPositions kthValue(Tensor x, const Expr &k, int64_t dim, bool keep) {
   Rows rows(x, dim);
-  require(!provablyLess(k, 1) && !provablyLess(rows.length(), k), "k must be between 1 and ",
-          rows.length(), ", but is ", k);
+  require(ensureAtMost(x.builder(), 1, k) && ensureAtMost(x.builder(), k, rows.length()),
+          "k must be between 1 and ", rows.length(), ", but is ", k);
   return rows.choose(slice(prim::smallestOfRows(orderKeys(rows.matrix), k), 1, k - 1, 1), keep);
 }
 

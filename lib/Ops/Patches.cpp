@@ -3,6 +3,7 @@
 #include "Pointwise.h"
 #include "PullBack.h"
 #include "Windows.h"
+#include "tcc/Ops/Ensure.h"
 
 namespace tcc::ops {
 namespace {
@@ -73,8 +74,8 @@ Tensor unfoldBackward(Tensor gradient, const Shape &sizes, int64_t dim, int64_t 
     if (x.rank() == 0)
       return slice(unsqueeze(x, 0), 0, 0, size);
     int64_t axis = wrapAxis(dim, x.rank());
-    require(step > 0 && size >= 0 && !provablyLess(x.size(axis), size), "a window of ", size,
-            " with a step of ", step, " does not fit in a size of ", x.size(axis));
+    require(step > 0 && size >= 0 && ensureAtMost(x.builder(), size, x.size(axis)), "a window of ",
+            size, " with a step of ", step, " does not fit in a size of ", x.size(axis));
     if (size == 0)
       return fullLike(widen(gradient), 0);
     Ints order = axisRange(0, x.rank() + 1);

@@ -4,6 +4,7 @@
 #include "Pointwise.h"
 #include "PullBack.h"
 #include "Windows.h"
+#include "tcc/Ops/Ensure.h"
 
 namespace tcc::ops {
 namespace {
@@ -163,6 +164,42 @@ Windows adaptiveWindows(Tensor x, int64_t axes, ShapeRef sizes) {
   return windows;
 }
 
+/// Each plane has windows of its own, which its samples shift. The samples list the last axis
+/// first in two dimensions, and last in three.
+Maxima fractionalMaxima(Tensor input, int64_t axes, const Ints &kernel, const Ints &counts,
+                        Tensor samples) {
+  requireImage(input, axes);
+  require(std::ssize(kernel) == axes && std::ssize(counts) == axes,
+          "kernel_size and output_size must have ", axes, " numbers");
+  prim::Builder &b = input.builder();
+  ShapeRef outer = input.sizes().drop_back(axes), plane = input.sizes().take_back(axes);
+  Tensor shifts = reshape(widenFloat(detach(samples)), {product(outer), axes});
+  DType real = shifts.dtype();
+  // As [planes, windows along each axis, taps along each axis].
+  int64_t rank = 1 + 2 * axes;
+  Tensor positions = b.constant(0, DType::I64);
+  for (int64_t i = 0; i < axes; ++i) {
+    Expr room = plane[i] - kernel[i];
+    require(ensureAtMost(b, counts[i] - 1, room), counts[i], " windows of ", kernel[i],
+            " do not fit in a size of ", plane[i]);
+    Tensor shift = alongAxis(slice(shifts, 1, axes == 2 ? 1 - i : i, 1), 0, rank);
+    Tensor step = b.size(room, real) / b.constant(std::max<int64_t>(counts[i] - 1, 1), real);
+    Tensor number = alongAxis(b.iota({counts[i]}, 0), 1 + i, rank);
+    Tensor start = convert((convert(number, real) + shift) * step, DType::I64) -
+                   convert(shift * step, DType::I64);
+    start = select(equal(number, counts[i] - 1), b.size(room, DType::I64), start);
+    positions = positions * b.size(plane[i], DType::I64) + start +
+                alongAxis(b.iota({kernel[i]}, 0), 1 + axes + i, rank);
+  }
+  positions = mergeAxes(positions, 1 + axes, rank);
+  Tensor origins = alongAxis(b.iota({product(outer)}, 0), 0, axes + 2);
+  Tensor taps = gather(flatten(input), origins * b.size(product(plane), DType::I64) + positions, 0);
+  Window all{axes + 1, taps.size(-1), 1, taps.size(-1), taps.size(-1)};
+  auto [values, places] = maximaOfStack(widenFloat(taps), positions, all);
+  Shape sizes = join({outer, Shape(counts.begin(), counts.end())});
+  return {reshape(convert(values, input.dtype()), sizes), reshape(places, sizes)};
+}
+
 /// Puts each value at its index within a plane of zeros.
 Tensor placeInPlanes(Tensor values, Tensor indices, ShapeRef plane, bool accumulate) {
   int64_t axes = std::ssize(plane);
@@ -267,6 +304,12 @@ void addMaxPooling(OpTable &ops, int64_t axes) {
           [=](Tensor gradient, Tensor x, Tensor indices) {
             return maximaBackward(gradient, x, indices,
                                   adaptiveWindows(x, axes, gradient.sizes().take_back(axes)));
+          });
+  addEach(ops, {"fractional_" + name},
+          concatenate("(Tensor self, int[", axes, "] kernel_size, int[", axes,
+                      "] output_size, Tensor random_samples) -> (Tensor, Tensor)"),
+          [=](Tensor x, const Ints &kernel, const Ints &counts, Tensor samples) {
+            return fractionalMaxima(x, axes, kernel, counts, samples);
           });
   addEach(ops, {concatenate("max_unpool", axes, "d")},
           concatenate("(Tensor self, Tensor indices, SymInt[", axes, "] output_size",

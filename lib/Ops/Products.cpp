@@ -67,6 +67,11 @@ Tensor addProductOfRanks(OpContext &ctx, Tensor self, Tensor a, Tensor b, const 
   return multiplyAndAdd(ctx, self, a, b, beta, alpha);
 }
 
+template <int64_t Rank> Tensor wideProduct(Tensor a, Tensor b, DType dtype) {
+  requireRanks<Rank, Rank>(a, b);
+  return multiply(a, b, {}, dtype);
+}
+
 /// The sum over the batch is one product with a longer inner axis.
 Tensor addSumOfProducts(OpContext &ctx, Tensor self, Tensor a, Tensor b, const Number &beta,
                         const Number &alpha) {
@@ -102,6 +107,14 @@ void addProducts(OpTable &ops) {
   ops.add("aten::addbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, "
           "Scalar alpha=1) -> Tensor",
           addSumOfProducts);
+  ops.add("aten::mm.dtype(Tensor self, Tensor mat2, ScalarType out_dtype) -> Tensor",
+          wideProduct<2>);
+  ops.add("aten::bmm.dtype(Tensor self, Tensor mat2, ScalarType out_dtype) -> Tensor",
+          wideProduct<3>);
+  ops.add("aten::_int_mm(Tensor self, Tensor mat2) -> Tensor", [](Tensor a, Tensor b) {
+    Tensor left = convert(a, DType::I32);
+    return productOfRanks<2, 2>(left, convert(b, DType::I32));
+  });
   ops.add("aten::vdot(Tensor self, Tensor other) -> Tensor", productOfRanks<1, 1>);
   addEach(ops, {"outer", "ger"}, "(Tensor self, Tensor vec2) -> Tensor", outer);
 }

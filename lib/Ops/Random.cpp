@@ -13,10 +13,6 @@ namespace {
 using MaybeType = std::optional<DType>;
 using Sampler = Tensor (*)(OpContext &, ShapeRef, DType);
 
-void requireProbability(double p) {
-  require(p >= 0 && p <= 1, "the probability must be between 0 and 1, but is ", p);
-}
-
 Tensor trueWithProbability(OpContext &ctx, ShapeRef sizes, double p) {
   return ctx.uniform(sizes) < p;
 }
@@ -86,6 +82,10 @@ void addSampler(OpTable &ops, llvm::StringRef plain, llvm::StringRef like, Sampl
 }
 
 } // namespace
+
+void requireProbability(double p) {
+  require(p >= 0 && p <= 1, "the probability must be between 0 and 1, but is ", p);
+}
 
 Tensor unitUniform(OpContext &ctx, ShapeRef sizes, DType dtype) {
   requireFloatType(dtype);

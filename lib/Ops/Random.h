@@ -4,6 +4,8 @@
 
 namespace tcc::ops {
 
+void requireProbability(double p);
+
 /// In [0, 1). Never 1: a 16-bit number is drawn on a grid that its type holds exactly.
 Tensor unitUniform(OpContext &ctx, ShapeRef sizes, DType dtype);
 Tensor unitNormal(OpContext &ctx, ShapeRef sizes, DType dtype);

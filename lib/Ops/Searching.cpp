@@ -4,6 +4,7 @@
 #include "Indexing.h"
 #include "Ordering.h"
 #include "prim/Sorting.h"
+#include "tcc/Ops/DeviceValues.h"
 
 #include <cmath>
 
@@ -80,25 +81,25 @@ Tensor isIn(OpContext &ctx, const TensorOrNumber &elements, const TensorOrNumber
 }
 
 /// Element i appears repeats[i] times.
-Tensor repeatedPositions(Tensor repeats, const std::optional<Expr> &outputSize) {
-  if (!outputSize)
-    fail("the result's size depends on the repeats; pass output_size");
+Tensor repeatedPositions(Tensor repeats, const Expr &size) {
   requireRank("the repeats", repeats, 1);
   require(isInteger(repeats.dtype()), "the repeats must be integers");
-  requireValidSizes(*outputSize);
+  requireValidSizes(size);
   prim::Builder &b = repeats.builder();
-  Tensor counts = convert(repeats, DType::I64);
-  Tensor isValid = reduce(Reduction::Min, counts >= 0, {0}) &
-                   equal(sum(counts, {0}), b.size(*outputSize, DType::I64));
-  Tensor positions = countUpTo(cumsum(counts, 0), b.iota({*outputSize}, 0));
+  Tensor counts = convert(repeats, DType::I64), total = reshape(sum(counts, {0}), {});
+  if (isUndefined(b, size))
+    equate(size, total, std::nullopt);
+  Tensor isValid =
+      reduce(Reduction::Min, counts >= 0, {0}) & equal(total, b.size(size, DType::I64));
+  Tensor positions = countUpTo(cumsum(counts, 0), b.iota({size}, 0));
   return checkedWhere(isValid, positions, counts.size(0));
 }
 
-Tensor repeatEachElement(Tensor self, Tensor repeats, std::optional<int64_t> dim,
-                         const std::optional<Expr> &outputSize) {
+Tensor repeatEachElement(OpContext &ctx, Tensor self, Tensor repeats, std::optional<int64_t> dim) {
   Tensor x = dim ? withRank(self, 1) : flatten(self);
   int64_t axis = wrapAxis(dim.value_or(0), x.rank());
-  return gather(x, repeatedPositions(broadcast(repeats, {x.size(axis)}), outputSize), axis);
+  Tensor counts = broadcast(repeats, {x.size(axis)});
+  return gather(x, repeatedPositions(counts, ctx.recordedSize(axis)), axis);
 }
 
 Tensor firstNonzero(Tensor x, const Expr &size, int64_t filler) {
@@ -169,8 +170,8 @@ void addSearching(OpTable &ops) {
           histogram);
 
   ops.add("aten::repeat_interleave.Tensor(Tensor repeats, *, SymInt? output_size=None) -> Tensor",
-          [](Tensor repeats, const std::optional<Expr> &outputSize) {
-            return convert(repeatedPositions(repeats, outputSize), repeats.dtype());
+          [](OpContext &ctx, Tensor repeats) {
+            return convert(repeatedPositions(repeats, ctx.recordedSize(0)), repeats.dtype());
           });
   ops.add("aten::repeat_interleave.self_Tensor(Tensor self, Tensor repeats, int? dim=None, *, "
           "SymInt? output_size=None) -> Tensor",

@@ -368,6 +368,9 @@ Shape sizesOf(Tensor x) { return Shape(x.sizes()); }
 void addReshapes(OpTable &ops) {
   ops.add("aten::view(Tensor(a) self, SymInt[] size) -> Tensor(a)", view);
   ops.add("aten::_unsafe_view(Tensor self, SymInt[] size) -> Tensor", view);
+  ops.add("aten::_reshape_alias(Tensor(a) self, SymInt[] size, SymInt[] stride) -> Tensor(a)",
+          view);
+  ops.add("aten::_reshape_copy(Tensor self, SymInt[] size) -> Tensor", view);
   ops.add("aten::view_as(Tensor(a) self, Tensor other) -> Tensor(a)",
           [](Tensor self, Tensor other) { return view(self, sizesOf(other)); });
   ops.add("aten::reshape(Tensor(a) self, SymInt[] shape) -> Tensor(a)", reshape);
@@ -474,6 +477,8 @@ void addParts(OpTable &ops) {
           splitWithSizes);
   ops.add("aten::split_with_sizes(Tensor(a -> *) self, SymInt[] split_sizes, int dim=0) -> "
           "Tensor(a)[]",
+          splitWithSizes);
+  ops.add("aten::unsafe_split_with_sizes(Tensor self, SymInt[] split_sizes, int dim=0) -> Tensor[]",
           splitWithSizes);
   ops.add("aten::chunk(Tensor(a -> *) self, int chunks, int dim=0) -> Tensor(a)[]", chunk);
   ops.add("aten::unsafe_chunk(Tensor self, int chunks, int dim=0) -> Tensor[]", chunk);

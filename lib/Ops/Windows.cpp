@@ -1,11 +1,12 @@
 #include "Windows.h"
+#include "tcc/Ops/Ensure.h"
 
 namespace tcc::ops {
 
 Window Window::adaptive(Tensor x, int64_t axis, const Expr &count) {
   Expr length = x.size(axis);
   require(!provablyLess(count, 0), "the output size must not be negative, but is ", count);
-  require(length != 0, "dimension ", axis, " of the input is empty");
+  require(ensureLess(x.builder(), 0, length), "dimension ", axis, " of the input is empty");
   if (count == 0)
     return {axis, length, 0, 1, 1};
   if (Expr each = floorDiv(length, count); each * count == length)
@@ -77,7 +78,8 @@ Windows Sliding::over(Tensor x, int64_t axes) const {
     // The last window must start before the padding at the end.
     if (ceilMode && !provablyLess(Expr(margin) + (step - 1), Expr(taps - 1) * gap + 1))
       count = min(count, ceilDiv(length + margin, step));
-    require(!provablyLess(count, 1), "a window of ", taps, " does not fit in a size of ", length);
+    require(ensureAtMost(x.builder(), 1, count), "a window of ", taps,
+            " does not fit in a size of ", length);
     windows.push_back({axis, length, count, taps, step, margin, gap, ceilMode});
   }
   return windows;

@@ -16,8 +16,8 @@ static bool isWritten(Value buffer) {
 }
 
 static bool isPassedByCaller(const prim::Port &port) {
-  return port.role == Role::Input || port.role == Role::Output ||
-         port.role == Role::OutputGradient ||
+  return (port.role == Role::Input && port.meaning != prim::Meaning::Number) ||
+         port.role == Role::Output || port.role == Role::OutputGradient ||
          (port.role == Role::Gradient && port.of == Role::Input);
 }
 

@@ -157,7 +157,9 @@ static int64_t shownSize(const abi::Symbol &symbol, int64_t value) {
 /// "x.size(1) is 70"
 static std::string describeSize(const abi::Program &program, const abi::Symbol &symbol,
                                 int64_t size) {
-  return concatenate(program.ports[symbol.port].name, ".size(", symbol.dim, ") is ", size);
+  abi::Port port = program.ports[symbol.port];
+  return port.flags & TCC_PORT_NUMBER ? concatenate(port.name, " is ", size)
+                                      : concatenate(port.name, ".size(", symbol.dim, ") is ", size);
 }
 
 static void requireMultiple(const abi::Program &program, const abi::Symbol &symbol, int64_t size) {

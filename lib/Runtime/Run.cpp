@@ -8,6 +8,7 @@
 
 #include <cstdlib>
 #include <memory>
+#include <numeric>
 #include <ostream>
 
 namespace fs = std::filesystem;
@@ -89,6 +90,23 @@ std::string oneOf(DType dtype) {
   return dtype == DType::F32 ? bytesOf(1.0F) : bytesOf(1.0);
 }
 
+/// A dense tensor with each dimension cut, or padded with zeros, at its end.
+std::string resized(std::string_view bytes, DType dtype, std::span<const int64_t> from,
+                    std::span<const int64_t> to) {
+  auto bytesOf = [&](std::span<const int64_t> shape) {
+    return std::accumulate(shape.begin(), shape.end(), int64_t(byteWidth(dtype)),
+                           std::multiplies());
+  };
+  if (std::ranges::equal(from, to))
+    return std::string(bytes);
+  std::string result;
+  int64_t stride = bytesOf(from.subspan(1));
+  for (int64_t row = 0; row < std::min(from[0], to[0]); ++row)
+    result += resized(bytes.substr(row * stride, stride), dtype, from.subspan(1), to.subspan(1));
+  result.resize(bytesOf(to));
+  return result;
+}
+
 bool isModuleState(const tcc_port_info &info) {
   return info.role == TCC_ROLE_PARAMETER || info.role == TCC_ROLE_BUFFER ||
          info.role == TCC_ROLE_CONSTANT;
@@ -101,6 +119,7 @@ struct Port {
   size_t bytes = 0;
   void *memory = nullptr;
   const TensorView *given = nullptr; ///< In the file of inputs.
+  const Port *realSizes = nullptr;   ///< Of a padded output, or of its gradient.
 
   DType dtype() const { return static_cast<DType>(info.dtype); }
   bool isRead() const {
@@ -184,6 +203,19 @@ private:
     for (Port &port : ports)
       if (port.info.primal >= 0)
         port.resultNames = gradientNames(ports.at(port.info.primal));
+    for (const Port &port : ports)
+      if (port.info.flags & TCC_PORT_SIZES)
+        markPadded(port);
+  }
+
+  void markPadded(const Port &listing) {
+    for (Port &port : ports)
+      if (&port != &listing && primalOf(port).position == listing.info.position)
+        port.realSizes = &listing;
+  }
+
+  const tcc_port_info &primalOf(const Port &port) const {
+    return port.info.primal < 0 ? port.info : ports[port.info.primal].info;
   }
 
   static std::vector<std::string> gradientNames(const Port &primal) {
@@ -233,13 +265,39 @@ private:
          accepted.empty() ? "nothing" : accepted, ":", problems);
   }
 
+  std::vector<int64_t> givenShape(const Port &port) const {
+    if (!(port.info.flags & TCC_PORT_NUMBER))
+      return port.given->layout.sizes;
+    require(port.given->layout.sizes.empty(), options.inputs.string(), ": '", port.info.name,
+            "' is a number, and must have no dimensions");
+    int64_t number = 0;
+    std::memcpy(&number, port.given->storage.data(), sizeof number);
+    return {number, 0};
+  }
+
+  void requireGivenShape(const Port &port, const std::vector<int64_t> &shape) const {
+    if (port.given && givenShape(port) != shape)
+      fail(options.inputs.string(), ": '", port.nameToRead(), "' has shape ",
+           formatShape(givenShape(port)), ", but the model takes ", formatShape(shape));
+  }
+
+  /// Waits for the call that computes it.
+  std::vector<int64_t> realShape(const Port &port) const {
+    std::vector<int64_t> shape = port.shape;
+    if (port.realSizes)
+      api.check(api.tcc_device_download(device.get(), shape.data(), port.realSizes->memory,
+                                        port.realSizes->bytes, nullptr));
+    return shape;
+  }
+
   void findShapes() {
     std::vector<int> ranks;
     std::vector<const int64_t *> shapes;
-    for (const Port &port : ports)
+    for (Port &port : ports)
       if (port.info.role == TCC_ROLE_INPUT) {
-        ranks.push_back(static_cast<int>(port.given->layout.sizes.size()));
-        shapes.push_back(port.given->layout.sizes.data());
+        port.shape = givenShape(port);
+        ranks.push_back(static_cast<int>(port.shape.size()));
+        shapes.push_back(port.shape.data());
       }
     sizes.resize(api.tcc_program_size_count(api.program));
     if (api.tcc_program_infer_sizes(api.program, ranks.data(), shapes.data(), sizes.data()))
@@ -250,10 +308,8 @@ private:
       port.shape.resize(port.info.rank);
       api.check(api.tcc_program_port_shape(api.program, index++, sizes.data(), port.shape.data(),
                                            &port.bytes));
-      if (port.given && port.given->layout.sizes != port.shape)
-        fail(options.inputs.string(), ": '", port.nameToRead(), "' has shape ",
-             formatShape(port.given->layout.sizes), ", but the model takes ",
-             formatShape(port.shape));
+      if (!port.realSizes)
+        requireGivenShape(port, port.shape);
     }
   }
 
@@ -298,7 +354,7 @@ private:
   /// Closing the device frees what this allocates.
   void placePorts() {
     for (Port &port : ports) {
-      const tcc_port_info &owner = port.info.primal < 0 ? port.info : ports[port.info.primal].info;
+      const tcc_port_info &owner = primalOf(port);
       if (owner.role == TCC_ROLE_INPUT || owner.role == TCC_ROLE_OUTPUT)
         api.check(api.tcc_device_allocate(device.get(), port.bytes, &port.memory));
       else if (isModuleState(owner))
@@ -309,25 +365,33 @@ private:
     api.check(api.tcc_program_memory(api.program, sizes.data(), &memory));
     api.check(api.tcc_device_allocate(device.get(), memory.saved_bytes, &saved));
     for (const Port &port : ports)
-      if (port.isRead())
+      if (port.isRead() && !port.realSizes)
         upload(port);
   }
 
   void upload(const Port &port) const {
-    std::string absent;
-    if (!port.given)
-      absent = port.shape.empty() ? oneOf(port.dtype()) : std::string(port.bytes, '\0');
-    api.check(api.tcc_device_upload(device.get(), port.memory,
-                                    port.given ? port.given->storage.data() : absent.data(),
-                                    port.bytes, nullptr));
+    std::string made;
+    if (!port.given) {
+      made = port.shape.empty() ? oneOf(port.dtype()) : std::string(port.bytes, '\0');
+    } else if (port.realSizes) {
+      std::vector<int64_t> shape = realShape(port);
+      requireGivenShape(port, shape);
+      made = resized(port.given->storage, port.dtype(), shape, port.shape);
+    }
+    const char *bytes = port.given && !port.realSizes ? port.given->storage.data() : made.data();
+    api.check(api.tcc_device_upload(device.get(), port.memory, bytes, port.bytes, nullptr));
   }
 
   void takeStep() const {
     for (int64_t batch = 1; batch < options.microBatches; ++batch)
       call("accumulate");
     call(entries[0].name);
-    if (hasBackward())
-      call("backward");
+    if (!hasBackward())
+      return;
+    for (const Port &port : ports)
+      if (port.isRead() && port.realSizes)
+        upload(port);
+    call("backward");
   }
 
   void call(std::string_view name) const {
@@ -372,18 +436,23 @@ private:
   void writeResults() const {
     std::map<std::string, TensorToWrite> results;
     auto add = [&](const Port &port, const std::vector<std::string> &names, void *memory) {
-      auto fetch = [this, memory, count = port.bytes] {
-        std::string bytes(count, '\0');
+      std::vector<int64_t> shape = realShape(port);
+      auto fetch = [this, memory, shape, &port] {
+        std::string bytes(port.bytes, '\0');
         if (memory)
-          api.check(api.tcc_device_download(device.get(), bytes.data(), memory, count, nullptr));
+          api.check(
+              api.tcc_device_download(device.get(), bytes.data(), memory, port.bytes, nullptr));
+        if (port.realSizes)
+          bytes = resized(bytes, port.dtype(), port.shape, shape);
         return bytes;
       };
       for (const std::string &name : names)
-        results.try_emplace(name, TensorToWrite{name, port.dtype(), port.shape, fetch});
+        results.try_emplace(name, TensorToWrite{name, port.dtype(), shape, fetch});
     };
     for (const Port &port : ports) {
       tcc_role role = port.info.role;
-      if (role == TCC_ROLE_OUTPUT || role == TCC_ROLE_GRADIENT ||
+      if ((role == TCC_ROLE_OUTPUT && !(port.info.flags & TCC_PORT_SIZES)) ||
+          role == TCC_ROLE_GRADIENT ||
           ((port.info.flags & TCC_PORT_UPDATED) &&
            (role == TCC_ROLE_INPUT || isModuleState(port.info))))
         add(port, port.resultNames, port.memory);

@@ -1,6 +1,7 @@
 // The normal form: sums and products of atoms.
 #include "Arithmetic.h"
 
+#include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/STLExtras.h"
 
 #include <numeric>
@@ -45,6 +46,53 @@ Expr apply(Atom::Kind kind, const Expr &lhs, const Expr &rhs) {
   }
 }
 
+using Replacement = llvm::function_ref<std::optional<Expr>(const Atom &)>;
+/// One atom often stands in many terms.
+using Replaced = llvm::SmallDenseMap<const Atom *, std::optional<Expr>, 8>;
+
+/// These two give nothing where nothing changes.
+std::optional<Expr> substituted(const Expr &e, Replacement replacement, Replaced &replaced);
+
+std::optional<Expr> substituted(const Atom &atom, Replacement replacement, Replaced &replaced) {
+  if (atom.kind == Atom::Kind::Symbol)
+    return replacement(atom);
+  if (auto known = replaced.find(&atom); known != replaced.end())
+    return known->second;
+  Expr lhs = substituted(atom.lhs, replacement, replaced).value_or(atom.lhs);
+  Expr rhs = substituted(atom.rhs, replacement, replaced).value_or(atom.rhs);
+  std::optional<Expr> result;
+  // A run-time size may be zero, and then there are no elements to index.
+  bool divides = atom.kind == Atom::Kind::FloorDiv || atom.kind == Atom::Kind::Mod;
+  if (lhs != atom.lhs || rhs != atom.rhs)
+    result = divides && rhs == 0 ? Expr(0) : apply(atom.kind, lhs, rhs);
+  return replaced[&atom] = result;
+}
+
+std::optional<Expr> substituted(const Expr &e, Replacement replacement, Replaced &replaced) {
+  llvm::SmallVector<Term, 4> terms;
+  int64_t constant = e.constantTerm();
+  bool changes = false;
+  for (const Term &term : e.terms()) {
+    Term kept{term.coefficient, {}};
+    Expr product = 1;
+    for (const AtomRef &factor : term.factors) {
+      if (std::optional<Expr> other = substituted(*factor, replacement, replaced))
+        product = product * *other;
+      else
+        kept.factors.push_back(factor);
+    }
+    if (kept.factors.size() == term.factors.size()) {
+      terms.push_back(std::move(kept));
+      continue;
+    }
+    changes = true;
+    product = product * (kept.factors.empty() ? Expr(kept.coefficient) : toExpr(kept));
+    llvm::append_range(terms, product.terms());
+    constant = add(constant, product.constantTerm());
+  }
+  return changes ? std::optional(Expr::fromTerms(std::move(terms), constant)) : std::nullopt;
+}
+
 } // namespace
 
 int arithmetic::compareAtoms(const Atom &a, const Atom &b) {
@@ -58,7 +106,10 @@ int arithmetic::compareAtoms(const Atom &a, const Atom &b) {
   }
   auto key = [](const Atom &s) { return std::tie(s.name, s.range.min, s.range.max, s.divisor); };
   int result = order(key(a), key(b));
-  return result ? result : compareStructure(a.extent.value_or(0), b.extent.value_or(0));
+  if (result || (!a.extent && !b.extent))
+    return result;
+  return a.extent && b.extent ? compareStructure(*a.extent, *b.extent)
+                              : compareStructure(a.extent.value_or(0), b.extent.value_or(0));
 }
 
 Expr arithmetic::makeAtom(Atom::Kind kind, const Expr &lhs, const Expr &rhs, Interval range) {
@@ -142,7 +193,9 @@ Expr Expr::fromTerms(llvm::SmallVector<Term, 4> terms, int64_t constant) {
   Expr result(constant);
   if (terms.empty())
     return result;
-  llvm::sort(terms, [](const Term &a, const Term &b) { return compareFactors(a, b) < 0; });
+  auto less = [](const Term &a, const Term &b) { return compareFactors(a, b) < 0; };
+  if (!llvm::is_sorted(terms, less))
+    llvm::sort(terms, less);
   auto sum = std::make_shared<Sum>();
   for (Term &term : terms) {
     if (term.factors.empty())
@@ -220,27 +273,8 @@ void Expr::forEachSymbol(llvm::function_ref<void(const AtomRef &)> visit) const 
 }
 
 Expr Expr::substitute(llvm::function_ref<std::optional<Expr>(const Atom &)> replacement) const {
-  auto replace = [&](const AtomRef &atom) {
-    if (atom->kind == Atom::Kind::Symbol) {
-      std::optional<Expr> replaced = replacement(*atom);
-      return replaced ? *replaced : fromAtom(atom);
-    }
-    Expr lhs = atom->lhs.substitute(replacement);
-    Expr rhs = atom->rhs.substitute(replacement);
-    if (lhs == atom->lhs && rhs == atom->rhs)
-      return fromAtom(atom);
-    // A run-time size may be zero, and then there are no elements to index.
-    bool divides = atom->kind == Atom::Kind::FloorDiv || atom->kind == Atom::Kind::Mod;
-    return divides && rhs == 0 ? Expr(0) : apply(atom->kind, lhs, rhs);
-  };
-  Expr result = constant;
-  for (const Term &term : terms()) {
-    Expr product = term.coefficient;
-    for (const AtomRef &factor : term.factors)
-      product = product * replace(factor);
-    result = result + product;
-  }
-  return result;
+  Replaced replaced;
+  return substituted(*this, replacement, replaced).value_or(*this);
 }
 
 Expr Expr::substitute(llvm::StringRef symbol, const Expr &replacement) const {
@@ -259,16 +293,34 @@ llvm::hash_code hash_value(const Expr &e) { // NOLINT(readability-identifier-nam
   return e.sum ? llvm::hash_combine(e.constant, e.sum->hash) : llvm::hash_value(e.constant);
 }
 
+/// a + factor * b. Merging keeps the terms in order, so that they need no sort.
+static Expr addScaled(const Expr &a, const Expr &b, int64_t factor) {
+  llvm::SmallVector<Term, 4> terms;
+  terms.reserve(a.terms().size() + b.terms().size());
+  llvm::ArrayRef<Term> rest = a.terms();
+  for (const Term &term : b.terms()) {
+    int comparison = 1;
+    while (!rest.empty() && (comparison = compareFactors(rest.front(), term)) < 0)
+      terms.push_back(rest.consume_front());
+    int64_t coefficient = multiply(term.coefficient, factor);
+    if (comparison == 0)
+      coefficient = add(coefficient, rest.consume_front().coefficient);
+    if (coefficient != 0)
+      terms.push_back({coefficient, term.factors});
+  }
+  llvm::append_range(terms, rest);
+  return Expr::fromTerms(std::move(terms),
+                         add(a.constantTerm(), multiply(b.constantTerm(), factor)));
+}
+
 Expr operator+(const Expr &a, const Expr &b) {
   if (a == 0 || b == 0)
     return a == 0 ? b : a;
-  llvm::SmallVector<Term, 4> terms(a.terms());
-  llvm::append_range(terms, b.terms());
-  return Expr::fromTerms(std::move(terms), add(a.constantTerm(), b.constantTerm()));
+  return addScaled(a, b, 1);
 }
 
 Expr operator-(const Expr &a) { return a * -1; }
-Expr operator-(const Expr &a, const Expr &b) { return a + -b; }
+Expr operator-(const Expr &a, const Expr &b) { return b == 0 ? a : addScaled(a, b, -1); }
 
 Expr operator*(const Expr &a, const Expr &b) {
   if (a == 1 || b == 1)

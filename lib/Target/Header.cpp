@@ -185,6 +185,8 @@ static inline tcc_status {0}_reserve({0}_model *model, {1}) {{
         concatenate(nameOf(tensor.type.getDtype()), toString(tensor.type.getSizes()));
     if (!tensor.primal && identifier != tensor.port.name)
       comment += ", called " + tensor.port.name + " in the model";
+    if (tensor.port.meaning == prim::Meaning::Sizes)
+      comment += ", how much of each dimension of the output above is not padding";
     if (argument.written)
       comment += tensor.updated ? ", changed in place" : ", written";
     return {

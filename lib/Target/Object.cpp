@@ -166,7 +166,9 @@ private:
   Constant *port(const Signature::Tensor &tensor) {
     int64_t flags = (tensor.port.requiresGrad ? TCC_PORT_REQUIRES_GRAD : 0) |
                     (tensor.updated ? TCC_PORT_UPDATED : 0) |
-                    (tensor.port.persistent ? 0 : TCC_PORT_NOT_PERSISTENT);
+                    (tensor.port.persistent ? 0 : TCC_PORT_NOT_PERSISTENT) |
+                    (tensor.port.meaning == prim::Meaning::Number ? TCC_PORT_NUMBER : 0) |
+                    (tensor.port.meaning == prim::Meaning::Sizes ? TCC_PORT_SIZES : 0);
     Constant *aliases = tables.table<const char *>(
         tensor.primal ? llvm::ArrayRef<std::string>() : tensor.port.aliases,
         [&](StringRef alias) { return tables.string(alias); });

@@ -33,11 +33,7 @@ public:
     if (sizes.empty())
       return;
     Block &body = function.front();
-    for (Value result : body.getTerminator()->getOperands())
-      if (sizes.occurIn(sizesOf(result)))
-        throw ErrorAt(result.getLoc(),
-                      "the model returns this tensor, whose size depends on data, but the caller "
-                      "allocates the outputs; return it in a tensor of fixed size, with its count");
+    Ports ports = portsOf(function);
     for (Operation *op = &body.front(); op != &body.back();)
       op = isa<Composite>(op) && !isa<ScatterOp>(op) && sizes.occurIn(op) ? decompose(op)
                                                                           : op->getNextNode();
@@ -45,9 +41,13 @@ public:
     for (Operation &op : body.without_terminator())
       if (!isa<DefineSizeOp>(op) && sizes.occurIn(&op))
         originals.push_back(op.getResult(0));
+    padArguments();
     for (Value original : originals)
       replace(original);
-    dropDefinitions();
+    padResults(ports.results);
+    eraseDeadOps(body);
+    body.eraseArguments([&](BlockArgument argument) { return mapping.contains(argument); });
+    setPorts(function, ports.arguments, ports.results);
   }
 
 private:
@@ -76,17 +76,46 @@ private:
     }
   }
 
-  void dropDefinitions() {
-    Ports ports = portsOf(function);
+  /// Those are the gradients of padded outputs. Each gets a padded twin just before it.
+  void padArguments() {
+    for (BlockArgument argument : llvm::to_vector(function.getArguments()))
+      if (sizes.occurIn(sizesOf(argument)))
+        mapping.map(argument, function.front().insertArgument(
+                                  argument.getArgNumber(),
+                                  typeOf(argument).with(paddedSizes(argument)), argument.getLoc()));
+  }
+
+  /// A padded output has zeros in its padding, and one more output gives its real sizes.
+  void padResults(SmallVector<Port> &ports) {
     Operation *exit = function.front().getTerminator();
-    for (unsigned index : llvm::reverse(llvm::seq(exit->getNumOperands()))) {
-      if (exit->getOperand(index).getDefiningOp<DefineSizeOp>()) {
-        exit->eraseOperand(index);
-        ports.results.erase(ports.results.begin() + index);
+    b.setInsertionPoint(exit);
+    SmallVector<Value> values;
+    SmallVector<Port> kept;
+    for (auto [value, port] : llvm::zip_equal(exit->getOperands(), ports)) {
+      if (value.getDefiningOp<DefineSizeOp>())
+        continue;
+      kept.push_back(port);
+      if (!sizes.occurIn(sizesOf(value))) {
+        values.push_back(value);
+        continue;
       }
+      if (function.getName() != forwardName || port.role != Role::Output)
+        throw ErrorAt(value.getLoc(), "a loop cannot carry a tensor whose size depends on data");
+      b.setLoc(value.getLoc());
+      values.push_back(masked(get(value), value, allAxesOf(value), 0).value());
+      auto listed = llvm::map_to_vector(
+          sizesOf(value), [&](const Expr &size) { return unsqueeze(valueOf(size), 0); });
+      values.push_back(concat(listed, 0).value());
+      std::string name = port.name + "_sizes";
+      while (llvm::any_of(ports, [&](const Port &other) { return other.name == name; }))
+        name += '_';
+      kept.push_back({.role = Role::Output,
+                      .name = name,
+                      .position = port.position,
+                      .meaning = Meaning::Sizes});
     }
-    setPorts(function, ports.arguments, ports.results);
-    eraseDeadOps(function.front());
+    exit->setOperands(values);
+    ports = std::move(kept);
   }
 
   Tensor rewrite(Operation *op) {

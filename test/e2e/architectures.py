@@ -1,6 +1,6 @@
 """Small configurations of published vision, speech and diffusion models.
 
-Each entry of ALL makes a module and its inputs. Those with batch norm are in training mode, so that
+Each entry of ALL makes a module and its inputs. Batch norm is mostly in training mode, so that
 the batch's statistics, their gradient and the running averages are compared too.
 """
 
@@ -65,7 +65,9 @@ def efficientnet():
 
 def densenet():
     module = torchvision_models().DenseNet(8, (2, 2), 16, bn_size=2, num_classes=10)
-    return prepared(module), {"x": images(32)}
+    # In training the next norms undo the first one's scale, whose gradient is then mostly rounding.
+    module.train()(images(32))
+    return models.randomize_vectors(module), {"x": images(32)}
 
 
 def shufflenet():
@@ -84,7 +86,9 @@ def regnet():
 
 
 def swin():
-    module = torchvision_models().SwinTransformer([2, 2], 16, [2, 2], [2, 4], [4, 4], num_classes=10)
+    module = torchvision_models().SwinTransformer(
+        [2, 2], 16, [2, 2], [2, 4], [4, 4], num_classes=10
+    )
     return prepared(module), {"x": images(20)}
 
 
@@ -98,13 +102,20 @@ def video_resnet():
 
 def deeplab():
     head = torchvision_models().segmentation.deeplabv3.ASPP(8, [2, 3], 16)
-    module = nn.Sequential(nn.Conv2d(3, 8, 3, 2), head, nn.Upsample(scale_factor=2, mode="bilinear"))
+    module = nn.Sequential(
+        nn.Conv2d(3, 8, 3, 2), head, nn.Upsample(scale_factor=2, mode="bilinear")
+    )
     return prepared(module), {"input": images(20)}
 
 
 def from_timm(name, side, **sizes):
     module = pytest.importorskip("timm").create_model(name, num_classes=10, **sizes)
     return prepared(module), {"x": images(side)}
+
+
+def convmixer():
+    module = pytest.importorskip("timm").models.ConvMixer(16, 2, num_classes=10)
+    return prepared(module), {"x": images(28)}
 
 
 def from_transformers(head, name, inputs, **sizes):
@@ -253,13 +264,15 @@ ALL = {
     "torchvision-shufflenet": shufflenet,
     "torchvision-squeezenet": squeezenet,
     "torchvision-swin": swin,
-    "timm-convmixer": partial(from_timm, "convmixer_768_32", 28, dim=16, depth=2),
+    "timm-convmixer": convmixer,
     "timm-convnext_v2": partial(from_timm, "convnextv2_atto", 64, **STAGES),
     "timm-deit": partial(from_timm, "deit_tiny_distilled_patch16_224", 16, **TOKENS),
     "timm-eva02": partial(from_timm, "eva02_tiny_patch14_224", 16, **TOKENS),
     "timm-nfnet": partial(from_timm, "test_nfnet", 32),
     "timm-xcit": partial(from_timm, "xcit_nano_12_p8_224", 32, embed_dim=32, depth=1),
-    "transformers-beit": partial(classifier, "beit", 16, use_relative_position_bias=True, **PATCHES),
+    "transformers-beit": partial(
+        classifier, "beit", 16, use_relative_position_bias=True, **PATCHES
+    ),
     "transformers-clip": clip,
     "transformers-convnext": partial(
         classifier, "convnext", 32, num_stages=2, hidden_sizes=[16, 32], depths=[1, 1]

@@ -134,13 +134,15 @@ class Model:
         widen=True,
         exact=False,
         precision=None,
+        numbers=(),
     ):
         """Asserts that tcc gives PyTorch's results and changes nothing else. Returns the results.
 
         `mode` defaults to "grad" if a parameter or an input takes a gradient, else to "infer".
         The reference runs in float64, unless `widen` is off because rounding is the subject.
         `exact` allows no error. `precision` names a type that the model computes in, as under
-        autocast, and that is coarser than any it takes.
+        autocast, and that is coarser than any it takes. `numbers` names the Python ints that are
+        dynamic.
         """
         inputs = self.inputs if inputs is None else inputs
         taken = visible_tensors(self.module, inputs).values()
@@ -151,7 +153,7 @@ class Model:
         precise = eager = run_eager(self.module, inputs, mode, None, grad_outputs)
         if widen and not exact:
             precise = run_eager(self.module, inputs, mode, torch.float64, grad_outputs)
-        given = inputs | eager.output_gradients
+        given = inputs | eager.output_gradients | {n: torch.tensor(inputs[n]) for n in numbers}
         results = self.run(mode, inputs=given, flags=flags, env=env, device=device)
         found = faults(results, eager, precise, precision or coarsest_type(taken), exact)
         if found:

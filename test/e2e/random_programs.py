@@ -241,6 +241,8 @@ class Program:
         """One view is taken before a write through another, and read after it."""
         (earlier, _), (target, shape) = self.some_view(x.shape), self.some_view(x.shape)
         y = self.partner([size if self.random.random() < 0.7 else 1 for size in shape])
+        if not y:  # It has too many dimensions.
+            return
         writes = [f"add_({y})", f"mul_({y})", f"copy_({y})", f"sub_({y}, alpha=2)", "neg_()"]
         writes += ["zero_()", f"masked_fill_({y} > 0, 3)", "clamp_(-1, 2)"] * (x.exact and y.exact)
         base = f"{self.prefix}base{len(self.lines)}"

@@ -2,6 +2,8 @@
 
 import architectures
 import pytest
+import torch
+from any_size import Library, all_dimensions
 
 QUICK = {"torchvision-mobilenet_v3"}
 
@@ -12,3 +14,28 @@ QUICK = {"torchvision-mobilenet_v3"}
 )
 def test_architecture(export, name):
     export(*architectures.ALL[name]()).check("grad")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", architectures.ALL)
+def test_decomposed_architecture(export, name):
+    export(*architectures.ALL[name](), decompose=True).check("grad")
+
+
+#: The input whose sizes vary, and another shape for it.
+RESIZED = {
+    "torchvision-resnet": ("x", (3, 3, 75, 97)),
+    "torchvision-deeplab": ("input", (3, 3, 13, 18)),
+    "torchvision-squeezenet": ("x", (1, 3, 61, 50)),
+    "transformers-wav2vec2": ("input_values", (1, 333)),
+    "diffusers-unet": ("sample", (4, 3, 12, 6)),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", RESIZED)
+def test_architecture_takes_other_sizes(export, name):
+    module, inputs = architectures.ALL[name]()
+    key, shape = RESIZED[name]
+    library = Library(export(module, inputs, dynamic=all_dimensions(inputs)))
+    library.check(inputs | {key: torch.randn(shape)})

@@ -2,10 +2,12 @@
 
 import ctypes
 import os
+import re
 
 import pytest
 import torch
 import torch.nn.functional as F
+from any_size import Library
 from comparison import assert_identical
 from compiled_model import CompiledModel
 from harness import leaf
@@ -291,17 +293,38 @@ class Unbounded(nn.Module):
         return torch.arange(n.item()).sum()
 
 
-class Positives(nn.Module):
-    def forward(self, x):
-        return x[x > 0]
-
-
 @pytest.mark.slow
 def test_sizes_that_cannot_be_planned_are_refused(export):
-    for function, inputs, reason in [
-        (Positives(), {"x": torch.randn(4)}, "the caller allocates the outputs"),
-        (Unbounded(), {"n": torch.tensor(3)}, "has no upper bound"),
-    ]:
-        message = export(function, inputs).run_error()
-        assert "test_control_flow.py:" in message
-        assert reason in message
+    message = export(Unbounded(), {"n": torch.tensor(3)}).run_error()
+    assert "test_control_flow.py:" in message
+    assert "has no upper bound" in message
+
+
+@pytest.mark.parametrize("decompose", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_outputs_whose_sizes_depend_on_data(export, decompose):
+    def function(x):
+        rows = x[x[:, 0] > 0]
+        return rows.T * 2, x.sum(), (x > 0).nonzero(), rows @ rows.T
+
+    library = Library(export(function, {"x": leaf(7, 3)}, decompose=decompose))
+    for shift in (0, 10, -10):
+        library.check({"x": (torch.randn(7, 3) + shift).requires_grad_()})
+    library.model.tcc(
+        library.model.path.with_name("model.pt2"), "-o", library.model.path.with_suffix(".o")
+    )
+    header = library.model.path.with_suffix(".h").read_text()
+    assert re.search(r"float \*output0, +/\* f32\[3, 7\].*\n +int64_t \*output0_sizes,", header)
+
+
+def test_counting_and_repeating(export):
+    def function(x, ids):
+        counts = ids.bincount(minlength=3)
+        torch._check(counts.size(0) <= 8)
+        repeated = x.repeat_interleave(ids, 0)
+        torch._check(repeated.size(0) <= 40)
+        return counts, repeated, *ids.unique(return_inverse=True, return_counts=True)
+
+    library = Library(export(function, {"x": leaf(5, 2), "ids": torch.tensor([4, 1, 1, 0, 4])}))
+    for ids in ([4, 1, 1, 0, 4], [0] * 5, [7, 6, 5, 4, 3]):
+        library.check({"x": leaf(5, 2), "ids": torch.tensor(ids)})
+    assert "assert" in library.refusal({"x": leaf(5, 2), "ids": torch.tensor([0, 0, 9, 0, 0])})

@@ -220,3 +220,15 @@ def test_guards_find_nested_inputs(tcc, tmp_path, options):
     text = (tmp_path / "model.mlir").read_text()
     assert "first_a.size(0)" in text
     assert "z.size(0)" in text
+
+
+def test_python_int_as_a_size(export):
+    def function(x, n):
+        return x[:n].sum(0) * n, torch.arange(n) + x.size(0)
+
+    dynamic = {"x": {0: Dim.DYNAMIC}, "n": Dim.DYNAMIC}
+    library = Library(export(function, x_of(9, 4) | {"n": 3}, dynamic=dynamic))
+    for rows, n in [(9, 3), (20, 17), (4, 2)]:
+        library.check(x_of(rows, 4) | {"n": n}, numbers=["n"])
+    assert "n is -2, but must be at least" in library.refusal(x_of(4, 4) | {"n": torch.tensor(-2)})
+    assert "x.size(0) is 4, n is 7" in library.refusal(x_of(4, 4) | {"n": torch.tensor(7)})

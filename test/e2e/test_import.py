@@ -146,12 +146,6 @@ def test_dynamic_dimension_that_turned_out_constant(export):
     export(lambda x, y: x + y, inputs, dynamic={"x": {0: Dim.AUTO}, "y": None}).check()
 
 
-def test_dynamic_number_as_an_input_is_refused(export):
-    inputs = {"x": torch.randn(4), "n": 3}
-    model = export(lambda x, n: x * n, inputs, dynamic={"x": None, "n": Dim.DYNAMIC})
-    assert "an input is a dynamic number" in refusal(model)
-
-
 @pytest.mark.parametrize(
     ("function", "message"),
     [

@@ -1,4 +1,4 @@
-"""The published GPT-2 checkpoint, exported as its users would."""
+"""Published checkpoints, exported as their users would."""
 
 import copy
 import dataclasses
@@ -27,9 +27,38 @@ def gpt2_and_a_sentence():
     return hf.AutoModelForCausalLM.from_pretrained(name), inputs
 
 
+def t5_and_a_translation():
+    hf = models.transformers()
+    name = "google-t5/t5-small"
+    tokenize = hf.AutoTokenizer.from_pretrained(name)
+    source = "translate English to German: The lamp is lit every evening."
+    tokens = tokenize(source, text_target="Die Lampe brennt jeden Abend.", return_tensors="pt")
+    return hf.AutoModelForSeq2SeqLM.from_pretrained(name), {**tokens, "use_cache": False}
+
+
+def whisper_and_a_chirp():
+    hf = models.transformers()
+    name = "openai/whisper-tiny"
+    processor = hf.AutoProcessor.from_pretrained(name)
+    seconds = torch.arange(3 * 16000) / 16000
+    sound = torch.sin(2000 * seconds**2) + 0.05 * torch.randn_like(seconds)
+    features = processor(sound.numpy(), sampling_rate=16000, return_tensors="pt")
+    labels = processor.tokenizer("A rising tone.", return_tensors="pt")["input_ids"]
+    module = hf.AutoModelForSpeechSeq2Seq.from_pretrained(name)
+    return module, {**features, "labels": labels, "use_cache": False}
+
+
+def resnet_and_an_image():
+    module = pytest.importorskip("timm").create_model("resnet18.a1_in1k", pretrained=True)
+    return module.eval(), {"x": F.interpolate(torch.randn(1, 3, 14, 14), 224, mode="bicubic")}
+
+
 @pytest.mark.slow
-def test_gpt2_loss_and_gradients_on_a_sentence(export, tcc):
-    module, inputs = gpt2_and_a_sentence()
+@pytest.mark.parametrize(
+    "load", [gpt2_and_a_sentence, t5_and_a_translation, whisper_and_a_chirp, resnet_and_an_image]
+)
+def test_outputs_and_gradients(export, tcc, load):
+    module, inputs = load()
     model = export(module, inputs)
     model.tcc = dataclasses.replace(tcc, seconds_allowed=1800)
     eager = run_eager(module, inputs, "grad", grad_outputs=[0])
@@ -37,16 +66,21 @@ def test_gpt2_loss_and_gradients_on_a_sentence(export, tcc):
     results = model.run("grad", inputs=given, flags=["--grad-outputs=0"])
     assert results.keys() == eager.produced.keys()
 
-    # With logits near -100 the gradients cancel heavily, and eager float32 is itself up to 1e-3
-    # from float64. Where it misses the usual tolerance, its own error is the measure.
-    module.loss_function = unrounded_loss
+    # With GPT-2's logits near -100 the gradients cancel heavily, and eager float32 is itself up to
+    # 1e-3 from float64. Where it misses the usual tolerance, its own error is the measure.
+    if load is gpt2_and_a_sentence:
+        module.loss_function = unrounded_loss
     precise = run_eager(module, inputs, "grad", torch.float64, grad_outputs=[0])
-    for key, reference in precise.produced.items():
-        error, eager_error = (
-            float((run[key] - reference).norm() / reference.norm())
-            for run in (results, eager.produced)
-        )
-        assert error <= max(TOLERANCE[torch.float32], 2 * eager_error), key
+    errors = {
+        key: [float((run[key] - exact).norm() / exact.norm()) for run in (results, eager.produced)]
+        for key, exact in precise.produced.items()
+    }
+    print(
+        "The largest errors of tcc and of float32:",
+        [max(e) for e in zip(*errors.values(), strict=True)],
+    )
+    limit = TOLERANCE[torch.float32]
+    assert {key: e for key, e in errors.items() if not e[0] <= max(limit, 2 * e[1])} == {}
 
 
 def eager_losses(module, inputs, recipe, dtype):

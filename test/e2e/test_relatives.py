@@ -69,6 +69,7 @@ DECODERS = {
     "gptj": {"rotary_dim": 4, "n_positions": 32},
     "granite": MLP,
     "mistral": {**GROUPED, "sliding_window": 4},
+    "mixtral": {**GROUPED, "num_local_experts": 4},
     "mpt": {"max_seq_len": 32},
     "olmo": MLP,
     "olmo2": MLP,
@@ -78,6 +79,12 @@ DECODERS = {
     "phi3": MLP,
     "qwen2": GROUPED,
     "qwen3": GROUPED,
+    "qwen3_moe": {
+        **GROUPED,
+        "num_experts": 4,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 16,
+    },
     "stablelm": {**MLP, "num_key_value_heads": 2},
     "starcoder2": GROUPED,
     "xglm": {"ffn_dim": 48, "max_position_embeddings": 32},
@@ -113,5 +120,6 @@ def test_relative(export, head, name):
     if name in ENCODERS:
         del inputs["use_cache"]
     model = export(models.randomize_vectors(getattr(hf, head).from_config(config)), inputs)
+    model.module.set_experts_implementation("eager")  # The grouped product takes no float64.
     model.check("infer")
     model.check("grad")

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import torch
 from comparison import coarsest_type, faults
-from harness import read_tensors, write_tensors
+from harness import Function, read_tensors, write_tensors
+from reference import run_eager
 
 RIGHT, PARTLY, REFUSED = "right", "partly checked", "refused"
 UNEXPORTABLE, WRONG, CRASHED = "not exportable", "wrong", "crashed"
@@ -137,6 +138,22 @@ def output_names(samples):
         first += len(sample.outputs)
 
 
+def fails_in_pytorch(file, sample):
+    """The message, if the file breaks one of its own assertions when PyTorch runs it."""
+    try:
+        torch.export.load(file).module()(**sample.inputs)
+    except RuntimeError as error:
+        return str(error) if "Runtime assertion failed" in str(error) else None
+    return None
+
+
+def follows_file(case, sample, actual):
+    """Whether the results are those of PyTorch running the exported graph."""
+    module = torch.export.load(case.file([sample])).module()
+    eager = run_eager(Function(lambda **inputs: module(**inputs)), sample.inputs, "grad")
+    return not faults(actual, eager, eager, coarsest_type(sample.inputs.values()))
+
+
 def missing_targets(message):
     return set(re.findall(r"unsupported op ([\w:.]+)", message))
 
@@ -205,6 +222,8 @@ class Judge:
             inputs, outputs = write_tensors(Path(folder, "in"), given), Path(folder, "out")
             files = [f"--inputs={inputs}", f"--outputs={outputs}"]
             if failure := self._failure("run", file, mode, f"--device={self.tcc.device}", *files):
+                if len(samples) == 1 and (reason := fails_in_pytorch(file, samples[0])):
+                    return [verdict(samples[0], UNEXPORTABLE, reason)]
                 return self._split(case, samples, CRASHED, failure[1])
             results = read_tensors(outputs)
 
@@ -219,6 +238,8 @@ class Judge:
                     if name.startswith("grad.")
                 }
             found.append(compare(case.entry, sample, actual))
+            if case.decomposed and fails(found[-1:]) and follows_file(case, sample, actual):
+                found[-1] = verdict(sample, PARTLY, "decomposing changed what PyTorch computes")
         return found
 
     def _split(self, case, samples, outcome, message):
@@ -226,6 +247,7 @@ class Judge:
         if len(samples) == 1:
             return [verdict(samples[0], outcome, message)]
         found = [v for sample in samples for v in self._batch(case, [sample])]
-        if outcome == CRASHED and not fails(found):
+        explained = any(v["outcome"] in (WRONG, CRASHED, UNEXPORTABLE) for v in found)
+        if outcome == CRASHED and not explained:
             return [verdict(sample, CRASHED, f"only in a batch: {message}") for sample in samples]
         return found

@@ -34,7 +34,7 @@ class Regions(nn.Module):
 class Special(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         y = torch.special.airy_ai(x)
-        return torch.special.zeta(torch.special.airy_ai(y), x)
+        return torch.special.hermite_polynomial_h(torch.special.airy_ai(y), x)
 
 
 def save(name: str, program: torch.export.ExportedProgram) -> None:

@@ -1,0 +1,58 @@
+// The product of a mixture of experts: each stretch of rows has a matrix of its own.
+#include "Families.h"
+#include "Ordering.h"
+#include "Pointwise.h"
+
+namespace tcc::ops {
+namespace {
+
+/// The stretches are cut into tiles of the mean length, of which there are then at most twice as
+/// many as groups. So one batched product of a fixed size serves, at twice the work.
+Tensor multiplyStretches(Tensor rows, Tensor matrices, Tensor offsets, DType dtype) {
+  prim::Builder &b = rows.builder();
+  Expr count = rows.size(0), groups = matrices.size(0);
+  requireSizes("offs", offsets, {groups});
+  if (count == 0 || groups == 0)
+    return b.constant(0, dtype, {count, matrices.size(2)});
+  Expr tile = max(ceilDiv(count, groups), 1);
+  Tensor length = b.size(tile, DType::I64);
+
+  Tensor given = convert(offsets, DType::I64);
+  Tensor ends = checkedWhere(given >= shifted(given, 0, 1, 0), given, count + 1);
+  Tensor starts = shifted(ends, 0, 1, 0);
+  Tensor tileEnds = cumsum((maximum(ends - starts, 0) + (length - 1)) / length, 0);
+  // From a row's number to its place among the tiles.
+  Tensor shifts = shifted(tileEnds, 0, 1, 0) * length - starts;
+
+  Tensor owners = countUpTo(tileEnds, b.iota({2 * groups}, 0));
+  auto ofOwner = [&](Tensor table) { return unsqueeze(gather(table, owners, 0), 1); };
+  Tensor sources = b.iota({2 * groups, 1}, 0) * length + b.iota({1, tile}, 1) - ofOwner(shifts);
+  Tensor tiles = select(unsqueeze(sources < ofOwner(ends), 2), gather(rows, sources, 0), 0);
+  Tensor products = mergeAxes(matmul(tiles, gather(matrices, owners, 0), {}, dtype), 0, 2);
+
+  Tensor numbers = b.iota({count}, 0), group = countUpTo(ends, numbers);
+  return select(unsqueeze(group < b.size(groups, DType::I64), 1),
+                gather(products, numbers + gather(shifts, group, 0), 0), 0);
+}
+
+Tensor groupedProduct(Tensor a, Tensor b, Tensor offsets, Tensor bias, std::optional<DType> dtype) {
+  require(!bias, "a bias is not supported");
+  requireSameType(a, b);
+  requireRank("the second factor", b, 3);
+  requireRank("the first factor", a, offsets ? 2 : 3);
+  DType result = dtype.value_or(a.dtype());
+  return offsets ? multiplyStretches(a, b, offsets, result) : matmul(a, b, {}, result);
+}
+
+} // namespace
+
+void addGrouped(OpTable &ops) {
+  ops.add("aten::_grouped_mm(Tensor self, Tensor mat2, Tensor? offs=None, Tensor? bias=None, "
+          "ScalarType? out_dtype=None) -> Tensor",
+          groupedProduct);
+  // Transformers calls this in its place, for types and devices that PyTorch's kernel lacks.
+  ops.add("transformers::grouped_mm_fallback(Tensor input, Tensor weight, Tensor offs) -> Tensor",
+          [](Tensor a, Tensor b, Tensor offsets) { return groupedProduct(a, b, offsets, {}, {}); });
+}
+
+} // namespace tcc::ops

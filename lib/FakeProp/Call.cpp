@@ -319,6 +319,8 @@ private:
       auto type = mlir::cast<aten::TensorType>(result.getType());
       if (!view.base || isCopy || (isSelf && type != view.base->recorded)) {
         bindFresh(result, view.value);
+        if (op.getTarget() == "aten::view.dtype")
+          state.rareAliases.noteReinterpreted(objectAt(0), state.objectOf(result));
         if (view.base && (isSelf || type.getSizes() != view.base->recorded.getSizes()))
           state.rareAliases.noteCopy(*view.base, state.objectOf(result), !isCopy);
       } else if (isSelf) {

@@ -63,8 +63,12 @@ void RareAliases::noteCopy(const TensorObject &source, const TensorObject &copy,
       sharedAtOne.push_back(ones);
     }
   }
-  if (sharedAtOne.empty())
-    return;
+  if (!sharedAtOne.empty())
+    link(source, copy, sharedAtOne);
+}
+
+void RareAliases::link(const TensorObject &source, const TensorObject &copy,
+                       const llvm::SmallVector<Shape, 1> &sharedAtOne) {
   llvm::SmallSetVector<const TensorObject *, 4> roots;
   roots.insert(source.root);
   for (const Twin &earlier : twins[source.root])
@@ -83,6 +87,8 @@ void RareAliases::noteRead(const TensorObject &object, prim::Builder &builder) {
     if (twin.root->version == twin.version)
       continue;
     for (const Shape &ones : std::exchange(twin.sharedAtOne, {})) {
+      require(!ones.empty(), "this reads what a write to a view of another dtype has changed; "
+                             "clone() the result of view(dtype) before writing");
       Expr holds = 0;
       llvm::SmallVector<std::string> parts;
       for (const Expr &symbol : ones) {

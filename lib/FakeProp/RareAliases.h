@@ -11,6 +11,10 @@ class RareAliases {
 public:
   /// `keepsShape` tells `contiguous` and its like from `reshape`.
   void noteCopy(const TensorObject &source, const TensorObject &copy, bool keepsShape);
+  /// `view(dtype)` always shares memory, which tcc does not follow. A write that shows is an error.
+  void noteReinterpreted(const TensorObject &source, const TensorObject &copy) {
+    link(source, copy, {Shape()});
+  }
   void noteRead(const TensorObject &object, prim::Builder &builder);
 
 private:
@@ -21,6 +25,9 @@ private:
     /// The memory is shared if all the symbols in one of these sets are 1.
     llvm::SmallVector<Shape, 1> sharedAtOne;
   };
+
+  void link(const TensorObject &source, const TensorObject &copy,
+            const llvm::SmallVector<Shape, 1> &sharedAtOne);
 
   llvm::DenseMap<const TensorObject *, std::vector<Twin>> twins;
 };

@@ -230,6 +230,9 @@ void GraphImporter::importNode(const Json &node) {
                                    StringRef(nameOf(dtype)), arguments[2]["as_bool"].asBool());
   } else if (target == "higher_order::cond" || target == "higher_order::while_loop") {
     importControlFlow(node, argumentsOfRegion(4), target == "higher_order::while_loop");
+  } else if (target == "higher_order::with_effects") {
+    fail("unsupported op ", targetName(argumentsOfRegion(2)[1]["as_operator"].asString()),
+         ", which has side effects");
   } else {
     importCall(node, target);
   }

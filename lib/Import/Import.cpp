@@ -58,6 +58,8 @@ private:
     auto [kind, body] = spec.asUnion();
     if (kind == "constant_input")
       return; // Export has written its value into the graph.
+    if (kind == "token")
+      return; // The op with side effects that takes it is refused at its line.
     if (kind == "user_input") {
       auto [valueKind, value] = body["arg"].asUnion();
       if (valueKind == "as_tensor")

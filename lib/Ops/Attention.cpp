@@ -5,6 +5,7 @@
 #include "Families.h"
 #include "Pointwise.h"
 #include "Random.h"
+#include "tcc/Ops/DeviceValues.h"
 
 #include <cmath>
 
@@ -44,7 +45,8 @@ Tensor attendOnChip(OpContext &ctx, prim::Attention arguments, Tensor mask, bool
   (mask && mask.dtype() == DType::Bool ? arguments.mask : arguments.bias) = mask;
   auto headsOf = [](Tensor x) { return x.rank() > 2 ? x.size(-3) : 1; };
   Expr keyHeads = headsOf(arguments.key);
-  if (!fitsAttention(arguments) ||
+  if (!fitsAttention(arguments) || dependsOnData(arguments.query.numElements()) ||
+      dependsOnData(arguments.key.numElements()) ||
       (!grouped && keyHeads != 1 && keyHeads != headsOf(arguments.query)))
     return {};
   if (mask) { // It may not add dimensions to the scores.

@@ -22,6 +22,12 @@ bool dependsOnData(const Expr &size) {
   return found;
 }
 
+/// No name of PyTorch's has a leading zero.
+Expr newDataSize(prim::Builder &b) {
+  size_t defined = llvm::range_size(b.getBlock()->getOps<DefineSizeOp>());
+  return Expr::symbol(concatenate("u0", defined), {0, Interval::unbounded}, 2);
+}
+
 llvm::SmallVector<DefineSizeOp> definitionsIn(prim::Builder &b, const Expr &size) {
   return llvm::filter_to_vector(b.getBlock()->getOps<DefineSizeOp>(), [&](DefineSizeOp op) {
     return size.dependsOn(op.getSymbol().terms().front().factors.front()->name);

@@ -60,6 +60,21 @@ std::pair<Tensor, Tensor> splitExponent(Tensor self) {
   return {convert(scaleByPowerOfTwo(x, -exponent), self.dtype()), convert(exponent, DType::I32)};
 }
 
+Tensor reinterpret(Tensor self, DType dtype) {
+  if (dtype == self.dtype())
+    return self;
+  auto isPlain = [](DType type) { return type != DType::F16 && type != DType::Bool; };
+  require(byteWidth(dtype) == byteWidth(self.dtype()) && isPlain(dtype) && isPlain(self.dtype()),
+          "tcc reads bits only as a type of the same width, and not as or from f16 or bool");
+  Tensor x = detach(self);
+  // A bf16 is the upper half of an f32.
+  if (x.dtype() == DType::BF16)
+    return convert(bitcast(widen(x), DType::I32) / 0x10000, dtype);
+  if (dtype == DType::BF16)
+    return convert(bitcast(convert(x, DType::I32) * 0x10000, DType::F32), dtype);
+  return byteWidth(dtype) >= 4 ? bitcast(x, dtype) : convert(x, dtype);
+}
+
 } // namespace
 
 void addFloatParts(OpTable &ops) {
@@ -69,6 +84,7 @@ void addFloatParts(OpTable &ops) {
   ops.add("aten::ldexp.Tensor(Tensor self, Tensor other) -> Tensor", loadExponent);
   ops.add("aten::ldexp_(Tensor(a!) self, Tensor other) -> Tensor(a!)", loadExponent);
   ops.add("aten::frexp.Tensor(Tensor self) -> (Tensor mantissa, Tensor exponent)", splitExponent);
+  ops.add("aten::view.dtype(Tensor(a) self, ScalarType dtype) -> Tensor(a)", reinterpret);
 }
 
 } // namespace tcc::ops

@@ -25,8 +25,6 @@ static bool isMask(Tensor index) { return index && isUnsigned(index.dtype()); }
 
 /// NumPy's advanced indexing, as in x[i, :, j]. A null index is a colon.
 static Selection byIndexList(Tensor x, const Tensors &indices) {
-  require(llvm::none_of(indices, isMask),
-          "a bool index beside another tensor index is not supported; index with one at a time");
   require(std::ssize(indices) <= x.rank(), "there are ", indices.size(), " indices for ", x.rank(),
           " dimensions");
   Ints indexed, others;
@@ -69,11 +67,40 @@ static Selection byMask(Tensor x, int64_t axis, Tensor mask, const Expr &count) 
   return selection;
 }
 
+/// Each mask as the coordinates of the `count` places that it selects.
+static Tensors withoutMasks(Tensor x, const Tensors &indices, const Expr &count) {
+  Tensors expanded;
+  for (Tensor index : indices) {
+    if (!isMask(index)) {
+      expanded.push_back(index);
+      continue;
+    }
+    Selection selection = byMask(x, std::ssize(expanded), index, count);
+    for (auto [size, stride] : llvm::zip_equal(index.sizes(), contiguousStrides(index.sizes())))
+      expanded.push_back(rem(selection.positions / x.builder().size(max(stride, 1), DType::I64),
+                             x.builder().size(max(size, 1), DType::I64)));
+  }
+  return expanded;
+}
+
+/// The axis of x[indices] along which the places that its masks select lie.
+static int64_t axisOfMasked(const Tensors &indices) {
+  auto isTensor = [](Tensor index) { return static_cast<bool>(index); };
+  auto fromFirst = llvm::ArrayRef(indices).drop_until(isTensor);
+  bool neighbours = llvm::none_of(fromFirst.drop_while(isTensor), isTensor);
+  int64_t rank = 1;
+  for (Tensor index : indices)
+    if (index && !isMask(index))
+      rank = std::max(rank, index.rank());
+  return (neighbours ? std::ssize(indices) - std::ssize(fromFirst) : 0) + rank - 1;
+}
+
 static Tensor indexTensor(OpContext &ctx, Tensor x, const Tensors &indices) {
-  std::optional<int64_t> axis = axisOfLoneMask(indices);
-  return (axis ? byMask(x, *axis, indices[*axis], ctx.recordedSize(*axis))
-               : byIndexList(x, indices))
-      .read();
+  if (std::optional<int64_t> axis = axisOfLoneMask(indices))
+    return byMask(x, *axis, indices[*axis], ctx.recordedSize(*axis)).read();
+  if (llvm::none_of(indices, isMask))
+    return byIndexList(x, indices).read();
+  return byIndexList(x, withoutMasks(x, indices, ctx.recordedSize(axisOfMasked(indices)))).read();
 }
 
 Selection bySlices(Tensor x, int64_t dim, Tensor index, bool wrapNegative) {
@@ -174,9 +201,31 @@ Tensor putWhere(Tensor x, int64_t axis, Tensor mask, Tensor values, bool accumul
   return select(reshape(isNonzero(mask), join({mask.sizes(), Shape(after, 1)})), values, x);
 }
 
+/// x[mask, i] = values. The file has no symbol for the number of places that the mask selects.
+Tensor putBesideMask(Tensor x, const Tensors &indices, Tensor values, bool accumulate) {
+  Expr count = 1;
+  int64_t kept = x.rank(), indexRank = 1;
+  for (Tensor index : llvm::make_filter_range(indices, [](Tensor i) { return !!i; })) {
+    kept -= isMask(index) ? index.rank() : 1;
+    if (isMask(index) || index.rank() == 0)
+      continue;
+    indexRank = std::max(indexRank, index.rank());
+    count = index.size(-1) == 1 ? count : index.size(-1);
+  }
+  int64_t rank = kept + indexRank;
+  values = withRank(withoutExtraRank(values, rank), rank);
+  if (count == 1)
+    count = values.size(axisOfMasked(indices));
+  if (count == 1)
+    count = newDataSize(x.builder());
+  return byIndexList(x, withoutMasks(x, indices, count)).write(values, accumulate);
+}
+
 Tensor indexPut(Tensor x, const Tensors &indices, Tensor values, bool accumulate) {
   if (std::optional<int64_t> axis = axisOfLoneMask(indices))
     return putWhere(x, *axis, indices[*axis], values, accumulate);
+  if (llvm::any_of(indices, isMask))
+    return putBesideMask(x, indices, values, accumulate);
   Selection selection = byIndexList(x, indices);
   return selection.write(withoutExtraRank(values, std::ssize(selection.sizes())), accumulate);
 }

@@ -115,6 +115,23 @@ Tensor firstNonzero(Tensor x, const Expr &size, int64_t filler) {
   return select(position < b.size(x.numElements(), DType::I64), concat(columns, 1), filler);
 }
 
+/// The ascending tuples of positions are found among all tuples.
+Tensor combinations(OpContext &ctx, Tensor x, int64_t length, bool mayRepeat) {
+  requireRank("the input", x, 1);
+  require(length >= 0, "r must not be negative, but is ", length);
+  if (length == 0)
+    return slice(x, 0, 0, 0);
+  Tensor isAscending = ctx.builder().constant(1, DType::Bool, Shape(length, x.size(0)));
+  for (int64_t axis = 1; axis < length; ++axis)
+    isAscending = isAscending & (coordinates(isAscending, axis - 1) <
+                                 coordinates(isAscending, axis) + (mayRepeat ? 1 : 0));
+  Expr count = ctx.recordedSize(0);
+  if (isUndefined(ctx.builder(), count))
+    equate(count, reshape(sum(convert(flatten(isAscending), DType::I64), {0}), {}),
+           isAscending.numElements());
+  return gather(x, firstNonzero(isAscending, count, 0), 0);
+}
+
 Expr lowerTriangleSize(const Expr &rows, const Expr &columns, const Expr &offset) {
   Expr firstPartial = min(max(-offset, 0), rows);
   Expr firstFull = min(max(columns - offset - 1, firstPartial), rows);
@@ -178,6 +195,8 @@ void addSearching(OpTable &ops) {
           repeatEachElement);
   ops.add("aten::nonzero_static(Tensor self, *, SymInt size, int fill_value=-1) -> Tensor",
           firstNonzero);
+  ops.add("aten::combinations(Tensor self, int r=2, bool with_replacement=False) -> Tensor",
+          combinations);
   std::string triangle = withOptions("int row, int col, int offset=0");
   addEach(ops, {"tril_indices"}, triangle, triangleIndices<false>);
   addEach(ops, {"triu_indices"}, triangle, triangleIndices<true>);

@@ -1,7 +1,8 @@
-// Means that skip NaN, and the trapezoidal rule.
+// Means that skip NaN, the trapezoidal rule and finite differences.
 #include "Axes.h"
 #include "Families.h"
 #include "Pointwise.h"
+#include "tcc/Ops/Ensure.h"
 
 namespace tcc::ops {
 namespace {
@@ -38,12 +39,37 @@ Tensor trapezoid(OpContext &ctx, Tensor heights, const TensorOrNumber &spacing, 
                  common);
 }
 
+/// Central differences inside, and one-sided ones of this order at the two ends.
+Tensors slopes(OpContext &ctx, Tensor self, const std::optional<Number> &spacing, const Ints &dims,
+               int64_t order) {
+  require(order == 1 || order == 2, "edge_order must be 1 or 2");
+  DType result = commonType(ctx, Promotion::ToFloat, {self});
+  Tensor x = toComputeType(ctx, self, result);
+  Tensor step = ctx.cast(spacing.value_or(1), x.dtype());
+  Tensors all;
+  for (int64_t axis : dims.empty() ? axisRange(0, x.rank()) : wrapAxes(dims, x.rank())) {
+    Expr n = x.size(axis);
+    require(ensureLess(x.builder(), order, n), "each dimension must be longer than edge_order");
+    auto inward = [&](const Expr &end, int64_t direction) {
+      auto at = [&](int64_t steps) { return slice(x, axis, end + direction * steps, 1); };
+      return (order == 1 ? at(1) - at(0) : -1.5 * at(0) + 2 * at(1) - 0.5 * at(2)) * direction;
+    };
+    Tensor middle = (slice(x, axis, 2, n - 2) - slice(x, axis, 0, n - 2)) * 0.5;
+    all.push_back(
+        convert(prim::concat({inward(0, 1), middle, inward(n - 1, -1)}, axis) / step, result));
+  }
+  return all;
+}
+
 } // namespace
 
 void addStatistics(OpTable &ops) {
   ops.add("aten::nanmean(Tensor self, int[1]? dim=None, bool keepdim=False, *, "
           "ScalarType? dtype=None) -> Tensor",
           meanOfNumbers);
+  addEach(ops, {"gradient.scalarint", "gradient.scalararray", "gradient.array"},
+          "(Tensor self, *, Scalar? spacing=None, int[1]? dim=None, int edge_order=1) -> Tensor[]",
+          slopes);
   llvm::StringRef atPoints = "(Tensor y, Tensor x, *, int dim=-1) -> Tensor";
   llvm::StringRef evenly = "(Tensor y, *, Scalar dx=1, int dim=-1) -> Tensor";
   addEach(ops, {"trapezoid.x", "trapz.x"}, atPoints, trapezoid<false>);

@@ -124,7 +124,7 @@ private:
               TransposeOp, GatherOp, SearchOp, CumsumOp>([&](auto) { return resized(op); })
         .Case([&](SizeOp size) { return valueOf(size.getValue()); })
         .Case<CheckIndexOp, ReduceOp, MatmulOp, ScatterOp, ReshapeOp, SliceOp, ReverseOp, SpreadOp,
-              ConcatOp>([&](auto known) { return rewriteOp(known); })
+              ConcatOp, PlaceOp, ConvolutionOp>([&](auto known) { return rewriteOp(known); })
         .Default([](Operation *other) -> Tensor {
           fail("a size that depends on data is not supported in this ",
                other->getName().stripDialect().str(),
@@ -188,6 +188,27 @@ private:
     Tensor rhs = masked(get(op.getRhs()), op.getRhs(), {last - 1}, 0);
     Tensor result = resized(op);
     result.value().getDefiningOp()->setOperands(0, 2, {lhs.value(), rhs.value()});
+    return result;
+  }
+
+  /// Only the batch may be padded. A weight's gradient sums over it.
+  Tensor rewriteOp(ConvolutionOp op) {
+    for (Value tensor : SmallVector<Value>{op.getFirst(), op.getSecond(), op})
+      require(!sizes.occurIn(sizesOf(tensor).drop_front()),
+              "only the batch of a convolution may depend on data; keep the whole tensor and "
+              "apply the mask with torch.where");
+    Tensor first = masked(get(op.getFirst()), op.getFirst(), {0}, 0);
+    Tensor second = masked(get(op.getSecond()), op.getSecond(), {0}, 0);
+    Tensor result = resized(op);
+    result.value().getDefiningOp()->setOperands({first.value(), second.value()});
+    return result;
+  }
+
+  /// The padding stays where it is.
+  Tensor rewriteOp(PlaceOp op) {
+    Tensor positions = masked(get(op.getPositions()), op, {0}, coordinates(op, 0));
+    Tensor result = resized(op);
+    result.value().getDefiningOp()->setOperand(1, positions.value());
     return result;
   }
 

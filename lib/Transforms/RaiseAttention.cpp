@@ -1,5 +1,6 @@
 // Turns written-out attention into prim.attention. They differ on a row with no visible key, so
 // unless there is provably none, a test at run time gives such rows PyTorch's answer.
+#include "DeviceSizes.h"
 #include "Masks.h"
 #include "Repeats.h"
 #include "WrittenAttention.h"
@@ -157,6 +158,11 @@ private:
     }
     if (!fitsAttention(arguments) || scores.highestFill > -negligibleGap)
       return {};
+    // The kernels cannot leave out the padding of a size that depends on data.
+    if (!ofData)
+      ofData.emplace(cast<func::FuncOp>(b.getBlock()->getParentOp()));
+    if (ofData->occurIn(written.query.sizes()) || ofData->occurIn(written.key.sizes()))
+      return {};
     if (!scores.bias)
       return attention(arguments);
 
@@ -187,6 +193,7 @@ private:
   }
 
   Masks masks;
+  std::optional<DeviceSizes> ofData;
 };
 
 } // namespace

@@ -328,3 +328,32 @@ def test_counting_and_repeating(export):
     for ids in ([4, 1, 1, 0, 4], [0] * 5, [7, 6, 5, 4, 3]):
         library.check({"x": leaf(5, 2), "ids": torch.tensor(ids)})
     assert "assert" in library.refusal({"x": leaf(5, 2), "ids": torch.tensor([0, 0, 9, 0, 0])})
+
+
+def test_a_mask_beside_other_indices(export):
+    def function(x):
+        rows, plane, last = x[:, 0, 0] > 0, x[:, :, 0] > 0, torch.tensor([2])
+        y = x.clone()
+        y[rows, :, last] = 7.0
+        y.index_put_((plane, last), x[plane, last] * 2, accumulate=True)
+        return x[rows, last], x[:, x[0, :, 0] > 0, torch.tensor([[0], [3]])], y
+
+    export(function, {"x": leaf(6, 3, 4)}).check()
+
+
+class OfChosenRows(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.convolution = torch.nn.Conv1d(3, 3, 3, padding=1)
+
+    def forward(self, x):
+        rows = x[x[:, 0, 0] > 0]
+        torch._check(rows.size(0) > 0)
+        keys = rows.flatten(0, 1)[None, None]
+        attended = F.scaled_dot_product_attention(x[None, :1], keys, keys)
+        return self.convolution(rows), *rows.sort(dim=0, stable=True), attended
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, pytest.param(torch.bfloat16, marks=pytest.mark.slow)], ids=str)
+def test_convolution_sort_and_attention_over_such_a_size(export, dtype):
+    export(OfChosenRows().to(dtype), {"x": leaf(9, 3, 8, dtype=dtype)}).check()

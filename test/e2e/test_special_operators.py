@@ -132,3 +132,17 @@ def test_grouped_product_with_uneven_and_empty_groups(export):
     for ends in ([7, 14, 20, 21], [0, 0, 21, 21], [1, 2, 3, 21]):
         library.check(factors | {"ends": torch.tensor(ends).int()})
     assert "out of range" in library.refusal(factors | {"ends": torch.tensor([5, 3, 9, 21]).int()})
+
+
+def test_bits_as_another_type(export):
+    def bits(x, half):
+        doubled = (half.view(torch.int16) + 128).view(torch.bfloat16)
+        return x.view(torch.int32), half.view(torch.int16), doubled
+
+    export(bits, {"x": torch.randn(9), "half": torch.randn(9).bfloat16()}).check(exact=True)
+
+    def write(x):
+        x.view(torch.int32).add_(1)
+        return x + 1
+
+    assert "a view of another dtype" in export(write, {"x": torch.randn(9)}).run_error()

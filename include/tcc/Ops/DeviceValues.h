@@ -18,6 +18,9 @@ void assertOnDevice(prim::Tensor holds);
 void assertOnDevice(prim::Builder &b, const Expr &holds);
 bool isAssertedOnDevice(prim::Builder &b, const Expr &holds);
 
+/// An undefined symbol that the file does not have.
+Expr newDataSize(prim::Builder &b);
+
 /// The definitions so far of the symbols in `size`.
 llvm::SmallVector<prim::DefineSizeOp> definitionsIn(prim::Builder &b, const Expr &size);
 /// Whether `size` is a symbol that depends on data and has no definition yet.

@@ -111,6 +111,29 @@ ops::Tensors runBranch(ProgramState &state, Region &branch, SmallVector<Input> i
   return results;
 }
 
+/// Where the branches differ in size, the file gives the result a size that depends on data.
+Tensor choose(Tensor holds, Tensor one, Tensor other, Type result) {
+  auto recorded = dyn_cast<aten::TensorType>(result);
+  require(recorded && one.dtype() == other.dtype() && one.rank() == other.rank() &&
+              std::ssize(recorded.getSizes()) == one.rank(),
+          "the branches of cond return ", typeText(one), " and ", typeText(other),
+          "; give both the same rank and type");
+  prim::Builder &b = holds.builder();
+  for (auto [axis, size] : llvm::enumerate(recorded.getSizes())) {
+    Expr first = one.sizes()[axis], second = other.sizes()[axis], most = max(first, second);
+    if (!ops::dependsOnData(size) || (first == size && second == size))
+      continue;
+    ops::equate(size, select(holds, b.size(first, DType::I64), b.size(second, DType::I64)), most);
+    auto along = static_cast<int64_t>(axis);
+    one = slice(spread(one, along, 0, most), along, 0, size);
+    other = slice(spread(other, along, 0, most), along, 0, size);
+  }
+  Tensor alike = ops::ensureSizes(other, one.sizes());
+  require(static_cast<bool>(alike), "the branches of cond return ", typeText(one), " and ",
+          typeText(other), "; give both the same sizes");
+  return select(holds, one, alike);
+}
+
 /// Builds one trip as a function: the body, and then the test of what that returns.
 class LoopBuilder {
 public:
@@ -247,11 +270,8 @@ void runCond(ProgramState &state, aten::CondOp op, BlockRunner run) {
   SmallVector<Input> inputs = readInputs(state, op.getInputs());
   ops::Tensors onTrue = runBranch(state, op.getOnTrue(), inputs, holds, run);
   ops::Tensors onFalse = runBranch(state, op.getOnFalse(), inputs, ~holds, run);
-  for (auto [result, one, other] : llvm::zip_equal(op.getResults(), onTrue, onFalse)) {
-    require(one.type() == other.type(), "the branches of cond return ", typeText(one), " and ",
-            typeText(other), "; give both the same sizes and type");
-    bindTensor(state, result, select(holds, one, other));
-  }
+  for (auto [result, one, other] : llvm::zip_equal(op.getResults(), onTrue, onFalse))
+    bindTensor(state, result, choose(holds, one, other, result.getType()));
 }
 
 void runWhile(ProgramState &state, aten::WhileOp op, BlockRunner run) {

@@ -1,6 +1,7 @@
 """cond, while_loop, and the numbers and sizes that depend on data."""
 
 import ctypes
+import dataclasses
 import os
 import re
 
@@ -10,7 +11,7 @@ import torch.nn.functional as F
 from any_size import Library
 from comparison import assert_identical
 from compiled_model import CompiledModel
-from harness import leaf
+from harness import Function, leaf
 from torch import nn
 from torch._higher_order_ops import while_loop as exported_while_loop
 from torch.export import Dim
@@ -354,6 +355,25 @@ class OfChosenRows(torch.nn.Module):
         return self.convolution(rows), *rows.sort(dim=0, stable=True), attended
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, pytest.param(torch.bfloat16, marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize(
+    "dtype", [torch.float32, pytest.param(torch.bfloat16, marks=pytest.mark.slow)], ids=str
+)
 def test_convolution_sort_and_attention_over_such_a_size(export, dtype):
     export(OfChosenRows().to(dtype), {"x": leaf(9, 3, 8, dtype=dtype)}).check()
+
+
+class Unequal(torch.nn.Module):
+    def forward(self, x):
+        y = torch.cond(x.sum() > 0, lambda x: x[:2].sin(), lambda x: x.repeat(2, 1), (x,))
+        return y, y.mean(0)
+
+
+def test_branches_of_different_sizes(export):
+    def in_python(x):  # Eager cond has no gradient for such branches.
+        y = x[:2].sin() if x.sum() > 0 else x.repeat(2, 1)
+        return y, y.mean(0)
+
+    model = export(Unequal(), {"x": leaf(5, 3)})
+    library = Library(dataclasses.replace(model, module=Function(in_python)))
+    for shift in (4, -4):
+        library.check({"x": (torch.randn(5, 3) + shift).requires_grad_()})

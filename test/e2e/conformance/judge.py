@@ -150,7 +150,9 @@ def fails_in_pytorch(file, sample):
 def follows_file(case, sample, actual):
     """Whether the results are those of PyTorch running the exported graph."""
     module = torch.export.load(case.file([sample])).module()
-    eager = run_eager(Function(lambda **inputs: module(**inputs)), sample.inputs, "grad")
+    chosen = [int(name.rpartition(".")[2]) for name in sample.eager.output_gradients]
+    graph = Function(lambda **inputs: module(**inputs))
+    eager = run_eager(graph, sample.inputs, "grad", grad_outputs=chosen)
     return not faults(actual, eager, eager, coarsest_type(sample.inputs.values()))
 
 

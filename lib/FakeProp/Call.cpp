@@ -180,10 +180,9 @@ private:
   }
 
   /// The statistics that a norm returns beside its result have other types on the CPU than on
-  /// CUDA. That matters only to a model that reads them.
-  bool isUnreadExtra(OpResult result) const {
-    return !schema().viewed && result.getResultNumber() > 0 && result.use_empty();
-  }
+  /// CUDA. A model that reads them gets the recorded type.
+  bool isExtra(OpResult result) const { return !schema().viewed && result.getResultNumber() > 0; }
+  bool isUnreadExtra(OpResult result) const { return isExtra(result) && result.use_empty(); }
 
   /// Dynamic sizes take the recorded form, which later nodes rely on; a guard makes that true.
   void checkAgainstRecord(llvm::MutableArrayRef<Argument> results) {
@@ -203,14 +202,15 @@ private:
                    : !tensor)
         continue;
       // Some devices leave empty what only backward would need, or what was not asked for.
-      if (recorded && !schema().viewed && record.getResultNumber() > 0 &&
-          recorded.getSizes() == ShapeRef(Expr(0))) {
+      if (recorded && isExtra(record) && recorded.getSizes() == ShapeRef(Expr(0))) {
         result = {builder().constant(0, recorded.getDtype(), recorded.getSizes())};
         continue;
       }
-      if (recorded && tensor && tensor->dtype() == recorded.getDtype()) {
+      bool isStatistic = recorded && tensor && isExtra(record) && isFloat(tensor->dtype()) &&
+                         isFloat(recorded.getDtype());
+      if (isStatistic || (recorded && tensor && tensor->dtype() == recorded.getDtype())) {
         if (Tensor same = ops::ensureSizes(*tensor, recorded.getSizes())) {
-          result = {same};
+          result = {prim::convert(same, recorded.getDtype())};
           continue;
         }
       }

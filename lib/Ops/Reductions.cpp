@@ -186,7 +186,10 @@ Tensor cosineSimilarity(OpContext &ctx, Tensor x1, Tensor x2, int64_t dim, doubl
     Tensor x = broadcast(toComputeType(ctx, operand, common), sizes);
     Tensor length = vectorNorm(x, 2, {dim}, true, {});
     // PyTorch raises the length to epsilon behind autograd's back.
-    return x / (length + detach(maximum(length, epsilon) - length));
+    Tensor divisor = detach(maximum(length, epsilon)), y = detach(x) / divisor;
+    // In this form the part of the gradient along x cancels exactly where x has one element.
+    Tensor unit = detach(select(length > 0, x / length, 0));
+    return redirect(y, (x - y * sum(unit * x, reducedAxes({dim}, x.rank()))) / divisor);
   };
   return convert(accumulate<Reduction::Sum>(direction(x1) * direction(x2), {dim}, false, {}),
                  common);

@@ -1,6 +1,6 @@
 // Mathematical functions of one tensor.
 #include "Families.h"
-#include "Pointwise.h"
+#include "Special.h"
 
 #include <cmath>
 #include <numbers>
@@ -52,16 +52,17 @@ Tensor areaSine(Tensor x) {
 }
 
 Tensor areaCosine(Tensor x) {
-  return logOfTwiceIfHuge(x, [](Tensor y) { return log1p(y - 1 + sqrt(y - 1) * sqrt(y + 1)); });
+  auto moderate = [](Tensor y) { return log1p(y - 1 + sqrt(y - 1) * sqrt(y + 1)); };
+  return withSlope(logOfTwiceIfHuge(x, moderate), x, rsqrt(fma(x, x, -1)));
 }
 
 Tensor logit(OpContext &ctx, Tensor self, std::optional<double> epsilon) {
   auto body = [&](Tensor x) {
-    if (epsilon && *epsilon >= 0) {
-      Tensor low = x.builder().constant(*epsilon, x.dtype());
-      x = select(x < low, low, select(x > 1 - low, 1 - low, x));
-    }
-    return log(x / (1 - x));
+    bool clamps = epsilon && *epsilon >= 0;
+    Tensor low = x.builder().constant(clamps ? *epsilon : 0, x.dtype());
+    Tensor p = clamps ? select(x < low, low, select(x > 1 - low, 1 - low, x)) : x;
+    Tensor slope = select((x < low) | (x > 1 - low), clamps ? 0 : notANumber, 1 / (x * (1 - x)));
+    return withSlope(log(p / (1 - p)), x, slope);
   };
   return pointwise(ctx, Promotion::ToFloat, body, self);
 }
@@ -123,8 +124,10 @@ void addUnaryMaths(OpTable &ops) {
   addUnary(ops, {"sin"}, ToFloat, prim::sin);
   addUnary(ops, {"cos"}, ToFloat, prim::cos);
   addUnary(ops, {"tan"}, ToFloat, prim::tan);
-  addUnary(ops, {"asin", "arcsin"}, ToFloat, [](Tensor x) { return atan2(x, otherLeg(x)); });
-  addUnary(ops, {"acos", "arccos"}, ToFloat, [](Tensor x) { return atan2(otherLeg(x), x); });
+  addUnary(ops, {"asin", "arcsin"}, ToFloat,
+           [](Tensor x) { return withSlope(atan2(x, otherLeg(x)), x, 1 / otherLeg(x)); });
+  addUnary(ops, {"acos", "arccos"}, ToFloat,
+           [](Tensor x) { return withSlope(atan2(otherLeg(x), x), x, -1 / otherLeg(x)); });
   addUnary(ops, {"atan", "arctan"}, ToFloat, [](Tensor x) { return atan2(x, 1); });
   addUnary(ops, {"deg2rad"}, ToFloat, [](Tensor x) { return x * (std::numbers::pi / 180); });
   addUnary(ops, {"rad2deg"}, ToFloat, [](Tensor x) { return x * (180 / std::numbers::pi); });

@@ -25,8 +25,12 @@ def write_through_strides(base, values, *view, **keywords):
 
 
 #: Other spellings of entries whose gradient is wrong in PyTorch. `as_strided_scatter` passes one to
-#: the elements that it overwrites, and none to those that it keeps.
-REFERENCES = {"as_strided_scatter": write_through_strides}
+#: the elements that it overwrites, and none to those that it keeps. Which of several equal elements
+#: `msort` sends one to is open, and tcc's choice is that of a stable sort.
+REFERENCES = {
+    "as_strided_scatter": write_through_strides,
+    "msort": lambda x: x.sort(dim=0, stable=True).values,
+}
 
 
 class Call:

@@ -1,0 +1,41 @@
+"""Elementwise functions and their slopes at the ends of their domains, at zero and at one."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+POINTS = [-2.0, -1.0, -0.5, 0.0, 0.5, 1.0, 2.0]
+UNARY = """
+    abs acos acosh asin asinh atan atanh cos cosh erf erfc erfinv exp exp2 expm1 frac i0
+    lgamma log log10 log1p log2 logit reciprocal rsqrt sigmoid sin sinc sinh sqrt square tan tanh
+    entr erfcx i0e i1 i1e log_ndtr ndtr ndtri celu logsigmoid mish selu softplus softsign tanhshrink
+"""
+BINARY = """
+    atan2 copysign div float_power fmax fmod hypot logaddexp logaddexp2 pow remainder xlogy xlog1py
+"""
+
+
+def function_named(name):
+    return next(getattr(space, name) for space in (torch, torch.special, F) if hasattr(space, name))
+
+
+@pytest.mark.parametrize(
+    ("names", "arity"),
+    [(UNARY, 1), pytest.param(BINARY, 2, marks=pytest.mark.slow)],
+    ids=["1", "2"],
+)
+def test_values_and_slopes(export, names, arity):
+    grids = torch.meshgrid([torch.tensor(POINTS)] * arity, indexing="ij")
+    inputs = {
+        f"{name}_{place}": grid.clone().requires_grad_()
+        for name in names.split()
+        for place, grid in enumerate(grids)
+    }
+
+    def apply(**given):
+        return [
+            function_named(name)(*(given[f"{name}_{place}"] for place in range(arity)))
+            for name in names.split()
+        ]
+
+    export(apply, inputs).check()

@@ -40,6 +40,12 @@ LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
 
 LogicalResult ConvolutionOp::verify() { return verifyConvolution(*this, getResult()); }
 
+LogicalResult CollectiveOp::verify() {
+  if (getInputs().empty() || getInputs().size() != getOutputs().size())
+    return emitOpError("needs an input, and one output for each");
+  return success();
+}
+
 LogicalResult MatmulOp::verify() {
   if (getSizes().size() != 4 || getLhsLayout().size() != 3 || getRhsLayout().size() != 3)
     return emitOpError("needs four sizes, and three numbers in each layout");
@@ -113,7 +119,8 @@ LogicalResult FuncOp::verifyRegions() {
     return emitOpError("holds one space, or two");
   auto tail = cast<SpaceOp>(body.back());
   if (tail != mainSpace(*this) &&
-      (tail.getKind() == Kind::Transpose || tail.getBand() || tail.getInstances() ||
+      (tail.getKind() == Kind::Transpose || tail.getKind() == Kind::Tile || tail.getBand() ||
+       tail.getInstances() ||
        !provablyLessOrEqual(tail.getNumTeams() * tail.getTeam(), getNumThreads())))
     return emitOpError("has a tail that does not fit in one block");
   int64_t numOutputs = body.getNumArguments() - getNumInputs();
@@ -231,6 +238,8 @@ StringRef SpaceOp::variablesOf(Kind kind) {
     return "or";
   case Kind::Transpose:
     return "oamc";
+  case Kind::Tile:
+    return "rc";
   default:
     return "orc";
   }
@@ -243,7 +252,7 @@ LogicalResult SpaceOp::verifyRegions() {
   if (getSizes().size() != variablesOf(kind).size())
     return emitOpError("needs a size for each of the variables ") << variablesOf(kind);
   bool reduces = kind == Kind::Row || kind == Kind::Column;
-  int64_t mostLanes = reduces || kind == Kind::Loop ? 16 : 1;
+  int64_t mostLanes = reduces || kind == Kind::Loop || kind == Kind::Tile ? 16 : 1;
   // Each member of a row's team can take one of the elements that the lanes leave over.
   std::optional<int64_t> length = getSizes().back().asConstant();
   bool mayBeRagged = kind == Kind::Row && !getBand() &&
@@ -251,6 +260,8 @@ LogicalResult SpaceOp::verifyRegions() {
   if (!llvm::isPowerOf2_64(getLanes()) || getLanes() > mostLanes ||
       (!mayBeRagged && (getSkewed() || mod(getSizes().back(), getLanes()) != 0)))
     return emitOpError("needs lanes that are a power of two and divide the last size");
+  if (kind == Kind::Tile && mod(getSizes().front(), tileRows) != 0)
+    return emitOpError("needs a multiple of ") << tileRows << " rows";
   if (std::optional<int64_t> twin = getTwin())
     if (kind != Kind::Loop || *twin <= 0 || *twin % getLanes() != 0 ||
         mod(getSizes().back(), 2 * *twin) != 0)
@@ -287,6 +298,8 @@ Expr SpaceOp::getNumBlocks(int64_t threads) {
   ShapeRef sizes = getSizes();
   if (getKind() == Kind::Transpose)
     return sizes[0] * ceilDiv(sizes[1], tileSize) * sizes[2] * ceilDiv(sizes[3], tileSize);
+  if (getKind() == Kind::Tile)
+    return ceilDiv(sizes[0], tileThreads * tileRows) * ceilDiv(sizes[1], tileThreads * getLanes());
   return ceilDiv(getNumTeams(), getBand().value_or(threads / getTeam()));
 }
 

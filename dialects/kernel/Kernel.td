@@ -33,7 +33,8 @@ class Kernel_Enum<string name, list<I32EnumAttrCase> cases> : I32EnumAttr<name, 
 def Kernel_Kind : Kernel_Enum<"Kind", [
   I32EnumAttrCase<"Loop", 0, "loop">, I32EnumAttrCase<"Row", 1, "row">,
   I32EnumAttrCase<"Column", 2, "column">, I32EnumAttrCase<"Transpose", 3, "transpose">,
-  I32EnumAttrCase<"Scan", 4, "scan">, I32EnumAttrCase<"Attention", 5, "attention">]>;
+  I32EnumAttrCase<"Scan", 4, "scan">, I32EnumAttrCase<"Attention", 5, "attention">,
+  I32EnumAttrCase<"Tile", 6, "tile">]>;
 
 def Kernel_Combiner : Kernel_Enum<"Combiner", [
   I32EnumAttrCase<"Sum", 0, "sum">, I32EnumAttrCase<"Prod", 1, "prod">,
@@ -114,6 +115,23 @@ def Kernel_MatmulOp : Kernel_Op<"matmul", [Pure]> {
     /// Bytes read and written, each element once in each call.
     Expr getBytes();
   }];
+}
+
+def Kernel_ScaledMatmulOp : Kernel_Op<"scaled_matmul", [Pure]> {
+  let summary = "A library call on dense buffers; see prim.scaled_matmul";
+  let description = "`sizes` is [M, N, K].";
+  let arguments = (ins Prim_Tensor:$lhs, Prim_Tensor:$rhs, Variadic<Prim_Tensor>:$scales,
+                       Prim_ExprsAttr:$sizes, UnitAttr:$fast);
+  let results = (outs Prim_Tensor:$result);
+  let assemblyFormat = "operands `sizes` `` $sizes attr-dict `:` functional-type(operands, results)";
+}
+
+def Kernel_CollectiveOp : Kernel_Op<"collective", [Pure]> {
+  let summary = "A bucket: one prim.collective for each input, all started together";
+  let arguments = !con((ins Variadic<Prim_Tensor>:$inputs), Kernel_CollectiveAttributes);
+  let results = (outs Variadic<Prim_Tensor>:$outputs);
+  let assemblyFormat = "$kind `by` $reduction `(` $inputs `)` attr-dict `:` functional-type($inputs, $outputs)";
+  let hasVerifier = 1;
 }
 
 def Kernel_CustomOp : Kernel_Op<"custom", [Pure]> {
@@ -198,6 +216,7 @@ def Kernel_SpaceOp : Kernel_Op<"space", [HasParent<"FuncOp">, SingleBlock, NoTer
     | `column`    | [outer, length, columns]    | `o, r, c`    | `c`; `r` is reduced            |
     | `scan`      | [outer, length, columns]    | `o, r, c`    | `r` if there is one column     |
     | `transpose` | [outer, across, mid, along] | `o, a, m, c` | `a` in tiled loads, else `c`   |
+    | `tile`      | [rows, columns]             | `r, c`       | `c`; each has `tileRows` rows  |
 
     A thread holds `lanes` neighbours along that variable, and `team` threads share one reduction.
 
@@ -219,6 +238,8 @@ def Kernel_SpaceOp : Kernel_Op<"space", [HasParent<"FuncOp">, SingleBlock, NoTer
   let extraClassDeclaration = [{
     /// The side of a transpose's square tile.
     static constexpr int64_t tileSize = 32;
+    /// In a `tile`, the rows that a thread takes, and the threads along each side of a block.
+    static constexpr int64_t tileRows = 4, tileThreads = 16;
     /// One letter for each size.
     static ::llvm::StringRef variablesOf(Kind kind);
     /// Of a loop, how many threads it needs; of a reduction or scan, how many teams.

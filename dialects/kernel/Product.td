@@ -24,3 +24,18 @@ defvar Kernel_ConvolutionFormat = [{
   `input` `` $input_sizes `weight` `` $weight_sizes `output` `` $output_sizes `strides` $strides
   `padding` $padding `dilations` $dilations attr-dict
 }];
+
+// An enum of the prim dialect, stored by its name.
+class Kernel_PrimEnumAttr<string name> : Attr<
+    CPred<"::llvm::isa<::mlir::StringAttr>($_self) && ::tcc::prim::symbolize" # name #
+          "(::llvm::cast<::mlir::StringAttr>($_self).getValue()).has_value()">, "name of a " # name> {
+  let storageType = "::mlir::StringAttr";
+  let returnType = "::tcc::prim::" # name;
+  let convertFromStorage = "*::tcc::prim::symbolize" # name # "($_self.getValue())";
+  let constBuilderCall = "$_builder.getStringAttr(::tcc::prim::stringify" # name # "($0))";
+  let valueType = NoneType;
+}
+
+defvar Kernel_CollectiveAttributes = (ins
+  Kernel_PrimEnumAttr<"CollectiveKind">:$kind, Kernel_PrimEnumAttr<"RankReduction">:$reduction,
+  DefaultValuedOptionalAttr<Prim_IntAttr, "0">:$root, DefaultValuedOptionalAttr<Prim_IntAttr, "0">:$ranks);

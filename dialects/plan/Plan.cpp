@@ -69,6 +69,17 @@ LogicalResult MatmulOp::verify() {
   return success();
 }
 
+LogicalResult ScaledMatmulOp::verify() {
+  ShapeRef sizes = getSizes();
+  if (sizes.size() != 3 || (!getScales().empty() && getScales().size() != 2))
+    return emitOpError("needs three sizes, and two scales or none");
+  if (!isFloat8(getLhs().getType().getDtype()) || !isFloat8(getRhs().getType().getDtype()) ||
+      bytesOf(getLhs()) != sizes[0] * sizes[2] || bytesOf(getRhs()) != sizes[1] * sizes[2] ||
+      getOutput().getType().getNumElements() != sizes[0] * sizes[1])
+    return emitOpError("needs float8 factors and an output that fit its sizes");
+  return success();
+}
+
 LogicalResult ConvolutionOp::verify() { return kernel::verifyConvolution(*this, getDestination()); }
 
 Expr ConvolutionOp::getFlops() {

@@ -100,6 +100,38 @@ def Plan_MatmulOp : Plan_EntryOp<"matmul", [Plan_Step, AttrSizedOperandSegments,
   }];
 }
 
+def Plan_ScaledMatmulOp : Plan_EntryOp<"scaled_matmul", [Plan_Step]> {
+  let summary = "Calls cuBLASLt; see kernel.scaled_matmul";
+  let arguments = (ins Prim_Tensor:$lhs, Prim_Tensor:$rhs, Variadic<Prim_Tensor>:$scales,
+                       Prim_Tensor:$output, Prim_ExprsAttr:$sizes, UnitAttr:$fast);
+  let assemblyFormat = "operands `sizes` `` $sizes attr-dict `:` type(operands)";
+  let hasVerifier = 1;
+  let extraClassDeclaration = "Expr getFlops() { return 2 * product(getSizes()); }";
+}
+
+def Plan_CollectiveOp : Plan_EntryOp<"collective", [Plan_Step, SameVariadicOperandSize]> {
+  let summary = "Starts a kernel.collective on a second stream, after the steps before it";
+  let description = [{
+    Collectives run one after another. No other step may use an output, or write an input, before a
+    plan.wait for it.
+  }];
+  let arguments = !con((ins Variadic<Prim_Tensor>:$inputs, Variadic<Prim_Tensor>:$outputs),
+                       Kernel_CollectiveAttributes);
+  let assemblyFormat = [{
+    $kind `by` $reduction `(` $inputs `)` `into` `(` $outputs `)` attr-dict
+    `:` functional-type($inputs, $outputs)
+  }];
+  let extraClassDeclaration = "unsigned getNumWrites() { return getOutputs().size(); }";
+}
+
+def Plan_WaitOp : Plan_EntryOp<"wait", [Plan_Step]> {
+  let summary = "Later steps wait for all collectives so far but the last `pending`";
+  let description = "It names the buffers of those that it ends, which keeps them live until now.";
+  let arguments = (ins Variadic<Prim_Tensor>:$kept, Prim_IntAttr:$pending);
+  let assemblyFormat = "`pending` $pending `(` $kept `)` attr-dict `:` type($kept)";
+  let extraClassDeclaration = "unsigned getNumWrites() { return 0; }";
+}
+
 def Plan_CustomOp : Plan_EntryOp<"custom", [Plan_Step, AttrSizedOperandSegments]> {
   let summary = "Calls a C function that the user links; see prim.custom";
   let arguments = (ins Variadic<Prim_Tensor>:$inputs, Variadic<Prim_Tensor>:$outputs, StrAttr:$callee,

@@ -243,7 +243,7 @@ Tensor convert(Tensor x, DType dtype) {
 }
 Tensor widen(Tensor x) { return convert(x, computeType(x.dtype())); }
 TensorType ConvertOp::typeRule() { return getInput().getType().with(getType().getDtype()); }
-// Like every scalar form, this sees f16 and bf16 as f32; its caller does that last rounding.
+// Like every scalar form, this sees narrower floats as f32; its caller does that last rounding.
 Value ConvertOp::emitScalar(ScalarBuilder &b, ValueRange x) {
   DType from = computeType(operandType(*this));
   DType to = computeType(getType().getDtype());

@@ -28,7 +28,12 @@ public:
     sums[value] = (before ? before + gradient : gradient).value();
   }
 
+  /// Says what an argument holds once backward has run.
+  void update(mlir::Value state, Tensor next) { updated.emplace_back(state, next.value()); }
+  llvm::ArrayRef<std::pair<mlir::Value, mlir::Value>> updates() const { return updated; }
+
 private:
+  llvm::SmallVector<std::pair<mlir::Value, mlir::Value>, 0> updated;
   Builder &builder;
   const llvm::DenseSet<mlir::Value> &active;
   llvm::DenseMap<mlir::Value, mlir::Value> sums;

@@ -44,6 +44,9 @@ Port read(Attribute attribute) {
   if (auto initial = fields.getAs<FloatAttr>("initial"))
     port.initial = initial.getValueAsDouble();
   port.decays = !fields.contains("no_decay");
+  port.isLate = fields.contains("late");
+  if (auto whole = fields.getAs<DenseI64ArrayAttr>("share_of"))
+    llvm::append_range(port.wholeSizes, whole.asArrayRef());
   port.meaning = fields.contains("number")  ? Meaning::Number
                  : fields.contains("sizes") ? Meaning::Sizes
                                             : Meaning::Tensor;
@@ -120,6 +123,10 @@ DictionaryAttr portAttributes(MLIRContext *context, const Port &port) {
     fields.set("initial", b.getF64FloatAttr(port.initial));
   if (!port.decays)
     fields.set("no_decay", b.getUnitAttr());
+  if (port.isLate)
+    fields.set("late", b.getUnitAttr());
+  if (port.isSharded())
+    fields.set("share_of", b.getDenseI64ArrayAttr(port.wholeSizes));
   if (port.meaning != Meaning::Tensor)
     fields.set(port.meaning == Meaning::Number ? "number" : "sizes", b.getUnitAttr());
   return b.getDictionaryAttr(b.getNamedAttr(attributeName, fields.getDictionary(context)));

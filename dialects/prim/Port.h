@@ -81,6 +81,13 @@ struct Port {
   /// Of a buffer: PyTorch's state_dict(), and so a checkpoint, holds it.
   bool persistent = true;
   Meaning meaning = Meaning::Tensor;
+  /// Of an update: backward makes it.
+  bool isLate = false;
+  /// Of optimizer state that the ranks divide: the sizes of all their shares together.
+  llvm::SmallVector<int64_t, 0> wholeSizes;
+
+  bool isResultOfBackward() const { return role == Role::Gradient || isLate; }
+  bool isSharded() const { return !wholeSizes.empty(); }
 };
 
 /// Without an attribute, argument N is the input "argN", which requires a gradient if it is a

@@ -73,6 +73,10 @@ Type scalarType(MLIRContext *context, DType dtype) {
     return Float32Type::get(context);
   case DType::F64:
     return Float64Type::get(context);
+  case DType::F8E4M3:
+    return Float8E4M3FNType::get(context);
+  case DType::F8E5M2:
+    return Float8E5M2Type::get(context);
   default:
     return IntegerType::get(context, 8 * byteWidth(dtype));
   }

@@ -28,6 +28,22 @@ def Prim_AttentionResult : Prim_Enum<"AttentionResult", [
   I32EnumAttrCase<"ValueGradient", 4, "value_gradient">,
   I32EnumAttrCase<"BiasGradient", 5, "bias_gradient">]>;
 
+def Prim_Float8Recipe : Prim_Enum<"Float8Recipe", [
+  I32EnumAttrCase<"Tensorwise", 0, "tensorwise">, I32EnumAttrCase<"Rowwise", 1, "rowwise">,
+  I32EnumAttrCase<"Delayed", 2, "delayed">]>;
+
+// These two have the numbers that objects store.
+def Prim_CollectiveKind : Prim_Enum<"CollectiveKind", [
+  I32EnumAttrCase<"AllReduce", 0, "all_reduce">, I32EnumAttrCase<"AllGather", 1, "all_gather">,
+  I32EnumAttrCase<"ReduceScatter", 2, "reduce_scatter">, I32EnumAttrCase<"Broadcast", 3, "broadcast">,
+  I32EnumAttrCase<"AllToAll", 4, "all_to_all">, I32EnumAttrCase<"ReduceShares", 5, "reduce_shares">,
+  I32EnumAttrCase<"GatherShares", 6, "gather_shares">]>;
+
+def Prim_RankReduction : Prim_Enum<"RankReduction", [
+  I32EnumAttrCase<"Sum", 0, "sum">, I32EnumAttrCase<"Prod", 1, "prod">,
+  I32EnumAttrCase<"Max", 2, "max">, I32EnumAttrCase<"Min", 3, "min">,
+  I32EnumAttrCase<"Mean", 4, "mean">]>;
+
 //===----------------------------------------------------------------------===//
 // Interfaces
 //===----------------------------------------------------------------------===//
@@ -203,7 +219,7 @@ def Prim_LibdeviceOp : Op<Prim_Dialect, "libdevice", [Pure, SameOperandsAndResul
 }
 
 def Prim_BitcastOp : Prim_Op<"bitcast", [IsElementwise]> {
-  let summary = "The same 32 or 64 bits as another element type";
+  let summary = "The same bits as another element type";
   let arguments = (ins Prim_Tensor:$input);
 }
 
@@ -222,7 +238,7 @@ def Prim_ConvertOp : Prim_Op<"convert", [IsElementwise, Differentiable]> {
   let summary = "Another element type";
   let description = [{
     Floats round to nearest even; a float becomes an integer by rounding towards zero; anything
-    becomes a bool by comparing with zero.
+    becomes a bool by comparing with zero. f8e4m3 saturates, infinities included.
   }];
   let arguments = (ins Prim_Tensor:$input);
 }
@@ -436,6 +452,64 @@ def Prim_AttentionOp : Prim_Op<"attention", [IsCall, Differentiable, AttrSizedOp
            `statistics` $statistics | `gradient` $gradient)
     attr-dict `:` functional-type(operands, results)
   }];
+}
+
+//===----------------------------------------------------------------------===//
+// float8
+//===----------------------------------------------------------------------===//
+
+def Prim_ScaledMatmulOp : Prim_Op<"scaled_matmul", [IsCall, Differentiable]> {
+  let summary = "[M, K] times the transpose of [N, K], in float8; a gradient is refused";
+  let description = [{
+    N and K are multiples of 16. The sum is f32. It is multiplied by the two f32 scalars in `scales`,
+    if those are there, and rounded to f16, bf16 or f32. With `fast`, tensor cores may keep fewer
+    bits of the running sum.
+  }];
+  let arguments = (ins Prim_Tensor:$lhs, Prim_Tensor:$rhs, Variadic<Prim_Tensor>:$scales, UnitAttr:$fast);
+}
+
+def Prim_TransposedCopyOp : Prim_Op<"transposed_copy", [Differentiable]> {
+  let summary = "The transpose of a float8 matrix, written by the kernel that computes the matrix";
+  let description = "Both sizes are multiples of 16. With `early`, forward makes it for backward.";
+  let arguments = (ins Prim_Tensor:$input, UnitAttr:$early);
+}
+
+def Prim_Float8LinearOp : Prim_Op<"float8_linear", [Composite, Differentiable]> {
+  let summary = "[M, K] times [K, N], with both factors scaled and rounded to float8";
+  let description = [{
+    So are the factors of its two gradients. The `delayed` recipe takes the histories of the input, of
+    the weight and, to be differentiated, of the result's gradient. Its gradient rule updates the last.
+    An empty history stands for the tensor at hand, or with `cold_start` for a scale of 1.
+  }];
+  let arguments = (ins Prim_Float8Recipe:$recipe, Prim_Tensor:$input, Prim_Tensor:$weight,
+                       Variadic<Prim_Tensor>:$histories, UnitAttr:$cold_start);
+  let assemblyFormat = "$recipe operands attr-dict `:` functional-type(operands, results)";
+}
+
+//===----------------------------------------------------------------------===//
+// Collectives
+//===----------------------------------------------------------------------===//
+
+def Prim_CollectiveOp : Prim_Op<"collective", [IsCall, Differentiable]> {
+  let summary = "Combines or exchanges a tensor among all ranks";
+  let description = [{
+    | kind             | Each rank gets                                                          |
+    |------------------|-------------------------------------------------------------------------|
+    | `all_reduce`     | the `reduction` of all operands                                         |
+    | `all_gather`     | all operands, one after another along axis 0                            |
+    | `reduce_scatter` | its part along axis 0 of the `reduction`                                |
+    | `broadcast`      | the operand of the rank `root`                                          |
+    | `all_to_all`     | its part along axis 0 of each operand, one after another                |
+    | `reduce_shares`  | its share of the `reduction`, as a vector; see Share in Collective.h    |
+    | `gather_shares`  | a tensor with each share as the operand of the rank that owns it has it |
+
+    `ranks` is the number of ranks that the sizes assume, or 0 if any will do.
+  }];
+  let arguments = (ins Prim_CollectiveKind:$kind, Prim_Tensor:$input,
+                       DefaultValuedOptionalAttr<Prim_RankReduction, "RankReduction::Sum">:$reduction,
+                       DefaultValuedOptionalAttr<Prim_IntAttr, "0">:$root,
+                       DefaultValuedOptionalAttr<Prim_IntAttr, "0">:$ranks);
+  let assemblyFormat = "$kind operands attr-dict `:` functional-type(operands, results)";
 }
 
 //===----------------------------------------------------------------------===//

@@ -123,6 +123,12 @@ static Tensor withBatch(Tensor x, ShapeRef batch) {
 Tensor matmul(Tensor a, Tensor b, Tensor bias, std::optional<DType> dtype) {
   require(a.rank() >= 2 && b.rank() >= 2 && a.size(-1) == b.size(-2) && a.dtype() == b.dtype(),
           "cannot multiply the matrices ", a.type(), " and ", b.type());
+  if (isFloat8(a.dtype())) {
+    Tensor left = convert(a, DType::BF16);
+    Tensor right = convert(b, DType::BF16);
+    return convert(matmul(left, right, bias ? widen(bias) : bias, DType::F32),
+                   dtype.value_or(a.dtype()));
+  }
   Shape sizes = broadcastShapes(a.sizes().drop_back(2), b.sizes().drop_back(2));
   auto batchRank = std::ssize(sizes);
   TensorType type = a.type().with(dtype.value_or(a.dtype()));
@@ -150,6 +156,7 @@ TensorType MatmulOp::typeRule() {
   TensorType a = getLhs().getType();
   TensorType b = getRhs().getType();
   requireElements(a, Elements::Float);
+  require(!isFloat8(a.getDtype()), "a product of ", nameOf(a.getDtype()), " is a scaled_matmul");
   require(a.getRank() >= 2 && b.getRank() == a.getRank(), "expected matrices of one rank, not ", a,
           " and ", b);
   int64_t last = a.getRank() - 1;

@@ -21,7 +21,9 @@ int64_t Scalar::toInteger() const {
 }
 
 static double roundTo(FloatType type, double value) {
-  // PyTorch reaches the 16-bit types through f32.
+  if (isa<Float8E4M3FNType>(type))
+    value = std::clamp(value, -largestFinite(DType::F8E4M3), largestFinite(DType::F8E4M3));
+  // PyTorch reaches the narrow types through f32.
   APFloat number(type.getWidth() < 64 ? static_cast<double>(static_cast<float>(value)) : value);
   bool inexact = false;
   number.convert(type.getFloatSemantics(), APFloat::rmNearestTiesToEven, &inexact);

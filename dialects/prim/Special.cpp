@@ -20,8 +20,9 @@ Tensor bitcast(Tensor x, DType dtype) {
 TensorType BitcastOp::typeRule() {
   DType from = getInput().getType().getDtype();
   DType to = getType().getDtype();
-  require(byteWidth(from) == byteWidth(to) && byteWidth(to) >= 4, "cannot read the bits of ",
-          nameOf(from), " as ", nameOf(to), "; both must have 32 bits, or both 64");
+  require(byteWidth(from) == byteWidth(to) && from != DType::Bool && to != DType::Bool,
+          "cannot read the bits of ", nameOf(from), " as ", nameOf(to),
+          "; both must be numbers of one width");
   return getInput().getType().with(to);
 }
 Value BitcastOp::emitScalar(ScalarBuilder &b, ValueRange x) {

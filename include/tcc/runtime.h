@@ -33,7 +33,8 @@ typedef enum tcc_status {
   TCC_DEVICE_ERROR = 7,       /* The driver or a library reported a failure. */
   TCC_INDEX_OUT_OF_RANGE = 8, /* A kernel met an index outside its tensor. */
   TCC_INTERNAL_ERROR = 9,
-  TCC_CANNOT_WRITE = 10 /* A checkpoint could not be saved. */
+  TCC_CANNOT_WRITE = 10, /* A checkpoint could not be saved. */
+  TCC_RANK_LOST = 11     /* Another rank died, never came, or does not fit this one. */
 } tcc_status;
 
 /* Describes this thread's latest failure. The text lasts until the thread's next failure. */
@@ -52,6 +53,9 @@ typedef enum tcc_backend {
   TCC_BACKEND_SIM = 2,
   TCC_BACKEND_AUTO = 3 /* A GPU if there is one, else the simulator. */
 } tcc_backend;
+
+/* As an ordinal: the GPU for the rank that mpirun, torchrun or srun gave this process. */
+enum { TCC_RANK_DEVICE = -2 };
 
 TCC_API tcc_status tcc_device_open(tcc_backend backend, int ordinal, tcc_device **out_device);
 /* Frees what tcc_device_allocate gave, once the device's models are gone too. Accepts NULL. */
@@ -75,6 +79,40 @@ TCC_API tcc_status tcc_device_download(tcc_device *device, void *to, const void 
                                        tcc_stream stream);
 TCC_API tcc_status tcc_device_synchronize(tcc_device *device, tcc_stream stream);
 
+/* ---- Groups: the ranks that train one model together. See docs/many-gpus.md. ---- */
+
+typedef struct tcc_group tcc_group;
+
+typedef struct tcc_group_options {
+  size_t struct_size;
+  tcc_device *device; /* NULL: this rank's GPU, of the default backend. */
+  /* With a size of 0, the launcher's variables give both. Without a launcher there is one rank. */
+  int rank;
+  int size;
+  /* "HOST:PORT", where rank 0 listens. NULL: the launcher's choice, or, with a size, this process,
+   * whose threads are the ranks. */
+  const char *address;
+  double timeout_seconds; /* 0: what TCC_TIMEOUT says, or 600. */
+  /* An ncclComm_t to use in place of the three fields before the time limit. It stays the caller's,
+   * but after TCC_RANK_LOST it has been aborted. */
+  void *nccl_communicator;
+} tcc_group_options;
+
+#define TCC_GROUP_OPTIONS_INIT {sizeof(tcc_group_options), NULL, 0, 0, NULL, 0, NULL}
+
+/* Reads the launcher's variables, and needs no device. Either pointer may be NULL. */
+TCC_API tcc_status tcc_launcher_rank(int *out_rank, int *out_size);
+
+/* Returns once all ranks have called it. `options` may be NULL. */
+TCC_API tcc_status tcc_group_join(const tcc_group_options *options, tcc_group **out_group);
+/* The group lasts until its models are gone too. Accepts NULL. */
+TCC_API void tcc_group_leave(tcc_group *group);
+/* NULL counts as rank 0 of 1, here and in tcc_group_sum. */
+TCC_API int tcc_group_rank(const tcc_group *group);
+TCC_API int tcc_group_size(const tcc_group *group);
+/* Replaces each value with its sum over the ranks, all of which call it. It waits for them. */
+TCC_API tcc_status tcc_group_sum(tcc_group *group, double *values, size_t count);
+
 /* ---- Programs: what an object says about itself. These need no device. ---- */
 
 /* The object NAME.o defines one, NAME_program. Strings that it gives out last as long as it. */
@@ -90,7 +128,9 @@ typedef enum tcc_dtype {
   TCC_F16 = 6,
   TCC_BF16 = 7,
   TCC_F32 = 8,
-  TCC_F64 = 9
+  TCC_F64 = 9,
+  TCC_F8E4M3 = 10,
+  TCC_F8E5M2 = 11
 } tcc_dtype;
 
 typedef enum tcc_role {
@@ -114,7 +154,9 @@ enum {
    */
   TCC_PORT_NUMBER = 8,
   /* An i64 output with the real sizes of the padded output that has the same position. */
-  TCC_PORT_SIZES = 16
+  TCC_PORT_SIZES = 16,
+  /* Optimizer state of which each rank holds a share. The shape is that of the whole. */
+  TCC_PORT_SHARDED = 32
 };
 
 /* In every struct that starts with struct_size, the caller sets that field to sizeof the struct,
@@ -157,6 +199,8 @@ typedef struct tcc_memory_info {
   size_t saved_bytes; /* What one forward call leaves for its backward call. */
 } tcc_memory_info;
 
+/* Not 0 if the program is data-parallel, or has collectives of its own. */
+TCC_API int tcc_program_uses_ranks(const tcc_program *program);
 TCC_API int tcc_program_port_count(const tcc_program *program);
 TCC_API tcc_status tcc_program_port(const tcc_program *program, int port, tcc_port_info *out_info);
 TCC_API int tcc_program_entry_count(const tcc_program *program);
@@ -195,9 +239,12 @@ typedef struct tcc_options {
   tcc_device *device;     /* NULL: that of `share_state`, else device 0 of the default backend. */
   tcc_model *share_state; /* State with the same name as in this model is the same memory. */
   uint64_t flags;         /* TCC_EXTERNAL_* and TCC_NO_GRAPHS */
+  /* For a program that uses ranks. NULL: that of `share_state`, else it joins the launcher's. The
+   * group's device is then the default. */
+  tcc_group *group;
 } tcc_options;
 
-#define TCC_OPTIONS_INIT {sizeof(tcc_options), NULL, NULL, 0}
+#define TCC_OPTIONS_INIT {sizeof(tcc_options), NULL, NULL, 0, NULL}
 
 /* `options` may be NULL. The model keeps its device and any shared state alive. */
 TCC_API tcc_status tcc_model_create(const tcc_program *program, const tcc_options *options,
@@ -206,11 +253,16 @@ TCC_API tcc_status tcc_model_create(const tcc_program *program, const tcc_option
 TCC_API void tcc_model_destroy(tcc_model *model);
 /* The device belongs to the model: do not close it. */
 TCC_API tcc_device *tcc_model_device(const tcc_model *model);
+/* So does the group. It is NULL if the program uses no ranks. */
+TCC_API tcc_group *tcc_model_group(const tcc_model *model);
 
 /* Loads state from .pt2 files, safetensors files, sharded indexes and Hugging Face folders. Later
  * paths override earlier ones. State that has no value yet must be found in one of them; if the
  * files do not fit, nothing changes. Waits for the device. */
 TCC_API tcc_status tcc_model_load_weights(tcc_model *model, const char *const *paths, int count);
+/* Gives every rank of a data-parallel model the state of rank 0. All must call it. The first call
+ * of an entry point does so by itself. Waits for the device. */
+TCC_API tcc_status tcc_model_broadcast_state(tcc_model *model);
 /* Restarts the random numbers from `seed`, if the model draws any. Waits for the device. */
 TCC_API tcc_status tcc_model_set_seed(tcc_model *model, uint64_t seed);
 
@@ -235,7 +287,8 @@ TCC_API tcc_status tcc_model_get_hyperparameter(const tcc_model *model, const ch
                                                 double *out_value, tcc_stream stream);
 
 /* Writes all that a run needs to resume, as a safetensors file. The file appears whole or not at
- * all, and is on the disk on return. Waits for the device. */
+ * all, and is on the disk on return. Waits for the device. With a sharded optimizer every rank
+ * calls it, and rank 0 writes. */
 TCC_API tcc_status tcc_model_save_checkpoint(const tcc_model *model, const char *path);
 /* Restores it, hyper-parameters included. If the file does not fit exactly, nothing changes.
  * Constants still come from tcc_model_load_weights, so call that first. Waits for the device. */

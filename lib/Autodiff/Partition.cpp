@@ -70,7 +70,7 @@ void buildBackward(func::FuncOp joint, const Ports &ports, ArrayRef<SavedValue> 
   SmallVector<Value> gradients;
   for (auto [value, port] :
        llvm::zip_equal(joint.front().getTerminator()->getOperands(), ports.results)) {
-    if (port.role != Role::Gradient)
+    if (!port.isResultOfBackward())
       continue;
     if (!mapping.contains(value))
       cloneWithOperands(value.getDefiningOp(), b, mapping);
@@ -96,7 +96,7 @@ void trimToForward(func::FuncOp joint, Ports ports, ArrayRef<SavedValue> saved) 
   SmallVector<Value> values;
   SmallVector<Port> results;
   for (auto [value, port] : llvm::zip_equal(exit->getOperands(), ports.results)) {
-    if (port.role != Role::Gradient) {
+    if (!port.isResultOfBackward()) {
       values.push_back(value);
       results.push_back(port);
     }

@@ -24,8 +24,10 @@ namespace {
 
 /// Why the result of `op` is too dear to compute twice, or null if it is not.
 const char *whyCostly(Operation *op) {
-  if (isa<MatmulOp>(op))
+  if (isa<MatmulOp, ScaledMatmulOp>(op))
     return "it is the result of a matrix product";
+  if (isa<CollectiveOp>(op))
+    return "it comes from other ranks";
   if (isa<CustomOp>(op))
     return "it is the result of a custom op";
   if (isa<ConvolutionOp>(op))
@@ -93,7 +95,7 @@ public:
         addCandidate(op.getResult(0), op.getOperands());
     }
     for (auto [value, port] : returned())
-      if (port.role == Role::Gradient)
+      if (port.isResultOfBackward())
         feed(value, sink);
 
     std::vector<bool> inBackward = minimumCut(2 * candidates.size() + 2, edges);
@@ -141,7 +143,8 @@ private:
     double cost = 2 * bytesOf(value);
     if (auto call = dyn_cast<Call>(op)) {
       // Roughly the operations that an H100 does in the time that it moves one byte.
-      double flopsPerByte = byteWidth(typeOf(op->getOperand(0)).getDtype()) == 2 ? 300 : 20;
+      int64_t width = byteWidth(typeOf(op->getOperand(0)).getDtype());
+      double flopsPerByte = width == 1 ? 600 : width == 2 ? 300 : 20;
       cost += static_cast<double>(call.flops().typical()) / flopsPerByte;
     }
     if (isa<Call, ReduceOp, CumsumOp>(op))
@@ -152,7 +155,7 @@ private:
 
   void findForwardValues() {
     for (auto [value, port] : returned())
-      if (port.role != Role::Gradient)
+      if (!port.isResultOfBackward())
         inForward.insert(value);
     for (auto handoff : body.getOps<HandoffOp>()) {
       inForward.insert(handoff.getInput());
@@ -164,9 +167,18 @@ private:
       inForward.insert(carried);
       keep(carried, "it is the result of a loop");
     }
+    for (TransposedCopyOp copy : body.getOps<TransposedCopyOp>()) {
+      if (copy.getEarly()) {
+        inForward.insert(copy);
+        pin(copy, "a weight's gradient reads it in float8");
+      }
+    }
     for (Operation &op : llvm::reverse(body.without_terminator()))
       if (inForward.contains(op.getResult(0)))
         inForward.insert_range(op.getOperands());
+    for (CollectiveOp op : body.getOps<CollectiveOp>())
+      if (inForward.contains(op))
+        keep(op, whyCostly(op));
     keepCustomResults();
     for (AttentionOp op : body.getOps<AttentionOp>())
       if (resultsOf(op).front() == AttentionResult::Statistics &&
@@ -205,7 +217,7 @@ private:
 
   void pinOverwrittenArguments() {
     for (const Port &update : ports.results)
-      if (update.role == Role::Update)
+      if (update.role == Role::Update && !update.isLate)
         for (auto [argument, port] : llvm::zip_equal(body.getArguments(), ports.arguments))
           if (port.role == update.of && port.name == update.name)
             keep(argument, "forward overwrites it");

@@ -53,6 +53,11 @@ void returnGradients(func::FuncOp function, ArrayRef<Port> arguments, SmallVecto
     results.push_back(
         {.role = Role::Gradient, .name = port.name, .aliases = port.aliases, .of = port.role});
   }
+  for (auto [state, next] : grads.updates()) {
+    const Port &port = arguments[cast<BlockArgument>(state).getArgNumber()];
+    exit->insertOperands(exit->getNumOperands(), next);
+    results.push_back({.role = Role::Update, .name = port.name, .of = port.role, .isLate = true});
+  }
   setPorts(function, arguments, results);
   function->setAttr(jointAttribute, UnitAttr::get(function.getContext()));
   eraseDeadOps(function.front());

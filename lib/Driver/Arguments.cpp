@@ -14,9 +14,6 @@ using llvm::StringRef;
 
 namespace tcc {
 
-/// Spellings that are set aside for float8 and for many GPUs.
-constexpr std::array<StringRef, 3> reservedFlags = {"--fp8", "--fp8-layers", "--data-parallel"};
-
 Arguments::Arguments(const std::vector<std::string> &given) {
   for (const std::string &word : given)
     add(word, 0);
@@ -26,9 +23,6 @@ void Arguments::add(const std::string &word, int depth) {
   constexpr int deepest = 16;
   StringRef rest = word;
   StringRef flag = rest.split('=').first;
-  require(!llvm::is_contained(reservedFlags, flag), flag.str(),
-          " is not supported by this version of tcc");
-
   if (rest.consume_front("@")) {
     require(depth < deepest, "the response file ", rest.str(), " includes itself");
     MappedFile file(responseFiles.emplace_back(rest.str()));

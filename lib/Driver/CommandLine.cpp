@@ -35,6 +35,8 @@ public:
       addCodeFlags();
       addTrainingFlags();
       addHyperparameterFlags();
+      addFloat8Flags();
+      addParallelFlags();
     }
     if (command == Command::Compile)
       addOutputFlags();
@@ -190,11 +192,12 @@ private:
                  for (Text number : splitList(text))
                    options.gradOutputs->push_back(parseNumber<int64_t>(number, 0));
                }),
-         value("--arch", "sm_NN,...", "GPU architectures (default: sm_80,sm_90)",
+         value("--arch", "sm_NN,...", "GPUs (default: sm_80,sm_90; sm_89,sm_90 for float8)",
                [&](Text text) {
                  options.archs.clear();
                  for (Text name : splitList(text))
                    options.archs.push_back(Arch::parse(name));
+                 require(!options.archs.empty(), "there is no architecture to compile for");
                }),
          flag("--tf32", "Let float32 matrix products round their inputs to TF32", options.tf32),
          flag("--exact-rounding", "Keep every rounding of eager PyTorch", options.exactRounding),
@@ -262,6 +265,39 @@ private:
     add("--clip-norm", "clip_norm", "The most that the norm of all gradients may be");
   }
 
+  void addFloat8Flags() {
+    group = "float8";
+    Float8Options &float8 = options.float8;
+    compileOnly.insert(
+        compileOnly.end(),
+        {value("--fp8", "RECIPE", "Linear layers in float8: tensorwise, rowwise or delayed",
+               [&](Text text) {
+                 parseChoice<bool>(text,
+                                   {{"tensorwise", true}, {"rowwise", true}, {"delayed", true}});
+                 float8.recipe = text;
+               }),
+         value("--fp8-layers", "GLOB", "The layers to convert (default: those that gain)",
+               [&](Text text) { float8.layers.push_back(text); }),
+         flag("--fp8-cold-start", "Delayed scales start at 1, and never wait for a maximum",
+              float8.coldStart)});
+  }
+
+  void addParallelFlags() {
+    group = "Many GPUs";
+    ParallelOptions &parallel = options.train.parallel;
+    compileOnly.push_back(
+        flag("--data-parallel", "Average the gradients over all ranks", parallel.isOn));
+    trainingOnly.push_back(flag("--shard-optimizer", "Also divide the optimizer's state among them",
+                                parallel.shardsOptimizer));
+    parallelOnly = {value("--min-ranks", "N", "Plan memory for at least N ranks (default: 1)",
+                          [&](Text text) { parallel.fewestRanks = parseNumber<int32_t>(text, 1); }),
+                    value("--bucket-size", "BYTES",
+                          "Gradients that are sent together (default: 25MiB)",
+                          [&](Text text) { parallel.bucketBytes = parseBytes(text); })};
+    compileOnly.push_back(trainingOnly.back());
+    compileOnly.insert(compileOnly.end(), parallelOnly.begin(), parallelOnly.end());
+  }
+
   void requireFlagsAgree() {
     require(!options.gradOutputs || options.mode == Mode::Grad, "--grad-outputs needs --mode=grad");
     require(options.freeze.empty() || options.mode != Mode::Infer,
@@ -277,6 +313,17 @@ private:
       require(!has("momentum"), "--momentum needs --optimizer=sgd");
     require(!train.nesterov || has("momentum"), "--nesterov needs --optimizer=sgd and --momentum");
     train.accumulate |= how.microBatches > 1;
+
+    const Float8Options &float8 = options.float8;
+    require(float8.layers.empty() || !float8.recipe.empty(), "--fp8-layers needs --fp8");
+    require(!float8.coldStart || float8.recipe == "delayed",
+            "--fp8-cold-start needs --fp8=delayed");
+    train.parallel.isOn |= train.parallel.shardsOptimizer;
+    require(!train.parallel.isOn || options.mode != Mode::Infer,
+            "--data-parallel needs --mode=grad or --mode=train");
+    for (const CLI::Option *flag : parallelOnly)
+      require(flag->count() == 0 || train.parallel.isOn, flag->get_name(),
+              " needs --data-parallel");
   }
 
   void addOutputFlags() {
@@ -375,7 +422,7 @@ private:
   std::string group;
   /// The flags that mean nothing to a compiled library.
   std::vector<const CLI::Option *> compileOnly;
-  std::vector<const CLI::Option *> trainingOnly;
+  std::vector<const CLI::Option *> trainingOnly, parallelOnly;
   CompileOptions options;
   RunOptions how;
   bool verbose = false;

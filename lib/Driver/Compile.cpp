@@ -43,7 +43,8 @@ Form formOf(ModuleOp program) {
     return Form::Plan;
   if (!program.getOps<kernel::FuncOp>().empty() ||
       llvm::any_of(forward.getOps(),
-                   llvm::IsaPred<kernel::MatmulOp, kernel::ConvolutionOp, kernel::CustomOp>))
+                   llvm::IsaPred<kernel::MatmulOp, kernel::ConvolutionOp, kernel::CustomOp,
+                                 kernel::ScaledMatmulOp, kernel::CollectiveOp>))
     return Form::Kernel;
   auto isAten = [](Dialect *dialect) { return dialect && dialect->getNamespace() == "aten"; };
   bool hasAten =
@@ -131,6 +132,8 @@ private:
     require(!isSettled || (!options.memoryBudget && !options.gradOutputs && options.freeze.empty()),
             model,
             " is past the stage at which --memory-budget, --grad-outputs and --freeze apply");
+    require(!isSettled || (options.float8.recipe.empty() && !options.train.parallel.isOn), model,
+            " is past the stage at which --fp8 and --data-parallel apply");
   }
 
   bool isStep() const { return SymbolTable::lookupSymbolIn(*program, prim::stepName) != nullptr; }
@@ -158,8 +161,19 @@ private:
     return text;
   }
 
-  std::vector<Arch> cubinArchs() const {
-    std::set<Arch> sorted(options.archs.begin(), options.archs.end());
+  std::set<Arch> chooseArchs() {
+    bool needsFloat8 = program->walk([](plan::ScaledMatmulOp) { return WalkResult::interrupt(); })
+                           .wasInterrupted();
+    if (options.archs.empty())
+      return {{needsFloat8 ? 89 : 80}, {90}};
+    std::set<Arch> chosen(options.archs.begin(), options.archs.end());
+    require(!needsFloat8 || chosen.begin()->hasFloat8(), options.model.string(),
+            " has float8 products, which ", chosen.begin()->name(),
+            " lacks; give this --arch when it is first compiled, to emulate them");
+    return chosen;
+  }
+
+  std::vector<Arch> cubinArchs(const std::set<Arch> &sorted) const {
     if (!options.deviceArch)
       return {sorted.begin(), sorted.end()};
     for (Arch arch : llvm::reverse(sorted))
@@ -168,17 +182,16 @@ private:
     return {};
   }
 
-  DeviceCode generateDeviceCode(ArrayRef<Arch> archs) {
-    require(!options.archs.empty(), "there is no architecture to compile for");
+  DeviceCode generateDeviceCode(Arch oldest, ArrayRef<Arch> archs) {
     std::filesystem::path ptxas = archs.empty() ? "" : options.toolchain.findPtxas();
     std::filesystem::path libdevice = options.toolchain.findLibdevice();
 
     OwningOpRef<ModuleOp> device;
     DeviceCode code;
-    session.stage("emit", [&] { device = emitDeviceModules(*program, options.emit == Form::Ptx); });
+    session.stage("emit",
+                  [&] { device = emitDeviceModules(*program, oldest, options.emit == Form::Ptx); });
     session.runPasses(*device, addNvvmPasses, "nvvm");
-    session.stage(
-        "ptx", [&] { code = generatePtx(*device, *llvm::min_element(options.archs), libdevice); });
+    session.stage("ptx", [&] { code = generatePtx(*device, oldest, libdevice); });
     if (!archs.empty())
       session.stage("ptxas", [&] { assemble(session.context(), code, archs, ptxas); });
     return code;
@@ -189,8 +202,9 @@ private:
                       [](PassManager &passes) { passes.addPass(createAddVariantsPass()); });
     plan::Signature signature(*program);
     bool needsCubins = options.emit >= Form::Object || !options.report.empty();
-    std::vector<Arch> archs = needsCubins ? cubinArchs() : std::vector<Arch>();
-    DeviceCode code = generateDeviceCode(archs);
+    std::set<Arch> all = chooseArchs();
+    std::vector<Arch> archs = needsCubins ? cubinArchs(all) : std::vector<Arch>();
+    DeviceCode code = generateDeviceCode(*all.begin(), archs);
     if (!options.report.empty())
       session.stage("report", [&] { outputs.report = writeReport(signature, code, archs); });
     if (options.emit == Form::Ptx && !code.modules.empty())

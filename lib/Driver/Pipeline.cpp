@@ -5,6 +5,7 @@
 #include "tcc/Fusion/Passes.h"
 #include "tcc/Plan/Passes.h"
 #include "tcc/Train/Passes.h"
+#include "tcc/Transforms/Float8.h"
 #include "tcc/Transforms/Passes.h"
 
 #include "mlir/Pass/PassRegistry.h"
@@ -34,11 +35,22 @@ static void addPartitionPasses(OpPassManager &passes, const CompileOptions &opti
     passes.addPass(createBuildStepPass(options.train));
     passes.addPass(createOrderReductionsPass()); // Those that the optimizer added.
   }
+  if (options.train.parallel.isOn) {
+    passes.addPass(createReplicatePass(options.train.parallel));
+    passes.addPass(createAssignLayoutsPass()); // A collective reads a dense buffer.
+  }
+}
+
+/// The name of an architecture to compile for that has no float8 products, or an empty one.
+static std::string archWithoutFloat8(const CompileOptions &options) {
+  auto found = llvm::find_if_not(options.archs, std::mem_fn(&Arch::hasFloat8));
+  return found == options.archs.end() ? "" : found->name();
 }
 
 /// Hopper's library fuses GELU. On Ada and on sm_120 it has been found slower than a kernel.
 static bool libraryFusesGelu(const CompileOptions &options) {
-  return llvm::all_of(options.archs, [](Arch arch) { return arch.number == 90; });
+  return !options.archs.empty() &&
+         llvm::all_of(options.archs, [](Arch arch) { return arch.number == 90; });
 }
 
 void addPrimPasses(OpPassManager &passes, const CompileOptions &options) {
@@ -48,11 +60,14 @@ void addPrimPasses(OpPassManager &passes, const CompileOptions &options) {
     passes.addPass(createRaiseAttentionPass());
   }
   passes.addPass(createSimplifyAttentionPass(/*softMasks=*/!options.exactRounding));
+  if (!options.float8.recipe.empty())
+    passes.addPass(createConvertToFloat8Pass(options.float8, options.mode != Mode::Infer));
   addGradientPasses(passes, options);
   passes.addPass(createPadSizesPass());
   if (!options.exactRounding && libraryFusesGelu(options))
     passes.addPass(createFuseGeluPass());
   passes.addPass(createDecomposePass());
+  passes.addPass(createEmulateFloat8Pass(archWithoutFloat8(options)));
   passes.addPass(createSimplifyPass());
   passes.addPass(createSeparateDrawsPass());
   passes.addPass(createArrangeAttentionPass());
@@ -74,7 +89,9 @@ void addPrimPasses(OpPassManager &passes, const CompileOptions &options) {
 
 void addPlanPasses(OpPassManager &passes) {
   passes.addPass(createSchedulePass());
+  passes.addPass(createFillBucketsPass());
   passes.addPass(createUpdateParametersPass());
+  passes.addPass(createFillBucketsPass()); // Sharded updates have added their gathers.
   passes.addPass(createPackLaunchesPass());
   passes.addPass(createPlanPass());
 }
@@ -84,6 +101,9 @@ void registerMiddlePasses() {
   registerPass([] { return createDifferentiateLossPass(); });
   registerPass([] { return createBuildStepPass(); });
   registerPass([] { return createSimplifyAttentionPass(); });
+  registerPass([] { return createConvertToFloat8Pass({"tensorwise", {"*"}}, true); });
+  registerPass([] { return createEmulateFloat8Pass("sm_80"); });
+  registerPass([] { return createReplicatePass(); });
   for (auto *create : {createFoldCoordinatesPass, createRaisePass, createRaiseAttentionPass,
                        createArrangeAttentionPass, createKeepChannelsLastPass, createFuseGeluPass,
                        createChooseProductsPass, createDecomposePass, createPadSizesPass,

@@ -6,6 +6,7 @@
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Locations.h"
 #include "tcc/Support/Notes.h"
+#include "tcc/Transforms/Float8.h"
 
 #include "llvm/Support/JSON.h"
 
@@ -26,6 +27,7 @@ llvm::json::Value text(StringRef bytes) {
 /// The sums over all steps.
 struct Totals {
   Expr launches, libraryCalls, copies, kernelBytes, libraryBytes, copyBytes, matmulFlops;
+  Expr float8Products, collectives, collectiveBytes;
 };
 
 /// Whether a step has work, as 0 or 1: the runtime skips one that has none.
@@ -38,6 +40,15 @@ int64_t resultElements(plan::MatmulOp matmul) {
 Expr bytesOfOperands(plan::Step step) {
   Expr bytes;
   for (mlir::Value buffer : step->getOperands())
+    bytes = bytes + plan::bytesOf(buffer);
+  return bytes;
+}
+
+/// The bytes of the whole tensors, which is what the time of a collective grows with.
+Expr bytesExchanged(plan::CollectiveOp collective) {
+  bool gathers = collective.getKind() == prim::CollectiveKind::AllGather;
+  Expr bytes;
+  for (mlir::Value buffer : gathers ? collective.getOutputs() : collective.getInputs())
     bytes = bytes + plan::bytesOf(buffer);
   return bytes;
 }
@@ -74,6 +85,7 @@ public:
           if (auto words = llvm::dyn_cast<mlir::StringAttr>(note))
             json.value(text(words.getValue()));
       });
+      json.attributeArray("fp8_layers", [&] { writeFloat8Layers(); });
       json.attributeArray("saved", [&] { writeSaved(); });
       json.attributeArray("kernels", [&] { writeKernels(); });
       json.attributeArray("steps", [&] {
@@ -113,6 +125,15 @@ private:
           totals.libraryCalls + matmul.getNumCalls() * runs(resultElements(matmul));
       totals.libraryBytes = totals.libraryBytes + matmul.getBytes() * runs(resultElements(matmul));
       totals.matmulFlops = totals.matmulFlops + matmul.getFlops();
+    } else if (auto scaled = llvm::dyn_cast<plan::ScaledMatmulOp>(*step)) {
+      int64_t calls = runs(scaled.getFlops());
+      totals.libraryCalls = totals.libraryCalls + calls;
+      totals.libraryBytes = totals.libraryBytes + bytesOfOperands(step) * calls;
+      totals.matmulFlops = totals.matmulFlops + scaled.getFlops();
+      totals.float8Products = totals.float8Products + calls;
+    } else if (auto collective = llvm::dyn_cast<plan::CollectiveOp>(*step)) {
+      totals.collectives = totals.collectives + 1;
+      totals.collectiveBytes = totals.collectiveBytes + bytesExchanged(collective);
     } else if (auto convolution = llvm::dyn_cast<plan::ConvolutionOp>(*step)) {
       int64_t calls = runs(convolution.getFlops());
       totals.libraryCalls = totals.libraryCalls + calls;
@@ -146,7 +167,18 @@ private:
     number("library_bytes", totals.libraryBytes);
     number("copy_bytes", totals.copyBytes);
     number("matmul_flops", totals.matmulFlops);
-    json.attribute("fp8_matmuls", 0);
+    number("fp8_matmuls", totals.float8Products);
+    number("collectives", totals.collectives);
+    number("collective_bytes", totals.collectiveBytes);
+  }
+
+  void writeFloat8Layers() {
+    for (const Float8Decision &decision : float8DecisionsOf(program()))
+      json.object([&] {
+        json.attribute("name", text(decision.layer));
+        json.attribute("converted", decision.isConverted);
+        json.attribute("reason", text(decision.reason));
+      });
   }
 
   /// A training step keeps its saved values among the temporaries.
@@ -229,6 +261,21 @@ private:
       });
   }
 
+  /// It has the keys of any other product.
+  void describeProduct(plan::ScaledMatmulOp matmul) {
+    json.attribute("kind", "matmul");
+    number("bytes", bytesOfOperands(matmul));
+    number("flops", matmul.getFlops());
+    json.attribute("dtype", StringRef(nameOf(matmul.getLhs().getType().getDtype())));
+    json.attribute("rhs_dtype", StringRef(nameOf(matmul.getRhs().getType().getDtype())));
+    number("batch", 1);
+    for (auto [key, size] : llvm::zip_equal(std::array{"m", "n", "k"}, matmul.getSizes()))
+      number(key, size);
+    for (const char *key : {"bias", "accumulates", "gelu", "bias_gradient", "padded"})
+      json.attribute(key, false);
+    number("calls", 1);
+  }
+
   void writeStep(StringRef entry, plan::Step step) {
     json.attribute("entry", entry);
     if (auto launch = llvm::dyn_cast<plan::LaunchOp>(*step)) {
@@ -261,6 +308,17 @@ private:
       numbers("weight", convolution.getWeightSizes());
       numbers("output", convolution.getOutputSizes());
       json.attribute("channels_last", convolution.getChannelsLast());
+    } else if (auto scaled = llvm::dyn_cast<plan::ScaledMatmulOp>(*step)) {
+      describeProduct(scaled);
+    } else if (auto collective = llvm::dyn_cast<plan::CollectiveOp>(*step)) {
+      json.attribute("kind", "collective");
+      number("bytes", bytesExchanged(collective));
+      json.attribute("op", prim::stringifyCollectiveKind(collective.getKind()));
+      json.attribute("tensors", collective.getNumWrites());
+    } else if (auto wait = llvm::dyn_cast<plan::WaitOp>(*step)) {
+      json.attribute("kind", "wait");
+      number("bytes", 0);
+      json.attribute("pending", wait.getPending());
     } else if (auto custom = llvm::dyn_cast<plan::CustomOp>(*step)) {
       json.attribute("kind", "custom");
       number("bytes", bytesOfOperands(step));

@@ -14,14 +14,37 @@ namespace {
 using Device = std::unique_ptr<tcc_device, decltype(&tcc_device_close)>;
 
 /// The device that `runLibrary` will take.
-Device openDevice(tcc_backend backend) {
+Device openDevice(tcc_backend backend, int ordinal) {
   const char *variable = std::getenv("TCC_DEVICE");
   if (backend == TCC_BACKEND_DEFAULT && (!variable || !*variable))
     backend = TCC_BACKEND_AUTO;
   tcc_device *device = nullptr;
-  if (tcc_device_open(backend, 0, &device) != TCC_OK)
+  if (tcc_device_open(backend, ordinal, &device) != TCC_OK)
     fail(tcc_last_error());
   return {device, tcc_device_close};
+}
+
+/// Puts this process's rank in place of each "{rank}", and returns whether there was one.
+bool fillInRank(std::filesystem::path &path) {
+  constexpr std::string_view field = "{rank}";
+  std::string text = path;
+  if (text.find(field) == std::string::npos)
+    return false;
+  int rank = 0;
+  if (tcc_launcher_rank(&rank, nullptr) != TCC_OK)
+    fail(tcc_last_error());
+  for (size_t at = text.find(field); at != std::string::npos; at = text.find(field))
+    text.replace(at, field.size(), std::to_string(rank));
+  path = text;
+  return true;
+}
+
+void fillInRanks(CompileOptions &options, RunOptions &how) {
+  how.outputsAreOwn = fillInRank(how.outputs);
+  how.checkpointIsOwn = fillInRank(how.checkpoint);
+  for (std::filesystem::path *path : {&options.model, &how.inputs, &how.resume})
+    fillInRank(*path);
+  std::ranges::for_each(how.weights, fillInRank);
 }
 
 void compileAndRun(CompileOptions &options, RunOptions &how, std::ostream &messages) {
@@ -33,7 +56,9 @@ void compileAndRun(CompileOptions &options, RunOptions &how, std::ostream &messa
   requireDistinct({how.outputs, options.report}, {how.resume}); // A checkpoint may replace that.
 
   // It stays open, since a GPU's context is slow to make again.
-  Device device = openDevice(how.backend);
+  Device device = openDevice(how.backend, options.train.parallel.isOn ? TCC_RANK_DEVICE : 0);
+  if (options.archs.empty() && !Arch{tcc_device_arch(device.get())}.hasFloat8())
+    options.archs = {{80}, {90}};
   if (options.report.empty())
     options.deviceArch = tcc_device_arch(device.get());
   Scratch scratch;
@@ -52,6 +77,7 @@ bool isCompiledLibrary(const std::filesystem::path &model) { return model.extens
 
 bool run(CompileOptions options, RunOptions how, std::ostream &messages) {
   return attempt(messages, [&] {
+    fillInRanks(options, how);
     if (!isCompiledLibrary(options.model))
       return compileAndRun(options, how, messages);
     how.library = options.model;

@@ -36,6 +36,8 @@ static void emitSpace(emit::Thread &thread, kernel::SpaceOp space, const Expr &b
     return emit::emitScan(thread, space, block);
   case kernel::Kind::Transpose:
     return emit::emitTranspose(thread, space, block);
+  case kernel::Kind::Tile:
+    return emit::emitTile(thread, space, block);
   case kernel::Kind::Attention:
     llvm_unreachable("the verifier allows no space of this kind");
   }

@@ -105,7 +105,7 @@ PerLane<Value> Point::compute(Operation *op) {
       .Default([&](Operation *op) { return cloneForEachLane(op); });
 }
 
-/// One instruction rounds two f32 to a 16-bit type, and leaves them packed for a store.
+/// One instruction rounds two f32 to a narrower type, and leaves them packed for a store.
 PerLane<Value> Point::roundInPairs(arith::TruncFOp op) {
   PerLane<Value> wide = get(op.getIn());
   if (wide.size() == 1 || !op.getIn().getType().isF32())

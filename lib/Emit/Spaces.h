@@ -11,5 +11,6 @@ void emitLoop(Thread &thread, kernel::SpaceOp space, const Expr &block);
 void emitReduction(Thread &thread, kernel::SpaceOp space, const Expr &block);
 void emitScan(Thread &thread, kernel::SpaceOp space, const Expr &block);
 void emitTranspose(Thread &thread, kernel::SpaceOp space, const Expr &block);
+void emitTile(Thread &thread, kernel::SpaceOp space, const Expr &block);
 
 } // namespace tcc::emit

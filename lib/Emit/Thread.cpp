@@ -18,8 +18,9 @@ static constexpr unsigned globalSpace = 1, sharedSpace = 3;
 
 int64_t storedBytes(Type element) { return llvm::divideCeil(element.getIntOrFloatBitWidth(), 8); }
 
+/// LLVM stores neither a bool nor a float8 as such.
 static Type storedType(Type element) {
-  return element.isInteger(1) ? IntegerType::get(element.getContext(), 8) : element;
+  return storedBytes(element) == 1 ? IntegerType::get(element.getContext(), 8) : element;
 }
 
 Thread::Thread(kernel::FuncOp kernel, gpu::GPUModuleOp module)
@@ -166,8 +167,10 @@ Values Thread::load(Value pointer, Type element, const Expr &index, int64_t coun
   Values elements;
   for (int64_t lane : llvm::seq(count)) {
     Value one = count == 1 ? loaded : vector::ExtractOp::create(b, loaded, lane);
-    if (stored != element)
+    if (element.isInteger(1))
       one = arith::CmpIOp::create(b, arith::CmpIPredicate::ne, one, constant(0, stored));
+    else if (stored != element)
+      one = arith::BitcastOp::create(b, element, one);
     elements.push_back(one);
   }
   return elements;
@@ -176,7 +179,9 @@ Values Thread::load(Value pointer, Type element, const Expr &index, int64_t coun
 void Thread::store(ArrayRef<Value> elements, Value pointer, const Expr &index) {
   Type stored = storedType(elements.front().getType());
   auto converted = llvm::map_to_vector(elements, [&](Value one) -> Value {
-    return one.getType() == stored ? one : arith::ExtUIOp::create(b, stored, one);
+    if (one.getType().isInteger(1))
+      return arith::ExtUIOp::create(b, stored, one);
+    return one.getType() == stored ? one : arith::BitcastOp::create(b, stored, one);
   });
   Value all = converted.front();
   if (converted.size() > 1)

@@ -84,7 +84,8 @@ private:
   }
 
   void anchorWhatMustBeStored(Operation *op) {
-    if (isa<Call, ReduceOp, CumsumOp, MaterializeOp, PlaceOp, SearchOp, SegmentSumOp>(op) ||
+    if (isa<Call, ReduceOp, CumsumOp, MaterializeOp, PlaceOp, SearchOp, SegmentSumOp,
+            TransposedCopyOp>(op) ||
         op->hasAttr(storedAttribute))
       anchors.insert(op);
     TypeSwitch<Operation *>(op)
@@ -94,13 +95,9 @@ private:
           for (Value addend : product.getAddends())
             anchor(bufferOf(addend));
         })
-        .Case<ConvolutionOp, CustomOp>([&](Operation *call) {
-          for (Value operand : call->getOperands())
-            anchor(bufferOf(operand));
-        })
         .Case([&](Call call) {
           for (Value operand : call->getOperands())
-            anchor(baseOfViews(operand));
+            anchor(readsDenseBuffers(call) ? bufferOf(operand) : baseOfViews(operand));
         })
         .Case([&](SearchOp search) { anchor(bufferOf(search.getSorted())); })
         .Case([&](SegmentSumOp sums) {

@@ -72,7 +72,9 @@ std::optional<int64_t> bandOf(Operation *anchor) {
 }
 
 ShapeRef domainOf(Operation *anchor) {
-  return typeOf(isa<ReduceOp>(anchor) ? anchor->getOperand(0) : anchor->getResult(0)).getSizes();
+  return typeOf(isa<ReduceOp, TransposedCopyOp>(anchor) ? anchor->getOperand(0)
+                                                        : anchor->getResult(0))
+      .getSizes();
 }
 
 BodyBuilder::BodyBuilder(const Anchors &anchors, Block *body, MLIRContext *context,
@@ -158,6 +160,10 @@ Value BodyBuilder::evaluate(Operation *op, const Index &index, const Shape &guar
       .Case([&](CumsumOp op) { return kernel::ScanOp::create(b, operand(op.getInput())); })
       .Case([&](SearchOp op) { return search(op, index); })
       .Case([&](SegmentSumOp op) { return segmentSum(op, index); })
+      .Case([&](TransposedCopyOp op) {
+        destinations[op] = linearize({index[1], index[0]}, op.getType().getSizes());
+        return operand(op.getInput());
+      })
       .Case([&](PlaceOp op) {
         Expr destination = bind(operand(op.getPositions()), op.getType().getNumElements());
         destinations[op] = destination;
@@ -180,11 +186,11 @@ Value BodyBuilder::constant(ConstantOp op) {
 Value BodyBuilder::elementwise(Elementwise op, const Index &index, const Shape &guards) {
   auto operands = llvm::map_to_vector(
       op->getOperands(), [&](Value operand) { return element(operand, index, guards); });
-  if (isa<SelectOp>(op))
+  if (isa<SelectOp, BitcastOp>(op))
     return op.emitScalar(b, operands);
-  // f16 and bf16 are storage formats: the arithmetic is in f32.
+  // Narrower floats are storage formats: the arithmetic is in f32.
   for (Value &operand : operands)
-    if (operand.getType().isF16() || operand.getType().isBF16())
+    if (isa<FloatType>(operand.getType()) && operand.getType().getIntOrFloatBitWidth() < 32)
       operand = arith::ExtFOp::create(b, b.getF32Type(), operand);
   Value result = op.emitScalar(b, operands);
   Type type = scalarTypeOf(op->getResult(0));

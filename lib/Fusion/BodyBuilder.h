@@ -13,7 +13,8 @@ namespace tcc::fusion {
 /// The space of a reduction or a scan. That of a reduction in bands is the rows that it combines.
 std::optional<ReductionSpace> reductionSpaceOf(mlir::Operation *anchor);
 std::optional<int64_t> bandOf(mlir::Operation *anchor);
-/// The points at which an anchor is computed: a reduction's input, and any other op's result.
+/// The points at which an anchor is computed: the input of a reduction or a transposed copy, and
+/// any other op's result.
 ShapeRef domainOf(mlir::Operation *anchor);
 
 /// One way in which a body reads a stored value.
@@ -94,7 +95,7 @@ private:
   BufferLookup lookup;
   std::unordered_map<Element, mlir::Value, HashElement> known;
   llvm::DenseMap<mlir::Value, mlir::Value> computed;
-  /// Where each prim.place writes.
+  /// Where each prim.place and prim.transposed_copy writes.
   llvm::DenseMap<mlir::Operation *, Expr> destinations;
   llvm::StringMap<mlir::Value> variables;
   llvm::DenseMap<std::pair<mlir::Value, mlir::Attribute>, Expr> bindings;

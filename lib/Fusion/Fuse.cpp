@@ -12,6 +12,7 @@
 #include "tcc/Transforms/Rewrite.h"
 
 #include "mlir/IR/IRMapping.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 #include <numeric>
 
@@ -31,21 +32,8 @@ public:
     Operation *exit = body.getTerminator();
     for (Value value : exit->getOperands())
       returnedAs[bufferOf(value)] = value.getType();
-    for (const Group &group : grouping.groups) {
-      if (auto product = dyn_cast<MatmulOp>(group.plan.members().front()->op))
-        writeProduct(b, product, kernels, written, [&](Value v) { return resultTypeFor(v); });
-      else if (auto attention = dyn_cast<AttentionOp>(group.plan.members().front()->op))
-        writeAttention(attention, b, kernels, written, [&](Value v) { return resultTypeFor(v); });
-      else if (auto custom = dyn_cast<CustomOp>(group.plan.members().front()->op))
-        writeCustom(custom);
-      else if (auto convolution = dyn_cast<ConvolutionOp>(group.plan.members().front()->op))
-        writeConvolution(convolution);
-      else if (auto loop = dyn_cast<LoopOp>(group.plan.members().front()->op))
-        writeLoop(loop);
-      else if (!isa<CarriedOp, FactorSumOp>(
-                   group.plan.members().front()->op)) // Its call writes it.
-        writeLaunch(group);
-    }
+    for (const Group &group : grouping.groups)
+      write(group);
     for (OpOperand &result : exit->getOpOperands())
       result.set(written.lookup(bufferOf(result.get())));
     eraseDeadOps(body);
@@ -54,22 +42,52 @@ public:
 private:
   Type resultTypeFor(Value stored) const { return returnedAs.lookup_or(stored, stored.getType()); }
 
+  SmallVector<Value> denseOperandsOf(Operation *op) const {
+    return llvm::map_to_vector(op->getOperands(),
+                               [&](Value v) { return written.lookupOrDefault(bufferOf(v)); });
+  }
+
+  void write(const Group &group) {
+    auto typeFor = [&](Value v) { return resultTypeFor(v); };
+    TypeSwitch<Operation *>(group.plan.members().front()->op)
+        .Case([&](MatmulOp op) { writeProduct(b, op, kernels, written, typeFor); })
+        .Case([&](AttentionOp op) { writeAttention(op, b, kernels, written, typeFor); })
+        .Case<CustomOp, ConvolutionOp, ScaledMatmulOp, CollectiveOp, LoopOp>(
+            [&](auto op) { writeCall(op); })
+        .Case<CarriedOp, FactorSumOp>([](auto) {}) // Its call writes it.
+        .Default([&](Operation *) { writeLaunch(group); });
+  }
+
+  void writeCall(ScaledMatmulOp op) {
+    SmallVector<Value> operands = denseOperandsOf(op);
+    Shape sizes(op.getType().getSizes());
+    sizes.push_back(op.getLhs().getType().getSizes().back());
+    written.map(op.getResult(),
+                kernel::ScaledMatmulOp::create(b, op.getLoc(), resultTypeFor(op), operands[0],
+                                               operands[1], ArrayRef(operands).drop_front(2),
+                                               ShapeRef(sizes), op.getFast()));
+  }
+
+  void writeCall(CollectiveOp op) {
+    auto call =
+        kernel::CollectiveOp::create(b, op.getLoc(), resultTypeFor(op), denseOperandsOf(op),
+                                     op.getKind(), op.getReduction(), op.getRoot(), op.getRanks());
+    written.map(op.getResult(), call.getResult(0));
+  }
+
   /// The first of a call's results to be written makes the call.
-  void writeCustom(CustomOp op) {
+  void writeCall(CustomOp op) {
     kernel::CustomOp &call = customCalls[callOf(op)];
-    if (!call) {
-      auto inputs = llvm::map_to_vector(
-          op.getInputs(), [&](Value v) { return written.lookupOrDefault(bufferOf(v)); });
-      call = kernel::CustomOp::create(b, op.getLoc(), op.getSignature().getResults(), inputs,
-                                      op.getCallee(), op.getNames(), op.getValues(),
-                                      op.getSignature());
-    }
+    if (!call)
+      call = kernel::CustomOp::create(b, op.getLoc(), op.getSignature().getResults(),
+                                      denseOperandsOf(op), op.getCallee(), op.getNames(),
+                                      op.getValues(), op.getSignature());
     Value result = call.getResult(op.getYields());
     result.setType(resultTypeFor(op));
     written.map(op.getResult(), result);
   }
 
-  void writeConvolution(ConvolutionOp op) {
+  void writeCall(ConvolutionOp op) {
     auto [input, weight, output] = sizesByRole(op);
     auto call = kernel::ConvolutionOp::create(
         b, op.getLoc(), resultTypeFor(op), written.lookupOrDefault(bufferOf(op.getFirst())),
@@ -79,7 +97,7 @@ private:
     written.map(op.getResult(), call.getResult());
   }
 
-  void writeLoop(LoopOp op) {
+  void writeCall(LoopOp op) {
     auto operands =
         llvm::map_to_vector(op->getOperands(), [&](Value v) { return written.lookupOrDefault(v); });
     auto loop =

@@ -37,8 +37,7 @@ Node::Node(Operation *op, const Anchors &anchors)
   }
   if (isLibraryCall()) {
     for (Value operand : op->getOperands())
-      reads.push_back(
-          {isa<ConvolutionOp, CustomOp>(op) ? bufferOf(operand) : baseOfViews(operand)});
+      reads.push_back({readsDenseBuffers(op) ? bufferOf(operand) : baseOfViews(operand)});
     return;
   }
   Block scratch;
@@ -79,9 +78,13 @@ const char *KernelPlan::whyIllegal() const {
       return "a convolution is a library call";
     if (isa<LoopOp, CarriedOp>(member->op))
       return "a loop runs its own kernels";
+    if (isa<CollectiveOp>(member->op))
+      return "a collective is a library call";
+    if (isa<TransposedCopyOp>(member->op) && (space || domainOf(member->op) != *transposedSizes()))
+      return "a transposed copy is written in tiles of its own shape";
     if (member->isLibraryCall())
-      return isa<MatmulOp>(member->op) ? "a matrix product is a library call"
-                                       : "attention is a kernel of its own";
+      return isa<MatmulOp, ScaledMatmulOp>(member->op) ? "a matrix product is a library call"
+                                                       : "attention is a kernel of its own";
     if (isa<CumsumOp>(member->op))
       return "a scan is a kernel of its own";
     if (member->points != numPoints && (!space || member->points != space->numResults()))
@@ -108,6 +111,8 @@ const char *KernelPlan::whyIllegal() const {
         continue;
       if (bandOf(producer->op))
         return "it is complete only after the block's last row";
+      if (isa<TransposedCopyOp>(producer->op))
+        return "its reader needs other elements than the one at hand";
       if (!read.address || isa<PlaceOp>(producer->op))
         return "it is read at places that depend on data";
       bool isKept = isa<ReduceOp>(producer->op) || producer->points != numPoints;
@@ -125,6 +130,11 @@ const char *KernelPlan::whyIllegal() const {
 std::optional<int64_t> KernelPlan::band() const {
   const auto *found = llvm::find_if(nodes, [](Node *n) { return bandOf(n->op).has_value(); });
   return found == nodes.end() ? std::nullopt : bandOf((*found)->op);
+}
+
+std::optional<ShapeRef> KernelPlan::transposedSizes() const {
+  const auto *found = llvm::find_if(nodes, [](Node *n) { return isa<TransposedCopyOp>(n->op); });
+  return found == nodes.end() ? std::nullopt : std::optional(domainOf((*found)->op));
 }
 
 /// For each of its elements a thread holds the totals, all that it loads, and two values that wait
@@ -313,6 +323,8 @@ KernelPlan::Schedule KernelPlan::schedule() const {
       result = {Kind::Column, sizes, space->lanes, space->team()};
     result.band = band();
     result.skewed = space->skewed;
+  } else if (std::optional<ShapeRef> matrix = transposedSizes()) {
+    result = {Kind::Tile, Shape(*matrix), /*lanes=*/8};
   } else if (std::optional<Shape> sizes = findTransposition()) {
     result = {Kind::Transpose, *sizes};
   } else if (std::optional<ReductionSpace> rows = findRaggedRows()) {

@@ -68,6 +68,8 @@ private:
   const char *whyIllegal() const;
   const Node *memberWith(mlir::Value result) const;
   Expr keptPosition(const Expr &position) const;
+  /// Of the matrix that a member writes the transpose of.
+  std::optional<ShapeRef> transposedSizes() const;
   std::optional<Shape> findTransposition() const;
   bool bandFitsInRegisters() const;
   /// The reads from memory, each way of reading a buffer once.

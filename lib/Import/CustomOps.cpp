@@ -15,10 +15,14 @@ bool isCustom(StringRef target) {
   constexpr StringLiteral ofPyTorch[] = {"aten",     "c10d", "debugprims", "export",
                                          "inductor", "prim", "prims",      "higher_order",
                                          "mkldnn",   "tcc",  "profiler",   "rngprims"};
+  constexpr StringLiteral defined[] = {"transformers::grouped_mm_fallback",
+                                       "torchao::choose_scale_float8",
+                                       "torchao::quantize_affine_float8_non_decomposed",
+                                       "torchao::dequantize_affine_float8_non_decomposed"};
   StringRef space = target.split("::").first;
   return target.contains("::") && !llvm::is_contained(ofPyTorch, space) &&
          !space.contains("c10d_functional") && !space.starts_with("quantized") &&
-         target != "transformers::grouped_mm_fallback"; // It has a definition.
+         !llvm::is_contained(defined, target);
 }
 
 /// Whether export has replaced every write by a result.

@@ -2,11 +2,13 @@
 
 #include "CustomOps.h"
 #include "Graph.h"
+#include "Groups.h"
 #include "JointGraph.h"
 #include "Literals.h"
 #include "LostBackward.h"
 #include "OldReleases.h"
 #include "OutputNames.h"
+#include "Subclasses.h"
 #include "Ties.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Locations.h"
@@ -41,6 +43,7 @@ public:
     builder.setLoc(file);
     addResults(JointGraph(options.wantsGradients));
 
+    unwrapSubclasses(function.front(), argumentPorts, archive, options.wantsGradients);
     joinTies(function.front(), argumentPorts, archive, options);
     inlineLiterals(function.front(), argumentPorts, archive);
     renameUpdatesOfTies();
@@ -72,7 +75,8 @@ private:
             "an input of the kind '", kind, "' is not supported");
     std::string_view name = body[concatenate(kind, "_name")].asString();
     if (const Pt2Tensor *stored = archive.find(name))
-      require(stored->problem.empty(), "cannot use '", name, "': ", stored->problem);
+      require(stored->isSubclass || stored->problem.empty(), "cannot use '", name,
+              "': ", stored->problem);
     addArgument(body["arg"]["name"].asString(),
                 kind == "parameter" ? Role::Parameter
                 : kind == "buffer"  ? Role::Buffer
@@ -211,6 +215,7 @@ OwningOpRef<ModuleOp> importProgram(MLIRContext &context, const std::filesystem:
     if (options.wantsGradients)
       importer::restoreInputGradients(*module, document.root(), path);
     importer::markCustomOps(*module, document.root(), options);
+    importer::requireOneGroup(*module);
   } catch (const ErrorAt &error) {
     emitError(error.location, error.what());
     return nullptr;

@@ -12,6 +12,7 @@ OpTable OpTable::standard() {
   addAttention(ops);
   addBackward(ops);
   addBessel(ops);
+  addCollectives(ops);
   addConvolutions(ops);
   addCopies(ops);
   addDataDependent(ops);
@@ -42,6 +43,8 @@ OpTable OpTable::standard() {
   addRecurrent(ops);
   addReductions(ops);
   addScalars(ops);
+  addScaledProducts(ops);
+  addQuantizing(ops);
   addScans(ops);
   addScattering(ops);
   addSearching(ops);

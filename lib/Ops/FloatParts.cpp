@@ -23,6 +23,7 @@ Tensor copySign(Tensor magnitude, Tensor sign) {
 Tensor nextAfter(OpContext &ctx, Tensor self, Tensor other) {
   DType common = commonType(ctx, Promotion::Common, {self, other});
   require(isFloat(common), "expected a tensor of floats, but got ", nameOf(common));
+  require(!isFloat8(common), "it does not take ", nameOf(common));
   bool isHalf = common == DType::F16;
   int64_t step = isHalf ? 1 << 13 : common == DType::BF16 ? 1 << 16 : 1;
   auto body = [&](Tensor from, Tensor to) {
@@ -63,16 +64,10 @@ std::pair<Tensor, Tensor> splitExponent(Tensor self) {
 Tensor reinterpret(Tensor self, DType dtype) {
   if (dtype == self.dtype())
     return self;
-  auto isPlain = [](DType type) { return type != DType::F16 && type != DType::Bool; };
-  require(byteWidth(dtype) == byteWidth(self.dtype()) && isPlain(dtype) && isPlain(self.dtype()),
-          "tcc reads bits only as a type of the same width, and not as or from f16 or bool");
-  Tensor x = detach(self);
-  // A bf16 is the upper half of an f32.
-  if (x.dtype() == DType::BF16)
-    return convert(bitcast(widen(x), DType::I32) / 0x10000, dtype);
-  if (dtype == DType::BF16)
-    return convert(bitcast(convert(x, DType::I32) * 0x10000, DType::F32), dtype);
-  return byteWidth(dtype) >= 4 ? bitcast(x, dtype) : convert(x, dtype);
+  require(byteWidth(dtype) == byteWidth(self.dtype()) && dtype != DType::Bool &&
+              self.dtype() != DType::Bool,
+          "tcc reads bits only as a type of the same width, and not as or from bool");
+  return bitcast(detach(self), dtype);
 }
 
 } // namespace

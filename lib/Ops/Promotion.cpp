@@ -10,6 +10,8 @@ DType promoteTypes(DType a, DType b) {
     return DType::I16;
   if (low == DType::F16 && high == DType::BF16)
     return DType::F32;
+  if (isFloat8(high) && isFloat(low) && low != high)
+    return computeType(low);
   return high;
 }
 

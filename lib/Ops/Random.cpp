@@ -92,7 +92,7 @@ Tensor unitUniform(OpContext &ctx, ShapeRef sizes, DType dtype) {
   Tensor u = ctx.uniform(sizes);
   if (dtype == DType::F32)
     return u;
-  double grid = dtype == DType::BF16 ? 0x1p8 : dtype == DType::F16 ? 0x1p11 : 0x1p24;
+  double grid = std::ldexp(1.0, std::min(significantBits(dtype), significantBits(DType::F32)));
   Tensor cell = convert(floor(u * grid), dtype);
   if (dtype == DType::F64)
     cell = cell + convert(ctx.uniform(sizes), dtype);

@@ -67,19 +67,6 @@ Tensor logit(OpContext &ctx, Tensor self, std::optional<double> epsilon) {
   return pointwise(ctx, Promotion::ToFloat, body, self);
 }
 
-double largestFinite(DType dtype) {
-  switch (dtype) {
-  case DType::F16:
-    return 0x1.ffcp15;
-  case DType::BF16:
-    return 0x1.fep127;
-  case DType::F32:
-    return std::numeric_limits<float>::max();
-  default:
-    return std::numeric_limits<double>::max();
-  }
-}
-
 Tensor nanToNumber(Tensor x, std::optional<double> nan, std::optional<double> positive,
                    std::optional<double> negative) {
   if (!isFloat(x.dtype()))

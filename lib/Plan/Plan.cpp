@@ -1,6 +1,8 @@
 #include "Loops.h"
 #include "Memory.h"
 #include "Siblings.h"
+#include "Waits.h"
+#include "prim/Collective.h"
 #include "prim/Port.h"
 #include "tcc/Plan/Passes.h"
 #include "tcc/Support/Stage.h"
@@ -33,6 +35,15 @@ private:
   llvm::StringMap<Expr> offsets;
   Expr size = 0;
 };
+
+/// The result that a collective can turn into `value` where it lies, or null.
+Value spentByCollective(Value value) {
+  auto collective = value.getDefiningOp<kernel::CollectiveOp>();
+  if (!collective || !prim::worksInPlace(collective.getKind()))
+    return {};
+  Value input = collective.getInputs()[cast<OpResult>(value).getResultNumber()];
+  return input.hasOneUse() && input.getDefiningOp() ? input : Value();
+}
 
 /// The functions of loops, once they are steps over buffers.
 using LoopBodies = llvm::StringMap<func::FuncOp>;
@@ -111,26 +122,29 @@ private:
                                             : addPort(port, value);
     if (!buffers.try_emplace(value, buffer).second)
       resultCopies.emplace_back(value, buffer);
+    else if (Value spent = spentByCollective(value); spent && port.role != Role::Saved)
+      buffers[spent] = buffer;
   }
 
   void bindUpdate(const Port &port, Value value) {
     auto found = arguments.find({port.of, port.name});
     require(found != arguments.end(), "the update of ", port.name, " belongs to no argument");
     Value old = found->second;
-    Operation *producer = value.getDefiningOp();
+    Value first = spentByCollective(value) ? spentByCollective(value) : value;
+    Operation *producer = first.getDefiningOp();
     require(producer, "the update of ", port.name, " must be the result of a launch");
 
     bool oldIsDead = llvm::all_of(old.getUses(), [&](OpOperand &use) {
       return use.getOwner()->isBeforeInBlock(producer) ||
-             isOverwrittenBy(use, cast<OpResult>(value));
+             isOverwrittenBy(use, cast<OpResult>(first));
     });
     Value buffer = buffers.at(old);
     // A result that is returned twice is copied at the end, so it must stay where it is until then.
     bool returnedOnce = llvm::count(value.getUsers(), pure.front().getTerminator()) == 1;
-    if (oldIsDead && returnedOnce)
-      buffers[value] = buffer;
-    else
-      updateCopies.emplace_back(value, buffer);
+    if (!oldIsDead || !returnedOnce)
+      return (void)updateCopies.emplace_back(value, buffer);
+    buffers[first] = buffer;
+    buffers[value] = buffer;
   }
 
   void shareCompletedBuffer(kernel::LaunchOp launch) {
@@ -191,7 +205,10 @@ private:
     auto inputs = llvm::map_to_vector(step.getOperands(), [&](Value v) { return buffers.at(v); });
     SmallVector<Value> outputs;
     for (Value result : step.getResults()) {
+      Value spent = buffers.lookup(spentByCollective(result));
       Value &buffer = buffers[result];
+      if (!buffer && spent && spent.getDefiningOp<plan::TemporaryOp>())
+        buffer = spent;
       if (!buffer)
         buffer = addTemporary(result);
       outputs.push_back(buffer);
@@ -209,6 +226,17 @@ private:
     if (auto op = dyn_cast<kernel::CustomOp>(step)) {
       plan::CustomOp::create(builder, op.getLoc(), inputs, outputs, op.getCallee(), op.getNames(),
                              op.getValues(), op.getSignature());
+      return;
+    }
+    if (auto op = dyn_cast<kernel::ScaledMatmulOp>(step)) {
+      plan::ScaledMatmulOp::create(builder, op.getLoc(), inputs[0], inputs[1],
+                                   ArrayRef(inputs).drop_front(2), outputs[0], op.getSizes(),
+                                   op.getFast());
+      return;
+    }
+    if (auto op = dyn_cast<kernel::CollectiveOp>(step)) {
+      plan::CollectiveOp::create(builder, op.getLoc(), inputs, outputs, op.getKind(),
+                                 op.getReduction(), op.getRoot(), op.getRanks());
       return;
     }
     if (auto op = dyn_cast<kernel::ConvolutionOp>(step)) {
@@ -239,10 +267,10 @@ private:
 
 /// NVIDIA recommends 32 MiB on Hopper. That would be most of a small model's memory, and cuBLASLt
 /// offers only algorithms that fit, so small products get less.
-int64_t libraryScratchFor(plan::MatmulOp matmul) {
+int64_t libraryScratchFor(const Expr &flops) {
   constexpr int64_t mebibyte = 1 << 20;
   constexpr int64_t largeProduct = 1 << 28;
-  return matmul.getFlops().range().max >= largeProduct ? 32 * mebibyte : mebibyte;
+  return flops.range().max >= largeProduct ? 32 * mebibyte : mebibyte;
 }
 
 /// Some of cuDNN's engines copy their operands, to pad the channels or to change their order.
@@ -270,8 +298,11 @@ struct PlanProgram : Stage<PlanProgram> {
     for (func::FuncOp pure : prim::entryPointsOf(program)) {
       require(pure.getBody().hasOneBlock(), "an entry point must have one block");
       func::FuncOp entry = Bufferizer(pure, saved, kernels, bodies).run();
+      plan::insertWaits(entry);
       for (auto matmul : entry.getOps<plan::MatmulOp>())
-        library = std::max(library, libraryScratchFor(matmul));
+        library = std::max(library, libraryScratchFor(matmul.getFlops()));
+      for (auto matmul : entry.getOps<plan::ScaledMatmulOp>())
+        library = std::max(library, libraryScratchFor(matmul.getFlops()));
       for (auto convolution : entry.getOps<plan::ConvolutionOp>())
         library = std::max(library, libraryScratchFor(convolution));
     }

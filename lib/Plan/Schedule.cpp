@@ -86,7 +86,7 @@ struct Schedule : Stage<Schedule> {
       Order order;
       for (Operation &step : entry.front().without_terminator()) {
         require(isa<kernel::LaunchOp, kernel::LoopOp, kernel::MatmulOp, kernel::ConvolutionOp,
-                    kernel::CustomOp>(step),
+                    kernel::CustomOp, kernel::ScaledMatmulOp, kernel::CollectiveOp>(step),
                 "cannot schedule ", step.getName().getStringRef().str(),
                 "; fuse the program first");
         order.push_back(&step);

@@ -80,6 +80,10 @@ void Signature::addEntry(func::FuncOp function) {
     if (isPassedByCaller(port))
       entry.arguments.push_back({index, written});
   }
+  for (CollectiveOp collective : function.getOps<CollectiveOp>())
+    if (collective.getKind() == prim::CollectiveKind::ReduceShares)
+      for (Value whole : collective.getInputs())
+        shares.insert(prim::typeOf(whole).getNumElements().constantTerm());
   entries.push_back(std::move(entry));
 }
 

@@ -1,5 +1,7 @@
 #include "Loops.h"
 #include "Memory.h"
+#include "Waits.h"
+#include "prim/Collective.h"
 #include "prim/Port.h"
 #include "tcc/Plan/Passes.h"
 #include "tcc/Runtime/Abi.h"
@@ -105,7 +107,8 @@ llvm::MapVector<Value, Rule> rulesOf(func::FuncOp entry, const PortSet &readByBa
     Port port = prim::argumentPort(entry, argument.getArgNumber());
     bool isResult = port.role == Role::Output || port.role == Role::Gradient;
     Rule rule{prim::nameOf(port.role).str() + " " + port.name, !isResult, isResult};
-    if (!isResult && isBackward)
+    // Backward keeps the float8 history of each gradient that it computes.
+    if (!isResult && isBackward && port.role != Role::Optimizer)
       rule.protection = "backward may only read";
     else if (readByBackward.contains({port.role, port.name}))
       rule.protection = "backward reads";
@@ -117,8 +120,13 @@ llvm::MapVector<Value, Rule> rulesOf(func::FuncOp entry, const PortSet &readByBa
   return rules;
 }
 
-/// How many times a step may name a buffer that it writes: twice if its kernel works in place.
+/// How many times a step may name a buffer that it writes: twice if it works in place.
 int64_t usesAllowed(plan::Step step, unsigned output, const SymbolTable &kernels) {
+  if (auto collective = dyn_cast<plan::CollectiveOp>(*step))
+    return prim::worksInPlace(collective.getKind()) &&
+                   step.getReads()[output] == step.getWrites()[output]
+               ? 2
+               : 1;
   auto launch = dyn_cast<plan::LaunchOp>(*step);
   std::optional<unsigned> input =
       launch ? kernels.lookup<kernel::FuncOp>(launch.getKernel()).getOverwrittenInput(output)
@@ -129,7 +137,7 @@ int64_t usesAllowed(plan::Step step, unsigned output, const SymbolTable &kernels
 LogicalResult verifyAccesses(func::FuncOp entry, const PortSet &readByBackward,
                              const SymbolTable &kernels) {
   llvm::MapVector<Value, Rule> rules = rulesOf(entry, readByBackward);
-  if (failed(plan::verifyLoops(entry)))
+  if (failed(plan::verifyLoops(entry)) || failed(plan::verifyWaits(entry)))
     return failure();
   for (Operation &op : entry.front().without_terminator()) {
     if (auto temporary = dyn_cast<plan::TemporaryOp>(op))

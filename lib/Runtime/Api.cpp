@@ -1,6 +1,7 @@
 /// The C API: checks pointers, and turns exceptions into statuses.
 #include "Checkpoint.h"
 #include "Failure.h"
+#include "Launcher.h"
 #include "Model.h"
 #include "Weights.h"
 
@@ -10,7 +11,8 @@ using namespace tcc::runtime;
 // NOLINTBEGIN(readability-identifier-naming): the names are those of the C header.
 
 static_assert(TCC_BOOL == static_cast<int>(DType::Bool) &&
-              TCC_F16 == static_cast<int>(DType::F16) && TCC_F64 == static_cast<int>(DType::F64));
+              TCC_F16 == static_cast<int>(DType::F16) &&
+              TCC_F8E5M2 == static_cast<int>(DType::F8E5M2));
 
 struct tcc_model : Model {
   using Model::Model;
@@ -57,12 +59,18 @@ template <typename Info> void deliver(Info *out_info, Info info) {
   std::memcpy(out_info, &info, std::min(info.struct_size, sizeof info));
 }
 
-tcc_options readOptions(const tcc_options *given) {
-  tcc_options options = TCC_OPTIONS_INIT;
+/// As much of the caller's struct as both sides know, and else the defaults.
+template <typename Options>
+Options overlay(Options defaults, const Options *given, const char *initializer) {
   if (given) {
-    require(given->struct_size > sizeof(size_t), "start the options from TCC_OPTIONS_INIT");
-    std::memcpy(&options, given, std::min(given->struct_size, sizeof options));
+    require(given->struct_size > sizeof(size_t), "start the options from ", initializer);
+    std::memcpy(&defaults, given, std::min(given->struct_size, sizeof defaults));
   }
+  return defaults;
+}
+
+tcc_options readOptions(const tcc_options *given) {
+  auto options = overlay<tcc_options>(TCC_OPTIONS_INIT, given, "TCC_OPTIONS_INIT");
   constexpr uint64_t known =
       TCC_EXTERNAL_STATE | TCC_EXTERNAL_GRADIENTS | TCC_EXTERNAL_WORKSPACE | TCC_NO_GRAPHS;
   require((options.flags & ~known) == 0, "the options have flags that this runtime does not know");
@@ -147,6 +155,44 @@ tcc_status tcc_device_download(tcc_device *device, void *to, const void *from, s
 
 tcc_status tcc_device_synchronize(tcc_device *device, tcc_stream stream) {
   return guarded([&] { deviceOf(device).synchronize(stream); });
+}
+
+tcc_status tcc_launcher_rank(int *out_rank, int *out_size) {
+  return guarded([&] {
+    Launcher launcher = Launcher::fromEnvironment();
+    if (out_rank)
+      *out_rank = launcher.rank;
+    if (out_size)
+      *out_size = launcher.size;
+  });
+}
+
+tcc_status tcc_group_join(const tcc_group_options *options, tcc_group **out_group) {
+  return guarded([&] {
+    *TCC_NOT_NULL(out_group) = nullptr;
+    auto chosen =
+        overlay<tcc_group_options>(TCC_GROUP_OPTIONS_INIT, options, "TCC_GROUP_OPTIONS_INIT");
+    *out_group = new tcc_group{std::make_shared<Group>(chosen)};
+  });
+}
+
+void tcc_group_leave(tcc_group *group) { delete group; }
+
+int tcc_group_rank(const tcc_group *group) { return group ? group->shared->rank() : 0; }
+
+int tcc_group_size(const tcc_group *group) { return group ? group->shared->size() : 1; }
+
+tcc_status tcc_group_sum(tcc_group *group, double *values, size_t count) {
+  return guarded([&] {
+    if (group && count > 0)
+      group->shared->combine({TCC_NOT_NULL(values), count}, abi::RankReduction::Sum);
+  });
+}
+
+int tcc_program_uses_ranks(const tcc_program *program) {
+  bool uses = false;
+  guarded([&] { uses = usesRanks(tablesOf(program)); });
+  return uses;
 }
 
 int tcc_program_port_count(const tcc_program *program) {
@@ -251,13 +297,20 @@ tcc_status tcc_model_create(const tcc_program *program, const tcc_options *optio
     const abi::Program &tables = tablesOf(program);
     tcc_options chosen = readOptions(options);
     tcc_model *donor = chosen.share_state;
+    if (!chosen.group && donor)
+      chosen.group = donor->group();
     if (!chosen.device && donor)
       chosen.device = &donor->device();
-    std::shared_ptr<Device> device =
-        chosen.device ? chosen.device->shared : Device::open(TCC_BACKEND_DEFAULT, 0);
+    std::shared_ptr<Group> group = chosen.group ? chosen.group->shared : nullptr;
+    if (!group && usesRanks(tables))
+      group = std::make_shared<Group>(tcc_group_options{.device = chosen.device});
+    std::shared_ptr<Device> device = chosen.device ? chosen.device->shared
+                                     : group       ? group->device()
+                                                   : Device::open(TCC_BACKEND_DEFAULT, 0);
     require(!donor || donor->device().shared->isSameAs(*device),
             "models on different devices cannot share state");
-    *out_model = new tcc_model(tables, device, chosen.flags, donor);
+    *out_model =
+        new tcc_model(tables, device, usesRanks(tables) ? group : nullptr, chosen.flags, donor);
   });
 }
 
@@ -265,6 +318,14 @@ void tcc_model_destroy(tcc_model *model) { delete model; }
 
 tcc_device *tcc_model_device(const tcc_model *model) {
   return model ? &const_cast<tcc_model *>(model)->device() : nullptr;
+}
+
+tcc_group *tcc_model_group(const tcc_model *model) {
+  return model ? const_cast<tcc_model *>(model)->group() : nullptr;
+}
+
+tcc_status tcc_model_broadcast_state(tcc_model *model) {
+  return guarded([&] { TCC_NOT_NULL(model)->broadcastState(); });
 }
 
 tcc_status tcc_model_load_weights(tcc_model *model, const char *const *paths, int count) {

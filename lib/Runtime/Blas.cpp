@@ -32,6 +32,10 @@ cudaDataType cudaTypeOf(DType type) {
     return CUDA_R_32F;
   case DType::F64:
     return CUDA_R_64F;
+  case DType::F8E4M3:
+    return CUDA_R_8F_E4M3;
+  case DType::F8E5M2:
+    return CUDA_R_8F_E5M2;
   default:
     failWith(TCC_INTERNAL_ERROR, "cuBLASLt cannot multiply matrices of ", nameOf(type));
   }
@@ -139,9 +143,9 @@ struct Blas::Library {
 class Blas::Plan {
 public:
   /// A batch takes the algorithm of `single`, if there is one, and so its order of summation.
-  Plan(const Library &lt, const Problem &problem, CUdeviceptr bias, const Plan *single)
-      : lt(lt), problem(problem), operation(describeOperation(bias)),
-        left(describeMatrix(shape().inputType, shape().n, shape().k, shape().b)),
+  Plan(const Library &lt, const Problem &problem, const Product &first, const Plan *single)
+      : lt(lt), problem(problem), operation(describeOperation(first)),
+        left(describeMatrix(shape().typeOfB, shape().n, shape().k, shape().b)),
         right(describeMatrix(shape().inputType, shape().k, shape().m, shape().a)),
         result(describeMatrix(shape().outputType, shape().n, shape().m, shape().d)) {
     if (single)
@@ -153,8 +157,7 @@ public:
   bool hasAlgorithm() const { return found; }
 
   void run(const Product &product, CUstream stream) {
-    if (product.vector())
-      setBias(operation, product.vector());
+    setPointers(operation, product);
     auto multiplyScaledBy = [&](auto one) {
       decltype(one) beta = product.c ? 1 : 0;
       return lt.cublasLtMatmul(lt.handle.get(), operation.get(), &one, toPointer(product.b),
@@ -175,11 +178,17 @@ public:
 private:
   const Shape &shape() const { return problem.shape; }
 
-  void setBias(const Owned<cublasLtMatmulDesc_t> &descriptor, CUdeviceptr bias) const {
-    set(lt.cublasLtMatmulDescSetAttribute, descriptor, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
+  void setPointers(const Owned<cublasLtMatmulDesc_t> &descriptor, const Product &product) const {
+    auto setter = lt.cublasLtMatmulDescSetAttribute;
+    if (product.vector())
+      set(setter, descriptor, CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.vector());
+    if (shape().isScaled) {
+      set(setter, descriptor, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, product.bScale);
+      set(setter, descriptor, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, product.aScale);
+    }
   }
 
-  Owned<cublasLtMatmulDesc_t> describeOperation(CUdeviceptr bias) const {
+  Owned<cublasLtMatmulDesc_t> describeOperation(const Product &first) const {
     auto descriptor = create(lt.cublasLtMatmulDescCreate, lt.cublasLtMatmulDescDestroy,
                              computeTypeOf(shape()), cudaTypeOf(computeType(shape().inputType)));
     auto setter = lt.cublasLtMatmulDescSetAttribute;
@@ -189,10 +198,11 @@ private:
     set(setter, descriptor, CUBLASLT_MATMUL_DESC_TRANSA, operationOn(shape().b));
     set(setter, descriptor, CUBLASLT_MATMUL_DESC_TRANSB, operationOn(shape().a));
     set(setter, descriptor, CUBLASLT_MATMUL_DESC_EPILOGUE, problem.epilogue);
-    if (bias) {
-      setBias(descriptor, bias); // The heuristic reads the alignment from it.
+    setPointers(descriptor, first); // The heuristic reads their alignment.
+    if (first.vector())
       set(setter, descriptor, CUBLASLT_MATMUL_DESC_BIAS_BATCH_STRIDE, shape().biasStride);
-    }
+    if (shape().fastAccumulation)
+      set(setter, descriptor, CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{1});
     return descriptor;
   }
 
@@ -322,7 +332,7 @@ Blas::Plan &Blas::planFor(const Product &product) {
     first.shape.d.batchStride = shape.m * shape.d.leadingDimension;
     single = &planFor(first);
   }
-  auto plan = std::make_unique<Plan>(*library, problem, product.vector(), single);
+  auto plan = std::make_unique<Plan>(*library, problem, product, single);
   if (plans.size() >= mostPlans)
     plans.clear();
   return *plans.emplace(problem, std::move(plan)).first->second;

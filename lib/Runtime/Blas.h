@@ -27,6 +27,8 @@ public:
     int64_t batch, m, n, k;
     Layout a, b, d;
     int64_t biasStride; ///< From one matrix's bias to the next one's.
+    DType typeOfB;
+    bool isScaled, fastAccumulation;
     auto operator<=>(const Shape &) const = default;
   };
 
@@ -37,7 +39,7 @@ public:
     abi::Epilogue epilogue;
     /// It is a batch of products that may also run alone, and must give the same bits.
     bool joined;
-    CUdeviceptr a, b, c, d, bias, sums;
+    CUdeviceptr a, b, c, d, bias, sums, aScale, bScale;
     CUdeviceptr workspace;
     size_t workspaceBytes;
 

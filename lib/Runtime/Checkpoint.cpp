@@ -1,6 +1,7 @@
 #include "Checkpoint.h"
 
 #include "Failure.h"
+#include "Replicas.h"
 #include "tcc/Runtime/Hyperparameters.h"
 
 #include <charconv>
@@ -107,30 +108,82 @@ void restore(const State &state, const fs::path &path) {
           "\nTo take only its weights, load it with --weights or tcc_model_load_weights.");
 
   for (auto [tensor, bytes] : values)
-    state.write(*tensor, bytes);
+    state.restore(*tensor, bytes);
 }
 
-} // namespace
+using Reader = std::function<std::string(const State::Tensor &)>;
 
-void saveCheckpoint(const State &state, const fs::path &path) {
+void write(const State &state, const fs::path &path, const Reader &read) {
   std::vector<TensorToWrite> tensors;
-  for (const State::Tensor &tensor : state.values()) {
-    auto download = [&state, &tensor] {
-      std::string bytes(tensor.bytes, '\0');
-      state.read(tensor, bytes);
-      return bytes;
-    };
+  for (const State::Tensor &tensor : state.values())
     for (std::string &key : keysOf(tensor.port))
-      tensors.push_back({std::move(key), dtypeOf(tensor.port), tensor.shape, download});
-  }
+      tensors.push_back({std::move(key), dtypeOf(tensor.port), tensor.shape,
+                         [&read, &tensor] { return read(tensor); }});
   failingWith(TCC_CANNOT_WRITE, [&] {
     writeSafetensors(path, std::move(tensors), {{versionKey, std::to_string(formatVersion)}},
                      Durability::OnDisk);
   });
 }
 
-void loadCheckpoint(const State &state, const fs::path &path) {
+/// Each rank has accumulated gradients of its own, and a checkpoint holds one set.
+void requireWholeStep(const State &state, bool allRanksAsk) {
+  int64_t kept = 0;
+  for (const State::Tensor &tensor : state.values())
+    if (tensor.port.role == TCC_ROLE_OPTIMIZER &&
+        tensor.port.name == std::string_view("optimizer.accumulated"))
+      state.read(tensor, {reinterpret_cast<char *>(&kept), sizeof kept});
+  auto most = static_cast<double>(kept);
+  if (allRanksAsk)
+    state.group()->combine({&most, 1}, abi::RankReduction::Max);
+  if (most > 0)
+    failWith(TCC_NOT_READY, "the ranks hold gradients of micro-batches; save after a step");
+}
+
+/// Rank 0 asks for one tensor at a time, by its number, and at the end says how it went.
+void writeSharded(const State &state, const fs::path &path) {
+  constexpr double written = -1, notWritten = -2, listening = -3;
+  Group &group = *state.group();
+  auto tell = [&](double word) {
+    group.combine({&word, 1}, abi::RankReduction::Max);
+    return word;
+  };
+  if (group.rank() != 0) {
+    double word = tell(listening);
+    for (; word >= 0; word = tell(listening))
+      gatherShares(state, state.values()[static_cast<size_t>(word)]);
+    if (word != written)
+      failWith(TCC_CANNOT_WRITE, "rank 0 could not write the checkpoint");
+    return;
+  }
+  try {
+    write(state, path, [&](const State::Tensor &tensor) {
+      if (!tensor.isSharded())
+        return state.store(tensor);
+      tell(static_cast<double>(&tensor - state.values().data()));
+      return gatherShares(state, tensor);
+    });
+  } catch (const Error &) {
+    tell(notWritten);
+    throw;
+  }
+  tell(written);
+}
+
+} // namespace
+
+void saveCheckpoint(const State &state, const fs::path &path) {
+  bool isSharded =
+      state.hasReplicas() && std::ranges::any_of(state.values(), &State::Tensor::isSharded);
+  if (state.hasReplicas())
+    requireWholeStep(state, isSharded);
+  if (isSharded)
+    return writeSharded(state, path);
+  write(state, path, [&](const State::Tensor &tensor) { return state.store(tensor); });
+}
+
+void loadCheckpoint(State &state, const fs::path &path) {
   failingWith(TCC_BAD_WEIGHTS, [&] { restore(state, path); });
+  state.markResumed();
 }
 
 bool isOnlyForResuming(const SafetensorsFile &file, std::string_view key) {

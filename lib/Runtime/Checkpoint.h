@@ -7,10 +7,11 @@
 
 namespace tcc::runtime {
 
+/// If the optimizer is sharded, every rank must call it, and rank 0 writes.
 void saveCheckpoint(const State &state, const std::filesystem::path &path);
 
 /// Everything is checked before anything is written.
-void loadCheckpoint(const State &state, const std::filesystem::path &path);
+void loadCheckpoint(State &state, const std::filesystem::path &path);
 
 /// Whether `file` is a checkpoint and its tensor `key` lies outside the model's state_dict().
 bool isOnlyForResuming(const SafetensorsFile &file, std::string_view key);

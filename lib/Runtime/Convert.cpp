@@ -50,6 +50,39 @@ template <int FractionBits> struct Float16 {
   }
 };
 
+/// As PyTorch casts it, from f32: e4m3 saturates, and e5m2 overflows to infinity.
+template <int FractionBits> struct Float8 {
+  static constexpr bool hasInfinity = FractionBits == 2;
+  static constexpr int leastExponent = 2 - (1 << (6 - FractionBits)), one = 1 << FractionBits;
+  static constexpr int sign = 0x80, nan = 0x7f, most = hasInfinity ? 0x7c : 0x7e;
+
+  uint8_t bits;
+
+  Float8() = default;
+
+  explicit Float8(double value) : bits(std::signbit(value) ? sign : 0) {
+    float magnitude = std::min(std::fabs(static_cast<float>(value)), 0x1p17F);
+    if (std::isnan(value)) {
+      bits |= nan;
+      return;
+    }
+    int exponent = std::max(std::ilogb(magnitude), leastExponent);
+    auto steps = static_cast<int>(std::nearbyint(std::ldexp(magnitude, FractionBits - exponent)));
+    bits |= std::min((exponent - leastExponent) * one + steps, most);
+  }
+
+  explicit operator double() const {
+    int magnitude = bits & ~sign, field = magnitude / one;
+    double value = std::ldexp(magnitude % one + (field ? one : 0),
+                              std::max(field - 1, 0) + leastExponent - FractionBits);
+    if (magnitude > most)
+      value = std::numeric_limits<double>::quiet_NaN();
+    else if (hasInfinity && magnitude == most)
+      value = HUGE_VAL;
+    return bits & sign ? -value : value;
+  }
+};
+
 /// A bool as stored, where any byte may turn up.
 struct BoolByte {
   uint8_t byte;
@@ -84,6 +117,10 @@ template <typename Body> void withType(DType type, Body body) {
     return body(float{});
   case DType::F64:
     return body(double{});
+  case DType::F8E4M3:
+    return body(Float8<3>{});
+  case DType::F8E5M2:
+    return body(Float8<2>{});
   }
 }
 

@@ -1,6 +1,7 @@
 #include "Device.h"
 
 #include "Failure.h"
+#include "Launcher.h"
 #include "Libraries.h"
 
 #include <array>
@@ -59,23 +60,25 @@ Device::Scope::~Scope() {
   driver.cuCtxPopCurrent(&popped);
 }
 
-std::shared_ptr<Device> Device::open(tcc_backend backend, int ordinal) {
+std::shared_ptr<Device> Device::open(tcc_backend backend, int ordinal, bool wraps) {
+  if (ordinal == TCC_RANK_DEVICE)
+    return open(backend, Launcher::fromEnvironment().localRank, /*wraps=*/true);
   if (backend == TCC_BACKEND_DEFAULT)
     backend = backendFromEnvironment();
   if (backend == TCC_BACKEND_CUDA || backend == TCC_BACKEND_SIM)
-    return std::make_shared<Device>(backend, ordinal);
+    return std::make_shared<Device>(backend, ordinal, wraps);
   require(backend == TCC_BACKEND_AUTO, "there is no backend ", static_cast<int>(backend));
   try {
-    return std::make_shared<Device>(TCC_BACKEND_CUDA, ordinal);
+    return std::make_shared<Device>(TCC_BACKEND_CUDA, ordinal, wraps);
   } catch (const Failure &failure) {
     // A GPU that is there but fails, or a wrong ordinal, is no reason to simulate.
     if (failure.status != TCC_NO_DEVICE)
       throw;
   }
-  return std::make_shared<Device>(TCC_BACKEND_SIM, ordinal);
+  return std::make_shared<Device>(TCC_BACKEND_SIM, ordinal, wraps);
 }
 
-Device::Device(tcc_backend backend, int ordinal)
+Device::Device(tcc_backend backend, int ordinal, bool wraps)
     : chosenBackend(backend),
       functions(failingWith(TCC_NO_DEVICE, [&] { return Driver{loadDriver(backend)}; })) {
   const Driver &cuda = functions;
@@ -85,9 +88,10 @@ Device::Device(tcc_backend backend, int ordinal)
   cuda.check(cuda.cuDeviceGetCount(&count), "count the devices");
   if (count == 0)
     failWith(TCC_NO_DEVICE, "the driver finds no device");
-  require(ordinal >= 0 && ordinal < count, "there is no device ", ordinal, "; the last is ",
+  number = wraps ? ordinal % count : ordinal;
+  require(number >= 0 && number < count, "there is no device ", ordinal, "; the last is ",
           count - 1);
-  cuda.check(cuda.cuDeviceGet(&handle, ordinal), "open the device");
+  cuda.check(cuda.cuDeviceGet(&handle, number), "open the device");
 
   auto attribute = [&](CUdevice_attribute which) {
     int value = 0;
@@ -110,6 +114,12 @@ Device::~Device() {
       functions.cuMemFree(address);
   });
   functions.cuDevicePrimaryCtxRelease(handle);
+}
+
+Device::Owned<CUevent> Device::createEvent() const {
+  CUevent event = nullptr;
+  functions.check(functions.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "create an event");
+  return own(event, functions.cuEventDestroy);
 }
 
 CUdeviceptr Device::allocate(size_t bytes, std::string_view purpose) {

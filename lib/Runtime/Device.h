@@ -43,6 +43,8 @@ struct Driver {
   TCC_IMPORT(cuFuncSetAttribute);
   TCC_IMPORT(cuLaunchKernel);
   TCC_IMPORT(cuStreamCreate);
+  TCC_IMPORT(cuStreamCreateWithPriority);
+  TCC_IMPORT(cuStreamWaitEvent);
   TCC_IMPORT(cuStreamDestroy);
   TCC_IMPORT(cuStreamIsCapturing);
   TCC_IMPORT(cuStreamBeginCapture);
@@ -55,6 +57,7 @@ struct Driver {
   TCC_IMPORT(cuEventCreate);
   TCC_IMPORT(cuEventDestroy);
   TCC_IMPORT(cuEventRecord);
+  TCC_IMPORT(cuEventQuery);
   // The header names a second version, which older drivers lack. Both take the same arguments.
   TCC_IMPORT_IF_PRESENT(cuEventElapsedTime);
   decltype(cuEventElapsedTime) eventElapsedTime =
@@ -122,9 +125,14 @@ public:
     return {object, {this, destroy}};
   }
 
-  static std::shared_ptr<Device> open(tcc_backend backend, int ordinal);
+  /// An event that only orders work. The context must be current.
+  Owned<CUevent> createEvent() const;
+
+  /// With `wraps`, an ordinal past the last device counts on from the first: a launcher may show
+  /// each rank only its own GPU.
+  static std::shared_ptr<Device> open(tcc_backend backend, int ordinal, bool wraps = false);
   /// `backend` is cuda or sim.
-  Device(tcc_backend backend, int ordinal);
+  Device(tcc_backend backend, int ordinal, bool wraps);
   Device(const Device &) = delete;
   Device &operator=(const Device &) = delete;
   ~Device();
@@ -133,6 +141,7 @@ public:
   tcc_backend backend() const { return chosenBackend; }
   /// 86 for sm_86.
   int arch() const { return computeCapability; }
+  int ordinal() const { return number; }
   const std::string &description() const { return fullName; }
 
   /// Opening a device twice gives two objects with one context.
@@ -177,7 +186,7 @@ private:
   Driver functions;
   CUdevice handle = 0;
   CUcontext context = nullptr;
-  int computeCapability = 0;
+  int number = 0, computeCapability = 0;
   std::string fullName;
   std::mutex mutex;
   std::unordered_set<CUdeviceptr> allocations;

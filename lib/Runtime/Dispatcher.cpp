@@ -23,6 +23,8 @@ bool isReplayable(const abi::Step &step) {
   case abi::StepKind::Copy:
   case abi::StepKind::Convolution:
     return true;
+  case abi::StepKind::Collective: // The group watches each one as it is queued.
+  case abi::StepKind::Wait:
   case abi::StepKind::Jump:
   case abi::StepKind::Custom: // The user's function may do anything.
     break;

@@ -34,7 +34,8 @@ CUdeviceptr Frame::addressOf(const abi::Buffer &buffer) const {
   return 0;
 }
 
-Executor::Executor(const std::shared_ptr<Device> &device, const abi::Program &program)
+Executor::Executor(const std::shared_ptr<Device> &device, const std::shared_ptr<Group> &group,
+                   const abi::Program &program)
     : owner(device), device(*device), program(program), kernels(*device, program),
       control(device, sizeof(abi::ControlBlock), "the model's error flag") {
   resetControl(nullptr);
@@ -45,6 +46,10 @@ Executor::Executor(const std::shared_ptr<Device> &device, const abi::Program &pr
   if (program.version >= 3 && program.convolutions.count > 0) {
     Device::Scope scope(*device);
     dnn = std::make_unique<Dnn>(*device);
+  }
+  if (group) {
+    require(group->device()->isSameAs(*device), "the model and its group are on different devices");
+    collectives = std::make_unique<Collectives>(group, program);
   }
 }
 
@@ -70,6 +75,10 @@ void Executor::run(int64_t entry, int64_t index, const Frame &frame) {
       return copy(program.copies[step.index], frame);
     case abi::StepKind::Convolution:
       return dnn->convolve(program.convolutions[step.index], program, frame);
+    case abi::StepKind::Collective:
+      return collectives->start(step.index, frame);
+    case abi::StepKind::Wait:
+      return collectives->wait(step.index, frame);
     }
   } catch (const Failure &failure) {
     failWith(failure.status, locate(step), failure.what());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "Blas.h"
+#include "Collectives.h"
 #include "Dnn.h"
 #include "Kernels.h"
 #include "Program.h"
@@ -23,7 +24,9 @@ struct Frame {
 /// Queues a program's steps on a device, and reports what its kernels flag.
 class Executor {
 public:
-  Executor(const std::shared_ptr<Device> &device, const abi::Program &program);
+  /// `group` is null unless the program uses ranks.
+  Executor(const std::shared_ptr<Device> &device, const std::shared_ptr<Group> &group,
+           const abi::Program &program);
 
   /// Queues one step. The context must be current.
   void run(int64_t entry, int64_t index, const Frame &frame);
@@ -49,6 +52,7 @@ private:
   Kernels kernels;
   std::optional<Blas> blas;
   std::unique_ptr<Dnn> dnn;
+  std::unique_ptr<Collectives> collectives;
   /// The products that the latest call of the library ran, from the first to past the last.
   std::pair<int64_t, int64_t> multiplied;
   Allocation control;

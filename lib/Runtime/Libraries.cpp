@@ -74,4 +74,8 @@ SharedLibrary loadCudnn(tcc_backend backend) {
                                     : loadFromToolkit("cuDNN 9", {"libcudnn.so.9"});
 }
 
+SharedLibrary loadNccl(tcc_backend backend) {
+  return backend == TCC_BACKEND_SIM ? loadSimulator() : loadFromToolkit("NCCL", {"libnccl.so.2"});
+}
+
 } // namespace tcc::runtime

@@ -10,5 +10,6 @@ namespace tcc::runtime {
 SharedLibrary loadDriver(tcc_backend backend);
 SharedLibrary loadCublasLt(tcc_backend backend);
 SharedLibrary loadCudnn(tcc_backend backend);
+SharedLibrary loadNccl(tcc_backend backend);
 
 } // namespace tcc::runtime

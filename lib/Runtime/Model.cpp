@@ -1,14 +1,16 @@
 #include "Model.h"
 
 #include "Failure.h"
+#include "Replicas.h"
 
 namespace tcc::runtime {
 
-Model::Model(const abi::Program &program, const std::shared_ptr<Device> &device, uint64_t flags,
-             const Model *donor)
-    : program(program), deviceHandle{device}, executor(device, program),
-      heldState(device, program, flags, donor ? &donor->heldState : nullptr),
-      callDispatcher(*device, program, executor, flags), sizes(program),
+Model::Model(const abi::Program &program, const std::shared_ptr<Device> &device,
+             const std::shared_ptr<Group> &group, uint64_t flags, const Model *donor)
+    : program(program), deviceHandle{device}, groupHandle{group}, executor(device, group, program),
+      heldState(device, group, program, flags, donor ? &donor->heldState : nullptr),
+      callDispatcher(*device, program, executor, flags),
+      sizes(program, group ? group->rank() : 0, group ? group->size() : 1),
       portAddresses(program.ports.count) {
   if (!(flags & TCC_EXTERNAL_WORKSPACE) && program.symbols.count == 0)
     reserveWorkspace(nullptr);
@@ -42,9 +44,36 @@ void Model::call(int64_t entry, void *const *arguments, const int64_t *symbols, 
                  CUstream stream) {
   require(entry >= 0 && entry < program.entries.count, "the model has no entry point ", entry);
   sizes.bind(symbols);
+  if (group())
+    prepareRanks(stream);
   collectRegions(program.entries[entry], arguments, saved);
   rejectOverlap();
   callDispatcher.call(entry, {sizes, portAddresses, saved, workspace, stream});
+}
+
+void Model::prepareRanks(CUstream stream) {
+  groupHandle.shared->requireAlive();
+  const Device &device = *deviceHandle.shared;
+  Device::Scope scope(device);
+  require(!device.isCapturing(stream),
+          "a model that uses ranks cannot be captured in a CUDA graph, because nothing could watch "
+          "its collectives there; make the call outside the capture");
+  if (isReplicated(program) && !isBroadcast)
+    broadcastState();
+}
+
+void Model::broadcastState() {
+  require(isReplicated(program), "the model was not compiled with --data-parallel");
+  runtime::broadcastState(heldState, program);
+  isBroadcast = true;
+}
+
+void Model::check(CUstream stream) {
+  if (group()) { // After a lost rank, the kernels' own complaints are about garbage.
+    deviceHandle.shared->synchronize(stream);
+    groupHandle.shared->requireAlive();
+  }
+  executor.check(stream);
 }
 
 void Model::collectRegions(const abi::Entry &entry, void *const *arguments, CUdeviceptr saved) {

@@ -8,13 +8,15 @@ namespace tcc::runtime {
 /// A program on a device, with its state and workspace. It checks each call before it runs it.
 class Model {
 public:
-  Model(const abi::Program &program, const std::shared_ptr<Device> &device, uint64_t flags,
-        const Model *donor);
+  /// `group` is null unless the program uses ranks.
+  Model(const abi::Program &program, const std::shared_ptr<Device> &device,
+        const std::shared_ptr<Group> &group, uint64_t flags, const Model *donor);
   Model(const Model &) = delete;
   Model &operator=(const Model &) = delete;
   ~Model();
 
   tcc_device &device() { return deviceHandle; }
+  tcc_group *group() { return groupHandle.shared ? &groupHandle : nullptr; }
   State &state() { return heldState; }
   const abi::Program &tables() const { return program; }
   Dispatcher &dispatcher() { return callDispatcher; }
@@ -25,7 +27,8 @@ public:
 
   void call(int64_t entry, void *const *arguments, const int64_t *symbols, CUdeviceptr saved,
             CUstream stream);
-  void check(CUstream stream) { executor.check(stream); }
+  void check(CUstream stream);
+  void broadcastState();
 
 private:
   /// Memory that a call uses: a port, or else the saved block or the workspace.
@@ -37,6 +40,7 @@ private:
     const char *name = nullptr; ///< Only if it is not a port.
   };
 
+  void prepareRanks(CUstream stream);
   void collectRegions(const abi::Entry &entry, void *const *arguments, CUdeviceptr saved);
   void use(const Region &region);
   void rejectOverlap();
@@ -44,6 +48,8 @@ private:
 
   const abi::Program &program;
   tcc_device deviceHandle;
+  tcc_group groupHandle;
+  bool isBroadcast = false;
   Executor executor;
   State heldState;
   std::optional<Allocation> ownedWorkspace;

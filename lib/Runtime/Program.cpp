@@ -49,7 +49,8 @@ std::vector<bool> portsInUse(const abi::Program &program) {
     for (abi::Buffer buffer : launch.buffers)
       mark({buffer});
   for (abi::Matmul matmul : program.matmuls)
-    mark({matmul.a.buffer, matmul.b.buffer, matmul.d, matmul.bias, matmul.c, matmul.sums});
+    mark({matmul.a.buffer, matmul.b.buffer, matmul.d, matmul.bias, matmul.c, matmul.sums,
+          matmul.aScale, matmul.bScale});
   for (abi::Copy copy : program.copies)
     mark({copy.to, copy.from});
   if (program.version < 3) // Its tables end here.
@@ -60,6 +61,9 @@ std::vector<bool> portsInUse(const abi::Program &program) {
     for (abi::Table<abi::CustomValue> values : {call.arguments, call.results})
       for (abi::CustomValue value : values)
         mark({value.buffer});
+  for (abi::Collective collective : program.collectives)
+    for (abi::Transfer transfer : collective.transfers)
+      mark({transfer.from, transfer.to});
   return used;
 }
 
@@ -140,6 +144,12 @@ tcc_step_info describeStep(const abi::Program &program, const abi::Entry &entry,
   case abi::StepKind::Convolution:
     info.name = "convolution";
     break;
+  case abi::StepKind::Collective:
+    info.name = "collective";
+    break;
+  case abi::StepKind::Wait:
+    info.name = "wait";
+    break;
   }
   return info;
 }
@@ -181,6 +191,20 @@ void Sizes::checkRange(const abi::Symbol &symbol, int64_t value) const {
   requireMultiple(program, symbol, size);
 }
 
+void Sizes::evaluate() {
+  slots.resize(program.slotCount);
+  size_t count = boundSymbols.size();
+  if (isReplicated(program)) {
+    for (int64_t elements : program.shares) {
+      abi::Share share = abi::shareOf(elements, rank, ranks ? ranks : program.fewestReplicas);
+      boundSymbols.insert(boundSymbols.end(), {share.start, share.count});
+    }
+  }
+  if (program.evaluate)
+    program.evaluate(boundSymbols.data(), slots.data());
+  boundSymbols.resize(count);
+}
+
 void Sizes::bind(const int64_t *symbols) {
   int64_t count = program.symbols.count;
   require(symbols != nullptr || count == 0, "the model has dynamic shapes, but sizes is null");
@@ -190,9 +214,7 @@ void Sizes::bind(const int64_t *symbols) {
   for (int64_t i = 0; i < count; ++i)
     checkRange(program.symbols[i], symbols[i]);
   boundSymbols.assign(symbols, symbols + count);
-  slots.resize(program.slotCount);
-  if (program.evaluate)
-    program.evaluate(symbols, slots.data());
+  evaluate();
   for (abi::Guard guard : program.guards) {
     if ((*this)(guard.holds) != 0)
       continue;

@@ -12,6 +12,14 @@ namespace tcc::runtime {
 /// The tables behind `program`, if this runtime can read them.
 const abi::Program &tablesOf(const tcc_program *program);
 
+/// Whether its ranks are replicas of one model; and whether it has any, replicas or not.
+inline bool isReplicated(const abi::Program &program) {
+  return program.version >= 3 && program.fewestReplicas > 0;
+}
+inline bool usesRanks(const abi::Program &program) {
+  return isReplicated(program) || (program.version >= 3 && program.collectives.count > 0);
+}
+
 /// A parameter, buffer or constant: state that the PyTorch module has too.
 bool isModuleState(const abi::Port &port);
 /// Those, and random state, optimizer state and hyper-parameters.
@@ -38,8 +46,10 @@ std::string formatType(DType dtype, const std::vector<int64_t> &shape);
 /// The value of every abi::Size for one choice of the size symbols.
 class Sizes {
 public:
-  /// Constants can be read at once; slots only after bind().
-  explicit Sizes(const abi::Program &program) : program(program) {}
+  /// Constants can be read at once; slots only after bind(). Without a number of ranks, shares are
+  /// as large as they can be.
+  explicit Sizes(const abi::Program &program, int rank = 0, int ranks = 0)
+      : program(program), rank(rank), ranks(ranks) {}
 
   /// Checks `symbols` against the program's ranges and guards. Cheap if they have not changed.
   void bind(const int64_t *symbols);
@@ -50,9 +60,11 @@ public:
   size_t bytesOf(const abi::Port &port) const;
 
 private:
+  void evaluate();
   void checkRange(const abi::Symbol &symbol, int64_t value) const;
 
   const abi::Program &program;
+  int rank, ranks;
   bool bound = false;
   std::vector<int64_t> boundSymbols;
   std::vector<int64_t> slots;

@@ -53,6 +53,12 @@ struct Api {
   TCC_IMPORT_IF_PRESENT(tcc_program_step);
   TCC_IMPORT_IF_PRESENT(tcc_model_set_profiling);
   TCC_IMPORT_IF_PRESENT(tcc_model_step_time);
+  // Only the third has these.
+  TCC_IMPORT_IF_PRESENT(tcc_program_uses_ranks);
+  TCC_IMPORT_IF_PRESENT(tcc_model_group);
+  TCC_IMPORT_IF_PRESENT(tcc_group_rank);
+
+  bool usesRanks() const { return tcc_program_uses_ranks && tcc_program_uses_ranks(program); }
 
   void check(tcc_status status) const {
     if (status != TCC_OK)
@@ -85,6 +91,8 @@ std::string oneOf(DType dtype) {
   auto bytesOf = [](auto value) {
     return std::string(reinterpret_cast<const char *>(&value), sizeof value);
   };
+  if (isFloat8(dtype))
+    return bytesOf(static_cast<uint8_t>(dtype == DType::F8E4M3 ? 0x38 : 0x3c));
   if (dtype == DType::F16 || dtype == DType::BF16)
     return bytesOf(static_cast<uint16_t>(dtype == DType::F16 ? 0x3c00 : 0x3f80));
   return dtype == DType::F32 ? bytesOf(1.0F) : bytesOf(1.0);
@@ -154,11 +162,14 @@ public:
         api.check(api.tcc_model_set_profiling(model.get(), 1));
       takeStep();
     }
-    if (!options.checkpoint.empty())
+    bool isFirst = !api.usesRanks() || api.tcc_group_rank(api.tcc_model_group(model.get())) == 0;
+    auto isSharded = [](const Port &port) { return (port.info.flags & TCC_PORT_SHARDED) != 0; };
+    if (!options.checkpoint.empty() &&
+        (isFirst || options.checkpointIsOwn || std::ranges::any_of(ports, isSharded)))
       api.check(api.tcc_model_save_checkpoint(model.get(), options.checkpoint.c_str()));
-    if (!options.outputs.empty())
+    if (!options.outputs.empty() && (isFirst || options.outputsAreOwn))
       writeResults();
-    if (options.profile)
+    if (options.profile && isFirst)
       writeProfile();
   }
 
@@ -319,7 +330,8 @@ private:
                   (options.backend == TCC_BACKEND_DEFAULT &&
                    (!variable || !*variable || std::string_view(variable) == "auto"));
     tcc_device *opened = nullptr;
-    api.check(api.tcc_device_open(isAuto ? TCC_BACKEND_AUTO : options.backend, 0, &opened));
+    api.check(api.tcc_device_open(isAuto ? TCC_BACKEND_AUTO : options.backend,
+                                  api.usesRanks() ? TCC_RANK_DEVICE : 0, &opened));
     device.reset(opened);
     if (isAuto)
       notes << (api.tcc_device_backend(opened) == TCC_BACKEND_SIM

@@ -14,6 +14,13 @@ tcc_role namespaceOf(const abi::Port &port) {
   return isModuleState(port) ? TCC_ROLE_PARAMETER : static_cast<tcc_role>(port.role);
 }
 
+void addToSeed(std::string &randomState, uint64_t amount) {
+  uint64_t seed = 0;
+  std::memcpy(&seed, randomState.data(), sizeof seed);
+  seed += amount;
+  std::memcpy(randomState.data(), &seed, sizeof seed);
+}
+
 } // namespace
 
 CUdeviceptr State::Tensor::address() const {
@@ -47,9 +54,9 @@ void State::Tensor::bind(CUdeviceptr address, size_t givenBytes, bool hasValue) 
   memory->hasValue = hasValue;
 }
 
-State::State(std::shared_ptr<Device> device, const abi::Program &program, uint64_t flags,
-             const State *donor)
-    : device(std::move(device)), program(program) {
+State::State(std::shared_ptr<Device> device, std::shared_ptr<Group> group,
+             const abi::Program &program, uint64_t flags, const State *donor)
+    : device(std::move(device)), ranks(std::move(group)), program(program) {
   Sizes constants(program);
   std::vector<bool> used = portsInUse(program);
   for (int64_t index = 0; index < program.ports.count; ++index) {
@@ -58,7 +65,14 @@ State::State(std::shared_ptr<Device> device, const abi::Program &program, uint64
       continue;
     size_t bytes = constants.bytesOf(port);
     bool needsValue = bytes > 0 && (used[index] || isInStateDict(port));
-    Tensor tensor{index, port, constants.shapeOf(port), bytes, needsValue, nullptr};
+    Tensor tensor{index, port, constants.shapeOf(port), bytes, needsValue, nullptr, bytes};
+    if (tensor.isSharded()) {
+      int64_t width = byteWidth(dtypeOf(port));
+      abi::Share share =
+          abi::shareOf(static_cast<int64_t>(bytes) / width, ranks->rank(), ranks->size());
+      tensor.offset = share.start * width;
+      tensor.bytes = share.count * width;
+    }
     if (isState(port)) {
       addState(std::move(tensor), donor);
       continue;
@@ -139,6 +153,8 @@ std::shared_ptr<State::Memory> State::lend(const Tensor &wanted) const {
     const Tensor &held = stateTensors[found->second];
     require(held.type() == wanted.type(), "cannot share ", describe(wanted.port), ": it is ",
             wanted.type(), " here and ", held.type(), " in the other model");
+    require(held.bytes == wanted.bytes && held.offset == wanted.offset, "cannot share ",
+            describe(wanted.port), ": the two models shard it differently");
     held.address(); // Sharing memory that is yet to be bound would share nothing.
     return held.memory;
   }
@@ -192,6 +208,8 @@ void State::read(const Tensor &tensor, std::span<char> bytes) const {
   tensor.requireSize(bytes.size());
   tensor.requireValue();
   device->synchronizeAllStreams();
+  if (ranks)
+    ranks->requireAlive();
   device->download(bytes.data(), tensor.address(), bytes.size(), nullptr);
 }
 
@@ -204,8 +222,29 @@ void State::write(const Tensor &tensor, std::string_view bytes) const {
   tensor.memory->hasValue = true;
 }
 
+uint64_t State::seedOffset() const {
+  constexpr uint64_t goldenRatio = 0x9e3779b97f4a7c15; // No two small seeds then share a stream.
+  return hasReplicas() ? goldenRatio * ranks->rank() : 0;
+}
+
+std::string State::store(const Tensor &tensor) const {
+  std::string bytes(tensor.bytes, '\0');
+  read(tensor, bytes);
+  if (tensor.port.role == TCC_ROLE_RANDOM)
+    addToSeed(bytes, -seedOffset());
+  return bytes;
+}
+
+void State::restore(const Tensor &tensor, std::string_view stored) const {
+  if (tensor.port.role != TCC_ROLE_RANDOM)
+    return write(tensor, stored.substr(tensor.offset, tensor.bytes));
+  std::string own(stored);
+  addToSeed(own, seedOffset());
+  write(tensor, own);
+}
+
 void State::seed(const Tensor &tensor, uint64_t seed) const {
-  std::array<uint64_t, 2> seedAndOffset = {seed, 0};
+  std::array<uint64_t, 2> seedAndOffset = {seed + seedOffset(), 0};
   write(tensor, {reinterpret_cast<const char *>(seedAndOffset.data()), sizeof seedAndOffset});
 }
 

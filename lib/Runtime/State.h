@@ -1,6 +1,6 @@
 #pragma once
 
-#include "Device.h"
+#include "Group.h"
 #include "Program.h"
 
 #include <atomic>
@@ -27,7 +27,10 @@ public:
     /// False if it is empty, or a constant that nothing reads and that no weights would hold.
     bool needsValue;
     std::shared_ptr<Memory> memory; ///< Null until the caller binds it.
+    /// Unless it is sharded, these are `bytes` and 0. The shape is always that of the whole.
+    size_t wholeBytes, offset = 0;
 
+    bool isSharded() const { return (port.flags & TCC_PORT_SHARDED) != 0; }
     /// Throws if the tensor has no memory yet.
     CUdeviceptr address() const;
     bool isReady() const { return !needsValue || (memory && memory->hasValue); }
@@ -38,8 +41,15 @@ public:
   };
 
   /// `flags` are those of tcc_options. `donor`, if not null, shares its state of the same names.
-  State(std::shared_ptr<Device> device, const abi::Program &program, uint64_t flags,
-        const State *donor);
+  /// `group` is null unless the program uses ranks.
+  State(std::shared_ptr<Device> device, std::shared_ptr<Group> group, const abi::Program &program,
+        uint64_t flags, const State *donor);
+
+  Group *group() const { return ranks.get(); }
+  /// Whether the ranks are replicas, and there are several.
+  bool hasReplicas() const { return isReplicated(program) && ranks->size() > 1; }
+  bool isResumed() const { return resumed; }
+  void markResumed() { resumed = true; }
 
   std::span<const Tensor> values() const { return stateTensors; }
   std::span<const Tensor> gradients() const { return gradientTensors; }
@@ -52,6 +62,10 @@ public:
   void read(const Tensor &tensor, std::span<char> bytes) const;
   void write(const Tensor &tensor, std::string_view bytes) const;
   void seed(uint64_t seed) const;
+  /// A checkpoint is the same for any number of ranks. `store` gives what it holds of a tensor that
+  /// is not sharded, and `restore` takes this rank's part of what it holds.
+  std::string store(const Tensor &tensor) const;
+  void restore(const Tensor &tensor, std::string_view stored) const;
 
   void setHyperparameter(std::string_view name, double value, CUstream stream) const;
   double getHyperparameter(std::string_view name, CUstream stream) const;
@@ -68,8 +82,12 @@ private:
   /// The memory of this model's state that `wanted`, of another model, shares. Null if none.
   std::shared_ptr<Memory> lend(const Tensor &wanted) const;
   void seed(const Tensor &tensor, uint64_t seed) const;
+  /// What this rank adds to the seed, for random numbers of its own.
+  uint64_t seedOffset() const;
 
   std::shared_ptr<Device> device;
+  std::shared_ptr<Group> ranks;
+  bool resumed = false;
   const abi::Program &program;
   std::vector<Tensor> stateTensors, gradientTensors;
   /// An index for each namespace, under its first role.

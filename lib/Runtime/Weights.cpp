@@ -59,6 +59,9 @@ void verify(const Assignment &assignment) {
             formatShape(assignment.shape()), " in the model");
     require(!isFloat(dtype) || !isInteger(view.layout.dtype), "it is ", nameOf(view.layout.dtype),
             " there and ", nameOf(dtype), " in the model, and quantized weights are not supported");
+    // Such a file keeps a scale beside each weight, and loading it alone would drop that.
+    require(isFloat8(dtype) || !isFloat8(view.layout.dtype), "it is ", nameOf(view.layout.dtype),
+            " there and ", nameOf(dtype), " in the model, and quantized weights are not supported");
     if (isFloat(dtype) && assignment.names.size() == 1)
       return;
     std::string_view values = denseAs(dtype, view, first ? scratch : firstScratch);

@@ -88,6 +88,29 @@ uint32_t narrow(double value, Format format, Rounding rounding) {
   return sign | static_cast<uint32_t>(magnitude);
 }
 
+float widenFloat8(uint32_t bits, uint32_t isE5M2) {
+  if (isE5M2)
+    return widenF16(bits << 8);
+  float magnitude = (bits & 0x7f) == 0x7f ? NAN : widenF16((bits & 0x7f) << 7) * 256;
+  return bits & 0x80 ? -magnitude : magnitude;
+}
+
+// A search among the values, which shares no reasoning with the compiler's own rounding.
+uint32_t narrowToFloat8(float value, uint32_t isE5M2) {
+  if (std::isnan(value))
+    return 0x7f;
+  uint32_t largest = isE5M2 ? 0x7b : 0x7e, below = 0;
+  float magnitude = std::fabs(value);
+  for (uint32_t step = 64; step != 0; step /= 2)
+    if (below + step <= largest && widenFloat8(below + step, isE5M2) <= magnitude)
+      below += step;
+  if (below < largest) {
+    float middle = (widenFloat8(below, isE5M2) + widenFloat8(below + 1, isE5M2)) / 2;
+    below += magnitude > middle || (magnitude == middle && below % 2 != 0);
+  }
+  return below | (std::signbit(value) ? 0x80 : 0);
+}
+
 double computeForNarrowing(Operation operation, double a, double b, double c, Rounding rounding) {
   switch (operation) {
   case Operation::Add:

@@ -28,6 +28,10 @@ inline float widenF16(uint32_t bits) {
 
 inline float widenBF16(uint32_t bits) { return std::bit_cast<float>(bits << 16); }
 
+/// e5m2 or else e4m3. Narrowing is to nearest even, and saturates, as `.satfinite` does.
+float widenFloat8(uint32_t bits, uint32_t isE5M2);
+uint32_t narrowToFloat8(float value, uint32_t isE5M2);
+
 /// Applies `operation` to values of at most 32 bits, for `narrow` to finish.
 double computeForNarrowing(Operation operation, double a, double b, double c, Rounding rounding);
 double computeF64(Operation operation, double a, double b, double c, Rounding rounding);

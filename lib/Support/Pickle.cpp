@@ -42,6 +42,7 @@ enum class Opcode : uint8_t {
   SetItems = 'u',
   EmptyDict = '}',
   Protocol = 0x80,
+  NewObject = 0x81,
   Tuple1 = 0x85,
   Tuple2 = 0x86,
   Tuple3 = 0x87,
@@ -66,6 +67,9 @@ public:
 
 private:
   using Items = std::vector<PickleValue *>;
+
+  /// Marks the only calls that may take attributes, which are dropped.
+  static constexpr int64_t isObject = 1;
 
   Opcode next() { return static_cast<Opcode>(readUnsigned(1)); }
 
@@ -115,9 +119,9 @@ private:
       return extend(Kind::Dict, pop(2));
     case Opcode::SetItems:
       return extend(Kind::Dict, popToMark());
-    case Opcode::Build: // The attributes of an OrderedDict, such as a state dict's `_metadata`.
+    case Opcode::Build: // Attributes, such as a state dict's `_metadata`, or a subclass's settings.
       pop(1);
-      return extend(Kind::Dict, {});
+      return extend(top().integer == isObject ? Kind::Call : Kind::Dict, {});
     case Opcode::Put1:
     case Opcode::Put4:
       return remember(readUnsigned(opcode == Opcode::Put1 ? 1 : 4));
@@ -130,6 +134,10 @@ private:
       return make({.kind = Kind::Persistent, .items = copyOfTuple(*pop(1)[0])});
     case Opcode::Reduce:
       return call(pop(2));
+    case Opcode::NewObject:
+      call(pop(2));
+      top().integer = isObject;
+      return;
     case Opcode::Stop:
       break;
     }

@@ -22,6 +22,7 @@ constexpr auto fakeTensor = "torch._export.serde.serialize\n_reconstruct_fake_te
 constexpr auto parameter = "torch._utils\n_rebuild_parameter"sv;
 constexpr auto parameterWithAttributes = "torch._utils\n_rebuild_parameter_with_state"sv;
 constexpr auto tensorWithAttributes = "torch._tensor\n_rebuild_from_type_v2"sv;
+constexpr auto wrapperSubclass = "torch._utils\n_rebuild_wrapper_subclass"sv;
 constexpr auto tensorClass = "torch\nTensor"sv;
 
 /// The rest appear as arguments of these, or in attributes, which are ignored.
@@ -156,7 +157,43 @@ void flatten(const PickleValue &value, std::vector<Pt2Tensor> &tensors, int dept
     flatten(*item, tensors, depth + 1, budget);
 }
 
+bool isWrapperSubclass(const PickleValue &value) {
+  return value.kind == Kind::Call && value.text == tensorWithAttributes &&
+         at(value.items, 0, Kind::Global, "constructor").text == wrapperSubclass;
+}
+
+/// (constructor, class, arguments, attributes)
+void readAttributes(const PickleValue &wrapper, const std::string &owner,
+                    std::vector<Pt2Tensor> &tensors) {
+  constexpr size_t mostTensors = 64, longestName = 1024;
+  Arguments items = at(wrapper.items, 3, Kind::Dict, "attributes").items;
+  for (size_t i = 0; i < items.size(); i += 2) {
+    const PickleValue &value = *items[i + 1];
+    if (value.kind != Kind::Call || !value.text.starts_with("torch._"))
+      continue;
+    std::string name = concatenate(owner, ".", at(items, i, Kind::String, "attributes").text);
+    require(tensors.size() < mostTensors && name.size() <= longestName, "it holds too much");
+    Pt2Tensor &tensor = tensors.emplace_back(Pt2Tensor{.name = name});
+    if (!isWrapperSubclass(value)) {
+      readTensor(tensor, value);
+      continue;
+    }
+    tensor.isSubclass = true;
+    tensor.problem = "it is a tensor subclass";
+    readAttributes(value, name, tensors);
+  }
+}
+
 } // namespace
+
+std::vector<Pt2Tensor> readPickledSubclass(std::string_view bytes, const std::string &owner) {
+  // Its class and its settings have names of their own, which mean nothing here.
+  Pickle pickle(bytes, [](std::string_view) { return true; });
+  require(isWrapperSubclass(pickle.root()), "it wraps no tensors");
+  std::vector<Pt2Tensor> tensors;
+  readAttributes(pickle.root(), owner, tensors);
+  return tensors;
+}
 
 std::vector<Pt2Tensor> readSampleInputs(const std::filesystem::path &path) {
   require(std::filesystem::is_regular_file(path), "a pipe cannot be read again");

@@ -8,4 +8,7 @@ namespace tcc {
 /// or empty for a tensor without data, and has not been looked up. Throws tcc::Error.
 std::vector<Pt2Tensor> readPickledTensors(std::string_view pickle);
 
+/// Likewise the tensors inside one pickled wrapper subclass, named `owner`.ATTRIBUTE.
+std::vector<Pt2Tensor> readPickledSubclass(std::string_view pickle, const std::string &owner);
+
 } // namespace tcc

@@ -63,13 +63,13 @@ std::vector<int64_t> staticSizes(const Json &list) {
 
 DType dtypeFromPt2(int64_t code) {
   using enum DType;
-  static const std::map<int64_t, DType> supported = {{1, U8},    {2, I8},   {3, I16}, {4, I32},
-                                                     {5, I64},   {6, F16},  {7, F32}, {8, F64},
-                                                     {12, Bool}, {13, BF16}};
+  static const std::map<int64_t, DType> supported = {
+      {1, U8},  {2, I8},  {3, I16},   {4, I32},   {5, I64},     {6, F16},
+      {7, F32}, {8, F64}, {12, Bool}, {13, BF16}, {29, F8E4M3}, {30, F8E5M2}};
   static const std::map<int64_t, std::string_view> unsupported = {
-      {9, "complex32"},       {10, "complex64"},   {11, "complex128"},      {28, "uint16"},
-      {29, "float8_e4m3fn"},  {30, "float8_e5m2"}, {31, "float8_e4m3fnuz"}, {32, "float8_e5m2fnuz"},
-      {33, "float8_e8m0fnu"}, {34, "uint32"},      {35, "uint64"}};
+      {9, "complex32"},       {10, "complex64"},       {11, "complex128"},
+      {28, "uint16"},         {31, "float8_e4m3fnuz"}, {32, "float8_e5m2fnuz"},
+      {33, "float8_e8m0fnu"}, {34, "uint32"},          {35, "uint64"}};
   if (auto found = supported.find(code); found != supported.end())
     return found->second;
   if (auto found = unsupported.find(code); found != unsupported.end())
@@ -121,7 +121,7 @@ void Pt2Archive::readTensors() {
   }
 }
 
-void Pt2Archive::readPickle(const std::string &entry) {
+void Pt2Archive::readPickle(const std::string &entry, const std::string &owner) {
   if (zip.sizeOf(entry) == 0)
     return;
   std::string where = path + ": " + entry;
@@ -131,7 +131,7 @@ void Pt2Archive::readPickle(const std::string &entry) {
   std::string_view pickle = inner.read(folder + "data.pkl");
   std::vector<Pt2Tensor> tensors;
   try {
-    tensors = readPickledTensors(pickle);
+    tensors = owner.empty() ? readPickledTensors(pickle) : readPickledSubclass(pickle, owner);
   } catch (const Error &error) {
     fail(where, ": ", error.what());
   }
@@ -142,6 +142,16 @@ void Pt2Archive::readPickle(const std::string &entry) {
       checkExtent(tensor, inner.sizeOf(storage));
     }
     add(std::move(tensor));
+  }
+}
+
+/// A pickle that is something else matters only if the graph uses it, so that is no error here.
+void Pt2Archive::readSubclass(Pt2Tensor &tensor) {
+  try {
+    readPickle(tensor.storage, tensor.name);
+    tensor.isSubclass = true;
+  } catch (const Error &error) {
+    tensor.problem += concatenate(" that tcc cannot read (", error.what(), ")");
   }
 }
 
@@ -205,6 +215,8 @@ void Pt2Archive::readConfig(const std::string &folder, const std::string &kind) 
     tensor.name = name;
     tensor.storage = folder + std::string(config["path_name"].asString());
     describe(tensor, config);
+    if (config.find("tensor_meta") && config["use_pickle"].asBool())
+      readSubclass(tensor);
     add(std::move(tensor));
   }
 }

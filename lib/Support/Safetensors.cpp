@@ -14,8 +14,8 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "tensors are read in place");
 
 /// In the order of DType.
-constexpr std::array<std::string_view, 10> typeNames = {"BOOL", "U8",  "I8",   "I16", "I32",
-                                                        "I64",  "F16", "BF16", "F32", "F64"};
+constexpr std::array<std::string_view, 12> typeNames = {
+    "BOOL", "U8", "I8", "I16", "I32", "I64", "F16", "BF16", "F32", "F64", "F8_E4M3", "F8_E5M2"};
 constexpr size_t lengthBytes = sizeof(uint64_t);
 
 SafetensorsFile::Entry readEntry(const Json &description, std::string_view data) {

@@ -1,5 +1,5 @@
 tcc_add_compiler_library(TccTarget
-  Arch.cpp CustomOps.cpp Header.cpp Identifiers.cpp Machine.cpp Nvvm.cpp Object.cpp Ptx.cpp Ptxas.cpp Scratch.cpp
+  Arch.cpp CustomOps.cpp Float8.cpp Header.cpp Identifiers.cpp Machine.cpp Nvvm.cpp Object.cpp Ptx.cpp Ptxas.cpp Scratch.cpp
   Tables.cpp Toolchain.cpp Alignment.cpp Variants.cpp
   LINK TccEmit TccPlanner)
 

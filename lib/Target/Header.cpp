@@ -77,6 +77,8 @@ StringRef cTypeOf(DType dtype) {
     return "int64_t";
   case DType::F16:
   case DType::BF16:
+  case DType::F8E4M3:
+  case DType::F8E5M2:
     return "void";
   case DType::F32:
     return "float";

@@ -1,3 +1,4 @@
+#include "Float8.h"
 #include "Identifiers.h"
 #include "Parallel.h"
 #include "tcc/Emit/Emit.h"
@@ -57,7 +58,7 @@ void registerTargetDialects(DialectRegistry &registry) {
   registerNVVMDialectTranslation(registry);
 }
 
-OwningOpRef<ModuleOp> emitDeviceModules(ModuleOp program, bool together) {
+OwningOpRef<ModuleOp> emitDeviceModules(ModuleOp program, Arch oldest, bool together) {
   // Starting ptxas costs as much as assembling a kernel, so they go in groups. The groups do not
   // depend on the number of threads, and neither does the object.
   constexpr size_t kernelsPerModule = 6;
@@ -83,6 +84,7 @@ OwningOpRef<ModuleOp> emitDeviceModules(ModuleOp program, bool together) {
     for (size_t index = module; index < kernels.size(); index += count)
       emitKernel(kernels[index], modules[module]);
     callLibdevice(modules[module]);
+    lowerFloat8(modules[module], oldest);
   });
   return container;
 }

@@ -3,6 +3,7 @@
 #include "Tables.h"
 #include "kernel/AttentionTiling.h"
 #include "kernel/Variant.h"
+#include "prim/Collective.h"
 #include "prim/Convolution.h"
 #include "prim/Guards.h"
 #include "tcc/Support/Error.h"
@@ -75,6 +76,8 @@ public:
           return tables.record<abi::Guard>({tables.size(guard.holds), tables.string(guard.rule)});
         });
 
+    std::optional<prim::Replication> replication = prim::Replication::of(signature.program);
+
     // Every size has its slot by now.
     return tables.record<abi::Program>(
         {abi::magic,
@@ -84,7 +87,7 @@ public:
          tables.table<abi::Symbol>(signature.symbols, [&](auto &s) { return symbol(s); }),
          guards,
          tables.slotCount(),
-         tables.evaluator(signature.symbols),
+         tables.evaluator(symbolNames()),
          saved,
          workspace,
          libraryOffset,
@@ -98,7 +101,10 @@ public:
          tables.table<abi::Copy>(copies),
          tables.table<abi::Convolution>(convolutions),
          tables.table<abi::CustomCall>(customCalls),
-         tables.table<abi::Jump>(jumps)});
+         tables.table<abi::Jump>(jumps),
+         tables.table<abi::Collective>(collectives),
+         tables.table<int64_t>(signature.shares, [](int64_t elements) { return elements; }),
+         replication ? replication->fewestRanks : 0});
   }
 
 private:
@@ -109,6 +115,18 @@ private:
     int64_t block;
     Constant *sizes;
   };
+
+  /// In the order in which abi::Program::evaluate takes them.
+  std::vector<std::string> symbolNames() const {
+    std::vector<std::string> names;
+    for (const Signature::Symbol &symbol : signature.symbols)
+      names.push_back(symbol.atom->name);
+    for (int64_t elements : signature.shares) {
+      prim::Share share = prim::shareOf(elements, 1);
+      names.insert(names.end(), {share.start.str(), share.count.str()});
+    }
+    return names;
+  }
 
   Constant *describeKernels() {
     for (const DeviceModule &module : code.modules) {
@@ -168,13 +186,16 @@ private:
                     (tensor.updated ? TCC_PORT_UPDATED : 0) |
                     (tensor.port.persistent ? 0 : TCC_PORT_NOT_PERSISTENT) |
                     (tensor.port.meaning == prim::Meaning::Number ? TCC_PORT_NUMBER : 0) |
-                    (tensor.port.meaning == prim::Meaning::Sizes ? TCC_PORT_SIZES : 0);
+                    (tensor.port.meaning == prim::Meaning::Sizes ? TCC_PORT_SIZES : 0) |
+                    (tensor.port.isSharded() ? TCC_PORT_SHARDED : 0);
+    Shape sizes = tensor.port.isSharded() ? llvm::to_vector_of<Expr, 4>(tensor.port.wholeSizes)
+                                          : Shape(tensor.type.getSizes());
     Constant *aliases = tables.table<const char *>(
         tensor.primal ? llvm::ArrayRef<std::string>() : tensor.port.aliases,
         [&](StringRef alias) { return tables.string(alias); });
     return tables.record<abi::Port>(
         {word(abiRoleOf(tensor.port.role)), tables.string(tensor.port.name), aliases,
-         word(tensor.type.getDtype()), tables.sizes(tensor.type.getSizes()), flags,
+         word(tensor.type.getDtype()), tables.sizes(sizes), flags,
          tensor.primal ? word(*tensor.primal) : abi::none, tensor.port.position,
          llvm::bit_cast<int64_t>(tensor.port.initial)});
   }
@@ -230,6 +251,12 @@ private:
       return of(abi::StepKind::Launch, addLaunch(launch.getKernel(), launch.getOperands()));
     if (auto matmul = llvm::dyn_cast<plan::MatmulOp>(*op))
       return of(abi::StepKind::Matmul, addMatmul(matmul));
+    if (auto matmul = llvm::dyn_cast<plan::ScaledMatmulOp>(*op))
+      return of(abi::StepKind::Matmul, addMatmul(matmul));
+    if (auto collective = llvm::dyn_cast<plan::CollectiveOp>(*op))
+      return of(abi::StepKind::Collective, addCollective(collective));
+    if (auto wait = llvm::dyn_cast<plan::WaitOp>(*op))
+      return of(abi::StepKind::Wait, std::ssize(collectives) - 1 - wait.getPending());
     if (auto custom = llvm::dyn_cast<plan::CustomOp>(*op))
       return of(abi::StepKind::Custom,
                 append(customCalls, describeCustomCall(custom, tables,
@@ -261,12 +288,13 @@ private:
                                 {callee.index, callee.grid, callee.block, buffers, callee.sizes}));
   }
 
+  Constant *matrix(mlir::Value operand, ShapeRef layout, bool transposed) {
+    return tables.record<abi::Matrix>({buffer(operand), tables.size(layout[0]),
+                                       tables.size(layout[1]), tables.size(layout[2]),
+                                       word(transposed)});
+  }
+
   int64_t addMatmul(plan::MatmulOp op) {
-    auto matrix = [&](mlir::Value operand, ShapeRef layout, bool transposed) {
-      return tables.record<abi::Matrix>({buffer(operand), tables.size(layout[0]),
-                                         tables.size(layout[1]), tables.size(layout[2]),
-                                         word(transposed)});
-    };
     int64_t fill = abi::none;
     if (std::optional<StringRef> fallback = op.getFallback())
       fill = addLaunch(*fallback, op.getFallbackBuffers());
@@ -300,7 +328,57 @@ private:
                                 word(epilogue),
                                 buffer(op.getFactorSum()),
                                 finish,
-                                word(op.getJoined())}));
+                                word(op.getJoined()),
+                                0,
+                                buffer({}),
+                                buffer({}),
+                                0}));
+  }
+
+  int64_t addMatmul(plan::ScaledMatmulOp op) {
+    auto typeOf = [](mlir::Value operand) { return word(prim::typeOf(operand).getDtype()); };
+    auto scale = [&](unsigned which) {
+      return buffer(op.getScales().empty() ? mlir::Value() : op.getScales()[which]);
+    };
+    ShapeRef sizes = op.getSizes();
+    Shape dense = {0, sizes[2], 0};
+    Constant *nothing = buffer({});
+    return append(matmuls, tables.record<abi::Matmul>({typeOf(op.getLhs()),
+                                                       typeOf(op.getOutput()),
+                                                       /*allowTf32=*/0,
+                                                       /*batch=*/1,
+                                                       tables.size(sizes[0]),
+                                                       tables.size(sizes[1]),
+                                                       tables.size(sizes[2]),
+                                                       matrix(op.getLhs(), dense, false),
+                                                       matrix(op.getRhs(), dense, true),
+                                                       buffer(op.getOutput()),
+                                                       /*bias=*/nothing,
+                                                       /*fillWithBias=*/abi::none,
+                                                       /*accumulate=*/0,
+                                                       /*c=*/nothing,
+                                                       /*rowStride=*/0,
+                                                       word(abi::Split::None),
+                                                       word(abi::Epilogue::None),
+                                                       /*sums=*/nothing,
+                                                       /*finish=*/abi::none,
+                                                       /*joined=*/0,
+                                                       typeOf(op.getRhs()),
+                                                       scale(0),
+                                                       scale(1),
+                                                       word(op.getFast())}));
+  }
+
+  int64_t addCollective(plan::CollectiveOp op) {
+    Constant *transfers = tables.table<abi::Transfer>(
+        llvm::zip_equal(op.getInputs(), op.getOutputs()), [&](auto ends) {
+          auto [from, to] = ends;
+          return tables.record<abi::Transfer>(
+              {buffer(from), buffer(to), word(prim::typeOf(from).getDtype())});
+        });
+    return append(collectives,
+                  tables.record<abi::Collective>({word(op.getKind()), word(op.getReduction()),
+                                                  op.getRoot(), op.getRanks(), transfers}));
   }
 
   int64_t addConvolution(plan::ConvolutionOp op) {
@@ -325,7 +403,7 @@ private:
   mlir::SymbolTable kernels;
   bool allowTf32 = false;
   llvm::StringMap<Callee> callees;
-  Tables::Rows launches, matmuls, copies, convolutions, customCalls, jumps;
+  Tables::Rows launches, matmuls, copies, convolutions, customCalls, jumps, collectives;
   /// Where each plan.loop and plan.repeat of the entry at hand jumps to.
   llvm::DenseMap<mlir::Operation *, int64_t> jumpTargets;
 };

@@ -85,9 +85,13 @@ DeviceModule compileToPtx(mlir::gpu::GPUModuleOp source, Arch arch,
     if (function.getCallingConv() == llvm::CallingConv::PTX_Kernel)
       result.kernels.push_back(function.getName().str());
 
-  // PTX 8.0 is CUDA 12.0, the oldest toolkit and driver that tcc supports.
-  auto machine = targetModule(*module, "nvptx64-nvidia-cuda", arch.name(), "+ptx80",
-                              llvm::CodeGenOptLevel::Default);
+  // PTX 8.0 is CUDA 12.0, the oldest toolkit and driver that tcc supports. On sm_89, the
+  // instruction that rounds to float8 came one release later.
+  bool needsLater = arch.number == 89 && llvm::any_of(*module, [](llvm::Function &f) {
+                      return f.getName().starts_with("llvm.nvvm.ff.to.e");
+                    });
+  auto machine = targetModule(*module, "nvptx64-nvidia-cuda", arch.name(),
+                              needsLater ? "+ptx81" : "+ptx80", llvm::CodeGenOptLevel::Default);
   linkLibdevice(*module, libdevice);
   optimize(*machine, *module);
   result.ptx = emitFile(*machine, *module, llvm::CodeGenFileType::AssemblyFile);

@@ -134,7 +134,7 @@ Constant *Tables::null() {
   return llvm::ConstantPointerNull::get(llvm::PointerType::getUnqual(module.getContext()));
 }
 
-Constant *Tables::evaluator(llvm::ArrayRef<plan::Signature::Symbol> symbols) {
+Constant *Tables::evaluator(llvm::ArrayRef<std::string> symbols) {
   if (slots.empty())
     return null();
   llvm::IRBuilder<> builder(module.getContext());
@@ -148,7 +148,7 @@ Constant *Tables::evaluator(llvm::ArrayRef<plan::Signature::Symbol> symbols) {
 
   llvm::StringMap<Value *> values;
   for (auto [index, symbol] : llvm::enumerate(symbols))
-    values[symbol.atom->name] =
+    values[symbol] =
         builder.CreateLoad(word, builder.CreateConstGEP1_64(word, function->getArg(0), index));
   ExprLowering lowering(builder, std::move(values));
   for (auto [index, slot] : llvm::enumerate(slots)) {

@@ -50,7 +50,7 @@ public:
 
   int64_t slotCount() const { return static_cast<int64_t>(slots.size()); }
   /// The function that fills the slots taken so far, or a null pointer if there are none.
-  llvm::Constant *evaluator(llvm::ArrayRef<plan::Signature::Symbol> symbols);
+  llvm::Constant *evaluator(llvm::ArrayRef<std::string> symbols);
 
 private:
   llvm::Constant *constantOf(Field field);

@@ -100,7 +100,7 @@ private:
   void explainTiming(ModuleOp program, ArrayRef<Port> arguments) const {
     if (options.hyperparameters.contains("clip_norm"))
       addNote(program, "all gradients exist at once, because clipping needs their norm first");
-    else if (llvm::any_of(arguments, [](const Port &p) { return p.role == Role::Optimizer; }))
+    else if (llvm::any_of(arguments, [](const Port &p) { return p.name == train::lossScaleName; }))
       addNote(program,
               "all gradients exist at once, because loss scaling looks for an overflow first");
     else if (options.accumulate)

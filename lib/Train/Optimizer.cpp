@@ -3,6 +3,7 @@
 #include "Optimizer.h"
 
 #include "Names.h"
+#include "prim/Collective.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Transforms/Rewrite.h"
 
@@ -11,6 +12,9 @@ using namespace tcc::prim;
 
 namespace tcc::train {
 namespace {
+
+/// A smaller parameter is updated by every rank: its share would not be worth two collectives.
+constexpr int64_t mostToLeaveUnsharded = 4096;
 
 Tensor isFinite(Tensor x) { return abs(widen(x)) < std::numeric_limits<double>::infinity(); }
 
@@ -27,12 +31,16 @@ public:
   void write() {
     Tensor usable = isBatchUsable();
     addParameterState();
-    coefficients[Applies] = coefficients[Clears] = usable;
     Tensor earlier = options.accumulate ? state("optimizer.accumulated", DType::I64) : Tensor();
-    if (entry.getName() == accumulateName)
-      update("optimizer.accumulated", earlier + convert(usable, DType::I64));
-    else
-      addStep(usable, earlier);
+    Tensor batches = earlier ? convert(earlier + 1, DType::F64) : b.constant(1, DType::F64);
+    if (spansRanks())
+      agreeOnBatch(usable, batches);
+    coefficients[Applies] = coefficients[Clears] = usable;
+    if (earlier)
+      update("optimizer.accumulated",
+             isStep() ? select(usable, 0, earlier) : earlier + convert(usable, DType::I64));
+    if (isStep())
+      addStep(usable, batches);
     returnCoefficients();
     setPorts(entry, ports.arguments, ports.results);
   }
@@ -41,7 +49,19 @@ private:
   struct Trained {
     std::string name;
     Tensor gradient;
+    bool isShare;
   };
+
+  bool isStep() { return entry.getName() == stepName; }
+  bool spansRanks() { return options.parallel.isOn && isStep(); }
+
+  /// No rank updates unless all can. The gradients are means over the ranks, and so is the count.
+  void agreeOnBatch(Tensor &usable, Tensor &batches) {
+    Tensor faults = reshape(convert(~usable, DType::F64), Expr(1));
+    Tensor means = allReduce(concat({faults, reshape(batches, Expr(1))}, 0), RankReduction::Mean);
+    usable = equal(reshape(slice(means, 0, 0, 1), {}), 0);
+    batches = reshape(slice(means, 0, 1, 1), {});
+  }
 
   Tensor argument(Role role, const std::string &name, prim::TensorType type, double initial) {
     Value &value = arguments[{role, name}];
@@ -91,7 +111,7 @@ private:
   void addParameterState() {
     std::set<std::string> undecayed =
         matchParameters(ports.arguments, options.noDecay, "--no-decay");
-    for (auto [value, port] : llvm::zip_equal(exit->getOperands(), ports.results)) {
+    for (auto [result, port] : llvm::zip_equal(exit->getOpOperands(), ports.results)) {
       if (port.role == Role::Update && port.of == Role::Parameter)
         updatedByForward.insert(port.name);
       if (port.role != Role::Gradient)
@@ -99,44 +119,81 @@ private:
       require(!updatedByForward.contains(port.name), "the model changes its parameter ", port.name,
               " in place, so the optimizer cannot also update it; freeze it with --freeze");
       port.decays = !undecayed.contains(port.name);
-      trained.push_back({port.name, b.use(value)});
       prim::TensorType type = typeOf(arguments.at({Role::Parameter, port.name}));
-      DType wide = computeType(type.getDtype());
-      coefficientType = std::max(coefficientType, wide);
-      auto add = [&](StringRef kind, bool isWide) {
-        state(stateName(kind, port.name), isWide ? wide : type.getDtype(), type.getSizes());
-      };
-      bool hasMaster = options.masterWeights && wide != type.getDtype();
-      if (hasMaster)
-        add(master, true);
-      if (options.accumulate)
-        add(accumulator, hasMaster || options.wideState);
-      if (options.optimizer == Optimizer::AdamW)
-        for (StringRef moment : {firstMoment, secondMoment})
-          add(moment, hasMaster || options.wideState);
-      else if (has("momentum"))
-        add(velocity, hasMaster || options.wideState);
+      require(!isFloat8(type.getDtype()), "the parameter ", port.name, " is ",
+              nameOf(type.getDtype()), ", which is too coarse to update; freeze it with --freeze");
+      bool isShare = options.parallel.shardsOptimizer &&
+                     type.getNumElements().constantTerm() > mostToLeaveUnsharded;
+      addStateOf(port.name, type, isShare);
+      if (spansRanks())
+        result.set(meanOverRanks(port.name, b.use(result.get()), isShare).value());
+      trained.push_back({port.name, b.use(result.get()), isShare});
     }
+  }
+
+  void addStateOf(const std::string &parameter, prim::TensorType type, bool isShare) {
+    DType wide = computeType(type.getDtype());
+    coefficientType = std::max(coefficientType, wide);
+    bool hasMaster = options.masterWeights && wide != type.getDtype();
+    DType dtype = hasMaster || options.wideState ? wide : type.getDtype();
+    auto add = [&](StringRef kind) {
+      if (!isShare)
+        return (void)state(stateName(kind, parameter), dtype, type.getSizes());
+      state(stateName(kind, parameter), dtype,
+            shareOf(type.getNumElements().constantTerm(), options.parallel.fewestRanks).count);
+      for (const Expr &size : type.getSizes())
+        ports.arguments.back().wholeSizes.push_back(size.constantTerm());
+    };
+    if (hasMaster)
+      add(master);
+    if (options.accumulate)
+      state(stateName(accumulator, parameter), dtype, type.getSizes());
+    if (options.optimizer == Optimizer::AdamW) {
+      add(firstMoment);
+      add(secondMoment);
+    } else if (has("momentum")) {
+      add(velocity);
+    }
+  }
+
+  Tensor accumulated(const std::string &parameter) {
+    return b.use(arguments.at({Role::Optimizer, stateName(accumulator, parameter)}));
+  }
+
+  /// It includes what earlier micro-batches left, and starts as soon as the gradient is there.
+  Tensor meanOverRanks(const std::string &parameter, Tensor gradient, bool isShare) {
+    OpBuilder::InsertionGuard guard(b);
+    b.setInsertionPointAfterValue(gradient.value());
+    b.setLoc(NameLoc::get(b.getStringAttr(parameter)));
+    if (options.accumulate)
+      gradient =
+          convert(widen(accumulated(parameter)) + widen(gradient), accumulated(parameter).dtype());
+    Tensor mean = isShare ? meanOfShare(gradient, options.parallel.fewestRanks)
+                          : allReduce(gradient, RankReduction::Mean);
+    b.setLoc(entry.getLoc());
+    return mean;
   }
 
   /// Of the gradients as they are stored: summed over micro-batches, and times the loss scale.
   Tensor gradientNorm() {
     constexpr int64_t mostToJoin = 1 << 14; // Smaller ones share one reduction.
-    SmallVector<Tensor> small, totals;
-    auto squares = [&](Tensor x) { return reshape(reduceAll(Reduction::Sum, x * x), Expr(1)); };
-    for (const auto &[name, gradient] : trained) {
+    SmallVector<Tensor> small, totals, ofShares;
+    auto sumOf = [](Tensor x) { return reshape(reduceAll(Reduction::Sum, x), Expr(1)); };
+    for (const auto &[name, gradient, isShare] : trained) {
       Tensor whole = convert(gradient, coefficientType);
-      if (options.accumulate)
-        whole =
-            whole + convert(b.use(arguments.at({Role::Optimizer, stateName(accumulator, name)})),
-                            coefficientType);
-      if (provablyLessOrEqual(whole.numElements(), mostToJoin))
+      if (options.accumulate && !spansRanks())
+        whole = whole + convert(accumulated(name), coefficientType);
+      if (!isShare && provablyLessOrEqual(whole.numElements(), mostToJoin))
         small.push_back(reshape(whole, whole.numElements()));
       else
-        totals.push_back(squares(whole));
+        (isShare ? ofShares : totals).push_back(sumOf(whole * whole));
     }
-    if (!small.empty())
-      totals.push_back(squares(concatInStages(small, 0)));
+    if (!small.empty()) {
+      Tensor joined = concatInStages(small, 0);
+      totals.push_back(sumOf(joined * joined));
+    }
+    if (!ofShares.empty())
+      totals.push_back(allReduce(sumOf(concatInStages(ofShares, 0)), RankReduction::Sum));
     return sqrt(reduceAll(Reduction::Sum, convert(concatInStages(totals, 0), DType::F64)));
   }
 
@@ -150,12 +207,8 @@ private:
     update("optimizer.steps_at_scale", select(usable, select(grows, 0, count), before));
   }
 
-  void addStep(Tensor usable, Tensor earlier) {
-    Tensor divisor = b.constant(1, DType::F64);
-    if (earlier) {
-      divisor = convert(earlier + 1, DType::F64);
-      update("optimizer.accumulated", select(usable, 0, earlier));
-    }
+  void addStep(Tensor usable, Tensor batches) {
+    Tensor divisor = batches;
     auto scale = arguments.find({Role::Optimizer, lossScaleName.str()});
     bool scalesLoss = scale != arguments.end();
     if (scalesLoss)

@@ -2,6 +2,7 @@
 // is it known when a parameter's old value is dead.
 #include "Names.h"
 #include "UpdateRule.h"
+#include "prim/Collective.h"
 #include "tcc/Fusion/KernelTable.h"
 #include "tcc/Support/Stage.h"
 #include "tcc/Train/Passes.h"
@@ -22,27 +23,40 @@ constexpr size_t mostInOnePack = 32;
 /// Gradients that wait take memory, so a large pack holds at most one part in this many of them.
 constexpr int64_t fewestLargePacks = 8;
 
+/// An update lets this many later buckets start first, so that backward does not wait for its own.
+constexpr size_t bucketsOfLag = 2;
+
 /// The tensors of one parameter's update.
 struct Update {
+  /// Null if it only clears an accumulator.
   Value gradient;
   /// The arguments that it changes, each with its part in the rule.
   SmallVector<std::pair<Value Element::*, BlockArgument>> targets;
   bool decays = true;
+  /// If the gradient and the optimizer's state are a share, where that lies in the parameter.
+  std::optional<Expr> start;
 
-  int64_t size() const { return typeOf(gradient).getNumElements().constantTerm(); }
+  /// The gradient, or what has its size.
+  prim::TensorType extent() const { return typeOf(gradient ? gradient : targets.front().second); }
+  int64_t size() const { return extent().getNumElements().typical(); }
+  SmallVector<Value, 2> inputs(Value coefficients) const {
+    return gradient ? SmallVector<Value, 2>{coefficients, gradient}
+                    : SmallVector<Value, 2>{coefficients};
+  }
   DType dtype() const { return typeOf(targets.front().second).getDtype(); }
 
   int64_t lanes() const {
     // More lanes than the widest buffer takes at once would split each of its sectors in two.
-    int64_t widest = byteWidth(typeOf(gradient).getDtype());
+    int64_t widest = byteWidth(extent().getDtype());
     for (auto [part, argument] : targets)
       widest = std::max<int64_t>(widest, byteWidth(typeOf(argument).getDtype()));
-    return size() % (16 / widest) == 0 ? 16 / widest : 1;
+    return extent().getNumElements().knownDivisor() % (16 / widest) == 0 ? 16 / widest : 1;
   }
 
   /// Updates with equal keys can run the same code.
   std::vector<int64_t> key() const {
-    std::vector<int64_t> key = {decays, lanes(), static_cast<int64_t>(typeOf(gradient).getDtype())};
+    std::vector<int64_t> key = {decays, lanes(),
+                                gradient ? static_cast<int64_t>(extent().getDtype()) : -1};
     for (auto [part, argument] : targets)
       key.push_back(static_cast<int64_t>(typeOf(argument).getDtype()));
     return key;
@@ -52,15 +66,15 @@ struct Update {
 class Updater {
 public:
   Updater(func::FuncOp entry, fusion::KernelTable &kernels)
-      : entry(entry), exit(entry.front().getTerminator()), kernels(kernels), ports(portsOf(entry)) {
-  }
+      : entry(entry), exit(entry.front().getTerminator()), kernels(kernels), ports(portsOf(entry)),
+        replication(Replication::of(entry->getParentOfType<ModuleOp>())) {}
 
   void run() {
     std::map<std::vector<int64_t>, SmallVector<Update>> packs;
     int64_t total = 0;
     for (Update &update : takeUpdates()) {
       total += update.size();
-      if (update.size() > mostElementsToPack)
+      if (update.size() > mostElementsToPack || update.start)
         launch(update);
       else if (update.size() > 0)
         packs[update.key()].push_back(std::move(update));
@@ -81,30 +95,18 @@ private:
       timeOfStep[&op] = steps.size();
       steps.push_back(&op);
     }
+    delayResultsOfCollectives();
     ValuesByPort arguments = argumentsByPort(entry);
 
     SmallVector<Update> updates;
     for (auto [value, port] : llvm::zip_equal(exit->getOperands(), ports.results)) {
       if (port.role == Role::Saved && port.name == coefficientsName) {
         coefficients = value;
-      } else if (port.role != Role::Gradient) {
+      } else if (port.role == Role::Gradient) {
+        addUpdates(updates, value, port, arguments);
+      } else {
         values.push_back(value);
         results.push_back(port);
-      } else {
-        Update &update = updates.emplace_back(Update{.gradient = value, .decays = port.decays});
-        auto add = [&](Value Element::*part, Role role, const std::string &name) {
-          if (auto found = arguments.find({role, name}); found != arguments.end())
-            update.targets.emplace_back(part, cast<BlockArgument>(found->second));
-        };
-        if (entry.getName() == stepName) {
-          add(&Element::parameter, Role::Parameter, port.name);
-          add(&Element::master, Role::Optimizer, stateName(master, port.name));
-          add(&Element::firstMoment, Role::Optimizer, stateName(firstMoment, port.name));
-          add(&Element::secondMoment, Role::Optimizer, stateName(secondMoment, port.name));
-          add(&Element::velocity, Role::Optimizer, stateName(velocity, port.name));
-        }
-        add(&Element::accumulator, Role::Optimizer, stateName(accumulator, port.name));
-        require(!update.targets.empty(), "the gradient of ", port.name, " has nothing to update");
       }
     }
     require(coefficients && coefficients.getDefiningOp(),
@@ -112,10 +114,47 @@ private:
     return updates;
   }
 
+  void delayResultsOfCollectives() {
+    auto buckets = llvm::to_vector(entry.getOps<kernel::CollectiveOp>());
+    for (auto [index, bucket] : llvm::enumerate(buckets))
+      timeOfStep[bucket] = index + bucketsOfLag < buckets.size()
+                               ? timeOfStep.lookup(buckets[index + bucketsOfLag])
+                               : steps.size() - 1;
+  }
+
+  void addUpdates(SmallVector<Update> &updates, Value gradient, const Port &port,
+                  const ValuesByPort &arguments) {
+    Update update{.gradient = gradient, .decays = port.decays}, clearing;
+    auto add = [&](Update &to, Value Element::*part, Role role, const std::string &name) {
+      if (auto found = arguments.find({role, name}); found != arguments.end())
+        to.targets.emplace_back(part, cast<BlockArgument>(found->second));
+    };
+    bool isStep = entry.getName() == stepName;
+    if (isStep) {
+      add(update, &Element::parameter, Role::Parameter, port.name);
+      add(update, &Element::master, Role::Optimizer, stateName(master, port.name));
+      add(update, &Element::firstMoment, Role::Optimizer, stateName(firstMoment, port.name));
+      add(update, &Element::secondMoment, Role::Optimizer, stateName(secondMoment, port.name));
+      add(update, &Element::velocity, Role::Optimizer, stateName(velocity, port.name));
+    }
+    // The mean over the ranks includes what was accumulated.
+    add(isStep && replication ? clearing : update, &Element::accumulator, Role::Optimizer,
+        stateName(accumulator, port.name));
+    require(!update.targets.empty(), "the gradient of ", port.name, " has nothing to update");
+    if (replication && !update.extent().getNumElements().isConstant())
+      update.start = shareOf(typeOf(update.targets.front().second).getNumElements().constantTerm(),
+                             replication->fewestRanks)
+                         .start;
+    updates.push_back(std::move(update));
+    if (!clearing.targets.empty())
+      updates.push_back(std::move(clearing));
+  }
+
   /// The last step that must come before the update.
   size_t timeOf(const Update &update) const {
-    size_t time = std::max(timeOfStep.lookup(update.gradient.getDefiningOp()),
-                           timeOfStep.lookup(coefficients.getDefiningOp()));
+    size_t time = 0;
+    for (Value input : update.inputs(coefficients))
+      time = std::max(time, timeOfStep.lookup(input.getDefiningOp()));
     for (auto [part, argument] : update.targets)
       for (Operation *reader : argument.getUsers())
         time = std::max(time, timeOfStep.lookup(reader));
@@ -141,7 +180,7 @@ private:
     SmallVector<Location> lines;
     size_t time = 0;
     for (const Update &update : pack) {
-      inputs.append({coefficients, update.gradient});
+      inputs.append(update.inputs(coefficients));
       for (auto [part, argument] : update.targets) {
         inputs.push_back(argument);
         types.push_back(argument.getType());
@@ -157,20 +196,27 @@ private:
     auto call = kernel::LaunchOp::create(b, b.getFusedLoc(lines), types,
                                          writeKernel(pack, inputs, types), inputs, ArrayAttr());
     llvm::append_range(values, call.getOutputs());
+    if (pack.front().start) {
+      Value &parameter = values[values.size() - types.size()];
+      parameter = kernel::CollectiveOp::create(b, call.getLoc(), parameter.getType(), parameter,
+                                               CollectiveKind::GatherShares, RankReduction::Sum)
+                      .getResult(0);
+    }
   }
 
   FlatSymbolRefAttr writeKernel(ArrayRef<Update> pack, ValueRange inputs, TypeRange outputs) {
     ImplicitLocOpBuilder b(UnknownLoc::get(entry.getContext()), entry.getContext());
     const Update &first = pack.front();
-    size_t numTargets = first.targets.size();
+    size_t numTargets = first.targets.size(), numEach = inputs.size() / pack.size();
     Expr bytes = 0;
     SmallVector<int64_t> sizes, overwritten;
     for (auto [instance, update] : llvm::enumerate(pack)) {
       sizes.push_back(update.size());
-      bytes = bytes + typeOf(update.gradient).getNumBytes();
+      Expr elements = update.extent().getNumElements();
+      bytes = bytes + (update.gradient ? update.extent().getNumBytes() : 0);
       for (auto [index, target] : llvm::enumerate(update.targets)) {
-        overwritten.push_back(static_cast<int64_t>(instance * (numTargets + 2) + 2 + index));
-        bytes = bytes + 2 * typeOf(target.second).getNumBytes();
+        overwritten.push_back(static_cast<int64_t>((instance + 1) * numEach - numTargets + index));
+        bytes = bytes + 2 * elements * byteWidth(typeOf(target.second).getDtype());
       }
     }
     OwningOpRef<kernel::FuncOp> kernel = kernel::FuncOp::create(
@@ -184,11 +230,11 @@ private:
           kernel::BufferType::get(
               b.getContext(), scalarType(b.getContext(), cast<prim::TensorType>(type).getDtype())),
           b.getLoc());
-    Expr largest = *llvm::max_element(sizes);
+    Expr largest = first.start ? first.extent().getNumElements() : *llvm::max_element(sizes);
     auto space =
         kernel::SpaceOp::create(b, kernel::Kind::Loop, ShapeRef(largest), first.lanes(), 1);
     b.createBlock(&space.getRegion());
-    int64_t numRead = writeBody(b, first, buffers->getArguments().take_front(numTargets + 2),
+    int64_t numRead = writeBody(b, first, buffers->getArguments().take_front(numEach),
                                 buffers->getArguments().slice(inputs.size(), numTargets));
     kernel->setBytes(bytes + numRead * byteWidth(typeOf(coefficients).getDtype()));
     return kernels.add(std::move(kernel));
@@ -209,17 +255,20 @@ private:
                           wide);
     };
     Expr position = Expr::symbol("i");
-    Element before{.gradient = load(inputs[1], position)};
-    for (auto [target, buffer] : llvm::zip_equal(update.targets, inputs.drop_front(2)))
-      before.*target.first = load(buffer, position);
+    auto positionIn = [&](Value Element::*part) {
+      return part == &Element::parameter ? position + update.start.value_or(0) : position;
+    };
+    Element before{.gradient = update.gradient ? load(inputs[1], position) : Value()};
+    for (auto [target, buffer] : llvm::zip_equal(update.targets, inputs.take_back(outputs.size())))
+      before.*target.first = load(buffer, positionIn(target.first));
     std::map<int64_t, Value> read;
     auto coefficient = [&](int64_t which) {
       return read[which] ? read[which] : read[which] = load(inputs[0], which);
     };
-    Element after = applyUpdate(b, before, coefficient, elementOf(inputs[2]), update.decays);
+    Element after = applyUpdate(b, before, coefficient, elementOf(outputs[0]), update.decays);
     for (auto [target, buffer] : llvm::zip_equal(update.targets, outputs))
       kernel::StoreOp::create(b, convertFloat(b, after.*target.first, elementOf(buffer)), buffer,
-                              position, ValueRange());
+                              positionIn(target.first), ValueRange());
     return std::ssize(read);
   }
 
@@ -227,7 +276,9 @@ private:
   Operation *exit;
   fusion::KernelTable &kernels;
   Ports ports;
+  std::optional<Replication> replication;
   SmallVector<Operation *> steps;
+  /// The step after which its results are there to be used.
   DenseMap<Operation *, size_t> timeOfStep;
   Value coefficients;
   /// The new results.

@@ -14,10 +14,14 @@ class Rule {
 public:
   Rule(ImplicitLocOpBuilder &b, CoefficientReader read, const Element &before)
       : b(b), read(read), before(before), after(before),
-        zero(arith::ConstantOp::create(b, b.getZeroAttr(before.gradient.getType()))) {}
+        zero(arith::ConstantOp::create(
+            b, b.getZeroAttr((before.gradient ? before.gradient : before.accumulator).getType()))) {
+  }
 
   Element apply(Type stored, bool decays) {
     Value gradient = before.gradient;
+    if (!gradient)
+      return {.accumulator = when(Clears, zero, before.accumulator)};
     if (before.accumulator)
       gradient = arith::AddFOp::create(b, before.accumulator, gradient);
     if (!before.parameter) {

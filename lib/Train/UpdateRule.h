@@ -12,8 +12,9 @@ struct Element {
 /// Gives a Coefficient in the compute type.
 using CoefficientReader = llvm::function_ref<mlir::Value(int64_t which)>;
 
-/// The element after a call. Without a parameter, the gradient is only accumulated; with moments
-/// the rule is torch.optim.AdamW's, and else SGD's. `stored` is the parameter's type in memory.
+/// The element after a call. Without a gradient, the accumulator is only cleared; without a
+/// parameter, the gradient is only accumulated; with moments the rule is torch.optim.AdamW's, and
+/// else SGD's. `stored` is the parameter's type in memory.
 Element applyUpdate(mlir::ImplicitLocOpBuilder &b, const Element &before, CoefficientReader read,
                     mlir::Type stored, bool decays);
 

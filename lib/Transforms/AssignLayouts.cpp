@@ -90,9 +90,8 @@ void copyWhatAttentionCannotRead(AttentionOp op) {
   }
 }
 
-/// cuDNN and custom ops read whole, dense buffers.
 void copyViewsForDenseReader(Operation *op) {
-  if (!isa<ConvolutionOp, CustomOp>(op))
+  if (!readsDenseBuffers(op))
     return;
   prim::Builder b(op->getLoc(), op);
   for (OpOperand &operand : op->getOpOperands()) {
@@ -126,7 +125,7 @@ void breakReshapeChains(Block &body) {
   constexpr int64_t longestChain = 6;
   DenseMap<Value, int64_t> chainBefore;
   for (Operation &op : body.without_terminator()) {
-    if (isa<Call, ReduceOp, CumsumOp, MaterializeOp>(op))
+    if (isa<Call, ReduceOp, CumsumOp, MaterializeOp, TransposedCopyOp>(op))
       continue;
     int64_t length = 0;
     for (Value operand : op.getOperands())

@@ -1,6 +1,6 @@
 tcc_add_compiler_library(TccTransforms
   ArrangeAttention.cpp AssignLayouts.cpp Choices.cpp Decompose.cpp DeviceSizes.cpp
-  Epilogues.cpp FoldCoordinates.cpp
+  Epilogues.cpp Float8.cpp Float8Layers.cpp FoldCoordinates.cpp
   Formulas.cpp KeepChannelsLast.cpp Masks.cpp OrderReductions.cpp PadProducts.cpp PadSizes.cpp
   Raise.cpp RaiseAttention.cpp
   Repeats.cpp Rewrite.cpp SeparateDraws.cpp Simplify.cpp SimplifyAttention.cpp Tiles.cpp

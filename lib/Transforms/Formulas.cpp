@@ -42,10 +42,7 @@ bool holdsExactly(DType dtype, const Expr &formula) {
     return isOpen || within(-largestNumber, largestNumber);
   }
   if (isFloat(dtype)) {
-    int digits = dtype == DType::BF16  ? 8
-                 : dtype == DType::F16 ? 11
-                 : dtype == DType::F32 ? 24
-                                       : 53;
+    int digits = significantBits(dtype);
     return within(-(int64_t{1} << digits), int64_t{1} << digits);
   }
   int64_t count = int64_t{1} << (8 * byteWidth(dtype));

@@ -15,10 +15,6 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 /// How many ops one search may look at, which keeps a pass linear.
 constexpr int searchSteps = 96;
 
-double largestFinite(DType dtype) {
-  return dtype == DType::F16 ? 65504 : dtype == DType::BF16 ? 0x1.fep127 : 0x1.fffffep127;
-}
-
 Port portOf(BlockArgument argument) {
   return argumentPort(cast<func::FuncOp>(argument.getOwner()->getParentOp()),
                       argument.getArgNumber());
@@ -64,7 +60,9 @@ double boundMagnitude(Value value, bool trustLearned, int &steps) {
               largest = std::max(largest, of(operand));
             return largest;
           });
-  return bound <= largestFinite(dtype) ? bound : infinity; // Also for NaN.
+  return bound <= largestFinite(dtype == DType::F64 ? DType::F32 : dtype)
+             ? bound
+             : infinity; // Also for NaN.
 }
 
 } // namespace

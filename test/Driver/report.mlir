@@ -13,6 +13,8 @@
 // CHECK-NEXT: "library_bytes": 5632,
 // CHECK:      "matmul_flops": 8192,
 // CHECK-NEXT: "fp8_matmuls": 0,
+// CHECK-NEXT: "collectives": 0,
+// CHECK-NEXT: "collective_bytes": 0,
 // CHECK-NEXT: "saved_bytes": 256,
 // CHECK-NEXT: "peak_bytes":
 

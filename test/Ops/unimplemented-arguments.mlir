@@ -12,17 +12,6 @@ func.func @forward(%x: !x, %i: !i) {
 
 // -----
 
-!x = !aten.tensor<[2, 3], f32>
-!m = !aten.tensor<[2], bool>
-!i = !aten.tensor<[2], i64>
-func.func @forward(%x: !x, %m: !m, %i: !i) {
-  // expected-error @+1 {{a bool index beside another tensor index is not supported}}
-  aten.call "aten::index.Tensor"(%x, [%m, %i]) : (!x, !m, !i) -> !x
-  return
-}
-
-// -----
-
 !i = !aten.tensor<[2], i64>
 func.func @forward(%i: !i) {
   // expected-error @+1 {{num_classes must be given}}

@@ -10,6 +10,7 @@ import torch
 from compile_time import Compiled, Cost, target_rows
 from contenders import PyTorch, compile_library
 from counts import Kernel, count, memory_table, sector_use, total
+from estimate import BYTES_PER_SECOND, LAUNCH_SECONDS, collective_seconds, step_seconds
 from measure import Setup, measure
 from pieces import Task, run_piece
 from results import Outcome, Record, Results, save
@@ -42,6 +43,33 @@ def test_results_are_checked_and_not_timed(tcc, tmp_path, simulator_in_process, 
     [record] = measure(Job(name, mode), workload, file, setup)
     assert record.status == "failed"
     assert wrong <= set(record.contenders["tcc"].wrong)
+
+
+@pytest.mark.parametrize("name", ["fp8_delayed", "sharded"])
+def test_flags_are_checked_beside_plain_tcc(tcc, tmp_path, simulator_in_process, name):
+    pytest.importorskip("transformers")
+    workload, setup = WORKLOADS[name](True, "train"), Setup(str(tcc.path))
+    file = compile_library(tcc.path, workload, "train", setup.arch, tmp_path)
+    report = json.loads(file.with_suffix(".json").read_text())
+    assert report["fp8_matmuls"] + report["collectives"] > 0
+    [record] = measure(Job(name, "train"), workload, file, setup)
+    outcomes = {who: (c.wrong, c.failure) for who, c in record.contenders.items()}
+    assert outcomes == {"tcc": ([], ""), "plain": ([], "")}
+
+
+def test_estimate_hides_a_collective_only_behind_later_work():
+    work = {"kind": "loop", "bytes": BYTES_PER_SECOND * (1 - LAUNCH_SECONDS)}
+    send = {"kind": "collective", "op": "all_reduce", "bytes": 9e10}
+    sending = collective_seconds(send, 8)
+    assert sending == pytest.approx(2 * 7 / 8 * 9e10 / 360e9, rel=1e-3)
+
+    def seconds(*steps):
+        return step_seconds({"matmul_flops": 0, "steps": steps}, 8)
+
+    wait_for_all, wait_for_older = ({"kind": "wait", "bytes": 0, "pending": n} for n in (0, 1))
+    assert seconds(send, work, wait_for_all) == pytest.approx(1)
+    assert seconds(work, send, wait_for_all) == pytest.approx(1 + sending)
+    assert seconds(send, send, wait_for_older, work) == pytest.approx(sending + 1)
 
 
 @pytest.mark.parametrize(
@@ -131,6 +159,16 @@ def test_speed_up_is_over_the_best_mode_within_each_job():
     assert row in summarize(results)
     results.records["slower"] = job(tcc=20, **{"max-autotune": 23, "max-autotune+graph": 22})
     assert "| 1.100 | 1.15: **missed** |" in summarize(results)
+
+
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [("fp8_rowwise", "0.80 times bfloat16, of 1.4: **missed**"), ("sharded", "each GPU at 80%")],
+)
+def test_flags_are_held_against_plain_tcc(name, shown):
+    timed = {"tcc": Outcome(0, samples=[10] * 3), "plain": Outcome(0, samples=[8] * 3)}
+    record = Record("passed", "", name, "train", Floor(10**9, 5 * 10**9, "bfloat16"), timed)
+    assert shown in summarize(Results({"size": "full"}, Ceilings(1, {"bfloat16": 1}), {"": record}))
 
 
 def test_every_job_is_scheduled_once_and_the_targets_come_first():

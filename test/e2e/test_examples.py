@@ -14,6 +14,7 @@ import models
 import pytest
 import torch
 from harness import ROOT, Tcc, read_tensors
+from ranks import MPIRUN, finish, needs_mpirun, start
 
 EXAMPLES = ROOT / "docs/examples"
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
@@ -36,9 +37,9 @@ def test_classifier_demo(tcc, tmp_path):
     assert numbers(printed) == pytest.approx(expected, rel=1e-5)
 
 
-def build(tcc, example, folder, program):
+def build(tcc, example, folder, program, *flags):
     """Compiles an exported example. Returns a function that runs it and gives what it printed."""
-    Tcc(EXAMPLES / example / "compile", tcc.device)(tcc.path.parents[1], folder)
+    Tcc(EXAMPLES / example / "compile", tcc.device)(tcc.path.parents[1], folder, *flags)
 
     def run(checkpoint, *flags, status=0):
         process = Tcc(folder / program, tcc.device)(
@@ -163,6 +164,40 @@ def test_mnist_epoch_is_within_a_point_of_pytorch(mnist, fashion, tmp_path):
     print(f"test accuracy after one epoch: tcc {ours:.2f}%, PyTorch {pytorch:.2f}%")
     assert pytorch > 80
     assert ours == pytest.approx(pytorch, abs=1)
+
+
+def mnist_under_mpirun(tcc, folder, ranks, flag):
+    """Returns a function that runs the example on `ranks` parts of its usual batch."""
+    export_mnist.export(folder, 100 // ranks)
+    build(tcc, "mnist", folder, "mnist", flag)
+
+    def run(checkpoint, *flags):
+        script = f'exec ./mnist --checkpoint="{checkpoint}" "$@"'
+        command = [*MPIRUN, "-n", ranks, "sh", "-c", script, "sh", "--log-every=1", *flags]
+        return finish([start(command, {"TCC_DEVICE": "sim"}, folder)])[0]
+
+    return run
+
+
+@needs_mpirun
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_mnist_under_mpirun_matches_one_rank(tcc, mnist, fashion_slice, tmp_path, ranks):
+    flags, alone = [f"--data={tmp_path}", "--epochs=2"], tmp_path / "alone"
+    expected = mnist(alone, *flags, "--log-every=1")
+    run = mnist_under_mpirun(tcc, tmp_path / "ranks", ranks, "--data-parallel")
+    printed = run(tmp_path / "rank$OMPI_COMM_WORLD_RANK", *flags)
+    assert losses(printed) == pytest.approx(losses(expected), rel=1e-5)
+    assert accuracies(printed) == accuracies(expected)
+    assert len({(tmp_path / f"rank{rank}").read_bytes() for rank in range(ranks)}) == 1
+    torch.testing.assert_close(read_tensors(tmp_path / "rank0"), read_tensors(alone))
+
+
+@needs_mpirun
+def test_mnist_sharded_on_two_ranks_resumes_on_four(tcc, fashion_slice, tmp_path):
+    two, four = (mnist_under_mpirun(tcc, tmp_path / f"{n}", n, "--shard-optimizer") for n in (2, 4))
+    flags = [tmp_path / "checkpoint", f"--data={tmp_path}", "--epochs=2"]
+    printed = two(*flags, "--stop-at=3") + four(*flags)
+    assert losses(printed) == pytest.approx(train_classifier(fashion_slice, 2)[1], rel=1e-5)
 
 
 def with_word(data, index, value):

@@ -150,7 +150,7 @@ def test_dynamic_dimension_that_turned_out_constant(export):
     ("function", "message"),
     [
         (lambda x: torch.complex(x, x).abs(), "torch.complex64 is not supported"),
-        (lambda x: x.to(torch.float8_e5m2).float(), "torch.float8_e5m2 is not supported"),
+        (lambda x: x.to(torch.float8_e5m2fnuz).float(), "torch.float8_e5m2fnuz is not supported"),
     ],
     ids=["complex", "float8"],
 )

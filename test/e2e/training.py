@@ -136,10 +136,10 @@ def report_of(model, flags=(), mode="train"):
 class Trainer(CompiledModel):
     """A model compiled for training, called through the C API in the simulator."""
 
-    def __init__(self, model, flags):
-        library = model.path.with_suffix(".so")
+    def __init__(self, model, flags, group=None):
+        library = model.path.with_stem(f"rank{group.rank if group else 0}").with_suffix(".so")
         model.tcc(model.path, "-o", library, "--mode=train", "--arch=sm_80", *flags)
-        super().__init__(library, model.path, "sim")
+        super().__init__(library, model.path, "sim", group=group)
         self.path = model.path.with_name("checkpoint.safetensors")
 
     def call(self, entry, batch):

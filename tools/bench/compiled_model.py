@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable
-from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from ctypes import POINTER, byref, c_char_p, c_double, c_int, c_size_t, c_uint64, c_void_p
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -43,6 +43,19 @@ class Options(ctypes.Structure):
         ("device", c_void_p),
         ("share_state", c_void_p),
         ("flags", c_uint64),
+        ("group", c_void_p),
+    )
+
+
+class GroupOptions(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("device", c_void_p),
+        ("rank", c_int),
+        ("size", c_int),
+        ("address", c_char_p),
+        ("timeout_seconds", c_double),
+        ("nccl_communicator", c_void_p),
     )
 
 
@@ -57,14 +70,25 @@ class Argument:
 class CompiledModel:
     """A model with static shapes and one output, and device memory for all its arguments."""
 
-    def __init__(self, library: Path, weights: Path, device: str, stream: int = 0) -> None:
+    def __init__(
+        self,
+        library: Path,
+        weights: Path,
+        device: str,
+        stream: int = 0,
+        group: GroupOptions | None = None,
+    ) -> None:
+        """With a `group`, it returns once a thread has called it for each rank."""
         self.stream = c_void_p(stream)
         self.library = ctypes.CDLL(str(library))
         self.library.tcc_last_error.restype = c_char_p
         self.program = c_void_p.in_dll(self.library, "tcc_library_program")
-        self.device, self.model = c_void_p(), c_void_p()
-        self.api("device_open", BACKENDS[device], 0, byref(self.device))
-        options = Options(ctypes.sizeof(Options), self.device)
+        self.device, self.group, self.model = c_void_p(), c_void_p(), c_void_p()
+        self.api("device_open", BACKENDS[device], group.rank if group else 0, byref(self.device))
+        if group:
+            group.struct_size, group.device = ctypes.sizeof(GroupOptions), self.device
+            self.api("group_join", byref(group), byref(self.group))
+        options = Options(ctypes.sizeof(Options), self.device, group=self.group)
         self.api("model_create", self.program, byref(options), byref(self.model))
         self.api("model_load_weights", self.model, (c_char_p * 1)(bytes(weights)), 1)
 
@@ -80,6 +104,7 @@ class CompiledModel:
 
     def __exit__(self, *exception: object) -> None:
         self.library.tcc_model_destroy(self.model)
+        self.library.tcc_group_leave(self.group)
         self.library.tcc_device_close(self.device)
 
     def api(self, name: str, *arguments: Any) -> None:
@@ -131,6 +156,9 @@ class CompiledModel:
             entry()
 
     def download(self, name: str, like: Tensor) -> Tensor:
+        return self.bytes_of(name).view(like.dtype).view(like.shape).to(like.device)
+
+    def bytes_of(self, name: str) -> Tensor:
         """Reads "output", "state.NAME", or the gradient of the input or parameter `name`."""
         self.api("model_check", self.model, self.stream)
         for argument in self.arguments.values():
@@ -143,7 +171,6 @@ class CompiledModel:
             getter = "model_state" if name.startswith("state.") else "model_gradient"
             key = name.removeprefix("state.").encode()
             self.api(getter, self.model, key, byref(memory), byref(size))
-        host = torch.empty(like.shape, dtype=like.dtype)
-        assert host.nbytes == size.value
+        host = torch.empty(size.value, dtype=torch.uint8)
         self.api("device_download", self.device, c_void_p(host.data_ptr()), memory, size, None)
-        return host.to(like.device)
+        return host

@@ -3,11 +3,13 @@
 import copy
 import subprocess
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol, Self
 
 import torch
-from compiled_model import CompiledModel
+from compiled_model import CompiledModel, GroupOptions
+from schedule import PLAIN
 from torch import Tensor, nn
 from workloads import GivenGradient, Workload
 
@@ -125,8 +127,41 @@ class Graphed:
         return self.written
 
 
+class Ranks:
+    """A data-parallel model with one thread for each GPU. Rank 0 uses `stream`."""
+
+    def __init__(self, library: Path, weights: Path, device: str, stream: int, count: int) -> None:
+        def join(rank: int) -> CompiledModel:
+            group = GroupOptions(rank=rank, size=count)
+            return CompiledModel(library, weights, device, 0 if rank else stream, group)
+
+        self.threads = ThreadPoolExecutor(count)
+        self.models = list(self.threads.map(join, range(count)))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.on_each(CompiledModel.__exit__)
+        self.threads.shutdown()
+
+    def on_each(self, action: Callable[[CompiledModel], Any]) -> list[Any]:
+        return list(self.threads.map(action, self.models))
+
+    def upload(self, inputs: dict[str, Tensor], output_gradient: Tensor) -> None:
+        self.on_each(lambda model: model.upload(inputs, output_gradient))
+
+    def __call__(self) -> None:
+        self.on_each(CompiledModel.__call__)
+
+    def download(self, name: str, like: Tensor) -> Tensor:
+        parts = self.on_each(lambda model: model.bytes_of(name))
+        whole = parts[-1] if parts[0].nbytes == like.nbytes else torch.cat(parts)
+        return whole.view(like.dtype).view(like.shape).to(like.device)
+
+
 class Tcc:
-    def __init__(self, model: CompiledModel, wanted: dict[str, Tensor]) -> None:
+    def __init__(self, model: CompiledModel | Ranks, wanted: dict[str, Tensor]) -> None:
         self.model, self.wanted = model, wanted
 
     def __call__(self) -> None:
@@ -137,18 +172,27 @@ class Tcc:
 
 
 def compile_library(tcc: Path, workload: Workload, mode: str, arch: str, folder: Path) -> Path:
-    """Writes model.pt2, model.so and model.json, the report. Returns the first."""
+    """Writes model.pt2, model.so and model.json, the report. Returns the first.
+
+    If the workload has flags, plain.so is compiled without them.
+    """
     file = folder / "model.pt2"
     workload.export(file)
-    flags = [f"--mode={mode}", f"--arch={arch}", f"--report={file.with_suffix('.json')}"]
-    flags += [f"--lr={LEARNING_RATE}"] if mode == "train" else []
-    command = [str(tcc), str(file), "-o", str(file.with_suffix(".so")), *flags]
+    command = [str(tcc), str(file), f"--mode={mode}", f"--arch={arch}"]
+    command += [f"--lr={LEARNING_RATE}"] if mode == "train" else []
+    report = f"--report={file.with_suffix('.json')}"
+    run_compiler([*command, "-o", str(file.with_suffix(".so")), report, *workload.flags])
+    if workload.flags:
+        run_compiler([*command, "-o", str(folder / f"{PLAIN}.so")])
+    return file
+
+
+def run_compiler(command: list[str]) -> None:
     process = subprocess.run(command, stderr=subprocess.PIPE, text=True)
     if process.returncode:
         # The last line becomes the job's message.
         cause = next((line for line in process.stderr.splitlines() if "error" in line), "")
         raise SystemExit(f"{process.stderr}tcc ended with status {process.returncode}: {cause}")
-    return file
 
 
 def output_gradient(workload: Workload, place: str) -> Tensor:

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import torch
 from compiled_model import CompiledModel
-from contenders import Contender, Graphed, PyTorch, Tcc, compile_library, output_gradient
+from contenders import Contender, Graphed, PyTorch, Ranks, Tcc, compile_library, output_gradient
 from results import Outcome, Record, save
 from roofline import floor_of
-from schedule import BASELINES, Job
+from schedule import BASELINES, MANY_GPUS, PLAIN, Job
 from timing import Gpu, time_side_by_side
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -35,8 +35,12 @@ class Setup:
     device: str = "sim"
     #: Where PyTorch runs: "cuda" or "cpu". There are times only if both have the GPU.
     place: str = "cpu"
-    arch: str = "sm_80"
+    arch: str = "sm_90"
     small: bool = True
+
+    @property
+    def ranks(self) -> int:
+        return torch.cuda.device_count() if self.device == "cuda" else 2
 
 
 def second_results(contender: Contender) -> dict[str, Tensor]:
@@ -57,7 +61,9 @@ class Judge:
     def __init__(self, workload: Workload, mode: str, gradient: Tensor, place: str) -> None:
         run = partial(PyTorch, workload, mode, gradient, place)
         self.reference = second_results(run(WIDER[workload.dtype]))
-        self.eager = second_results(run())
+        eager = run()
+        workload.round_like_tcc(eager.module)
+        self.eager = second_results(eager)
         self.allowed = {}
         for name, error in self.errors(self.eager).items():
             if math.isinf(error):
@@ -130,14 +136,20 @@ def measure(job: Job, workload: Workload, file: Path, setup: Setup) -> Iterator[
     stream = torch.cuda.current_stream().cuda_stream if timed else 0
 
     with contextlib.ExitStack() as stack:
-        model = stack.enter_context(
-            CompiledModel(file.with_suffix(".so"), file, setup.device, stream)
-        )
-        model.upload(workload.inputs, gradient)
-        race.admit("tcc", partial(Tcc, model, judge.eager))
+
+        def load(library: Path, uses_ranks: bool) -> Tcc:
+            given = (library, file, setup.device, stream)
+            model = Ranks(*given, setup.ranks) if uses_ranks else CompiledModel(*given)
+            stack.push(model)
+            model.upload(workload.inputs, gradient)
+            return Tcc(model, judge.eager)
+
+        race.admit("tcc", partial(load, file.with_suffix(".so"), workload.uses_ranks))
         if "tcc" not in race.right:
             yield race.verdict()
             return
+        if workload.flags:
+            race.admit(PLAIN, partial(load, file.with_name(f"{PLAIN}.so"), False))
         if "compile-cudnn" in job.baselines:
             backends = [getattr(SDPBackend, name) for name in CUDNN_FIRST]
             stack.enter_context(sdpa_kernel(backends, set_priority=True))
@@ -155,6 +167,9 @@ def measure(job: Job, workload: Workload, file: Path, setup: Setup) -> Iterator[
 
 
 def run_job(job: Job, setup: Setup) -> Iterator[Record]:
+    if job.workload in MANY_GPUS and setup.ranks < 2:
+        yield Record("skipped", "it needs two GPUs", job.workload, job.mode)
+        return
     torch.manual_seed(0)
     try:
         workload = WORKLOADS[job.workload](setup.small, job.mode)

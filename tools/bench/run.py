@@ -102,6 +102,7 @@ def describe(setup: "Setup", sanitizer: str | None) -> dict[str, str]:
     setting = {"device": "simulator"}
     if setup.device == "cuda":
         setting = {"device": torch.cuda.get_device_name(), "CUDA": torch.version.cuda}
+        setting["GPUs"] = str(setup.ranks)
         if shutil.which("nvidia-smi"):
             query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
             answer = subprocess.run(query, capture_output=True, text=True).stdout
@@ -119,9 +120,8 @@ def environment_for(setup: "Setup") -> dict[str, str]:
     def extended(variable: str, *folders: Path) -> str:
         return os.pathsep.join(filter(None, [os.environ.get(variable), *map(str, folders)]))
 
-    # There may be no other cuBLASLt than the one that came with PyTorch.
-    wheels = Path(torch.__file__).parents[1] / "nvidia"
-    libraries = [library.parent for library in wheels.glob("*/lib/libcublasLt.so.*")]
+    # There may be no other copies of NVIDIA's libraries than those that came with PyTorch.
+    libraries = sorted((Path(torch.__file__).parents[1] / "nvidia").glob("*/lib"))
     return {
         "TCC_DEVICE": setup.device,
         "TCC_SIM_LIBRARY": simulator_for(Path(setup.tcc)),

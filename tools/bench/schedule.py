@@ -4,13 +4,19 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 MODELS = ("gpt2", "llama_layers", "t5", "mnist")
+FLOAT8 = ("fp8_tensorwise", "fp8_rowwise", "fp8_delayed")
+MANY_GPUS = ("data_parallel", "sharded")
 ATTENTION = ("attention_64", "attention_128", "attention_dense")
 MEMORY_BOUND = ("layer_norm", "rms_norm", "softmax", "cross_entropy")
-WORKLOAD_NAMES = (*MODELS, *ATTENTION, *MEMORY_BOUND, "adamw")
+WORKLOAD_NAMES = (*MODELS, *FLOAT8, *MANY_GPUS, *ATTENTION, *MEMORY_BOUND, "adamw")
 MODES = ("train", "grad", "infer")
 #: How many times as fast as the best torch.compile mode a training step should be.
 SPEED_UP_TARGETS = {"gpt2": 1.15, "llama_layers": 1.03}
 ROOFLINE_TARGET = 0.9
+#: How many times as fast as tcc in bfloat16.
+FLOAT8_TARGET = 1.4
+#: The contender that is tcc without a workload's flags.
+PLAIN = "plain"
 
 #: The mode of torch.compile for each baseline. Whole steps are captured apart from it.
 BASELINES = {
@@ -45,12 +51,14 @@ class Job:
 
 
 def modes_of(workload: str) -> tuple[str, ...]:
-    if workload == "adamw":
+    if workload in ("adamw", *FLOAT8, *MANY_GPUS):
         return ("train",)
     return ("train", "infer") if workload in MODELS else ("grad", "infer")
 
 
 def baselines_of(workload: str) -> set[str]:
+    if workload in MANY_GPUS:
+        return set()
     baselines = {"eager", "compile", "max-autotune"}
     if workload in ("gpt2", "llama_layers", *ATTENTION):
         baselines.add("compile-cudnn")

@@ -6,8 +6,11 @@ from results import Outcome, Record, Results
 from roofline import Ceilings
 from schedule import (
     BASELINES,
+    FLOAT8,
+    FLOAT8_TARGET,
     MEMORY_BOUND,
     MODES,
+    PLAIN,
     ROOFLINE_TARGET,
     SPEED_UP_TARGETS,
     WORKLOAD_NAMES,
@@ -77,13 +80,23 @@ def target(records: list[Record], floor: float, ratios: dict[str, float]) -> str
             return f"{wanted}: not all modes timed"
         return f"{wanted}: {verdict(met)}"
     tcc = records[0].contenders["tcc"]
+    plain = records[0].contenders.get(PLAIN)
+    if plain and plain.samples and tcc.samples:
+        ratio = median(plain) / median(tcc)
+        if workload in FLOAT8:
+            return (
+                f"{ratio:.2f} times bfloat16, of {FLOAT8_TARGET}: {verdict(ratio >= FLOAT8_TARGET)}"
+            )
+        return f"each GPU at {ratio:.0%} of its speed alone"
     if workload in MEMORY_BOUND and tcc.samples:
         return f"{ROOFLINE_TARGET:.0%}: {verdict(floor / median(tcc) >= ROOFLINE_TARGET)}"
     return ""
 
 
 def workload_table(records: list[Record], ceilings: Ceilings | None, full_size: bool) -> str:
-    names = [n for n in ("tcc", *BASELINES) if any(n in record.contenders for record in records)]
+    names = [
+        n for n in ("tcc", PLAIN, *BASELINES) if any(n in record.contenders for record in records)
+    ]
     rows = []
     for case in ((workload, mode) for workload in WORKLOAD_NAMES for mode in MODES):
         own = [record for record in records if (record.workload, record.mode) == case]

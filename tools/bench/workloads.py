@@ -1,12 +1,13 @@
 """What the benchmarks run. Each returns one tensor, and has a small size for the simulator."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
+from float8_emulation import emulate
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -21,6 +22,14 @@ class Workload:
     unneeded_backward_flops: int = 0
     #: Changes a copy of the module to the fastest form that PyTorch has for the same function.
     tune_for_pytorch: Callable[[nn.Module], None] = lambda module: None
+    #: For tcc. With any, it also runs without them, as the contender "plain".
+    flags: tuple[str, ...] = ()
+    #: Changes a copy of the module to round as `flags` make tcc round.
+    round_like_tcc: Callable[[nn.Module], None] = lambda module: None
+
+    @property
+    def uses_ranks(self) -> bool:
+        return "--data-parallel" in self.flags
 
     @property
     def dtype(self) -> torch.dtype:
@@ -182,6 +191,27 @@ def llama_layers(small: bool, mode: str) -> Workload:
     return llama_layers_of(1, 2, 64, mode, 256, 384) if small else llama_layers_of(2, 2, 2048, mode)
 
 
+def in_float8(recipe: str, small: bool, mode: str) -> Workload:
+    def use_torchao(module: nn.Module) -> None:
+        from torchao.float8 import Float8LinearConfig, convert_to_float8_training
+
+        use_is_causal(module)
+        name = "rowwise" if recipe == "rowwise" else "tensorwise"  # torchao has no delayed scaling.
+        convert_to_float8_training(module, config=Float8LinearConfig.from_recipe_name(name))
+
+    return replace(
+        llama_layers(small, mode),
+        flags=(f"--fp8={recipe}", "--fp8-layers=*"),
+        round_like_tcc=partial(emulate, recipe),
+        tune_for_pytorch=use_torchao,
+    )
+
+
+def on_every_gpu(flags: tuple[str, ...], small: bool, mode: str) -> Workload:
+    """All ranks take the same batch, so the results are those of one."""
+    return replace(llama_layers(small, mode), flags=("--data-parallel", *flags))
+
+
 def t5(small: bool, mode: str) -> Workload:
     sizes = {"num_layers": 1, "d_model": 128, "num_heads": 2, "d_ff": 256, "vocab_size": 304}
     model = transformer("AutoModelForSeq2SeqLM", "t5", **(sizes if small else {}))
@@ -204,6 +234,11 @@ def t5(small: bool, mode: str) -> Workload:
 WORKLOADS: dict[str, Callable[[bool, str], Workload]] = {
     "gpt2": gpt2,
     "llama_layers": llama_layers,
+    "fp8_tensorwise": partial(in_float8, "tensorwise"),
+    "fp8_rowwise": partial(in_float8, "rowwise"),
+    "fp8_delayed": partial(in_float8, "delayed"),
+    "data_parallel": partial(on_every_gpu, ()),
+    "sharded": partial(on_every_gpu, ("--shard-optimizer",)),
     "t5": t5,
     "mnist": mnist,
     "attention_64": partial(attention, (8, 12, 1024, 64), True),

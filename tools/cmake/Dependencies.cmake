@@ -20,6 +20,15 @@ if(NOT CUDNN_INCLUDE_DIR)
                       "or install cuDNN and pass -DCUDNN_ROOT=FOLDER, where FOLDER holds include/.")
 endif()
 
+find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_ROOT}/include)
+if(NOT NCCL_INCLUDE_DIR)
+  message(FATAL_ERROR "The header of NCCL (nccl.h) is missing. Run tools/dev build, or install NCCL "
+                      "and pass -DNCCL_ROOT=FOLDER, where FOLDER holds include/.")
+endif()
+
+# Without it, simulated ranks under mpirun exchange files, as those of other launchers do.
+find_package(MPI COMPONENTS C)
+
 find_package(CLI11 REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(RapidJSON REQUIRED)

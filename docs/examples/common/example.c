@@ -28,11 +28,15 @@ void *reallocate(void *memory, size_t bytes) {
 }
 
 tcc_device *open_device(void) {
+  const tcc_backend backend = getenv("TCC_DEVICE") ? TCC_BACKEND_DEFAULT : TCC_BACKEND_AUTO;
   tcc_device *device;
-  check(tcc_device_open(getenv("TCC_DEVICE") ? TCC_BACKEND_DEFAULT : TCC_BACKEND_AUTO, 0, &device));
-  printf("running %s: %s\n",
-         tcc_device_backend(device) == TCC_BACKEND_SIM ? "in the simulator" : "on the GPU",
-         tcc_device_description(device));
+  int rank;
+  check(tcc_device_open(backend, TCC_RANK_DEVICE, &device));
+  check(tcc_launcher_rank(&rank, NULL));
+  if (rank == 0)
+    printf("running %s: %s\n",
+           tcc_device_backend(device) == TCC_BACKEND_SIM ? "in the simulator" : "on the GPU",
+           tcc_device_description(device));
   return device;
 }
 

@@ -10,7 +10,7 @@ void check(tcc_status status);
 /* realloc, for `bytes` above 0. */
 void *reallocate(void *memory, size_t bytes);
 
-/* A GPU if there is one, else the simulator, unless TCC_DEVICE chooses. Prints which. */
+/* This rank's GPU if there is one, else the simulator, unless TCC_DEVICE chooses. Prints which. */
 tcc_device *open_device(void);
 
 /* Device memory that holds `values`, if there are any. Closing the device frees it. */

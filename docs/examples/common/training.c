@@ -21,13 +21,22 @@ static bool exists(const char *path) {
 void start_training(Training *training, tcc_model *model, long steps) {
   training->model = model;
   training->steps = steps;
+  int processes;
+  check(tcc_launcher_rank(NULL, &processes));
+  if (processes > 1 && !tcc_model_group(model))
+    die("%d processes were started, but the model was compiled without --data-parallel", processes);
   if (!exists(training->checkpoint))
     return;
   int64_t step;
   check(tcc_model_load_checkpoint(model, training->checkpoint));
   check(tcc_model_read_state(model, "optimizer.step", &step, sizeof step));
   training->step = (long)step;
-  printf("resuming from %s after step %ld\n", training->checkpoint, training->step);
+  if (is_first_rank(training))
+    printf("resuming from %s after step %ld\n", training->checkpoint, training->step);
+}
+
+bool is_first_rank(const Training *training) {
+  return tcc_group_rank(tcc_model_group(training->model)) == 0;
 }
 
 bool has_steps_left(const Training *training) {
@@ -39,11 +48,20 @@ static bool is_due(const Training *training, long every) {
   return (every > 0 && training->step % every == 0) || !has_steps_left(training);
 }
 
+/* The mean over the ranks. Without ranks the group is NULL, which counts as one. */
+static double mean_loss(const Training *training, const float *device_loss) {
+  tcc_group *group = tcc_model_group(training->model);
+  float own;
+  check(
+      tcc_device_download(tcc_model_device(training->model), &own, device_loss, sizeof own, NULL));
+  double sum = own;
+  check(tcc_group_sum(group, &sum, 1));
+  return sum / tcc_group_size(group);
+}
+
 void finish_step(Training *training, const float *device_loss) {
-  float loss;
   check(tcc_model_check(training->model, NULL));
-  check(tcc_device_download(tcc_model_device(training->model), &loss, device_loss, sizeof loss,
-                            NULL));
+  const double loss = mean_loss(training, device_loss);
   ++training->step;
   if (!isfinite(loss))
     die("the loss of step %ld is %f; try a lower learning rate", training->step, loss);
@@ -51,12 +69,14 @@ void finish_step(Training *training, const float *device_loss) {
   training->unreported_loss += loss;
   ++training->unreported_steps;
   if (is_due(training, training->log_every)) {
-    printf("step %ld/%ld: loss %.6f\n", training->step, training->steps,
-           training->unreported_loss / (double)training->unreported_steps);
+    if (is_first_rank(training))
+      printf("step %ld/%ld: loss %.6f\n", training->step, training->steps,
+             training->unreported_loss / (double)training->unreported_steps);
     fflush(stdout);
     training->unreported_loss = 0;
     training->unreported_steps = 0;
   }
+  /* A sharded optimizer needs every rank here. Without one, rank 0 alone would do. */
   if (is_due(training, training->save_every))
     check(tcc_model_save_checkpoint(training->model, training->checkpoint));
 }

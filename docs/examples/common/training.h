@@ -38,6 +38,7 @@ typedef struct Training {
 
 /* Resumes from the checkpoint if it exists. Load the model's weights first. */
 void start_training(Training *training, tcc_model *model, long steps);
+bool is_first_rank(const Training *training);
 bool has_steps_left(const Training *training);
 /* Waits for the step whose loss is at `device_loss`, and reports and saves when it is time to. */
 void finish_step(Training *training, const float *device_loss);

@@ -67,10 +67,13 @@ int main(int argc, char **argv) {
   parse_flags(argc, argv, flags);
 
   Dataset train = read_dataset(data, "train"), test = read_dataset(data, "t10k");
-  const size_t batch = input_size(&trainer_program, "images", 0);
-  const long steps_per_epoch = (long)(train.count / batch); /* Each epoch drops the remainder. */
+  /* The ranks share the images of a step: each takes one batch of them. */
+  int rank, ranks;
+  check(tcc_launcher_rank(&rank, &ranks));
+  const size_t batch = input_size(&trainer_program, "images", 0), joined = batch * (size_t)ranks;
+  const long steps_per_epoch = (long)(train.count / joined); /* Each epoch drops the remainder. */
   if (steps_per_epoch == 0)
-    die("%s has %zu training images, and a batch takes %zu", data, train.count, batch);
+    die("%s has %zu training images, and a step takes %zu", data, train.count, joined);
 
   tcc_device *device = open_device();
   tcc_options options = TCC_OPTIONS_INIT;
@@ -96,7 +99,8 @@ int main(int argc, char **argv) {
     const long epoch = training.step / steps_per_epoch;
     shuffle(order, train.count, epoch);
     while (has_steps_left(&training) && training.step / steps_per_epoch == epoch) {
-      const size_t *chosen = order + (size_t)(training.step % steps_per_epoch) * batch;
+      const size_t *chosen =
+          order + (size_t)(training.step % steps_per_epoch) * joined + (size_t)rank * batch;
       for (size_t i = 0; i < batch; ++i) {
         memcpy(host_images + i * PIXELS, train.images + chosen[i] * PIXELS, PIXELS);
         host_labels[i] = train.labels[chosen[i]];
@@ -106,7 +110,8 @@ int main(int argc, char **argv) {
       check(trainer_step(trainer, images, labels, loss, NULL));
       finish_step(&training, loss);
     }
-    print_accuracy(predictor, &test);
+    if (rank == 0)
+      print_accuracy(predictor, &test);
   } while (has_steps_left(&training));
 
   free(host_labels);

@@ -9,6 +9,7 @@
 #include "tcc/Target/Arch.h"
 #include "tcc/Target/Toolchain.h"
 #include "tcc/Train/Options.h"
+#include "tcc/Transforms/Float8Options.h"
 
 #include <functional>
 
@@ -36,10 +37,12 @@ struct CompileOptions {
   /// Globs of parameters that get no gradient.
   std::vector<std::string> freeze;
   TrainOptions train;
+  Float8Options float8;
   /// The most device memory, in bytes; 0 asks for the least that is possible.
   std::optional<int64_t> memoryBudget;
-  /// Not empty. Each gets a cubin, and the oldest gets PTX.
-  std::vector<Arch> archs = {{80}, {90}};
+  /// Each gets a cubin, and the oldest gets PTX. If it is empty they are sm_80 and sm_90, or with
+  /// float8 products sm_89 and sm_90.
+  std::vector<Arch> archs;
   /// If set, the only cubin is the one that a device with this architecture number would load.
   std::optional<int> deviceArch;
   uint64_t seed = 0;

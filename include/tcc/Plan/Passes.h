@@ -8,6 +8,9 @@ namespace tcc {
 /// Reorders each entry point, if that lowers the peak of its temporaries.
 std::unique_ptr<mlir::Pass> createSchedulePass();
 
+/// Starts each collective as early as it can, and joins small ones of a kind into buckets.
+std::unique_ptr<mlir::Pass> createFillBucketsPass();
+
 /// Gives every value a buffer, and every buffer a place.
 std::unique_ptr<mlir::Pass> createPlanPass();
 
@@ -17,6 +20,7 @@ std::unique_ptr<mlir::Pass> createVerifyPlanPass();
 
 inline void registerPlanPasses() {
   mlir::registerPass(createSchedulePass);
+  mlir::registerPass(createFillBucketsPass);
   mlir::registerPass(createPlanPass);
   mlir::registerPass(createVerifyPlanPass);
 }

@@ -6,6 +6,8 @@
 
 #include "llvm/ADT/MapVector.h"
 
+#include <set>
+
 namespace tcc::plan {
 
 struct Signature {
@@ -55,6 +57,8 @@ struct Signature {
   /// As prim::entryPointsOf gives them.
   std::vector<Entry> entries;
   std::vector<Symbol> symbols;
+  /// The number of elements of each tensor that the ranks divide, each number once.
+  std::set<int64_t> shares;
 
 private:
   void addEntry(mlir::func::FuncOp function);

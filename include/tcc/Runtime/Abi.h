@@ -47,6 +47,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <numeric>
 
 namespace tcc::abi {
 
@@ -234,6 +235,13 @@ struct Matmul {
   /// buffers of b, bias and d. Both are projections by parameters, which the runtime puts side by
   /// side where it can, to run them as one batch.
   int64_t joined;
+
+  // Since version 3. With a float8 input type there is no batch, addend, split or epilogue, b is
+  // transposed and a is not, and n and k are multiples of 16.
+  int64_t typeOfB; ///< 0 if it is the input type.
+  Buffer aScale;   ///< An f32 that a is multiplied by. This and bScale may both be in Space::Null.
+  Buffer bScale;
+  int64_t fastAccumulation;
 };
 
 enum class ConvolutionRole : int64_t { Input = 0, Weight = 1, Output = 2 };
@@ -290,18 +298,58 @@ struct Jump {
   int64_t target;
 };
 
+/// The elements of a flattened tensor that one rank owns. The last ranks may own fewer, or none.
+struct Share {
+  int64_t start, count;
+};
+constexpr int64_t shareUnit(int64_t elements) { return std::gcd(elements, 8); }
+constexpr Share shareOf(int64_t elements, int64_t rank, int64_t ranks) {
+  int64_t unit = shareUnit(elements), each = (elements / unit + ranks - 1) / ranks * unit;
+  int64_t start = std::min(rank * each, elements);
+  return {start, std::min(each, elements - start)};
+}
+
+/// The description of prim.collective says what each does.
+enum class CollectiveKind : int64_t {
+  AllReduce = 0,
+  AllGather = 1,
+  ReduceScatter = 2,
+  Broadcast = 3,
+  AllToAll = 4,
+  ReduceShares = 5,
+  GatherShares = 6
+};
+enum class RankReduction : int64_t { Sum = 0, Prod = 1, Max = 2, Min = 3, Mean = 4 };
+
+struct Transfer {
+  Buffer from;
+  Buffer to; ///< The same buffer, or apart from it.
+  int64_t dtype;
+};
+
+/// Starts on a second stream, after the steps before it. An entry waits for all before it ends.
+struct Collective {
+  CollectiveKind kind;
+  RankReduction reduction;
+  int64_t root;
+  int64_t ranks; ///< How many there must be; 0 for any number.
+  Table<Transfer> transfers;
+};
+
 enum class StepKind : int64_t {
   Launch = 0,
   Matmul = 1,
   Copy = 2,
   Custom = 3,
   Convolution = 4,
-  Jump = 5
+  Jump = 5,
+  Collective = 6,
+  Wait = 7 ///< Later steps come after the collective with this index.
 };
 
 struct Step {
   StepKind kind;
-  int64_t index;      ///< In Program::launches, matmuls, copies or convolutions.
+  int64_t index;      ///< In the program's table for that kind.
   const char *source; ///< For messages, such as "model.py:12". May be null.
   /// Since version 2: the path of each module, and each line, whose work the step does.
   Table<const char *> modules;
@@ -336,7 +384,8 @@ struct Program {
   Table<Symbol> symbols;
   Table<Guard> guards;
   int64_t slotCount;
-  /// Fills every slot. Called only with symbols in their ranges. Null if there are no slots.
+  /// Fills every slot. Called only with symbols in their ranges, followed by this rank's Share of
+  /// each of `shares`. Null if there are no slots.
   void (*evaluate)(const int64_t *symbols, int64_t *slots);
 
   Size savedBytes;
@@ -357,6 +406,10 @@ struct Program {
   Table<Convolution> convolutions;
   Table<CustomCall> customCalls;
   Table<Jump> jumps;
+  Table<Collective> collectives;
+  Table<int64_t> shares; ///< The numbers of elements of the tensors that the ranks divide.
+  /// Not 0 if the ranks are replicas of one model, and then the fewest that its memory allows.
+  int64_t fewestReplicas;
 };
 
 } // namespace tcc::abi

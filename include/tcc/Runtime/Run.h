@@ -37,6 +37,8 @@ struct RunOptions {
   std::filesystem::path checkpoint;
   /// Values by name, such as "lr". They override the compiled ones and those of `resume`.
   std::map<std::string, double> hyperparameters;
+  /// Each rank has a path of its own for these. Otherwise only rank 0 writes them.
+  bool outputsAreOwn = false, checkpointIsOwn = false;
 
   /// If not null, each step is timed, and the times by module and by line are printed here.
   std::ostream *profile = nullptr;

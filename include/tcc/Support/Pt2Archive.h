@@ -24,6 +24,8 @@ struct Pt2Tensor {
   /// Why tcc cannot read it (a tensor subclass, a complex type), or empty. If set, only the name
   /// is meaningful.
   std::string problem;
+  /// The archive then also lists the tensors in its attributes, as NAME.ATTRIBUTE.
+  bool isSubclass = false;
   /// The archive's entry for its storage. Tensors with data that share one may overlap.
   std::string storage;
   /// The first tensor that is this very view of this storage, or empty if that is this one. A
@@ -54,7 +56,9 @@ public:
 private:
   void findProgram();
   void readTensors();
-  void readPickle(const std::string &entry);
+  /// With an `owner`, the entry holds the tensor subclass of that name, and else a dict.
+  void readPickle(const std::string &entry, const std::string &owner = "");
+  void readSubclass(Pt2Tensor &tensor);
   void add(Pt2Tensor tensor);
   void checkExtent(Pt2Tensor &tensor, uint64_t present) const;
   void readConfig(const std::string &folder, const std::string &kind);
@@ -63,7 +67,8 @@ private:
 
   std::string path;
   ZipArchive zip;
-  /// Up to PyTorch 2.8 the tensors are in archives within it. These are by their entries' names.
+  /// Subclasses, and up to PyTorch 2.8 all tensors, are in archives within it. These are by their
+  /// entries' names.
   std::map<std::string, ZipArchive> nested;
   std::string topFolder; // With its slash, or empty.
   std::string modelName;

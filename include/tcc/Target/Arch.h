@@ -18,6 +18,8 @@ struct Arch {
   std::string name() const;
   /// Whether a cubin for this architecture runs on a device that has number `device`.
   bool runsOn(int device) const;
+  /// Whether it multiplies float8 matrices, and rounds to float8 in one instruction.
+  bool hasFloat8() const { return number >= 89; }
 
   auto operator<=>(const Arch &) const = default;
 };

@@ -42,7 +42,8 @@ struct DeviceCode {
 void registerTargetDialects(mlir::DialectRegistry &registry);
 
 /// Emits the kernels of `program` into a module of gpu.modules. With `together`, into just one.
-mlir::OwningOpRef<mlir::ModuleOp> emitDeviceModules(mlir::ModuleOp program, bool together);
+mlir::OwningOpRef<mlir::ModuleOp> emitDeviceModules(mlir::ModuleOp program, Arch oldest,
+                                                    bool together);
 /// Lowers those to the llvm and nvvm dialects.
 void addNvvmPasses(mlir::OpPassManager &passes);
 /// Gives each lowered gpu.module its PTX, for `oldest` and all later architectures.

@@ -10,6 +10,17 @@ namespace tcc {
 
 enum class Optimizer : uint8_t { AdamW, Sgd };
 
+struct ParallelOptions {
+  /// Each rank has the whole model and a batch of its own.
+  bool isOn = false;
+  /// Each rank keeps, and updates, only a share of the optimizer's state.
+  bool shardsOptimizer = false;
+  /// The memory is planned for this many ranks, and fewer are refused.
+  int64_t fewestRanks = 1;
+  /// Gradients wait for others until this much can be sent. DistributedDataParallel has the same.
+  int64_t bucketBytes = 25 << 20;
+};
+
 struct TrainOptions {
   Optimizer optimizer = Optimizer::AdamW;
   /// What the hyper-parameters start from, where not torch.optim's default. Giving "momentum" or
@@ -28,6 +39,7 @@ struct TrainOptions {
   std::optional<double> lossScale;
   /// The outputs to return beside the loss.
   std::vector<int64_t> keepOutputs;
+  ParallelOptions parallel;
 };
 
 } // namespace tcc

@@ -22,6 +22,10 @@ std::unique_ptr<mlir::Pass> createFitBudgetPass(int64_t budget,
 /// the gradients, with the few scalars that the updates need.
 std::unique_ptr<mlir::Pass> createBuildStepPass(const TrainOptions &options = {});
 
+/// Keeps the ranks' state equal, and in `@backward` averages the parameters' gradients. A step has
+/// its averages from the pass above.
+std::unique_ptr<mlir::Pass> createReplicatePass(const ParallelOptions &options = {});
+
 /// After fusion and scheduling, consumes each gradient in an update in place, as early as is safe.
 std::unique_ptr<mlir::Pass> createUpdateParametersPass();
 

@@ -7,6 +7,12 @@ namespace tcc {
 /// The value that `value` is a view of, through any number of views.
 mlir::Value baseOfViews(mlir::Value value);
 
+/// Whether `op` is a call that takes whole, dense buffers, and no strides.
+inline bool readsDenseBuffers(mlir::Operation *op) {
+  return llvm::isa<prim::ConvolutionOp, prim::CustomOp, prim::ScaledMatmulOp, prim::CollectiveOp>(
+      op);
+}
+
 /// Where the elements of a view are in the buffer of `base`.
 struct StridedLayout {
   mlir::Value base;

@@ -25,6 +25,8 @@ template <typename Real> Real load(int32_t type, const std::byte *source, uint64
     return widenF16(loadAs<uint16_t>(source, index));
   if (type == CUDA_R_16BF)
     return widenBF16(loadAs<uint16_t>(source, index));
+  if (isFloat8(type))
+    return widenFloat8(loadAs<uint8_t>(source, index), type == CUDA_R_8F_E5M2);
   return loadAs<Real>(source, index);
 }
 

@@ -82,6 +82,12 @@ void checkEpilogueAllowed(const Problem &problem) {
 Algorithm chooseAlgorithm(const Problem &problem, const Preference &preference) {
   problem.validate();
   checkEpilogueAllowed(problem);
+  if (isFloat8(problem.a.type)) {
+    unsigned architecture = simulator().settings.architecture.number;
+    demand(architecture >= 89, kUnsupported, "sm_", architecture, " has no float8 products");
+    demand(std::ranges::min(preference.alignments) >= 16, kUnsupported,
+           "a float8 product needs matrices that are aligned to 16 bytes");
+  }
   for (uint32_t alignment : preference.alignments)
     demand(std::has_single_bit(alignment), kInvalid, "an alignment of ", alignment,
            " is no power of two");
@@ -120,6 +126,9 @@ void runMatmul(Device &device, const Problem &problem, const Algorithm &algorith
   std::vector<Range> output;
   Operands operands{.alpha = binder.scalar("alpha", problem.operation, arguments.alpha),
                     .beta = binder.scalar("beta", problem.operation, arguments.beta)};
+  for (uint64_t scale : {problem.operation.aScale, problem.operation.bScale})
+    if (scale != 0)
+      operands.alpha *= readScalar(CUDA_R_32F, binder.bind("a scale", scale, 4, 16, false));
   operands.a = binder.bindMatrix("A", problem.a, a, algorithm.alignments[0], inputs);
   operands.b = binder.bindMatrix("B", problem.b, b, algorithm.alignments[1], inputs);
   if (operands.beta != 0)

@@ -23,6 +23,7 @@ void demand(bool condition, cublasStatus_t status, const Parts &...parts) {
 
 /// Zero for a type that the simulator does not multiply.
 unsigned bytesOf(int32_t type);
+inline bool isFloat8(int32_t type) { return type == CUDA_R_8F_E4M3 || type == CUDA_R_8F_E5M2; }
 
 // Each member of a descriptor has the type that cublasLt.h gives its attribute.
 
@@ -58,6 +59,9 @@ struct MatmulDescriptor {
   uint64_t bias = 0;
   int64_t biasBatchStride = 0;
   int32_t biasType = -1;
+  uint64_t aScale = 0;
+  uint64_t bScale = 0;
+  int8_t fastAccumulation = 0;
 };
 
 /// D = alpha op(A) op(B) + beta C + bias, or GELU of that, where op(A) is m by k and op(B) is k by

@@ -226,6 +226,7 @@ CUresult cuCtxGetDevice(CUdevice *device) {
 }
 
 CUresult cuCtxSynchronize() {
+  outwaitStall();
   return onCurrentDevice([](Device &device) {
     Streams &streams = device.context().streams;
     // No mode allows this, since it would wait for the capturing streams too.

@@ -41,10 +41,12 @@ uint64_t numberIn(const char *name, uint64_t fallback, uint64_t maximum) {
 
 Architecture chosenArchitecture() {
   std::string name = variable("TCC_SIM_ARCH");
+  if (name.empty()) // It runs whatever the others do.
+    return kArchitectures.back();
   std::string known;
   for (const Architecture &architecture : kArchitectures) {
     std::string candidate = concatenate("sm_", architecture.number);
-    if (name.empty() || name == candidate)
+    if (name == candidate)
       return architecture;
     known += (known.empty() ? "" : ", ") + candidate;
   }
@@ -60,6 +62,7 @@ Settings Settings::fromEnvironment() {
                     .refuseEpilogues = numberIn("TCC_SIM_NO_EPILOGUES", 0, 1) != 0,
                     .failCaptures = numberIn("TCC_SIM_FAIL_CAPTURES", 0, 1) != 0,
                     .checkGlobalRaces = numberIn("TCC_SIM_GLOBAL_RACES", 0, 1) != 0,
+                    .stalledCollective = numberIn("TCC_SIM_STALL_COLLECTIVE", 0, UINT64_MAX),
                     .countersFile = variable("TCC_SIM_COUNTERS"),
                     .measurements = 0};
   if (!settings.countersFile.empty())

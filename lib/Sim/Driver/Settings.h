@@ -37,6 +37,7 @@ struct Settings {
   bool refuseEpilogues;
   bool failCaptures;
   bool checkGlobalRaces;
+  uint64_t stalledCollective; ///< Counted from 1; 0 for none.
   std::string countersFile;
   unsigned measurements;
 };

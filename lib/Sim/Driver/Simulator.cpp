@@ -155,6 +155,18 @@ Device &currentDevice() {
   return all.device(caller().contexts.back());
 }
 
+bool isStalled() noexcept {
+  bool stalled = false;
+  if (instance && !caller().contexts.empty())
+    guarded([&] { stalled = currentDevice().isStalled; });
+  return stalled;
+}
+
+void outwaitStall() noexcept {
+  while (isStalled())
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+}
+
 bool isDefault(CUstream handle) {
   return handle == nullptr || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD;
 }

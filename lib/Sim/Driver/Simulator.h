@@ -7,6 +7,7 @@
 #include "Execute/Fibers.h"
 #include "Execute/Launch.h"
 
+#include <atomic>
 #include <chrono>
 #include <mutex>
 
@@ -73,6 +74,8 @@ struct Device {
   uint64_t launchCount = 0;
   Duration busyTime{}; ///< What the host has spent on this device's work. Events read it.
   FiberPool fibers;
+  /// A collective is waiting for a rank that will never come, so no work finishes.
+  std::atomic<bool> isStalled = false;
 };
 
 /// What cuInit makes.
@@ -150,6 +153,10 @@ template <typename Predicate> Device *findDevice(Predicate owns) {
       return &device;
   return nullptr;
 }
+
+/// Whether the calling thread's device is stalled; and a wait, outside its mutex, until it is not.
+bool isStalled() noexcept;
+void outwaitStall() noexcept;
 
 bool isDefault(CUstream handle);
 /// A stream may be used from any context, and brings its own.

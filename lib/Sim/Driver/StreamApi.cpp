@@ -67,6 +67,7 @@ CUresult cuStreamDestroy(CUstream handle) {
 }
 
 CUresult cuStreamSynchronize(CUstream handle) {
+  outwaitStall();
   return guarded([&] {
     withStream(handle, [](Device &device, Stream &stream) {
       if (stream.capture)
@@ -79,9 +80,14 @@ CUresult cuStreamSynchronize(CUstream handle) {
   });
 }
 
-// The work has always been done, and a caller who learns that has waited for it.
-CUresult cuStreamQuery(CUstream handle) { return cuStreamSynchronize(handle); }
-CUresult cuEventQuery(CUevent handle) { return cuEventSynchronize(handle); }
+// Unless the device is stalled the work has been done, and a caller who learns that has waited for
+// it.
+CUresult cuStreamQuery(CUstream handle) {
+  return isStalled() ? CUDA_ERROR_NOT_READY : cuStreamSynchronize(handle);
+}
+CUresult cuEventQuery(CUevent handle) {
+  return isStalled() ? CUDA_ERROR_NOT_READY : cuEventSynchronize(handle);
+}
 
 CUresult cuStreamGetCtx(CUstream handle, CUcontext *context) {
   return guarded([&] {
@@ -138,6 +144,7 @@ CUresult cuEventRecord(CUevent handle, CUstream streamHandle) {
 }
 
 CUresult cuEventSynchronize(CUevent handle) {
+  outwaitStall();
   return guarded([&] {
     withEvent(handle, [](Device &device, Event &event) {
       checkNotCaptured(event);

@@ -80,7 +80,24 @@ void floatToFloat(Translator &t, Type to, Type from) {
   t.setResult(t.pack(lanes));
 }
 
+void floatsToFloat8(Translator &t, unsigned isE5M2) {
+  t.requireOneOf({"rn"});
+  t.requireOneOf({"satfinite"});
+  Type from = t.takeType();
+  if (from.kind != Type::Float || from.bits != 32)
+    t.refuse("the simulator rounds to float8 only from f32");
+  llvm::SmallVector<Value *> lanes;
+  for (unsigned operand : {2, 1}) { // The first operand fills the upper byte.
+    Value *x = codecFor(t, from, false).decode(t.read(operand, from));
+    lanes.push_back(
+        t.b.CreateTrunc(t.callHost(narrowToFloat8, {x, t.b.getInt32(isE5M2)}), t.b.getInt8Ty()));
+  }
+  t.setResult(t.pack(lanes));
+}
+
 void convert(Translator &t) {
+  if (std::optional<unsigned> isE5M2 = t.takeOneOf({"e4m3x2", "e5m2x2"}))
+    return floatsToFloat8(t, *isE5M2);
   Type to = t.takeType();
   Type from = t.takeType();
   if (from.lanes != 1 || (to.lanes != 1 && !(to.isFloat() && from.isFloat())))

@@ -1,0 +1,39 @@
+// Tensors that cross between ranks, and what a program says about its ranks.
+#pragma once
+
+#include "prim/Tensor.h"
+
+#include "mlir/IR/BuiltinOps.h"
+
+namespace tcc::prim {
+
+/// These take any element type. See prim.collective.
+Tensor allReduce(Tensor x, RankReduction reduction);
+Tensor allGather(Tensor x, int64_t ranks);
+Tensor reduceScatter(Tensor x, RankReduction reduction, int64_t ranks);
+Tensor broadcastFrom(Tensor x, int64_t root);
+Tensor allToAll(Tensor x, int64_t ranks);
+
+/// Whether the result has the operand's size, and may be the same memory.
+bool worksInPlace(CollectiveKind kind);
+
+/// The elements of a flattened tensor that one rank owns. Both are symbols, whose values the
+/// runtime takes from abi::shareOf.
+struct Share {
+  Expr start, count;
+};
+/// `fewestRanks` bounds the count.
+Share shareOf(int64_t elements, int64_t fewestRanks);
+/// This rank's share of the mean over all ranks.
+Tensor meanOfShare(Tensor x, int64_t fewestRanks);
+
+/// What marks a program whose ranks are replicas of one model.
+struct Replication {
+  int64_t fewestRanks;
+  int64_t bucketBytes;
+
+  static std::optional<Replication> of(mlir::ModuleOp program);
+  void attachTo(mlir::ModuleOp program) const;
+};
+
+} // namespace tcc::prim

@@ -1,0 +1,27 @@
+/// How ranks find each other before NCCL connects them: rank 0 listens, and hands out a few bytes.
+#pragma once
+
+#include <chrono>
+#include <string>
+
+namespace tcc::runtime {
+
+using Seconds = std::chrono::duration<double>;
+
+struct Rendezvous {
+  int rank, size;
+  /// "HOST:PORT". If it is empty, all ranks are on this machine, and no port is opened.
+  std::string address;
+  /// Tells this job's ranks from those of another.
+  std::string job;
+  Seconds timeout;
+
+  /// Returns the `message` of rank 0, once every rank has come. Throws a Failure that names any
+  /// rank which has not within the time limit.
+  std::string share(const std::string &message) const;
+};
+
+/// FNV-1a, which is the same in every process.
+uint64_t stableHash(std::string_view text);
+
+} // namespace tcc::runtime

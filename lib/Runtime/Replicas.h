@@ -1,0 +1,14 @@
+/// What the ranks of a data-parallel model do to its state together.
+#pragma once
+
+#include "State.h"
+
+namespace tcc::runtime {
+
+/// Checks that all ranks have one program, and gives them the state of rank 0. Shares stay.
+void broadcastState(const State &state, const abi::Program &program);
+
+/// All of a sharded tensor. Only rank 0 gets the bytes.
+std::string gatherShares(const State &state, const State::Tensor &tensor);
+
+} // namespace tcc::runtime

@@ -1,0 +1,79 @@
+"""Functional collectives in an exported graph. The ranks run in the simulator."""
+
+import pytest
+import torch
+import torch.distributed as dist
+from harness import leaf
+from ranks import Job, finish, start
+from torch.distributed import _functional_collectives as collectives
+from torch.testing._internal.distributed.fake_pg import FakeStore
+
+RANKS = 3
+
+
+@pytest.fixture
+def world():
+    """A group that sends nothing, which is enough to export."""
+    dist.init_process_group("fake", rank=0, world_size=RANKS, store=FakeStore())
+    yield dist.group.WORLD
+    dist.destroy_process_group()
+
+
+#: What a rank calls, and what it gets as a function of every rank's input.
+CASES = [
+    (lambda x, g: collectives.all_reduce(x, "sum", g), lambda xs, rank: xs.sum(0)),
+    (lambda x, g: collectives.all_reduce(x.t(), "avg", g), lambda xs, rank: xs.mean(0).t()),
+    (lambda x, g: collectives.all_gather_tensor(x, 1, g), lambda xs, rank: torch.cat([*xs], 1)),
+    (
+        lambda x, g: collectives.reduce_scatter_tensor(x, "sum", 0, g),
+        lambda xs, rank: xs.sum(0).chunk(RANKS)[rank],
+    ),
+    (
+        lambda x, g: collectives.all_to_all_single(x, None, None, g),
+        lambda xs, rank: xs.chunk(RANKS, 1)[rank].flatten(0, 1),
+    ),
+]
+
+
+@pytest.mark.parametrize("decompose", [False, True], ids=["default", "decomposed"])
+def test_values_and_gradients(export, world, decompose):
+    def call_all(x):
+        return [call(x.sin(), world) * x.sum() for call, _ in CASES]
+
+    model = export(call_all, {"x": leaf(6, 5)}, decompose=decompose)
+    xs = leaf(RANKS, 6, 5)
+    expected = [[gets(xs.sin(), r) * xs[r].sum() for _, gets in CASES] for r in range(RANKS)]
+    given = [{f"grad.output.{i}": torch.randn_like(y) for i, y in enumerate(ys)} for ys in expected]
+    results = Job(model, [], "grad").run([g | {"x": x} for g, x in zip(given, xs, strict=True)])
+    torch.autograd.backward(sum(expected, []), [g for own in given for g in own.values()])
+    for rank, own in enumerate(results):
+        outputs = [own[f"output.{index}"] for index in range(len(CASES))]
+        torch.testing.assert_close(outputs, expected[rank])
+        torch.testing.assert_close(own["grad.input.x"], xs.grad[rank], rtol=1e-5, atol=1e-4)
+
+
+def test_calls_of_torch_distributed_and_integers(export, world):
+    def largest(original):
+        x = original * 2
+        dist.all_reduce(x, dist.ReduceOp.MAX)
+        return x + collectives.broadcast(original, 1, world)
+
+    xs = torch.randint(-100, 100, (RANKS, 9))
+    inputs = [{"original": x} for x in xs]
+    for own in Job(export(largest, inputs[0]), [], "infer").run(inputs):
+        assert torch.equal(own["output.0"], xs.amax(0) * 2 + xs[1])
+
+
+def test_another_number_of_ranks_is_refused(export, world):
+    model = export(lambda x: collectives.all_gather_tensor(x, 0, world), {"x": torch.ones(2)})
+    command = Job(model, [], "infer").command([model.inputs])
+    assert "3 ranks" in finish([start(command, {})], status=1)[0]
+
+
+def test_two_groups_are_refused(export, world):
+    pair = dist.new_group([0, 1])
+
+    def both(x):
+        return collectives.all_reduce(collectives.all_reduce(x, "sum", pair), "sum", world)
+
+    assert "group" in export(both, {"x": torch.ones(2)}).run_error()

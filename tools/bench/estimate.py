@@ -1,0 +1,57 @@
+"""Estimates the time of a plan on H100s from its report. None of its rates has been measured."""
+
+from collections.abc import Iterator
+from typing import Any
+
+Report = dict[str, Any]
+
+#: Shares of the H100 SXM's data sheet: 3.35 TB/s, and 989 and 1,979 dense TFLOP/s.
+BYTES_PER_SECOND = 0.9 * 3.35e12
+FLOPS_PER_SECOND, FLOAT8_FLOPS_PER_SECOND = 0.7 * 989e12, 0.7 * 1979e12
+ATTENTION_FLOPS_PER_SECOND = 0.35 * 989e12
+LAUNCH_SECONDS = 3e-6
+
+GPUS_IN_A_MACHINE = 8
+#: NVLink carries 450 GB/s each way. Between machines, eight ports of 400 Gb/s carry 400 GB/s.
+RING_BYTES_PER_SECOND_WITHIN, RING_BYTES_PER_SECOND_BETWEEN = 0.8 * 450e9, 0.8 * 400e9
+HOP_SECONDS = 2e-6
+
+
+def collective_seconds(step: Report, ranks: int) -> float:
+    """A ring passes each rank's share to every other, and an all-reduce does that twice."""
+    within = ranks <= GPUS_IN_A_MACHINE
+    rate = RING_BYTES_PER_SECOND_WITHIN if within else RING_BYTES_PER_SECOND_BETWEEN
+    hops = (ranks - 1) * (2 if step["op"] == "all_reduce" else 1)
+    return float(hops * (HOP_SECONDS + step["bytes"] / ranks / rate))
+
+
+def work_seconds(report: Report) -> Iterator[float]:
+    """Of each step, if it were a kernel or a product."""
+    steps = report["steps"]
+    # The report has attention's operations only in its total.
+    attention_flops = report["matmul_flops"] - sum(step.get("flops", 0) for step in steps)
+    attention_bytes = sum(step["bytes"] for step in steps if step["kind"] == "attention")
+    for step in steps:
+        is_float8 = step.get("dtype", "").startswith("f8")
+        computing = step.get("flops", 0) / (
+            FLOAT8_FLOPS_PER_SECOND if is_float8 else FLOPS_PER_SECOND
+        )
+        if step["kind"] == "attention":
+            share = step["bytes"] / attention_bytes
+            computing = share * attention_flops / ATTENTION_FLOPS_PER_SECOND
+        yield LAUNCH_SECONDS + max(computing, step["bytes"] / BYTES_PER_SECOND)
+
+
+def step_seconds(report: Report, ranks: int = 1) -> float:
+    """Plays the steps on two streams, which do not slow each other."""
+    now = 0.0
+    collectives_end = [0.0]
+    for step, seconds in zip(report["steps"], work_seconds(report), strict=True):
+        if step["kind"] == "collective":
+            start = max(now, collectives_end[-1])
+            collectives_end.append(start + collective_seconds(step, ranks))
+        elif step["kind"] == "wait":
+            now = max(now, collectives_end[-1 - step["pending"]])
+        else:
+            now += seconds
+    return now

@@ -7,6 +7,7 @@ from harness import leaf
 from ranks import Job, finish, start
 from torch.distributed import _functional_collectives as collectives
 from torch.testing._internal.distributed.fake_pg import FakeStore
+from torch.utils._pytree import tree_leaves
 
 RANKS = 3
 
@@ -45,7 +46,7 @@ def test_values_and_gradients(export, world, decompose):
     expected = [[gets(xs.sin(), r) * xs[r].sum() for _, gets in CASES] for r in range(RANKS)]
     given = [{f"grad.output.{i}": torch.randn_like(y) for i, y in enumerate(ys)} for ys in expected]
     results = Job(model, [], "grad").run([g | {"x": x} for g, x in zip(given, xs, strict=True)])
-    torch.autograd.backward(sum(expected, []), [g for own in given for g in own.values()])
+    torch.autograd.backward(tree_leaves(expected), tree_leaves(given))
     for rank, own in enumerate(results):
         outputs = [own[f"output.{index}"] for index in range(len(CASES))]
         torch.testing.assert_close(outputs, expected[rank])

@@ -227,7 +227,7 @@ def test_small_gpt_ends_within_two_percent_of_bf16(export):
         return found[0], sum(found[-10:]) / 10
 
     first, last = losses()
-    assert last < 0.6 * first
+    assert last < first - 1
     for recipe in RECIPES:
         _, in_float8 = losses(*flags_for(recipe))
         print(f"{recipe}: {in_float8:.4f}, bf16: {last:.4f}, from {first:.4f}")

@@ -2,9 +2,11 @@
 
 import copy
 import json
+import tempfile
 from ctypes import c_double
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 import torch
 from comparison import coarsest_type, faults
@@ -137,7 +139,8 @@ class Trainer(CompiledModel):
     """A model compiled for training, called through the C API in the simulator."""
 
     def __init__(self, model, flags, group=None):
-        library = model.path.with_stem(f"rank{group.rank if group else 0}").with_suffix(".so")
+        # dlopen would give an earlier library of the same name.
+        library = Path(tempfile.mkdtemp(dir=model.path.parent), "model.so")
         model.tcc(model.path, "-o", library, "--mode=train", "--arch=sm_80", *flags)
         super().__init__(library, model.path, "sim", group=group)
         self.path = model.path.with_name("checkpoint.safetensors")

@@ -37,6 +37,7 @@ def report_of(tcc: Path, folder: Path, model: str, *flags: str) -> Report:
 def float8_table(compile_: Compile) -> str:
     plain = compile_("llama7b")
     reports = {"bfloat16": plain} | {f"`{r}`": compile_("llama7b", f"--fp8={r}") for r in RECIPES}
+    reports["`delayed`, cold start"] = compile_("llama7b", "--fp8=delayed", "--fp8-cold-start")
     totals = ["`fp8_matmuls`", "`kernel_bytes`", "`launches`", "`peak_bytes`", "`spill_bytes`"]
     rows = [
         [

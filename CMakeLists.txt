@@ -1,8 +1,15 @@
 cmake_minimum_required(VERSION 3.25)
-project(tcc VERSION 0.1.0 LANGUAGES C CXX)
+project(tcc VERSION 0.1.0 LANGUAGES C
+        DESCRIPTION "Compiles exported PyTorch models into object files for NVIDIA GPUs")
 
-option(TCC_BUILD_TESTS "Build the unit tests and configure lit" ${PROJECT_IS_TOP_LEVEL})
-option(TCC_WERROR "Treat compiler warnings as errors" ${PROJECT_IS_TOP_LEVEL})
+if(NOT PROJECT_IS_TOP_LEVEL)
+  include(tools/cmake/Subproject.cmake)
+  return()
+endif()
+enable_language(CXX)
+
+option(TCC_BUILD_TESTS "Build the unit tests and configure lit" ON)
+option(TCC_WERROR "Treat compiler warnings as errors" ON)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -25,6 +32,7 @@ add_subdirectory(dialects)
 add_subdirectory(lib)
 add_subdirectory(tools/tcc)
 add_subdirectory(tools/tcc-opt)
+add_subdirectory(tools/package)
 if(TCC_BUILD_TESTS)
   add_subdirectory(test)
 endif()

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import sys
 from pathlib import Path
 
 import lit.formats
@@ -33,6 +34,7 @@ def substitute(name: str, *words: object) -> None:
 substitute("cc", config.c_compiler, "-std=c99", "-Wall", "-Werror", f"-I{source / 'include'}")
 substitute("cuda_includes", *(f"-isystem{folder}" for folder in config.cuda_include_dirs))
 substitute("runtime", build / "lib/libtcc_runtime.a", "-lstdc++", "-lm")
+substitute("lit", sys.executable, sys.argv[0])
 substitute("lib", build / "lib")
 substitute("inputs", source / "test/inputs")
 substitute("examples", source / "docs/examples")

@@ -1,5 +1,5 @@
 tcc_add_dialect(Prim prim
   Arithmetic.cpp Attention.cpp Collective.cpp Composites.cpp ControlFlow.cpp Convolution.cpp
-  Custom.cpp Float8.cpp Functions.cpp Guards.cpp Indexing.cpp Movement.cpp Port.cpp Prim.cpp
-  PrimOps.cpp Reductions.cpp Rules.cpp Sorting.cpp Sources.cpp Special.cpp
+  Custom.cpp Float8.cpp Functions.cpp GivenBackward.cpp Guards.cpp Indexing.cpp Movement.cpp Port.cpp
+  Prim.cpp PrimOps.cpp Reductions.cpp Rules.cpp Sorting.cpp Sources.cpp Special.cpp
   LINK TccSymbolic)

@@ -30,7 +30,8 @@ Tensor convolve(ConvolutionRole yields, Tensor first, Tensor second, ShapeRef si
                 const ConvolutionWindow &window);
 
 /// The input's, the weight's and the output's, from the operands' and the result's.
-template <typename T> std::array<T, 3> byRole(ConvolutionRole yields, T first, T second, T result) {
+template <typename T>
+std::array<T, 3> byRole(ConvolutionRole yields, const T &first, const T &second, const T &result) {
   if (yields == ConvolutionRole::Input)
     return {result, first, second};
   if (yields == ConvolutionRole::Weight)

@@ -1,5 +1,6 @@
 #include "prim/Custom.h"
 
+#include "prim/GivenBackward.h"
 #include "prim/Rules.h"
 #include "tcc/Support/Locations.h"
 
@@ -57,6 +58,8 @@ Expr CustomOp::flops() { return 0; }
 
 // One call takes the gradients of all the results, and is made by the first result that has one.
 void CustomOp::vjp(Gradients &grads) {
+  if (applyGivenBackward(*this, grads))
+    return;
   std::string name = getCallee().str(), backward = name + "_backward";
   if (!getHasBackward())
     throw ErrorAt(getLoc(), concatenate("the custom op ", name, " has no backward; define ",

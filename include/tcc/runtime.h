@@ -201,6 +201,8 @@ typedef struct tcc_memory_info {
 
 /* Not 0 if the program is data-parallel, or has collectives of its own. */
 TCC_API int tcc_program_uses_ranks(const tcc_program *program);
+/* 0 if no kernel checks an index or an assertion, so that tcc_model_check has nothing to find. */
+TCC_API int tcc_program_can_fault(const tcc_program *program);
 TCC_API int tcc_program_port_count(const tcc_program *program);
 TCC_API tcc_status tcc_program_port(const tcc_program *program, int port, tcc_port_info *out_info);
 TCC_API int tcc_program_entry_count(const tcc_program *program);

@@ -1,5 +1,6 @@
 // Splits the joint function at the saved values.
 #include "tcc/Autodiff/Passes.h"
+#include "tcc/Autodiff/Recomputed.h"
 #include "tcc/Autodiff/SavedValues.h"
 #include "tcc/Autodiff/Sweep.h"
 #include "tcc/Support/Stage.h"
@@ -32,7 +33,9 @@ void cloneWithOperands(Operation *root, OpBuilder &b, IRMapping &mapping) {
   }
 }
 
-void buildBackward(func::FuncOp joint, const Ports &ports, ArrayRef<SavedValue> saved) {
+/// Returns the ops that it copied.
+DenseSet<Operation *> buildBackward(func::FuncOp joint, const Ports &ports,
+                                    ArrayRef<SavedValue> saved) {
   OpBuilder b(joint.getContext());
   b.setInsertionPointAfter(joint);
   auto backward = func::FuncOp::create(b, joint.getLoc(), backwardName, b.getFunctionType({}, {}));
@@ -88,6 +91,7 @@ void buildBackward(func::FuncOp joint, const Ports &ports, ArrayRef<SavedValue> 
   }
   body->eraseArguments(unread);
   setPorts(backward, read, own.results);
+  return {llvm::from_range, llvm::make_first_range(mapping.getOperationMap())};
 }
 
 void trimToForward(func::FuncOp joint, Ports ports, ArrayRef<SavedValue> saved) {
@@ -129,8 +133,12 @@ struct Partition : Stage<Partition> {
     eraseDeadOps(joint.front());
     auto price = program->getAttrOfType<FloatAttr>(memoryPriceAttribute);
     SmallVector<SavedValue> saved = chooseSavedValues(joint, price ? price.getValueAsDouble() : 0);
-    buildBackward(joint, ports, saved);
+    DenseSet<Operation *> inBackward = buildBackward(joint, ports, saved);
     trimToForward(joint, ports, saved);
+    auto inForward = llvm::make_pointer_range(joint.front());
+    recordRecomputed(program, llvm::filter_to_vector(inForward, [&](Operation *op) {
+                       return inBackward.contains(op);
+                     }));
   }
 };
 

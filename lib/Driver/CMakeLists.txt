@@ -2,8 +2,9 @@ tcc_add_compiler_library(TccRegistration Pipeline.cpp Registration.cpp
                          LINK TccEmit TccFakeProp TccTarget TccTrain)
 
 tcc_add_compiler_library(TccDriver
-  Arguments.cpp Compile.cpp Messages.cpp Outputs.cpp Report.cpp Run.cpp Session.cpp
-  LINK TccImport TccRegistration TccRun tcc_runtime)
+  Arguments.cpp Compile.cpp Doctor.cpp Inspect.cpp LiveBytes.cpp Messages.cpp Outputs.cpp Report.cpp
+  ReportPage.cpp Run.cpp Session.cpp
+  LINK TccImport TccInspect TccRegistration TccRun tcc_runtime)
 
 # CLI11 and spdlog are slow to compile, so they stay clear of MLIR's headers.
 add_library(TccCommandLine STATIC CommandLine.cpp FlagValues.cpp StageLog.cpp)

@@ -18,8 +18,17 @@
 namespace tcc {
 namespace {
 
-enum class Command : uint8_t { Compile, Check, Run };
+enum class Command : uint8_t { Compile, Check, Run, Inspect, Doctor };
 enum ExitStatus : uint8_t { Success = 0, Failure = 1, WrongCommandLine = 2 };
+
+Command commandOf(const std::vector<std::string> &words) {
+  using enum Command;
+  for (auto [name, command] :
+       {std::pair("check", Check), {"run", Run}, {"inspect", Inspect}, {"doctor", Doctor}})
+    if (!words.empty() && words.front() == name)
+      return command;
+  return Compile;
+}
 
 std::vector<std::string> splitList(const std::string &text) {
   return CLI::detail::split(text, ',');
@@ -30,6 +39,10 @@ class Parser {
 public:
   explicit Parser(Command command) : command(command) {
     describeCommand();
+    if (command == Command::Doctor) {
+      addToolchainFlags();
+      return;
+    }
     addModelFlags();
     if (command != Command::Check) {
       addCodeFlags();
@@ -60,6 +73,8 @@ public:
       fail(error.what());
     }
     rejectExtras();
+    if (command == Command::Doctor)
+      return true;
     require(!options.model.empty(), "no model was given");
     if (!isCompiledLibrary(options.model))
       requireFlagsAgree();
@@ -79,12 +94,15 @@ public:
   bool execute() {
     if (command == Command::Check)
       return check(options, std::cerr);
-    if (command == Command::Run) {
-      if (isCompiledLibrary(options.model))
+    if (command == Command::Doctor)
+      return doctor(options.toolchain, std::cout);
+    if (command != Command::Compile) {
+      if (isCompiledLibrary(options.model) || options.model.extension() == ".o")
         for (const CLI::Option *flag : compileOnly)
           if (flag->count() > 0)
             warn(flag->get_name() + " has no effect on a library that is already compiled");
-      return run(options, how, std::cerr);
+      return command == Command::Run ? run(options, how, std::cerr)
+                                     : inspect(options, std::cout, std::cerr);
     }
     if (!how.weights.empty())
       warn("an object holds no weights; give them to NAME_load_weights or to tcc run");
@@ -120,21 +138,32 @@ private:
 
   void describeCommand() {
     app.get_formatter()->column_width(32);
+    group = "Options";
+    if (command == Command::Doctor) {
+      app.name("tcc doctor")->description("Says what tcc finds, and how to get what is missing.");
+      return;
+    }
     app.add_option_function<std::string>(
            "MODEL", [&](Text text) { options.model = text; },
            command == Command::Run ? "A .pt2 or .mlir file, or a compiled NAME.so"
-                                   : "A .pt2 file from torch.export.save, or a .mlir from --emit")
+           : command == Command::Inspect
+               ? "A .pt2 or .mlir file, or a compiled NAME.o or NAME.so"
+               : "A .pt2 file from torch.export.save, or a .mlir from --emit")
         ->type_name("");
     if (command == Command::Check) {
       app.name("tcc check")->description("Imports a model and checks its shapes and operators.");
     } else if (command == Command::Run) {
       app.name("tcc run")->description("Compiles a model and runs it on the tensors of a file.");
+    } else if (command == Command::Inspect) {
+      app.name("tcc inspect")->description("Prints a signature, state, architectures and memory.");
     } else {
       app.name("tcc")->description("Compiles an exported PyTorch model for NVIDIA GPUs.");
       app.footer(
           "Other commands, each with its own --help:\n"
           "  tcc check MODEL               Import and check only\n"
           "  tcc run MODEL --inputs=FILE   Compile and run\n"
+          "  tcc inspect MODEL|OBJECT      Print its signature, state and memory\n"
+          "  tcc doctor                    Check the tools and libraries that tcc uses\n"
           "  tcc operators [NAME...]       List the ATen operators\n\n"
           "@FILE reads arguments from FILE. MLIR's --mlir-print-ir-* and --mlir-timing work.");
     }
@@ -201,9 +230,14 @@ private:
                }),
          flag("--tf32", "Let float32 matrix products round their inputs to TF32", options.tf32),
          flag("--exact-rounding", "Keep every rounding of eager PyTorch", options.exactRounding),
-         path("--report", "Write launches, saved values and totals as JSON", options.report)});
+         path("--report", "Write launches, saved values and totals as JSON, or .html",
+              options.report)});
     value("--seed", "N", "Where random numbers start (default: 0)",
           [&](Text text) { how.seed = options.seed = parseNumber<uint64_t>(text, 0); });
+    addToolchainFlags();
+  }
+
+  void addToolchainFlags() {
     path("--ptxas", "NVIDIA's assembler (default: search)", options.toolchain.ptxas);
     path("--libdevice", "NVIDIA's libdevice.10.bc (default: search)", options.toolchain.libdevice);
   }
@@ -270,7 +304,7 @@ private:
     Float8Options &float8 = options.float8;
     compileOnly.insert(
         compileOnly.end(),
-        {value("--fp8", "RECIPE", "Linear layers in float8: tensorwise, rowwise or delayed",
+        {value("--fp8", "tensorwise|rowwise|delayed", "Linear layers in float8, by this recipe",
                [&](Text text) {
                  parseChoice<bool>(text,
                                    {{"tensorwise", true}, {"rowwise", true}, {"delayed", true}});
@@ -331,7 +365,7 @@ private:
     path("-o,--output", "NAME.o or NAME.so, which also writes NAME.h", options.output);
     value("--name", "NAME", "The prefix of the C symbols (default: that of -o)",
           [&](Text text) { options.name = text; });
-    value("--emit", "STAGE", "Stop at aten, prim, kernel, plan or ptx, and write text",
+    value("--emit", "aten|prim|kernel|plan|ptx", "Stop at that stage, and write text",
           [&](Text text) {
             options.emit = parseChoice<Form>(text, {{"aten", Form::Aten},
                                                     {"prim", Form::Prim},
@@ -385,10 +419,11 @@ private:
   void rejectExtras() const {
     std::vector<std::string> extras = app.remaining();
     std::erase(extras, "--");
-    require(options.model != "run" && options.model != "check", "'", options.model.string(),
+    require(commandOf({options.model}) == Command::Compile, "'", options.model.string(),
             "' must come before the flags");
     for (Text extra : extras)
       require(!extra.starts_with("-"), "unknown flag ", extra.substr(0, extra.find('=')));
+    require(extras.empty() || command != Command::Doctor, "tcc doctor takes no file");
     if (!extras.empty())
       fail("expected one model, but got ", options.model.string(), " and ", extras.front());
   }
@@ -443,12 +478,6 @@ void listOperators(const std::vector<std::string> &names) {
   }
   for (const std::string &name : supportedOperators(names))
     std::cout << name << '\n';
-}
-
-Command commandOf(const std::vector<std::string> &words) {
-  if (!words.empty() && words.front() == "check")
-    return Command::Check;
-  return !words.empty() && words.front() == "run" ? Command::Run : Command::Compile;
 }
 
 } // namespace

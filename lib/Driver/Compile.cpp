@@ -3,6 +3,7 @@
 #include "Messages.h"
 #include "Outputs.h"
 #include "Report.h"
+#include "ReportPage.h"
 #include "Session.h"
 #include "tcc/Driver/Pipeline.h"
 #include "tcc/FakeProp/Passes.h"
@@ -206,7 +207,11 @@ private:
     std::vector<Arch> archs = needsCubins ? cubinArchs(all) : std::vector<Arch>();
     DeviceCode code = generateDeviceCode(*all.begin(), archs);
     if (!options.report.empty())
-      session.stage("report", [&] { outputs.report = writeReport(signature, code, archs); });
+      session.stage("report", [&] {
+        outputs.report = writeReport(signature, code, archs);
+        if (llvm::is_contained({".html", ".htm"}, options.report.extension()))
+          outputs.report = renderReportPage(outputs.report, options.model.filename());
+      });
     if (options.emit == Form::Ptx && !code.modules.empty())
       outputs.main = code.modules.front().ptx;
     if (options.emit < Form::Object)

@@ -74,7 +74,10 @@ void Outputs::commit() const {
   if (!options.depfile.empty())
     add(options.depfile, dependencyRule());
   add(options.report, report);
-  add(headerPath(), header);
+  // What includes an unchanged header need not be compiled again.
+  if (std::error_code ignored;
+      !fs::is_regular_file(headerPath(), ignored) || MappedFile(headerPath()).bytes() != header)
+    add(headerPath(), header);
   // Last, so that a build system never sees it up to date while another is missing.
   add(options.output, main);
   if (options.output.empty() && options.emit < Form::Object)

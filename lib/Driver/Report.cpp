@@ -1,7 +1,9 @@
 #include "Report.h"
 
+#include "LiveBytes.h"
 #include "kernel/AttentionTiling.h"
 #include "kernel/Variant.h"
+#include "tcc/Autodiff/Recomputed.h"
 #include "tcc/Runtime/Abi.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Locations.h"
@@ -87,12 +89,9 @@ public:
       });
       json.attributeArray("fp8_layers", [&] { writeFloat8Layers(); });
       json.attributeArray("saved", [&] { writeSaved(); });
+      json.attributeArray("recomputed", [&] { writeRecomputed(); });
       json.attributeArray("kernels", [&] { writeKernels(); });
-      json.attributeArray("steps", [&] {
-        for (Signature::Entry entry : signature.entries)
-          for (plan::Step step : entry.function.getOps<plan::Step>())
-            json.object([&] { writeStep(entry.function.getName(), step); });
-      });
+      json.attributeArray("steps", [&] { writeSteps(); });
     });
   }
 
@@ -234,6 +233,32 @@ private:
                  {saved.getType(), saved.getReason().value_or("").str(), saved.getLoc()});
     for (auto [index, saved] : llvm::enumerate(savedWithinStep()))
       writeSaved(concatenate("saved", index), saved);
+  }
+
+  void writeRecomputed() {
+    for (const Recomputed &line : recomputedIn(program()))
+      json.object([&] {
+        json.attribute("ops", text(line.ops));
+        json.attribute("bytes", line.bytes);
+        json.attribute("reason", line.isCostly
+                                     ? "saving it would pass the memory budget"
+                                     : "it fuses into backward, which costs less than saving it");
+        json.attributeArray("source", [&] {
+          if (!line.source.empty())
+            json.value(text(line.source));
+        });
+      });
+  }
+
+  void writeSteps() {
+    std::vector<int64_t> live = liveBytesOfSteps(signature);
+    size_t index = 0;
+    for (Signature::Entry entry : signature.entries)
+      for (plan::Step step : entry.function.getOps<plan::Step>())
+        json.object([&] {
+          writeStep(entry.function.getName(), step);
+          json.attribute("live_bytes", live[index++]);
+        });
   }
 
   void describeKernel(kernel::FuncOp kernel) {

@@ -32,7 +32,11 @@ public:
       : builder(builder), archive(archive), graphModule(graphModule), sizes(sizes),
         graph(builder, graphModule["graph"], sizes) {}
 
-  void run(const ImportOptions &options) {
+  void run(ImportOptions options) {
+    // tcc.export leaves this, and has then kept every custom backward.
+    std::optional<std::string_view> additions = archive.extraFile("tcc.json");
+    if (additions)
+      addTies(JsonDocument(*additions, "tcc.json").root(), options);
     Location file = builder.getLoc();
     function = func::FuncOp::create(builder, builder.getUnknownLoc(), prim::forwardName,
                                     builder.getFunctionType({}, {}));
@@ -52,11 +56,16 @@ public:
       if (!other.empty())
         function.setArgAttr(index, aten::overlapsAttribute, builder.getStringAttr(other));
     warnOfMergedInputs();
-    if (options.wantsGradients)
+    if (options.wantsGradients && !additions)
       warnOfLostBackwards(*builder.getContext(), graphModule["graph"]);
   }
 
 private:
+  static void addTies(const Json &additions, ImportOptions &options) {
+    for (const auto &[alias, name] : additions["ties"].members())
+      options.ties.emplace_back(name.asString(), alias);
+  }
+
   void addArgument(const Json &spec) {
     auto [kind, body] = spec.asUnion();
     if (kind == "constant_input")

@@ -3,6 +3,7 @@
 #include "Axes.h"
 #include "Families.h"
 #include "Pointwise.h"
+#include "prim/GivenBackward.h"
 
 #include <numbers>
 
@@ -238,6 +239,15 @@ void addLossGradients(OpTable &ops) {
 void addBackward(OpTable &ops) {
   ops.add("tcc::with_gradients(Tensor self, Tensor[] primals, Tensor[] gradients) -> Tensor",
           withGradients);
+  ops.add(
+      "tcc::incoming_gradient(Tensor output, Tensor[] inputs) -> Tensor",
+      [](Tensor output, const Tensors &inputs) { return prim::incomingGradient(output, inputs); });
+  ops.add("tcc::with_backward(Tensor[] outputs, Tensor[] incoming, Tensor[] inputs, "
+          "Tensor[] gradients) -> Tensor[]",
+          [](const Tensors &outputs, const Tensors &incoming, const Tensors &inputs,
+             const Tensors &gradients) -> Tensors {
+            return prim::withBackward(outputs, incoming, inputs, gradients);
+          });
   addActivationGradients(ops);
   addLossGradients(ops);
   llvm::StringRef softmax =

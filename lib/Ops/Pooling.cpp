@@ -19,7 +19,10 @@ llvm::SmallVector<ArrayRef<Window>, 3> stagesOf(ArrayRef<Window> windows) {
     size_t axes = 0;
     int64_t taps = 1;
     for (const Window &window : llvm::reverse(windows)) {
-      if (!window.isShort() || (taps *= window.taps.constantTerm()) > mostTaps)
+      if (!window.isShort())
+        break;
+      taps *= window.taps.constantTerm();
+      if (taps > mostTaps)
         break;
       ++axes;
     }

@@ -137,7 +137,7 @@ template <typename State> void addKind(OpTable &ops, Kind kind, const std::strin
               (isLstm ? "(Tensor, Tensor)" : "Tensor"),
           [kind](Tensor input, const State &given, Tensor inputWeight, Tensor hiddenWeight,
                  Tensor inputBias, Tensor hiddenBias) {
-            Tensors state{given};
+            const Tensors &state{given};
             requireRank("the input", input, 2);
             requireState(kind, state, 2);
             Cell cell{kind, inputWeight, hiddenWeight, inputBias, hiddenBias, {}};

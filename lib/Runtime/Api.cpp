@@ -195,6 +195,12 @@ int tcc_program_uses_ranks(const tcc_program *program) {
   return uses;
 }
 
+int tcc_program_can_fault(const tcc_program *program) {
+  bool can = true;
+  guarded([&] { can = tablesOf(program).version < 3 || !tablesOf(program).neverFaults; });
+  return can;
+}
+
 int tcc_program_port_count(const tcc_program *program) {
   return countOf(program, &abi::Program::ports);
 }
@@ -272,7 +278,10 @@ tcc_status tcc_program_port_shape(const tcc_program *program, int port, const in
                                   int64_t *out_shape, size_t *out_bytes) {
   return guarded([&] {
     abi::Port found = elementOf(tablesOf(program).ports, port, "port");
-    Sizes values = sizesOf(program, sizes);
+    bool isFixed = true;
+    for (abi::Size size : found.shape)
+      isFixed &= size >= 0;
+    Sizes values = isFixed && !sizes ? Sizes(tablesOf(program)) : sizesOf(program, sizes);
     if (out_shape)
       std::ranges::copy(values.shapeOf(found), out_shape);
     if (out_bytes)

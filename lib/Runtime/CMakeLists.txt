@@ -21,3 +21,6 @@ endforeach()
 # `tcc run` reaches the runtime through the library that it loads, and holds no copy of its own.
 add_library(TccRun STATIC Profile.cpp Run.cpp)
 target_link_libraries(TccRun PUBLIC TccSupport)
+
+add_library(TccInspect STATIC Describe.cpp Survey.cpp)
+target_link_libraries(TccInspect PUBLIC TccSupport tcc_runtime)

@@ -149,8 +149,10 @@ void writeSharded(const State &state, const fs::path &path) {
   };
   if (group.rank() != 0) {
     double word = tell(listening);
-    for (; word >= 0; word = tell(listening))
+    while (word >= 0) {
       gatherShares(state, state.values()[static_cast<size_t>(word)]);
+      word = tell(listening);
+    }
     if (word != written)
       failWith(TCC_CANNOT_WRITE, "rank 0 could not write the checkpoint");
     return;

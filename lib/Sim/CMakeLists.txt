@@ -86,12 +86,3 @@ if(MPI_C_FOUND)
   target_link_libraries(tcc_sim_mpi PRIVATE MPI::MPI_C)
   add_dependencies(tcc_sim tcc_sim_mpi)
 endif()
-
-# The same library for machines without LLVM. It is built only on request.
-add_library(tcc_sim_static_llvm SHARED EXCLUDE_FROM_ALL $<TARGET_OBJECTS:tcc_sim>)
-llvm_map_components_to_libnames(components OrcJIT Passes native)
-get_target_property(libraries tcc_sim LINK_LIBRARIES)
-list(REMOVE_ITEM libraries LLVM)
-target_link_libraries(tcc_sim_static_llvm PRIVATE ${libraries} ${components})
-target_link_options(tcc_sim_static_llvm PRIVATE $<TARGET_PROPERTY:tcc_sim,LINK_OPTIONS>
-                                                LINKER:--gc-sections,--as-needed,--strip-all)

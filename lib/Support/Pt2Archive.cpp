@@ -168,6 +168,13 @@ TensorView Pt2Archive::read(const Pt2Tensor &tensor) {
   return {tensor.layout, zip.read(tensor.storage)};
 }
 
+std::optional<std::string_view> Pt2Archive::extraFile(std::string_view name) {
+  for (const char *folder : {"extra/", "extra_files/"})
+    if (std::string entry = concatenate(topFolder, folder, name); zip.contains(entry))
+      return zip.read(entry);
+  return std::nullopt;
+}
+
 void Pt2Archive::findProgram() {
   std::vector<std::string> names = zip.names();
   std::string programs;

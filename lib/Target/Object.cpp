@@ -104,10 +104,17 @@ public:
          tables.table<abi::Jump>(jumps),
          tables.table<abi::Collective>(collectives),
          tables.table<int64_t>(signature.shares, [](int64_t elements) { return elements; }),
-         replication ? replication->fewestRanks : 0});
+         replication ? replication->fewestRanks : 0,
+         word(neverFaults())});
   }
 
 private:
+  bool neverFaults() const {
+    mlir::ModuleOp module = signature.program;
+    return !module.walk([](kernel::CheckOp) { return mlir::WalkResult::interrupt(); })
+                .wasInterrupted();
+  }
+
   /// What all launches of a kernel have in common.
   struct Callee {
     int64_t index;

@@ -34,6 +34,8 @@ fs::path prefixOf(const fs::path &program) {
   return fs::canonical(program, ignored).parent_path().parent_path();
 }
 
+fs::path ownPrefix() { return prefixOf(llvm::sys::fs::getMainExecutable("tcc", nullptr)); }
+
 /// NVIDIA's wheels put a toolkit under site-packages: nvidia/cu13, or nvidia/cuda_nvcc for CUDA 12.
 void addWheels(Paths &roots, const fs::path &environment) {
   if (environment.empty())
@@ -51,6 +53,8 @@ void addWheels(Paths &roots, const fs::path &environment) {
 Paths toolkits() {
   Paths roots = {fromEnvironment("CUDA_HOME"), fromEnvironment("CUDA_PATH"),
                  prefixOf(onPath("ptxas")), TCC_BUILD_TOOLKIT, "/usr/local/cuda"};
+  roots.push_back(fromEnvironment("CONDA_PREFIX"));
+  addWheels(roots, ownPrefix());
   addWheels(roots, fromEnvironment("VIRTUAL_ENV"));
   addWheels(roots, fromEnvironment("CONDA_PREFIX"));
   addWheels(roots, onPath("python3").parent_path().parent_path());
@@ -78,7 +82,7 @@ constexpr const char *toolkitRemedy =
     "; install the CUDA toolkit and set CUDA_HOME, or `pip install nvidia-cuda-nvcc` in the active "
     "Python environment, or name the file with ";
 
-fs::path ownPrefix() { return prefixOf(llvm::sys::fs::getMainExecutable("tcc", nullptr)); }
+} // namespace
 
 fs::path findRuntimeArchive() {
   fs::path prefix = ownPrefix();
@@ -97,8 +101,6 @@ fs::path findLinker() {
   fail("making a shared library needs a C compiler to link with, and there is no cc, gcc or clang "
        "on PATH; install one, or name it in TCC_LINKER");
 }
-
-} // namespace
 
 fs::path Toolchain::findPtxas() const {
   fs::path found = chosen(ptxas, "TCC_PTXAS", "ptxas");

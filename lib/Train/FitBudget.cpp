@@ -5,9 +5,8 @@
 #include "tcc/Plan/Signature.h"
 #include "tcc/Support/Notes.h"
 #include "tcc/Support/Stage.h"
+#include "tcc/Support/Units.h"
 #include "tcc/Train/Passes.h"
-
-#include "llvm/Support/FormatVariadic.h"
 
 #include <cmath>
 
@@ -20,14 +19,6 @@ namespace {
 constexpr double lowPrice = 0.125, middlePrice = 4, highPrice = 4096;
 constexpr int bisections = 9;
 constexpr int64_t mostBytes = int64_t(1) << 56;
-
-std::string describeBytes(int64_t bytes) {
-  constexpr std::array units = {"bytes", "KiB", "MiB", "GiB", "TiB"};
-  size_t unit = std::min<size_t>(llvm::Log2_64(std::max<int64_t>(bytes, 1)) / 10, units.size() - 1);
-  double amount = std::ldexp(static_cast<double>(bytes), -10 * static_cast<int>(unit));
-  return unit == 0 ? concatenate(bytes, " bytes")
-                   : llvm::formatv("{0:F2} {1}", amount, units.at(unit)).str();
-}
 
 /// Empty if every size has an upper bound.
 std::string flagsToBoundSizes(const plan::Signature &signature) {
@@ -72,13 +63,13 @@ struct FitBudget : Stage<FitBudget> {
       }
     }
     if (budget > 0 && !fits(best))
-      fail("the memory budget of ", describeBytes(budget), " cannot be met; the least that can is ",
-           best.peak, " bytes (", describeBytes(best.peak), "): ", best.parts);
+      fail("the memory budget of ", formatBytes(budget), " cannot be met; the least that can is ",
+           best.peak, " bytes (", formatBytes(best.peak), "): ", best.parts);
     if (best.price == 0)
       return;
     setPrice(program, best.price);
-    addNote(program, concatenate("recomputation lowers the peak from ", describeBytes(unlimited),
-                                 " to ", describeBytes(best.peak)));
+    addNote(program, concatenate("recomputation lowers the peak from ", formatBytes(unlimited),
+                                 " to ", formatBytes(best.peak)));
   }
 
 private:
@@ -138,7 +129,7 @@ private:
       trial.peak += bytes;
       if (bytes >= 1024)
         trial.parts +=
-            concatenate(trial.parts.empty() ? "" : ", ", what.str(), " ", describeBytes(bytes));
+            concatenate(trial.parts.empty() ? "" : ", ", what.str(), " ", formatBytes(bytes));
     }
     return trial;
   }

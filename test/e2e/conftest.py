@@ -1,4 +1,7 @@
+import fcntl
+import importlib
 import itertools
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -49,3 +52,26 @@ def export(tcc, tmp_path):
 def simulator_in_process(tcc, monkeypatch):
     """Lets a compiled library that the test loads find the simulator."""
     monkeypatch.setenv("TCC_SIM_LIBRARY", str(tcc.path.parents[1] / "lib/libtcc_sim.so"))
+
+
+@pytest.fixture
+def package(tcc, monkeypatch, tmp_path_factory):
+    """The Python package, in the simulator, with a cache that lasts for the session."""
+    monkeypatch.setenv("TCC_COMPILER", str(tcc.path))
+    monkeypatch.setenv("TCC_DEVICE", "sim")
+    monkeypatch.setenv("TCC_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "objects"))
+    torch._dynamo.reset()
+    return importlib.import_module("tcc")
+
+
+@pytest.fixture(scope="session")
+def installed(tcc, tmp_path_factory):
+    """The prefix of `cmake --install`, after a move."""
+    build, folder = tcc.path.parents[1], tmp_path_factory.getbasetemp()
+    if not (build / "cmake_install.cmake").exists():
+        pytest.skip("needs tcc's build folder")
+    # Each worker of pytest-xdist installs for itself, and installing may link.
+    with (build / "install.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        subprocess.run(["cmake", "--install", build, "--prefix", folder / "first"], check=True)
+    return (folder / "first").rename(folder / "installed")

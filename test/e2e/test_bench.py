@@ -64,7 +64,7 @@ def test_estimate_hides_a_collective_only_behind_later_work():
     assert sending == pytest.approx(2 * 7 / 8 * 9e10 / 360e9, rel=1e-3)
 
     def seconds(*steps):
-        return step_seconds({"matmul_flops": 0, "steps": steps}, 8)
+        return step_seconds({"steps": steps}, 8)
 
     wait_for_all, wait_for_older = ({"kind": "wait", "bytes": 0, "pending": n} for n in (0, 1))
     assert seconds(send, work, wait_for_all) == pytest.approx(1)

@@ -1,6 +1,5 @@
 """Estimates the time of a plan on H100s from its report. None of its rates has been measured."""
 
-from collections.abc import Iterator
 from typing import Any
 
 Report = dict[str, Any]
@@ -25,33 +24,24 @@ def collective_seconds(step: Report, ranks: int) -> float:
     return float(hops * (HOP_SECONDS + step["bytes"] / ranks / rate))
 
 
-def work_seconds(report: Report) -> Iterator[float]:
-    """Of each step, if it were a kernel or a product."""
-    steps = report["steps"]
-    # The report has attention's operations only in its total.
-    attention_flops = report["matmul_flops"] - sum(step.get("flops", 0) for step in steps)
-    attention_bytes = sum(step["bytes"] for step in steps if step["kind"] == "attention")
-    for step in steps:
-        is_float8 = step.get("dtype", "").startswith("f8")
-        computing = step.get("flops", 0) / (
-            FLOAT8_FLOPS_PER_SECOND if is_float8 else FLOPS_PER_SECOND
-        )
-        if step["kind"] == "attention":
-            share = step["bytes"] / attention_bytes
-            computing = share * attention_flops / ATTENTION_FLOPS_PER_SECOND
-        yield LAUNCH_SECONDS + max(computing, step["bytes"] / BYTES_PER_SECOND)
+def work_seconds(step: Report) -> float:
+    rate = FLOAT8_FLOPS_PER_SECOND if step.get("dtype", "").startswith("f8") else FLOPS_PER_SECOND
+    computing = step.get("flops", 0) / (
+        ATTENTION_FLOPS_PER_SECOND if step["kind"] == "attention" else rate
+    )
+    return LAUNCH_SECONDS + float(max(computing, step["bytes"] / BYTES_PER_SECOND))
 
 
 def step_seconds(report: Report, ranks: int = 1) -> float:
     """Plays the steps on two streams, which do not slow each other."""
     now = 0.0
     collectives_end = [0.0]
-    for step, seconds in zip(report["steps"], work_seconds(report), strict=True):
+    for step in report["steps"]:
         if step["kind"] == "collective":
             start = max(now, collectives_end[-1])
             collectives_end.append(start + collective_seconds(step, ranks))
         elif step["kind"] == "wait":
             now = max(now, collectives_end[-1 - step["pending"]])
         else:
-            now += seconds
+            now += work_seconds(step)
     return now

@@ -20,12 +20,13 @@ SOURCES = (
     "test/e2e",
     "test/inputs",
     "tools/bench",
+    "tools/python",
 )
 #: Each file's name in the bundle's build folder, and in the real one.
 PROGRAMS = {
-    "bin/tcc": "bin/tcc-static",
+    "bin/tcc": "standalone/tcc-tensor",
     "lib/libtcc_runtime.so": "lib/libtcc_runtime.so",
-    "lib/libtcc_sim.so": "lib/libtcc_sim_static_llvm.so",
+    "lib/libtcc_sim.so": "standalone/libtcc_sim.so",
 }
 #: These work under any Python 3: safetensors through the stable ABI, the rest as plain Python.
 PYTHON_PACKAGES = ("iniconfig", "packaging", "pluggy", "pygments", "pytest", "safetensors")

@@ -76,6 +76,12 @@ bool compile(const CompileOptions &options, std::ostream &messages);
 /// Imports the model and runs fake propagation.
 bool check(const CompileOptions &options, std::ostream &messages);
 
+/// Writes the signature, state, architectures and memory of a model, an object or a shared library.
+bool inspect(CompileOptions options, std::ostream &text, std::ostream &messages);
+
+/// Writes what is found and what is missing. Returns whether that is enough to compile an object.
+bool doctor(const Toolchain &toolchain, std::ostream &text);
+
 /// Those of `names`, such as "aten::add_.Tensor", that tcc takes. If there are none to choose from,
 /// every operator that has a definition of its own.
 std::vector<std::string> supportedOperators(std::vector<std::string> names);

@@ -410,6 +410,7 @@ struct Program {
   Table<int64_t> shares; ///< The numbers of elements of the tensors that the ranks divide.
   /// Not 0 if the ranks are replicas of one model, and then the fewest that its memory allows.
   int64_t fewestReplicas;
+  int64_t neverFaults; ///< No kernel sets ControlBlock::failedLaunch.
 };
 
 } // namespace tcc::abi

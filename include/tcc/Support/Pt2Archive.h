@@ -46,6 +46,9 @@ public:
   std::string_view programJson() { return zip.read(programEntry); }
   const std::string &programName() const { return programEntry; }
 
+  /// One of the `extra_files` of torch.export.save.
+  std::optional<std::string_view> extraFile(std::string_view name);
+
   /// Parameters and persistent buffers, then constants and other buffers, in the file's order.
   const std::vector<Pt2Tensor> &tensors() const { return listed; }
   /// Null if no tensor has this dotted name.

@@ -17,6 +17,10 @@ struct Toolchain {
   std::filesystem::path findLibdevice() const;
 };
 
+/// A C compiler, and the libtcc_runtime.a that came with tcc.
+std::filesystem::path findLinker();
+std::filesystem::path findRuntimeArchive();
+
 /// The libtcc_runtime.so that came with tcc, or an empty path.
 std::filesystem::path findSharedRuntime();
 

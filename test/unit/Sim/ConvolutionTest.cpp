@@ -40,7 +40,7 @@ struct Call {
   }
   Descriptor end() {
     if (cudnnStatus_t status = cudnnBackendFinalize(made.back()))
-      throw status;
+      throw cudnnStatus_t{status};
     return made.back();
   }
 

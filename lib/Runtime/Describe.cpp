@@ -1,0 +1,149 @@
+#include "Program.h"
+#include "tcc/Runtime/Inspect.h"
+#include "tcc/Support/Error.h"
+#include "tcc/Support/Printable.h"
+#include "tcc/Support/SharedLibrary.h"
+#include "tcc/Support/Units.h"
+
+#include <array>
+#include <limits>
+#include <map>
+#include <set>
+
+namespace tcc {
+namespace {
+
+using namespace runtime;
+
+class Description {
+public:
+  explicit Description(const abi::Program &program) : program(program), sizes(program) {
+    line("model ", program.name, ", object format ", program.version);
+    addArchitectures();
+    addSymbols();
+    for (abi::Entry entry : program.entries)
+      addEntry(entry);
+    addState();
+    addMemory();
+  }
+
+  std::string text;
+
+private:
+  template <typename... Parts> void line(const Parts &...parts) {
+    text += printable(concatenate(parts...)) + "\n";
+  }
+
+  void addArchitectures() {
+    std::set<std::pair<abi::ImageKind, std::pair<int64_t, bool>>> images;
+    for (abi::Module module : program.modules)
+      for (abi::Image image : module.images)
+        images.insert({image.kind, {image.arch, image.archSpecific != 0}});
+    std::string list;
+    for (auto [kind, arch] : images)
+      list += concatenate(list.empty() ? "" : ", ", kind == abi::ImageKind::Ptx ? "PTX for " : "",
+                          "sm_", arch.first, arch.second ? "a" : "");
+    line("architectures: ", list.empty() ? "any, since it has no kernels" : list);
+    if (usesRanks(program))
+      line("ranks: ", isReplicated(program) ? "data-parallel" : "it has collectives");
+    for (abi::CustomCall call :
+         program.version >= 3 ? program.customCalls : abi::Table<abi::CustomCall>{})
+      if (customSymbols.insert(call.symbol).second)
+        line("custom op: ", call.symbol);
+  }
+
+  void addSymbols() {
+    if (program.symbols.count > 0)
+      line("\nsizes");
+    for (abi::Symbol symbol : program.symbols) {
+      bool isOpen = symbol.max == std::numeric_limits<int64_t>::max();
+      line("  ", symbol.name, ": from ", symbol.min, isOpen ? "" : concatenate(" to ", symbol.max),
+           symbol.divisor > 1 ? concatenate(", a multiple of ", symbol.divisor) : "");
+      if (symbol.scale == 1 && symbol.offset == 0)
+        nameOfSize[program.ports[symbol.port].shape[symbol.dim]] = symbol.name;
+    }
+    for (abi::Guard guard : program.guards)
+      line("  rule: ", guard.rule);
+  }
+
+  /// A size that is derived from the symbols shows as "?". The header has its formula.
+  std::string typeOf(const abi::Port &port) const {
+    std::string shape;
+    for (abi::Size size : port.shape) {
+      auto named = nameOfSize.find(size);
+      shape += shape.empty() ? "" : ", ";
+      shape += size >= 0 ? std::to_string(size) : named == nameOfSize.end() ? "?" : named->second;
+    }
+    return concatenate(nameOf(dtypeOf(port)), "[", shape, "]");
+  }
+
+  void addPort(const abi::Port &port) {
+    std::string remarks = port.flags & TCC_PORT_REQUIRES_GRAD ? ", takes a gradient" : "";
+    remarks += port.flags & TCC_PORT_UPDATED ? ", updated" : "";
+    remarks += port.flags & TCC_PORT_SHARDED ? ", sharded" : "";
+    for (const char *alias : port.aliases)
+      remarks += concatenate(", also '", alias, "'");
+    line("  ", describe(port), ": ", typeOf(port), remarks);
+  }
+
+  void addEntry(const abi::Entry &entry) {
+    line("\n", program.name, "_", entry.name, ", in ", entry.steps.count, " steps");
+    for (abi::Argument argument : entry.arguments)
+      addPort(program.ports[argument.port]);
+  }
+
+  void addState() {
+    line("\nstate");
+    for (abi::Port port : program.ports)
+      if (isState(port))
+        addPort(port);
+  }
+
+  void addMemory() {
+    size_t state = 0, optimizer = 0, gradients = 0;
+    for (abi::Port port : program.ports) {
+      if (isParameterGradient(program, port))
+        gradients += sizes.bytesOf(port);
+      else if (isState(port))
+        (port.role == TCC_ROLE_OPTIMIZER ? optimizer : state) += sizes.bytesOf(port);
+    }
+    line("\nmemory");
+    for (auto [name, bytes] :
+         {std::pair("state", state), {"optimizer", optimizer}, {"gradients", gradients}})
+      if (bytes > 0)
+        line("  ", name, ": ", formatBytes(static_cast<int64_t>(bytes)));
+    if (program.savedBytes != 0)
+      line("  saved: ", describeBlock(program.savedBytes));
+    line("  workspace: ", describeBlock(program.workspaceBytes));
+  }
+
+  std::string describeBlock(abi::Size bytes) {
+    if (bytes >= 0)
+      return formatBytes(bytes);
+    std::vector<int64_t> largest;
+    for (abi::Symbol symbol : program.symbols)
+      largest.push_back(symbol.max - symbol.max % symbol.divisor);
+    try {
+      sizes.bind(largest.data());
+      return formatBytes(sizes(bytes)) + (largest.empty() ? "" : " at the largest sizes");
+    } catch (const Error &) {
+      return "it depends on the sizes";
+    }
+  }
+
+  const abi::Program &program;
+  Sizes sizes;
+  std::map<abi::Size, std::string> nameOfSize;
+  std::set<std::string> customSymbols;
+};
+
+} // namespace
+
+std::string describeLibrary(const std::filesystem::path &library) {
+  SharedLibrary loaded({std::filesystem::absolute(library).string()});
+  const auto *program = loaded.find<const tcc_program *const>(abi::libraryProgramSymbol);
+  require(program != nullptr, "it holds no model that tcc compiled");
+  return Description(tablesOf(*program)).text;
+}
+
+} // namespace tcc

@@ -1,0 +1,2 @@
+#compdef tcc-tensor
+_gnu_generic "$@"

@@ -1,0 +1,69 @@
+"""Compiled libraries on disk, named by all that went into them. Processes may share the folder."""
+
+import hashlib
+import os
+import tempfile
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from . import installation
+
+
+class CacheInfo(NamedTuple):
+    """What this process has done."""
+
+    folder: Path
+    compiled: int
+    reused: int
+
+
+counts: Counter[str] = Counter()
+locks: defaultdict[Path, threading.Lock] = defaultdict(threading.Lock)
+
+
+def folder() -> Path:
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tcc/objects")
+    return Path(os.environ.get("TCC_CACHE_DIR") or usual).absolute()
+
+
+def cache_info() -> CacheInfo:
+    return CacheInfo(folder(), counts["compiled"], counts["reused"])
+
+
+def ensure(content: bytes, write: Callable[[Path], object]) -> tuple[Path, bool]:
+    """The file for `content`, and whether `write` had to make it."""
+    path = folder() / f"{hashlib.sha256(content).hexdigest()[:32]}.so"
+    with locks[path]:
+        if path.exists():
+            return path, False
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            made = Path(scratch, "model.so")
+            write(made)
+            with made.open("rb") as file:
+                os.fsync(file.fileno())  # Half a library would crash every later run.
+            made.replace(path)
+    return path, True
+
+
+def compiled(model: bytes, flags: Sequence[str]) -> Path:
+    """The library for the bytes of a .pt2 file."""
+
+    def compile_to(library: Path) -> None:
+        library.with_suffix(".pt2").write_bytes(model)
+        installation.run(library.with_suffix(".pt2"), "-o", library, *flags)
+
+    tools = [installation.compiler(), installation.prefix() / "lib/libtcc_runtime.a"]
+    versions = [(tool.stat().st_size, tool.stat().st_mtime_ns) for tool in tools if tool.exists()]
+    path, is_new = ensure(repr((versions, list(flags))).encode() + model, compile_to)
+    counts["compiled" if is_new else "reused"] += 1
+    return path
+
+
+def snapshot(library: Path) -> Path:
+    """A copy to load. Given a name that it knows, the loader would not read a rebuilt file."""
+    content = library.read_bytes()
+    return ensure(content, lambda path: path.write_bytes(content))[0]

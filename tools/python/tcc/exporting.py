@@ -1,0 +1,154 @@
+"""torch.export, without what it silently loses."""
+
+import contextlib
+import copy
+import json
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
+
+from .custom_backward import backwards_kept
+
+#: A file without weights keeps the persistent buffers up to this size, and all other buffers.
+SMALL_BYTES = 1 << 20
+
+Example = Tensor | tuple[Any, ...] | list[Any] | Mapping[str, Any]
+
+
+def arguments_in(example: Example) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    if isinstance(example, Mapping):
+        return (), dict(example)
+    return (tuple(example) if isinstance(example, tuple | list) else (example,)), {}
+
+
+def own_copy(tensor: Tensor, device: torch.device | str | None = None) -> Tensor:
+    return tensor.detach().to(device, copy=True).requires_grad_(tensor.requires_grad)
+
+
+def ties_in(model: nn.Module) -> dict[str, str]:
+    """The first name for each later name of a tensor."""
+    named = [
+        *model.named_parameters(remove_duplicate=False),
+        *model.named_buffers(remove_duplicate=False),
+    ]
+    first: dict[int, str] = {}
+    return {name: first[id(t)] for name, t in named if first.setdefault(id(t), name) != name}
+
+
+def slots(model: nn.Module) -> Iterator[tuple[str, dict[str, Any], str]]:
+    """The full name of each buffer and tensor attribute, the dict that holds it, and its key."""
+    for path, owner in model.named_modules(remove_duplicate=False):
+        for members in (owner._buffers, vars(owner)):
+            for key in [key for key, value in members.items() if isinstance(value, Tensor)]:
+                yield f"{path}.{key}".lstrip("."), members, key
+
+
+def initial_buffers(model: nn.Module) -> dict[str, Tensor]:
+    """Values for the non-persistent buffers on the meta device, where Transformers can give them."""
+    found = {}
+    makers = [module for module in model.modules() if hasattr(module, "_init_weights")]
+    for path, owner in model.named_modules(remove_duplicate=False):
+        names = owner._non_persistent_buffers_set
+        lost = {
+            n: b for n, b in owner._buffers.items() if n in names and b is not None and b.is_meta
+        }
+        maker = [module for module in makers if lost and owner in module.modules()][-1:]
+        if not maker:
+            continue
+        # What it leaves as it was differs between two tries.
+        tries = []
+        for filling in (0, 1):
+            twin = copy.copy(owner)
+            twin._buffers = {n: torch.full_like(b, filling, device="cpu") for n, b in lost.items()}
+            twin._buffers = owner._buffers | twin._buffers
+            twin._parameters = {
+                name: None if p is None else nn.Parameter(p.to("meta"), p.requires_grad)
+                for name, p in owner._parameters.items()
+            }
+            twin._modules = {}
+            with torch.no_grad(), torch.device("cpu"), contextlib.suppress(AttributeError):
+                maker[0]._init_weights(twin)
+            tries.append(twin._buffers)
+        same = [name for name in lost if torch.equal(tries[0][name], tries[1][name])]
+        found |= {f"{path}.{name}".lstrip("."): tries[0][name] for name in same}
+    return found
+
+
+@contextlib.contextmanager
+def buffers_on_meta(model: nn.Module) -> Iterator[dict[str, Tensor]]:
+    """Export cannot mix devices. Gives the values that it has set aside."""
+    places = [(name, members, key, members[key]) for name, members, key in slots(model)]
+    twins = {id(tensor): tensor.to("meta") for *_, tensor in places}
+    values = initial_buffers(model) | {name: t for name, _, _, t in places if not t.is_meta}
+    try:
+        for _, members, key, tensor in places:
+            members[key] = twins[id(tensor)]
+        yield values
+    finally:
+        for _, members, key, tensor in places:
+            members[key] = tensor
+
+
+def drop_weights(program: torch.export.ExportedProgram, values: Mapping[str, Tensor]) -> None:
+    for name, tensor in program.state_dict.items():
+        value = values.get(name, tensor)
+        if isinstance(tensor, nn.Parameter):
+            program.state_dict[name] = nn.Parameter(tensor.to("meta"), tensor.requires_grad)
+        else:
+            program.state_dict[name] = value if value.nbytes <= SMALL_BYTES else value.to("meta")
+    program.constants.update({name: values[name] for name in program.constants if name in values})
+    read = {node.name for node in program.graph.nodes if node.users}
+    for spec in program.graph_signature.input_specs:
+        constant = program.constants.get(spec.target)
+        if isinstance(constant, Tensor) and constant.is_meta and spec.arg.name in read:
+            warnings.warn(
+                f"'{spec.target}' has no value, and no file of weights will hold it; "
+                "set it to a real tensor before exporting",
+                stacklevel=3,
+            )
+
+
+def export(
+    model: nn.Module,
+    example: Example,
+    path: str | os.PathLike[str] = "model.pt2",
+    *,
+    dynamic_shapes: Any = None,
+    weights: bool = True,
+) -> Path:
+    """Saves the model for tcc, and returns the path.
+
+    `example` is forward's one argument, a tuple of them, or a dict of keyword arguments. The file has
+    no weights if the model is on the meta device, or with `weights=False`.
+    """
+    on_meta = any(parameter.is_meta for parameter in model.parameters())
+    with contextlib.ExitStack() as stack, torch.inference_mode(False), torch.enable_grad():
+        ties = ties_in(model)
+        values = stack.enter_context(buffers_on_meta(model)) if on_meta else {}
+        # Given one tensor twice, export would read only the second input.
+        args, kwargs = tree_map_only(
+            Tensor, lambda t: own_copy(t, "meta" if on_meta else None), arguments_in(example)
+        )
+        with backwards_kept():
+            program = torch.export.export(
+                model, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False
+            )
+    if on_meta or not weights:
+        drop_weights(program, values)
+
+    listed = {spec.target for spec in program.graph_signature.input_specs}
+    additions = {"ties": {alias: name for alias, name in ties.items() if {alias, name} <= listed}}
+    path = Path(path)
+    partial = path.with_name(f".{path.stem}.{os.urandom(4).hex()}.pt2")
+    try:
+        with partial.open("wb") as file:
+            torch.export.save(program, file, extra_files={"tcc.json": json.dumps(additions)})
+        return partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,179 @@
+"""A program on one device. All its tensors are PyTorch's, and are lent for the length of a call."""
+
+import contextlib
+import ctypes
+import os
+import threading
+import weakref
+from collections.abc import Collection, Iterator, Mapping
+from ctypes import byref, c_size_t, c_uint64, c_void_p, sizeof
+
+import torch
+from torch import Tensor
+
+from . import installation
+from .errors import Error
+from .program import Layout, Port, Program, Role
+
+CUDA, SIM = 1, 2
+EXTERNAL_STATE, EXTERNAL_GRADIENTS, EXTERNAL_WORKSPACE = 1, 2, 4
+ALIGNMENT = 16
+NOT_ASKED = (
+    "tcc runs on CUDA tensors. To run on CPU tensors in its simulator, which is slow, "
+    "set TCC_DEVICE=sim or give {}"
+)
+
+
+class Options(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("device", c_void_p),
+        ("share_state", c_void_p),
+        ("flags", c_uint64),
+    )
+
+
+def wants_simulator(device: object = None) -> bool:
+    asked = device or os.environ.get("TCC_DEVICE")
+    return asked == "sim" or (asked == "auto" and not torch.cuda.is_available())
+
+
+def arch_flag(device: torch.device) -> str:
+    if device.type == "cuda":
+        return "--arch=sm_{}{}".format(*torch.cuda.get_device_capability(device))
+    return f"--arch={os.environ.get('TCC_SIM_ARCH') or 'sm_90'}"
+
+
+def dense(tensor: Tensor) -> Tensor:
+    """The tensor itself, unless a compiled model cannot read it where it is."""
+    if tensor.is_contiguous() and tensor.data_ptr() % ALIGNMENT == 0 and not tensor.is_neg():
+        return tensor
+    return tensor.clone(memory_format=torch.contiguous_format)
+
+
+class Instance:
+    """Any thread and any stream may use it."""
+
+    def __init__(self, program: Program, device: torch.device) -> None:
+        self.program, self.device = program, device
+        self.simulated = device.type == "cpu"
+        simulator = installation.prefix() / "lib/libtcc_sim.so" if self.simulated else None
+        if simulator and simulator.exists() and not os.environ.get("TCC_SIM_LIBRARY"):
+            ctypes.CDLL(str(simulator))  # The runtime then finds it by its name.
+        self.opened, self.model = c_void_p(), c_void_p()
+        program.call(
+            "device_open", SIM if self.simulated else CUDA, device.index or 0, byref(self.opened)
+        )
+        flags = EXTERNAL_STATE | EXTERNAL_GRADIENTS | EXTERNAL_WORKSPACE
+        options = Options(sizeof(Options), self.opened, None, flags)
+        try:
+            program.call("model_create", program.handle, byref(options), byref(self.model))
+        finally:
+            program.library.tcc_device_close(self.opened)  # The model keeps it alive.
+        program.library.tcc_model_device.restype = c_void_p
+        self.opened = c_void_p(program.library.tcc_model_device(self.model))
+        weakref.finalize(self, program.library.tcc_model_destroy, self.model).atexit = False
+        self.entry_numbers = {name: number for number, name in enumerate(program.entries)}
+        self.lock = threading.RLock()
+        self.last_stream: torch.cuda.Stream | None = None
+
+    def stream(self) -> c_void_p:
+        """PyTorch's current one. Calls share a few counters, so it follows the last one."""
+        if self.simulated:
+            return c_void_p()
+        current = torch.cuda.current_stream(self.device)
+        if self.last_stream not in (None, current) and not torch.cuda.is_current_stream_capturing():
+            current.wait_stream(self.last_stream)
+        self.last_stream = current
+        return c_void_p(current.cuda_stream)
+
+    def empty(self, port: Port, layout: Layout) -> Tensor:
+        return torch.empty(layout.shapes[port.index], dtype=port.dtype, device=self.device)
+
+    def block(self, size: int) -> Tensor:
+        return torch.empty(size, dtype=torch.uint8, device=self.device)
+
+    def lend(
+        self, loans: contextlib.ExitStack, tensor: Tensor, read: bool, write: bool
+    ) -> c_void_p:
+        """A GPU uses the tensor's own memory. The simulator has memory of its own, so it copies."""
+        own, size, copy = c_void_p(tensor.data_ptr()), c_size_t(tensor.nbytes), c_void_p()
+        if not self.simulated or not tensor.nbytes:
+            return own
+        self.program.call("device_allocate", self.opened, size, byref(copy))
+        loans.callback(self.program.call, "device_free", self.opened, copy)
+        if read:
+            self.program.call("device_upload", self.opened, copy, own, size, None)
+
+        def give_back(failure: type[BaseException] | None, *_: object) -> None:
+            if write and not failure:
+                self.program.call("device_download", self.opened, own, copy, size, None)
+
+        loans.push(give_back)
+        return copy
+
+    @contextlib.contextmanager
+    def holding(
+        self, state: Mapping[Port, Tensor], written: Collection[Port], has_values: bool = True
+    ) -> Iterator[contextlib.ExitStack]:
+        """Binds parameters, buffers and their like, and parameters' gradients."""
+        with self.lock, contextlib.ExitStack() as loans:
+            for port, tensor in state.items():
+                is_gradient = port.role == Role.GRADIENT
+                memory = self.lend(loans, tensor, has_values and not is_gradient, port in written)
+                bound = self.model, port.name.encode(), memory, c_size_t(tensor.nbytes)
+                if is_gradient:
+                    self.program.call("model_bind_gradient", *bound)
+                else:
+                    self.program.call("model_bind_state", *bound, has_values)
+            yield loans
+
+    def call(
+        self,
+        entry: str,
+        layout: Layout,
+        tensors: Mapping[Port, Tensor],
+        written: Collection[Port],
+        saved: Tensor | None = None,
+        check: bool = True,
+    ) -> None:
+        """`tensors` has the arguments and the state, all dense. With `check`, a model that can meet
+        a bad index waits for its result."""
+        arguments = self.program.entries[entry]
+        state = {p: t for p, t in tensors.items() if p.role != Role.INPUT and p not in arguments}
+        workspace = self.block(layout.workspace_bytes)
+        with self.holding(state, written) as loans:
+            pointers = [
+                self.lend(
+                    loans, tensors[p], p.role in (Role.INPUT, Role.OUTPUT_GRADIENT), p in written
+                )
+                for p in arguments
+            ]
+            is_forward = entry == "forward"
+            kept = None if saved is None else self.lend(loans, saved, not is_forward, is_forward)
+            room = self.lend(loans, workspace, read=False, write=False)
+            self.program.call("model_bind_workspace", self.model, room, c_size_t(workspace.nbytes))
+            number, array, stream = (
+                self.entry_numbers[entry],
+                c_void_p * len(pointers),
+                self.stream(),
+            )
+            self.program.call(
+                "model_call", self.model, number, array(*pointers), layout.sizes, kept, stream
+            )
+            may_wait = self.simulated or not torch.cuda.is_current_stream_capturing()
+            if check and self.program.can_fault and may_wait:
+                self.check()
+
+    def check(self) -> None:
+        with self.lock:
+            self.program.call("model_check", self.model, self.stream())
+
+
+def require_tensor(what: str, value: object, dtype: torch.dtype, device: torch.device) -> None:
+    if not isinstance(value, Tensor) or value.layout != torch.strided:
+        raise Error(f"{what} must be a dense tensor, not {type(value).__name__}")
+    if (value.dtype, value.device) != (dtype, device):
+        raise Error(f"{what} is {value.dtype} on {value.device}, but must be {dtype} on {device}")
+    if type(value).__torch_dispatch__ is not Tensor.__torch_dispatch__:
+        raise Error(f"{what} is a {type(value).__name__}, but must be a plain tensor")

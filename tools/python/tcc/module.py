@@ -1,0 +1,144 @@
+"""A compiled library as a torch.nn.Module."""
+
+import os
+from collections.abc import Mapping, Sequence
+from ctypes import c_char_p, c_double
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from . import cache
+from .calls import Caller
+from .errors import Error
+from .instance import NOT_ASKED, wants_simulator
+from .program import Flag, Port, Program, Role, program_at
+
+File = str | os.PathLike[str]
+Weights = File | Sequence[File] | nn.Module | Mapping[str, Tensor]
+
+
+class CompiledModule(nn.Module):
+    """Has the parameters and buffers of the exported model, under the same names."""
+
+    def __init__(self, caller: Caller, state: Mapping[Port, Tensor]) -> None:
+        super().__init__()
+        self._caller = caller
+        self._places = {port: self._register(port, tensor) for port, tensor in state.items()}
+
+    def _register(self, port: Port, tensor: Tensor) -> tuple[nn.Module, str]:
+        if port.role == Role.PARAMETER and not isinstance(tensor, nn.Parameter):
+            tensor = nn.Parameter(tensor, requires_grad=port in self._caller.gradient_of)
+        for name in (*port.aliases, port.name):
+            *path, last = name.split(".")
+            owner: nn.Module = self
+            for step in path:
+                owner = owner._modules.setdefault(step, nn.Module())
+            if port.role == Role.PARAMETER:
+                owner.register_parameter(last, tensor)
+            else:
+                is_kept = port.role == Role.BUFFER and not port.flags & Flag.NOT_PERSISTENT
+                owner.register_buffer(last, tensor, persistent=is_kept)
+        return owner, last
+
+    def _state(self) -> dict[Port, Tensor]:
+        return {port: getattr(owner, name) for port, (owner, name) in self._places.items()}
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Forward or, for --mode=train, a whole step. Several outputs come as a tuple."""
+        return self._caller.call(args, kwargs, self._state())
+
+    def accumulate(self, *args: Any, **kwargs: Any) -> Any:
+        """Keeps the gradients of a micro-batch for the next step. It needs --accumulate."""
+        return self._caller.call(args, kwargs, self._state(), "accumulate")
+
+    def check(self) -> None:
+        """Waits for the stream, and raises if a call met an index out of range."""
+        self._caller.instance.check()
+
+    def set_hyperparameter(self, name: str, value: float) -> None:
+        instance = self._caller.instance
+        with instance.lock:
+            arguments = name.encode(), c_double(value), instance.stream()
+            instance.program.call("model_set_hyperparameter", instance.model, *arguments)
+
+    def save_checkpoint(self, path: File) -> None:
+        self._caller.with_state("model_save_checkpoint", self._state(), False, os.fsencode(path))
+
+    def load_checkpoint(self, path: File) -> None:
+        self._caller.with_state("model_load_checkpoint", self._state(), True, os.fsencode(path))
+
+
+def choose_device(device: torch.device | str | None) -> torch.device:
+    if wants_simulator(device):
+        return torch.device("cpu")
+    chosen = torch.device("cuda" if device in (None, "auto") else device)
+    if chosen.type != "cuda" or not torch.cuda.is_available():
+        raise Error(NOT_ASKED.format('device="sim"'))
+    return torch.device(
+        "cuda", torch.cuda.current_device() if chosen.index is None else chosen.index
+    )
+
+
+def tensors_of(weights: nn.Module | Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+    if not isinstance(weights, nn.Module):
+        return weights
+    found = {
+        f"{path}.{name}".lstrip("."): value
+        for path, owner in weights.named_modules(remove_duplicate=False)
+        for members in (vars(owner), owner._parameters, owner._buffers)
+        for name, value in members.items()
+    }
+    return {name: value for name, value in found.items() if isinstance(value, Tensor)}
+
+
+def read_files(caller: Caller, ports: list[Port], files: Sequence[File]) -> dict[Port, Tensor]:
+    instance = caller.instance
+    state = {p: torch.zeros(caller.shapes[p], dtype=p.dtype, device=instance.device) for p in ports}
+    paths = (c_char_p * len(files))(*map(os.fsencode, files))
+    if not instance.simulated:
+        torch.cuda.current_stream(instance.device).synchronize()
+    with instance.holding(state, written=state, has_values=False):
+        instance.program.call("model_load_weights", instance.model, paths, len(files))
+    return state
+
+
+def open_program(library: Path) -> Program:
+    try:
+        return program_at(cache.snapshot(library))
+    except (Error, OSError) as error:
+        raise Error(f"cannot load {library}: {error}") from None
+
+
+def load(
+    library: File,
+    weights: Weights | None = None,
+    *,
+    device: torch.device | str | None = None,
+    check: bool = True,
+) -> CompiledModule:
+    """Loads a library from `tcc MODEL -o NAME.so`.
+
+    `weights` are files to read, or a module or a dict whose tensors it shares. The .pt2 file beside
+    the library is the default, and gives what a module or a dict lacks. With `check`, a call that can
+    meet an index out of range waits for its result.
+    """
+    caller = Caller(open_program(Path(library)), choose_device(device), check)
+    ports = list(caller.shapes)
+    if isinstance(weights, str | os.PathLike):
+        weights = [weights]
+    if isinstance(weights, Sequence):
+        return CompiledModule(caller, read_files(caller, ports, weights))
+
+    given = {} if weights is None else tensors_of(weights)
+    shared = {p: given[name] for p in ports for name in (*p.aliases, p.name) if name in given}
+    missing = [port for port in ports if port not in shared]
+    beside = Path(library).with_suffix(".pt2")
+    if missing and (not beside.exists() or (given and missing[0].role == Role.PARAMETER)):
+        where = "`weights` lacks it" if given else f"there is no {beside}; give `weights`"
+        raise Error(f"the model needs '{missing[0].name}', and {where}")
+    state = (read_files(caller, ports, [beside]) if missing else {}) | shared
+    caller.require_state(state)
+    return CompiledModule(caller, state)

@@ -1,0 +1,149 @@
+"""A compiled library, through the part of tcc/runtime.h that needs no device."""
+
+import ctypes
+import enum
+import functools
+from collections.abc import Sequence
+from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_size_t, c_void_p, sizeof
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .errors import Error
+
+#: In the order of tcc_dtype.
+DTYPES = (
+    *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
+    *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
+    *(torch.float8_e4m3fn, torch.float8_e5m2),
+)
+OUT_OF_MEMORY, INDEX_OUT_OF_RANGE = 4, 8
+
+Shape = tuple[int, ...]
+
+
+class Role(enum.IntEnum):
+    INPUT, PARAMETER, BUFFER, CONSTANT, RANDOM, OUTPUT, OUTPUT_GRADIENT, GRADIENT = range(8)
+    OPTIMIZER, HYPERPARAMETER = 8, 9
+
+
+class Flag(enum.IntFlag):
+    REQUIRES_GRAD, UPDATED, NOT_PERSISTENT, NUMBER, SIZES = 1, 2, 4, 8, 16
+
+
+class PortInfo(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("name", c_char_p),
+        ("aliases", POINTER(c_char_p)),
+        *((name, c_int) for name in ("alias_count", "role", "dtype", "rank", "flags")),
+        ("primal", c_int),
+        ("position", c_int),
+    )
+
+
+class EntryInfo(ctypes.Structure):
+    _fields_ = (("struct_size", c_size_t), ("name", c_char_p), ("argument_count", c_int))
+
+
+class MemoryInfo(ctypes.Structure):
+    _fields_ = (("struct_size", c_size_t), ("workspace_bytes", c_size_t), ("saved_bytes", c_size_t))
+
+
+class IndexOutOfRange(Error, IndexError):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Port:
+    index: int
+    name: str
+    aliases: tuple[str, ...]
+    role: Role
+    dtype: torch.dtype
+    rank: int
+    flags: int
+    primal: int
+    position: int
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What follows from the shapes of the inputs."""
+
+    sizes: ctypes.Array[c_int64]
+    #: By the port's index.
+    shapes: list[Shape]
+    workspace_bytes: int
+    saved_bytes: int
+
+
+class Program:
+    def __init__(self, path: Path) -> None:
+        try:
+            self.library = ctypes.CDLL(str(path))
+            self.handle = c_void_p.in_dll(self.library, "tcc_library_program")
+        except (OSError, ValueError) as error:
+            raise Error(f"it is not a library from `tcc MODEL -o NAME.so` ({error})") from None
+        self.library.tcc_last_error.restype = c_char_p
+        self.ports = [self.read_port(index) for index in range(self.count("port"))]
+        self.entries = dict(map(self.read_entry, range(self.count("entry"))))
+        self.inputs = self.having(Role.INPUT)
+        self.layout = functools.lru_cache(maxsize=256)(self.find_layout)
+        # An older library cannot say.
+        ask = getattr(self.library, "tcc_program_can_fault", None)
+        self.can_fault = ask is None or bool(ask(self.handle))
+
+    def call(self, function: str, *arguments: Any) -> None:
+        if status := getattr(self.library, f"tcc_{function}")(*arguments):
+            kinds = {
+                OUT_OF_MEMORY: torch.cuda.OutOfMemoryError,
+                INDEX_OUT_OF_RANGE: IndexOutOfRange,
+            }
+            raise kinds.get(status, Error)(self.library.tcc_last_error().decode(errors="replace"))
+
+    def count(self, what: str) -> int:
+        return int(getattr(self.library, f"tcc_program_{what}_count")(self.handle))
+
+    def having(self, *roles: Role) -> list[Port]:
+        return [port for port in self.ports if port.role in roles]
+
+    def read_port(self, index: int) -> Port:
+        info = PortInfo(sizeof(PortInfo), position=-1)
+        self.call("program_port", self.handle, index, byref(info))
+        names = (
+            info.name.decode(),
+            tuple(name.decode() for name in info.aliases[: info.alias_count]),
+        )
+        numbers = info.rank, info.flags, info.primal, info.position
+        return Port(index, *names, Role(info.role), DTYPES[info.dtype], *numbers)
+
+    def read_entry(self, entry: int) -> tuple[str, list[Port]]:
+        info, index, arguments = EntryInfo(sizeof(EntryInfo)), c_int(), []
+        self.call("program_entry", self.handle, entry, byref(info))
+        for argument in range(info.argument_count):
+            self.call("program_argument", self.handle, entry, argument, byref(index))
+            arguments.append(self.ports[index.value])
+        return info.name.decode(), arguments
+
+    def shape_of(self, port: Port, sizes: Sequence[int] | ctypes.Array[c_int64] | None) -> Shape:
+        shape = (c_int64 * port.rank)()
+        self.call("program_port_shape", self.handle, port.index, sizes, shape, None)
+        return tuple(shape)
+
+    def find_layout(self, shapes: tuple[Shape, ...]) -> Layout:
+        """`shapes` are those of `inputs`. Raises Error if they break the model's rules."""
+        sizes, memory = (c_int64 * self.count("size"))(), MemoryInfo(sizeof(MemoryInfo))
+        ranks = (c_int * len(shapes))(*map(len, shapes))
+        given = (POINTER(c_int64) * len(shapes))(*((c_int64 * len(s))(*s) for s in shapes))
+        self.call("program_infer_sizes", self.handle, ranks, given, sizes)
+        self.call("program_memory", self.handle, sizes, byref(memory))
+        every = [self.shape_of(port, sizes) for port in self.ports]
+        return Layout(sizes, every, memory.workspace_bytes, memory.saved_bytes)
+
+
+@functools.cache
+def program_at(path: Path) -> Program:
+    return Program(path)

@@ -1,0 +1,114 @@
+"""A stretch of an ATen graph that runs as one compiled library."""
+
+import threading
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import sympy
+import torch
+from torch import Tensor, fx
+
+from . import cache
+from .errors import Error
+from .graphs import inverse, memory_order, value_of
+from .instance import Instance, arch_flag, dense
+from .program import Layout, Program, Role, program_at
+from .pt2 import Writer
+
+
+@dataclass(frozen=True)
+class Settings:
+    #: "sim" runs CPU tensors in the simulator, as TCC_DEVICE=sim does.
+    device: str | None = None
+    #: For the compiler, such as "--exact-rounding".
+    flags: Sequence[str] = ()
+    #: Whether PyTorch runs the operators that tcc lacks, with a warning.
+    fallback: bool = True
+    #: Whether a segment that can meet an index out of range waits for its result.
+    check: bool = True
+
+
+#: Equal segments, as of equal layers, share their kernels.
+instances: weakref.WeakValueDictionary[tuple[Program, torch.device], Instance]
+instances = weakref.WeakValueDictionary()
+instances_lock = threading.Lock()
+
+
+def instance_of(program: Program, device: torch.device) -> Instance:
+    with instances_lock:
+        instance = instances.get((program, device)) or Instance(program, device)
+        instances[program, device] = instance
+        return instance
+
+
+class Segment:
+    """It is compiled at its first call, when the symbols have values to tune for.
+
+    A tensor passes with its axes in the order of its memory, so a transposed one is not copied.
+    """
+
+    def __init__(
+        self,
+        symbols: list[sympy.Symbol],
+        inputs: list[fx.Node],
+        body: list[fx.Node],
+        outputs: list[fx.Node],
+        device: torch.device,
+        settings: Settings,
+    ) -> None:
+        self.device, self.settings = device, settings
+        self.input_orders = [memory_order(value_of(node))[0] for node in inputs]
+        output_orders = [memory_order(value_of(node))[0] for node in outputs]
+        self.returning_orders = [inverse(order) for order in output_orders]
+        self.writer = Writer(symbols)
+        for node, order in zip(inputs, self.input_orders, strict=True):
+            self.writer.add_input(node, order)
+        for node in body:
+            self.writer.add_call(node)
+        for node, order in zip(outputs, output_orders, strict=True):
+            self.writer.add_output(node, order)
+        self.flags = [arch_flag(device), *settings.flags]
+        if device.type == "cuda" and torch.backends.cuda.matmul.allow_tf32:
+            self.flags.append("--tf32")
+        self.general: Instance | None = None
+        self.special: dict[tuple[int, ...], Instance] = {}
+
+    def compile(self, values: tuple[int, ...], is_static: bool) -> Instance:
+        library = cache.compiled(self.writer.archive(values, is_static), self.flags)
+        return instance_of(program_at(library), self.device)
+
+    def choose(self, values: tuple[int, ...], inputs: list[Tensor]) -> tuple[Instance, Layout]:
+        """Sizes outside what tcc assumed for the general library get one of their own."""
+        shapes = tuple(tuple(tensor.shape) for tensor in inputs)
+        if values not in self.special and min(values, default=0) > 0:
+            self.general = self.general or self.compile(values, is_static=False)
+            try:
+                return self.general, self.general.program.layout(
+                    (*((n, 0) for n in values), *shapes)
+                )
+            except Error:
+                pass
+        if values not in self.special:
+            self.special[values] = self.compile(values, is_static=True)
+        return self.special[values], self.special[values].program.layout(shapes)
+
+    def __call__(self, values: tuple[int, ...], given: Sequence[Tensor]) -> list[Tensor]:
+        inputs = [
+            dense(tensor.detach().to(self.device).permute(order))
+            for tensor, order in zip(given, self.input_orders, strict=True)
+        ]
+        instance, layout = self.choose(values, inputs)
+        program = instance.program
+        outputs = {port: instance.empty(port, layout) for port in program.having(Role.OUTPUT)}
+        tensors = dict(
+            zip(program.inputs[len(program.inputs) - len(inputs) :], inputs, strict=True)
+        )
+        instance.call("forward", layout, tensors | outputs, outputs, check=self.settings.check)
+        pairs = zip(outputs.values(), self.returning_orders, strict=True)
+        # Autograd must not take a result for a view, or it would refuse writes to it.
+        return [t if order == sorted(order) else unviewed(t.permute(order)) for t, order in pairs]
+
+
+def unviewed(view: Tensor) -> Tensor:
+    return view.new_empty(0).set_(view.untyped_storage(), 0, view.shape, view.stride())

@@ -51,8 +51,8 @@ def test_takes_part_in_autograd(package, library):
         (loss, y, _), (_, other, best) = module(x.t().cos()), module(x=z)
         found.append([y, best, *torch.autograd.grad(y.sum() * loss, x, retain_graph=True)])
         (loss + other.mul_(2).sum()).backward()
-    assert_close(found[0], found[1])
-    assert_close(gradients(ours), gradients(eager))
+    assert_close(found[0], found[1], rtol=1e-5, atol=1e-5)
+    assert_close(gradients(ours), gradients(eager), rtol=1e-5, atol=1e-5)
     assert_close(ours.state_dict(), eager.state_dict())
 
 

@@ -63,7 +63,7 @@ void reduceAs(const Call &call, std::span<const std::string_view> terms, std::by
   auto ranks = static_cast<T>(terms.size());
   for (uint64_t index = 0; index < call.count; ++index) {
     for (size_t rank = 0; rank < terms.size(); ++rank) {
-      T value = read(terms[rank].data(), index);
+      T value = read(std::as_bytes(std::span(terms[rank])).data(), index);
       if (call.operation == ncclAvg && !isInteger)
         value *= 1 / ranks;
       if (rank > 0)

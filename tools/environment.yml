@@ -16,6 +16,7 @@ dependencies:
   - rapidjson
   - libboost-devel
   - openblas
+  - libxml2-devel
   - zlib
   - zstd
   - cuda-version 13.*

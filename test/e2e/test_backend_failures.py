@@ -1,4 +1,4 @@
-"""The failures of test_reported_failures.py, met the way their reporters worked: through torch.compile."""
+"""The failures of test_reported_failures.py, through torch.compile, as their reporters worked."""
 
 import copy
 from concurrent.futures import ThreadPoolExecutor

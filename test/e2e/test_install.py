@@ -91,7 +91,8 @@ def test_man_page_has_every_flag(installed):
 )
 def test_completion(installed, tmp_path, words, expected):
     script = f"""set +eu; . {installed}/share/bash-completion/completions/tcc
-        COMP_WORDS=(tcc {words}); COMP_CWORD={len(words.split())}; _tcc_tensor tcc; echo ${{COMPREPLY[*]}}"""
+        COMP_WORDS=(tcc {words}); COMP_CWORD={len(words.split())}
+        _tcc_tensor tcc; echo ${{COMPREPLY[*]}}"""
     assert sh(script, tmp_path, environment_of(installed)).strip() == expected
 
 
@@ -108,7 +109,8 @@ def packages(tmp_path_factory):
     """Made in a clone of the last commit, which is then removed with its build."""
     folder = tmp_path_factory.mktemp("packages")
     sh(
-        f"git clone -q {ROOT} clone && clone/tools/dev package && mv clone/build/packages/tcc* . && rm -rf clone",
+        f"git clone -q {ROOT} clone && clone/tools/dev package\n"
+        "mv clone/build/packages/tcc* . && rm -rf clone",
         folder,
     )
     return folder
@@ -125,7 +127,8 @@ def test_tarball(packages, project):
 @pytest.mark.slow
 def test_deb_shares_no_file_with_the_tiny_c_compiler(packages, project):
     sh(
-        f"dpkg-deb -x {packages}/*.deb ../root && apt-get download -qq tcc && dpkg-deb -x tcc_*.deb ../tiny",
+        f"dpkg-deb -x {packages}/*.deb ../root\n"
+        "apt-get download -qq tcc && dpkg-deb -x tcc_*.deb ../tiny",
         project,
     )
     ours, theirs = (

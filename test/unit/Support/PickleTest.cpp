@@ -88,7 +88,7 @@ TEST_CASE("a pickle that is not a dict of plain tensors is refused") {
   auto of = [](const View &view) { return dict(text("w") + pickled(view)); };
   const std::vector<std::pair<std::string, std::string>> cases = {
       {dict(text("w") + call("builtins\nprint", text("hello"))), "refers to builtins.print"},
-      {"\x80\x02)\x81.", "the opcode 0x81"},
+      {"\x80\x02)\x92.", "the opcode 0x92"},
       {"\x80\x04}.", "protocol 4"},
       {"\x80\x02].", "does not hold a dict"},
       {"X\xff\xff\xff\xff", "cut short"},

@@ -8,8 +8,8 @@ from .errors import CompileError, Error, Mismatch
 from .installation import prefix
 
 if TYPE_CHECKING:
-    from .dynamo import backend
     from .cache import cache_info
+    from .dynamo import backend
     from .exporting import export
     from .module import load
     from .verification import verify

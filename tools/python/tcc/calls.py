@@ -147,7 +147,7 @@ class Differentiable(torch.autograd.Function):
         return tuple(outputs)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
+    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *incoming: Tensor) -> Any:
         caller, layout, ports, watched, others = ctx.call
         saved, *values = ctx.saved_tensors

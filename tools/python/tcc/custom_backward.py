@@ -21,12 +21,12 @@ from torch.utils.checkpoint import CheckpointFunction
 from .errors import Error
 
 
-@torch.library.custom_op("tcc::incoming_gradient", mutates_args=())  # type: ignore[untyped-decorator]
+@torch.library.custom_op("tcc::incoming_gradient", mutates_args=())
 def incoming_gradient(output: Tensor, inputs: list[Tensor]) -> Tensor:
     return torch.zeros_like(output)
 
 
-@torch.library.custom_op("tcc::with_backward", mutates_args=())  # type: ignore[untyped-decorator]
+@torch.library.custom_op("tcc::with_backward", mutates_args=())
 def with_backward(
     outputs: list[Tensor], incoming: list[Tensor], inputs: list[Tensor], gradients: list[Tensor]
 ) -> list[Tensor]:
@@ -151,7 +151,7 @@ def keeping_backward(cls: Any, forward: Callable[..., Any]) -> Callable[..., Any
     return traced
 
 
-def subclasses_of(cls: type) -> set[type]:
+def subclasses_of(cls: Any) -> set[type]:
     return {every for child in cls.__subclasses__() for every in (child, *subclasses_of(child))}
 
 

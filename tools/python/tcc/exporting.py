@@ -7,7 +7,7 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +18,7 @@ from .custom_backward import backwards_kept
 #: A file without weights keeps the persistent buffers up to this size, and all other buffers.
 SMALL_BYTES = 1 << 20
 
-Example = Tensor | tuple[Any, ...] | list[Any] | Mapping[str, Any]
+Example: TypeAlias = Tensor | tuple[Any, ...] | list[Any] | Mapping[str, Any]
 
 
 def arguments_in(example: Example) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -50,8 +50,8 @@ def slots(model: nn.Module) -> Iterator[tuple[str, dict[str, Any], str]]:
 
 
 def initial_buffers(model: nn.Module) -> dict[str, Tensor]:
-    """Values for the non-persistent buffers on the meta device, where Transformers can give them."""
-    found = {}
+    """Values for the non-persistent buffers on the meta device, if Transformers has any."""
+    found: dict[str, Tensor] = {}
     makers = [module for module in model.modules() if hasattr(module, "_init_weights")]
     for path, owner in model.named_modules(remove_duplicate=False):
         names = owner._non_persistent_buffers_set
@@ -124,8 +124,8 @@ def export(
 ) -> Path:
     """Saves the model for tcc, and returns the path.
 
-    `example` is forward's one argument, a tuple of them, or a dict of keyword arguments. The file has
-    no weights if the model is on the meta device, or with `weights=False`.
+    `example` is forward's one argument, a tuple of them, or a dict of keyword arguments. The file
+    has no weights if the model is on the meta device, or with `weights=False`.
     """
     on_meta = any(parameter.is_meta for parameter in model.parameters())
     with contextlib.ExitStack() as stack, torch.inference_mode(False), torch.enable_grad():

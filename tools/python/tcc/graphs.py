@@ -41,7 +41,7 @@ def is_random(node: fx.Node) -> bool:
 
 def arguments_of(node: fx.Node) -> dict[str, Any]:
     names = (argument.name for argument in node.target._schema.arguments)
-    return dict(zip(names, node.args, strict=False)) | node.kwargs
+    return dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
 
 
 def expression(size: Any) -> sympy.Expr:

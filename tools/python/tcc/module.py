@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from ctypes import c_char_p, c_double
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +16,7 @@ from .instance import NOT_ASKED, wants_simulator
 from .program import Flag, Port, Program, Role, program_at
 
 File = str | os.PathLike[str]
-Weights = File | Sequence[File] | nn.Module | Mapping[str, Tensor]
+Weights: TypeAlias = File | Sequence[File] | nn.Module | Mapping[str, Tensor]
 
 
 class CompiledModule(nn.Module):
@@ -45,7 +45,7 @@ class CompiledModule(nn.Module):
     def _state(self) -> dict[Port, Tensor]:
         return {port: getattr(owner, name) for port, (owner, name) in self._places.items()}
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    @torch.compiler.disable
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Forward or, for --mode=train, a whole step. Several outputs come as a tuple."""
         return self._caller.call(args, kwargs, self._state())
@@ -121,9 +121,9 @@ def load(
 ) -> CompiledModule:
     """Loads a library from `tcc MODEL -o NAME.so`.
 
-    `weights` are files to read, or a module or a dict whose tensors it shares. The .pt2 file beside
-    the library is the default, and gives what a module or a dict lacks. With `check`, a call that can
-    meet an index out of range waits for its result.
+    `weights` are files to read, or a module or a dict whose tensors it shares. The .pt2 file
+    beside the library is the default, and gives what a module or a dict lacks. With `check`, a call
+    that can meet an index out of range waits for its result.
     """
     caller = Caller(open_program(Path(library)), choose_device(device), check)
     ports = list(caller.shapes)

@@ -68,18 +68,21 @@ class Recorder(TorchFunctionMode):
 
 
 class Probed(nn.Module):
-    """Takes zeros that it adds to intermediate values, so that their gradients are those values'."""
+    """Adds zeros to intermediate values. Their gradients are then those of the values."""
 
     def __init__(self, model: nn.Module, nudged: list[Site], recorders: list[Recorder]) -> None:
         super().__init__()
         self.model = model
+
         # Export would undo a change to an attribute, but not one through a function.
-        self.start = lambda zeros: recorders.append(Recorder(dict(zip(nudged, zeros, strict=True))))
-        self.latest = lambda: recorders[-1]
+        def start(zeros: list[Tensor]) -> Recorder:
+            recorders.append(Recorder(dict(zip(nudged, zeros, strict=True))))
+            return recorders[-1]
+
+        self.start = start
 
     def forward(self, args: tuple[Any, ...], kwargs: dict[str, Any], zeros: list[Tensor]) -> Any:
-        self.start(zeros)
-        with self.latest() as recorder:
+        with self.start(zeros) as recorder:
             outputs = self.model(*args, **kwargs)
         return [t for t in tree_leaves(outputs) if isinstance(t, Tensor)], list(
             recorder.values.values()

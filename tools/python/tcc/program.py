@@ -137,7 +137,8 @@ class Program:
         """`shapes` are those of `inputs`. Raises Error if they break the model's rules."""
         sizes, memory = (c_int64 * self.count("size"))(), MemoryInfo(sizeof(MemoryInfo))
         ranks = (c_int * len(shapes))(*map(len, shapes))
-        given = (POINTER(c_int64) * len(shapes))(*((c_int64 * len(s))(*s) for s in shapes))
+        arrays = [(c_int64 * len(shape))(*shape) for shape in shapes]
+        given = (c_void_p * len(shapes))(*map(ctypes.addressof, arrays))
         self.call("program_infer_sizes", self.handle, ranks, given, sizes)
         self.call("program_memory", self.handle, sizes, byref(memory))
         every = [self.shape_of(port, sizes) for port in self.ports]

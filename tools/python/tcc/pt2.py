@@ -113,7 +113,7 @@ class Writer:
         return {"as_layout": STRIDED}
 
     def archive(self, values: tuple[int, ...], is_static: bool) -> bytes:
-        """Unless it is static, its first inputs are the symbols, and `values` are their examples."""
+        """Unless it is static, its first inputs are the symbols, with `values` as examples."""
         examples = dict(zip(self.symbols, map(sympy.Integer, values), strict=True))
         named = {
             symbol: sympy.Symbol(f"s{index}", integer=True, positive=True)

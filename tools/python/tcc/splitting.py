@@ -150,7 +150,9 @@ class Splitter:
             node, lambda given: self.blank(value_of(given)) if given is like else self.value(given)
         )
         value = value_of(node)
-        places = [(value, None)] if isinstance(value, torch.SymInt) else []
+        places: list[tuple[Any, int | None]] = (
+            [(value, None)] if isinstance(value, torch.SymInt) else []
+        )
         places += (
             [(n, axis) for axis, n in enumerate(value.shape)] if isinstance(value, Tensor) else []
         )

@@ -96,7 +96,7 @@ class Verifier:
             installation.run(file, "-o", library, f"--mode={mode}", arch, *self.flags)
             module = load(library, device=self.device)
         with torch.set_grad_enabled(mode == "grad"):
-            return execute(module, lambda *given: module(*tensors_in(given)), example, roots)
+            return execute(module, lambda a, k: module(*tensors_in((a, k))), example, roots)
 
     def locate(self, model: nn.Module, example: Any, outputs: int) -> tuple[Site, str] | None:
         """The first value that differs or, failing that, the first gradient in backward's order."""
@@ -104,7 +104,8 @@ class Verifier:
         self.eager(Probed(model, [], recorders), ((*example, []), {}), outputs)
         nudged = recorders[-1].fresh
         zeros = [torch.zeros_like(recorders[-1].values[site]).requires_grad_() for site in nudged]
-        probed, given = Probed(model, nudged, recorders), ((*example, zeros), {})
+        probed = Probed(model, nudged, recorders)
+        given: tuple[Any, Any] = ((*example, zeros), {})
         expected, sites = self.eager(probed, given, outputs), list(recorders[-1].values)
         actual, traced = self.compiled(probed, given, expected, outputs), list(recorders[-1].values)
         values = dict(zip(traced, actual.outputs[outputs:], strict=False))

@@ -2,6 +2,7 @@
 
 #include "Arguments.h"
 #include "FlagValues.h"
+#include "InternalErrors.h"
 #include "Messages.h"
 #include "StageLog.h"
 #include "tcc/Driver/Compile.h"
@@ -13,6 +14,7 @@
 #include <CLI/Formatter.hpp>
 
 #include <cmath>
+#include <csignal>
 #include <iostream>
 
 namespace tcc {
@@ -87,8 +89,20 @@ public:
     options.useMlirFlags = !arguments.mlirFlags.empty();
     if (options.useMlirFlags)
       applyMlirFlags(arguments.mlirFlags);
-    options.onStage = StageLog(verbose);
+    watchTheCompiler(arguments.own);
     return true;
+  }
+
+  void watchTheCompiler(const std::vector<std::string> &words) {
+    if (isCompiledLibrary(options.model) || options.model.extension() == ".o")
+      return;
+    options.onInternalError = [words, model = options.model] { writeReproducer(model, words); };
+    options.onStage = [log = StageLog(verbose)](std::string_view stage, double seconds) mutable {
+      log(stage, seconds);
+      if (stage == "write") // `tcc run` goes on to other people's code.
+        stopBlamingCrashes();
+    };
+    blameCrashesOnTcc(options.model, words);
   }
 
   bool execute() {
@@ -483,8 +497,13 @@ void listOperators(const std::vector<std::string> &names) {
 } // namespace
 
 int runCommandLine(const std::vector<std::string> &given) {
+  std::signal(SIGXFSZ, SIG_IGN); // A write past `ulimit -f` then fails as on a full disk.
   std::unique_ptr<Parser> parser;
   try {
+    if (!given.empty() && given.front() == crashCommand) {
+      reportCrash({given.begin() + 1, given.end()});
+      return Failure;
+    }
     Arguments arguments(given);
     if (!arguments.own.empty() && arguments.own.front() == "operators") {
       listOperators({arguments.own.begin() + 1, arguments.own.end()});

@@ -94,7 +94,7 @@ private:
       program = isText ? parse() : importProgram(session.context(), options.model, import);
     });
     if (!program)
-      throw AlreadyReported();
+      session.giveUp();
     form = isText ? formOf(*program) : Form::Aten;
   }
 
@@ -244,11 +244,13 @@ private:
 } // namespace
 
 bool compile(const CompileOptions &options, std::ostream &messages) {
-  return attempt(messages, [&] { Compilation(options, messages).compile(); });
+  return attempt(
+      messages, [&] { Compilation(options, messages).compile(); }, options.onInternalError);
 }
 
 bool check(const CompileOptions &options, std::ostream &messages) {
-  return attempt(messages, [&] { Compilation(options, messages).check(); });
+  return attempt(
+      messages, [&] { Compilation(options, messages).check(); }, options.onInternalError);
 }
 
 std::vector<std::string> supportedOperators(std::vector<std::string> names) {

@@ -13,7 +13,8 @@ void printMessage(std::ostream &messages, std::string_view where, std::string_vi
   messages << printable(line, "\n\t") << std::flush;
 }
 
-bool attempt(std::ostream &messages, const std::function<void()> &action) {
+bool attempt(std::ostream &messages, const std::function<void()> &action,
+             const std::function<void()> &afterInternalError) {
   auto report = [&](std::string_view text) { printMessage(messages, "tcc", "error", text); };
   try {
     action();
@@ -27,7 +28,9 @@ bool attempt(std::ostream &messages, const std::function<void()> &action) {
   } catch (const std::bad_alloc &) {
     report("out of memory");
   } catch (const std::exception &error) {
-    report(concatenate("internal error, which is a fault of tcc: ", error.what()));
+    report(concatenate(internalError, error.what()));
+    if (afterInternalError)
+      afterInternalError();
   }
   return false;
 }

@@ -2,6 +2,7 @@
 
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Files.h"
+#include "tcc/Support/Pt2Archive.h"
 
 #include <iostream>
 #include <list>
@@ -21,7 +22,7 @@ static bool isSameFile(const fs::path &a, const fs::path &b) {
 void requireDistinct(const std::vector<fs::path> &written, const std::vector<fs::path> &read) {
   for (auto path = written.begin(); path != written.end(); ++path) {
     for (const fs::path &input : read)
-      require(!isSameFile(*path, input), "cannot write ", path->string(),
+      require(!isSameFile(*path, Pt2Archive::fileOf(input)), "cannot write ", path->string(),
               ", which is also an input");
     for (auto other = written.begin(); other != path; ++other)
       require(!isSameFile(*path, *other), "two outputs are both called ", path->string());
@@ -59,7 +60,8 @@ static std::string escapeForMake(const fs::path &path) {
 }
 
 std::string Outputs::dependencyRule() const {
-  std::string rule = escapeForMake(options.output) + ": " + escapeForMake(options.model);
+  std::string rule =
+      escapeForMake(options.output) + ": " + escapeForMake(Pt2Archive::fileOf(options.model));
   for (const fs::path &input : options.otherInputs)
     rule += " " + escapeForMake(input);
   return rule + "\n";

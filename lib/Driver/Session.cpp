@@ -6,6 +6,7 @@
 #include "tcc/Support/Locations.h"
 
 #include "mlir/Pass/PassInstrumentation.h"
+#include "llvm/Support/Regex.h"
 
 using namespace mlir;
 
@@ -59,7 +60,21 @@ void Session::report(const Diagnostic &diagnostic) {
     if (lines.front().getLine() != 0)
       where += concatenate(":", lines.front().getLine());
   }
-  printMessage(messages, where, nameOf(diagnostic.getSeverity()), diagnostic.str());
+  // MLIR words a broken invariant of an op in this way. Only text can bring one from outside.
+  static const llvm::Regex ofVerifier(
+      "^'[a-z]+[.][a-z_.]+' op |^operand #[0-9]+ does not dominate");
+  if (options.model.extension() != ".mlir" && ofVerifier.match(diagnostic.str())) {
+    brokenInvariant = brokenInvariant.empty() ? where + ": " + diagnostic.str() : brokenInvariant;
+    return;
+  }
+  if (brokenInvariant.empty())
+    printMessage(messages, where, nameOf(diagnostic.getSeverity()), diagnostic.str());
+}
+
+void Session::giveUp() const {
+  if (!brokenInvariant.empty())
+    throw std::logic_error(brokenInvariant);
+  throw AlreadyReported();
 }
 
 void Session::finishStage(StringRef name) {
@@ -87,7 +102,7 @@ void Session::runPasses(ModuleOp module, function_ref<void(PassManager &)> popul
         std::make_unique<AfterEachPass>([this](StringRef pass) { finishStage(pass); }));
   populate(passes);
   if (failed(passes.run(module)))
-    throw AlreadyReported();
+    giveUp();
   if (!name.empty())
     finishStage(name);
 }

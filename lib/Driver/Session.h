@@ -22,6 +22,8 @@ public:
   /// together if they have a name, and otherwise each under its own.
   void runPasses(mlir::ModuleOp module, llvm::function_ref<void(mlir::PassManager &)> populate,
                  llvm::StringRef name = "");
+  /// After a failure that came as a diagnostic.
+  [[noreturn]] void giveUp() const;
 
 private:
   void report(const mlir::Diagnostic &diagnostic);
@@ -29,6 +31,8 @@ private:
 
   const CompileOptions &options;
   std::ostream &messages;
+  /// What a verifier first found wrong with IR that tcc made.
+  std::string brokenInvariant;
   llvm::DefaultThreadPool threads;
   mlir::MLIRContext mlirContext;
   mlir::DefaultTimingManager timing;

@@ -2,6 +2,7 @@
 
 #include "SourceLocation.h"
 #include "tcc/Support/Error.h"
+#include "tcc/Support/Limits.h"
 #include "tcc/Support/Pt2Archive.h"
 
 using namespace mlir;
@@ -12,6 +13,8 @@ namespace {
 Shape readSizes(const Json &list, llvm::function_ref<Expr(const Json &)> read) {
   Shape sizes;
   for (Json size : list.elements()) {
+    if (sizes.size() == limits::rank)
+      list.reject(concatenate("has more than ", limits::rank, " dimensions"));
     sizes.push_back(read(size));
     if (provablyLess(sizes.back(), 0))
       size.reject("is negative");
@@ -48,6 +51,8 @@ std::string targetName(StringRef target) {
 
 GraphImporter::GraphImporter(ImplicitLocOpBuilder &builder, const Json &graph, const Sizes &symbols)
     : builder(builder), graph(graph), symbols(symbols) {
+  require(graph["nodes"].elements().size() <= limits::nodes, "the graph has more than ",
+          limits::nodes, " nodes; export the model in parts");
   for (const auto &[name, metadata] : graph["tensor_values"].members())
     recorded.try_emplace(name, metadata);
 }

@@ -34,9 +34,9 @@ public:
 
   void run(ImportOptions options) {
     // tcc.export leaves this, and has then kept every custom backward.
-    std::optional<std::string_view> additions = archive.extraFile("tcc.json");
+    std::optional<std::string_view> additions = archive.extraFile(Pt2Archive::additionsName);
     if (additions)
-      addTies(JsonDocument(*additions, "tcc.json").root(), options);
+      addTies(JsonDocument(*additions, Pt2Archive::additionsName).root(), options);
     Location file = builder.getLoc();
     function = func::FuncOp::create(builder, builder.getUnknownLoc(), prim::forwardName,
                                     builder.getFunctionType({}, {}));

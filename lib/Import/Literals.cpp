@@ -38,12 +38,11 @@ bool isCopy(Operation *op) {
 void inlineLiterals(Block &body, ArrayRef<prim::Port> ports, Pt2Archive &archive) {
   for (auto [argument, port] : llvm::zip_equal(body.getArguments(), ports)) {
     if (port.role != prim::Role::Constant || port.requiresGrad ||
-        !StringRef(port.name).contains("lifted_tensor_") ||
         !llvm::all_of(argument.getUsers(), isCopy))
       continue;
     auto type = cast<aten::TensorType>(argument.getType());
     const Pt2Tensor *stored = archive.find(port.name);
-    if (!stored || !stored->hasData || !stored->layout.sizes.empty() || !type.getSizes().empty() ||
+    if (!stored || !stored->isLiteral() || !type.getSizes().empty() ||
         stored->layout.dtype != type.getDtype())
       continue;
     auto b = OpBuilder::atBlockBegin(&body);

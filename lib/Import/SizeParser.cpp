@@ -1,6 +1,7 @@
 #include "SizeParser.h"
 
 #include "tcc/Support/Error.h"
+#include "tcc/Support/Limits.h"
 #include "tcc/Symbolic/Ratio.h"
 #include "tcc/Symbolic/Relations.h"
 
@@ -147,8 +148,6 @@ private:
     std::optional<Expr> difference;
   };
 
-  static constexpr int maximumDepth = 64;
-
   void check(bool condition, StringRef expected) const {
     if (!condition)
       fail("expected ", expected.str(), " at '", rest.take_front(20).str(), "'");
@@ -182,7 +181,7 @@ private:
 
   /// An expression whose operators bind more tightly than `weakest`.
   Parsed parse(int weakest) {
-    require(++depth <= maximumDepth, "it is nested too deeply");
+    require(++depth <= limits::expressionDepth, "it is nested too deeply");
     Parsed left = parseOperand();
     std::optional<Ratio> compared;
     while (true) {

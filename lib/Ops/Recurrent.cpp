@@ -3,6 +3,7 @@
 #include "Families.h"
 #include "Pointwise.h"
 #include "Random.h"
+#include "tcc/Support/Limits.h"
 
 namespace tcc::ops {
 namespace {
@@ -48,6 +49,8 @@ struct Cell {
   /// Takes and returns [steps, batch, features], and leaves the last state in `state`.
   Tensor run(Tensor sequence, Tensors &state, bool backwards) const {
     int64_t steps = sequence.size(0).constantTerm();
+    require(steps <= limits::unrolled, steps, " steps are more than the limit of ",
+            limits::unrolled);
     Tensor projected = project(sequence, inputWeight, inputBias);
     Tensors outputs(steps);
     for (int64_t i = 0; i < steps; ++i) {

@@ -3,6 +3,7 @@
 #include "tcc/Ops/DeviceValues.h"
 #include "tcc/Ops/Ensure.h"
 #include "tcc/Ops/ViewPath.h"
+#include "tcc/Support/Limits.h"
 #include "tcc/Symbolic/Relations.h"
 
 namespace tcc::ops {
@@ -200,11 +201,11 @@ Tensor selectIndex(Tensor self, int64_t dim, const Expr &index) {
 
 /// A graph has as many results as it had in the example.
 int64_t countOfParts(Tensor self, const Expr &count) {
-  constexpr int64_t limit = 1 << 20;
   int64_t traced = count.typical();
   require(ensureEqual(self.builder(), count, traced), "the number of results, ", count,
           ", must be known when compiling");
-  require(traced <= limit, count, " results are more than the limit of ", limit);
+  require(traced <= limits::unrolled, count, " results are more than the limit of ",
+          limits::unrolled);
   return traced;
 }
 

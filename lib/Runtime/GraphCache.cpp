@@ -87,8 +87,7 @@ Device::Owned<CUgraph> GraphCache::record(const Steps &steps) const {
     isWhole = false; // If the capture was not the cause, the direct call meets it again.
   }
   CUgraph graph = nullptr;
-  if (cuda.cuStreamEndCapture(captureStream.get(), &graph) != CUDA_SUCCESS)
-    return nullptr;
+  isWhole &= cuda.cuStreamEndCapture(captureStream.get(), &graph) == CUDA_SUCCESS;
   Device::Owned<CUgraph> owned = device.own(graph, cuda.cuGraphDestroy);
   return isWhole ? std::move(owned) : nullptr;
 }

@@ -53,7 +53,7 @@ WeightSource::WeightSource(const fs::path &path) : givenPath(path.string()) {
 }
 
 void WeightSource::openFile(const fs::path &path) {
-  MappedFile file(path);
+  MappedFile file(Pt2Archive::fileOf(path));
   if (path.extension() == ".json")
     return addIndex(path);
   try {

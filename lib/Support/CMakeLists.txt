@@ -1,8 +1,8 @@
 # Shared by the compiler and the runtime, so it uses neither LLVM nor MLIR. The runtime's libraries
 # hold these objects too, and export none of them.
-add_library(TccSupportObjects OBJECT DType.cpp Files.cpp Json.cpp Pickle.cpp
+add_library(TccSupportObjects OBJECT DType.cpp FileKinds.cpp Files.cpp Json.cpp Pickle.cpp
                                      PickledTensors.cpp Printable.cpp Pt2Archive.cpp
-                                     Safetensors.cpp SharedLibrary.cpp TensorLayout.cpp
+                                     Reproducer.cpp Safetensors.cpp SharedLibrary.cpp TensorLayout.cpp
                                      ZipArchive.cpp)
 set_target_properties(TccSupportObjects PROPERTIES CXX_VISIBILITY_PRESET hidden)
 target_include_directories(TccSupportObjects SYSTEM PUBLIC ${RapidJSON_INCLUDE_DIRS}

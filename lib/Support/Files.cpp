@@ -17,6 +17,8 @@ namespace fs = std::filesystem;
 namespace tcc {
 namespace {
 
+constexpr const char *openFiles = "/proc/self/fd/";
+
 std::string errnoText() { return std::generic_category().message(errno); }
 
 struct CloseOnExit {
@@ -68,7 +70,12 @@ AtomicFile::AtomicFile(const fs::path &path) : target(path) {
         target = resolved;
     std::random_device random;
     temporary = target.parent_path() / concatenate(".tcc-", std::hex, random(), random(), ".tmp");
-    descriptor = open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    // Where the file system allows it, the file has no name yet, so a kill leaves nothing.
+    if (access(openFiles, X_OK) == 0)
+      descriptor =
+          open((temporary.parent_path() / ".").c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+    if (descriptor < 0)
+      descriptor = open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   }
   if (descriptor < 0)
     failWithErrno();
@@ -95,6 +102,11 @@ void AtomicFile::commit(Durability durability) {
   bool mustFlush = durability == Durability::OnDisk && !temporary.empty();
   if (mustFlush)
     flush(descriptor);
+  if (struct stat status{}; !temporary.empty() && fstat(descriptor, &status) == 0 &&
+                            status.st_nlink == 0 &&
+                            linkat(AT_FDCWD, concatenate(openFiles, descriptor).c_str(), AT_FDCWD,
+                                   temporary.c_str(), AT_SYMLINK_FOLLOW) != 0)
+    failWithErrno();
   if (close(std::exchange(descriptor, -1)) != 0)
     failWithErrno();
   if (!temporary.empty() && rename(temporary.c_str(), target.c_str()) != 0)

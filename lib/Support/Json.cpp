@@ -1,6 +1,8 @@
 #include "tcc/Support/Json.h"
 
 #include "tcc/Support/Error.h"
+#include "tcc/Support/Limits.h"
+#include "tcc/Support/Units.h"
 
 // Only the event interface: current compilers reject the DOM of RapidJSON's last release.
 #include <rapidjson/error/en.h>
@@ -8,7 +10,6 @@
 #include <rapidjson/writer.h>
 
 #include <charconv>
-#include <limits>
 
 namespace tcc {
 
@@ -77,6 +78,29 @@ const JsonNode *findMember(const JsonNode &object, std::string_view key) {
     if (member->key == key)
       return member;
   return nullptr;
+}
+
+/// At least as many as there are. Counting first makes a refusal cost no memory.
+size_t countValues(std::string_view text, const std::string &name) {
+  size_t values = 1, depth = 0;
+  bool isInString = false;
+  for (size_t at = 0; at < text.size(); ++at) {
+    char c = text[at];
+    if (isInString) {
+      isInString = c != '"';
+      at += c == '\\';
+    } else if (c == '[' || c == '{') {
+      ++values;
+      if (++depth > limits::jsonDepth)
+        fail(name, " is nested more than ", limits::jsonDepth, " deep");
+    } else {
+      isInString = c == '"';
+      values += c == ',';
+      depth -= depth > 0 && (c == ']' || c == '}');
+    }
+  }
+  require(values <= limits::jsonValues, name, " has more than ", limits::jsonValues, " values");
+  return values;
 }
 
 } // namespace
@@ -173,8 +197,9 @@ void Json::reject(std::string_view problem) const {
 }
 
 JsonDocument::JsonDocument(std::string_view text, std::string name) : name(std::move(name)) {
-  require(text.size() <= std::numeric_limits<uint32_t>::max(), this->name,
-          " is over 4 GiB, too large for JSON");
+  if (text.size() > limits::jsonBytes)
+    fail(this->name, " is over the limit of ", formatBytes(limits::jsonBytes));
+  nodes.reserve(countValues(text, this->name));
   strings = text;
   // The iterative parser keeps deep nesting off the call stack. Numbers stay text, so that the
   // standard library rounds them.

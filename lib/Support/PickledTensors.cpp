@@ -2,6 +2,7 @@
 
 #include "Pickle.h"
 #include "tcc/Support/Error.h"
+#include "tcc/Support/Limits.h"
 #include "tcc/Support/SampleInputs.h"
 
 #include <algorithm>
@@ -81,9 +82,8 @@ const PickleValue &at(Arguments arguments, size_t index, Kind kind, const char *
 }
 
 std::vector<int64_t> integersAt(Arguments arguments, size_t index, const char *what) {
-  constexpr size_t highestRank = 64;
   Arguments items = at(arguments, index, Kind::Tuple, what).items;
-  require(items.size() <= highestRank, "it has more than ", highestRank, " dimensions");
+  require(items.size() <= limits::rank, "it has more than ", limits::rank, " dimensions");
   std::vector<int64_t> integers(items.size());
   for (size_t i = 0; i < items.size(); ++i)
     integers[i] = at(items, i, Kind::Int, what).integer;
@@ -198,10 +198,11 @@ std::vector<Pt2Tensor> readPickledSubclass(std::string_view bytes, const std::st
 std::vector<Pt2Tensor> readSampleInputs(const std::filesystem::path &path) {
   require(std::filesystem::is_regular_file(path), "a pipe cannot be read again");
   ZipArchive file(path);
-  ZipArchive saved(file.read("serialized_example_inputs.pt"), path.string());
+  ZipArchive saved(file.readArchive("serialized_example_inputs.pt"), path.string());
   std::vector<Pt2Tensor> tensors;
   int budget = 1 << 16;
-  flatten(Pickle(saved.read("archive/data.pkl"), isKnown).root(), tensors, 0, budget);
+  flatten(Pickle(saved.read("archive/data.pkl", limits::unpackedBytes), isKnown).root(), tensors, 0,
+          budget);
   return tensors;
 }
 

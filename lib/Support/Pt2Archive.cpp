@@ -1,8 +1,10 @@
 #include "tcc/Support/Pt2Archive.h"
 
+#include "FileKinds.h"
 #include "PickledTensors.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Json.h"
+#include "tcc/Support/Limits.h"
 
 #include <algorithm>
 #include <tuple>
@@ -12,28 +14,12 @@ namespace fs = std::filesystem;
 namespace tcc {
 namespace {
 
-constexpr std::string_view howToExport =
-    "make one with torch.export.save(torch.export.export(model, example_inputs), \"model.pt2\")";
 /// Up to PyTorch 2.7, the archive has no folders.
 constexpr std::string_view flatProgramEntry = "serialized_exported_program.json";
 
-/// Names the commonest files that are mistaken for a .pt2, before the zip reader sees them.
 fs::path checkedForZip(const fs::path &path) {
-  std::error_code ignored;
-  if (fs::is_fifo(path, ignored))
-    return path; // It can be read only once.
-  MappedFile file(path);
-  std::string_view bytes = file.bytes();
-  if (bytes.starts_with("PK"))
-    return path;
-  require(!bytes.starts_with("version https://git-lfs"), path.string(),
-          " is a Git LFS pointer, not a .pt2 file; fetch the file with `git lfs pull`");
-  std::string_view what = "is not a .pt2 file";
-  if (bytes.empty())
-    what = "is empty, not a .pt2 file";
-  else if (bytes.size() > 8 && bytes.substr(8).starts_with("{\""))
-    what = "is a safetensors file, which holds weights and no program, not a .pt2 file";
-  fail(path.string(), " ", what, "; ", howToExport);
+  requireZip(path);
+  return path;
 }
 
 /// The folder, with its slash, of the first file of this name.
@@ -46,7 +32,7 @@ std::optional<std::string> folderHolding(const ZipArchive &zip, std::string_view
 
 void requireLittleEndian(ZipArchive &zip, const std::string &folder, const std::string &path) {
   if (std::string order = folder + "byteorder"; zip.contains(order))
-    require(zip.read(order).starts_with("little"), path,
+    require(zip.read(order, limits::unpackedBytes).starts_with("little"), path,
             " was saved on a big-endian machine, which is not supported");
 }
 
@@ -54,6 +40,8 @@ int64_t staticSize(const Json &size) { return size["as_int"].asInt(); }
 
 std::vector<int64_t> staticSizes(const Json &list) {
   std::vector<int64_t> sizes;
+  if (list.elements().size() > limits::rank)
+    list.reject(concatenate("has more than ", limits::rank, " dimensions"));
   for (Json size : list.elements())
     sizes.push_back(staticSize(size));
   return sizes;
@@ -91,8 +79,15 @@ void requireKnownSchema(const Json &program) {
        major > newest ? ", or use a newer tcc" : "");
 }
 
-Pt2Archive::Pt2Archive(const fs::path &path) : path(path.string()), zip(checkedForZip(path)) {
-  findProgram();
+fs::path Pt2Archive::fileOf(const fs::path &path) {
+  std::error_code ignored;
+  fs::path file = path.native().substr(0, path.native().rfind(':'));
+  return !fs::exists(path, ignored) && fs::is_regular_file(file, ignored) ? file : path;
+}
+
+Pt2Archive::Pt2Archive(const fs::path &path)
+    : path(fileOf(path).string()), zip(checkedForZip(this->path)) {
+  findProgram(path.native().substr(std::min(this->path.size() + 1, path.native().size())));
   try {
     readTensors();
   } catch (const Error &) {
@@ -125,10 +120,10 @@ void Pt2Archive::readPickle(const std::string &entry, const std::string &owner) 
   if (zip.sizeOf(entry) == 0)
     return;
   std::string where = path + ": " + entry;
-  ZipArchive &inner = nested.try_emplace(entry, zip.read(entry), where).first->second;
+  ZipArchive &inner = nested.try_emplace(entry, zip.readArchive(entry), where).first->second;
   std::string folder = folderHolding(inner, "data.pkl").value_or("");
   requireLittleEndian(inner, folder, path);
-  std::string_view pickle = inner.read(folder + "data.pkl");
+  std::string_view pickle = inner.read(folder + "data.pkl", limits::unpackedBytes);
   std::vector<Pt2Tensor> tensors;
   try {
     tensors = owner.empty() ? readPickledTensors(pickle) : readPickledSubclass(pickle, owner);
@@ -171,27 +166,48 @@ TensorView Pt2Archive::read(const Pt2Tensor &tensor) {
 std::optional<std::string_view> Pt2Archive::extraFile(std::string_view name) {
   for (const char *folder : {"extra/", "extra_files/"})
     if (std::string entry = concatenate(topFolder, folder, name); zip.contains(entry))
-      return zip.read(entry);
+      return zip.read(entry, limits::unpackedBytes);
   return std::nullopt;
 }
 
-void Pt2Archive::findProgram() {
+std::string_view Pt2Archive::programJson() { return zip.read(programEntry, limits::unpackedBytes); }
+
+std::set<std::string> Pt2Archive::innerArchives() const {
+  std::set<std::string> entries;
+  for (const auto &named : nested)
+    entries.insert(named.first);
+  return entries;
+}
+
+bool Pt2Tensor::isLiteral() const {
+  return hasData && problem.empty() && layout.sizes.empty() && storageBytes <= sizeof(double) &&
+         name.find("lifted_tensor_") != std::string::npos;
+}
+
+void Pt2Archive::findProgram(const std::string &chosen) {
   std::vector<std::string> names = zip.names();
-  std::string programs;
+  std::string programs, first;
   int programCount = 0;
   for (const std::string &name : names) {
     fs::path entry(name);
     fs::path top = entry.parent_path().parent_path();
     if (entry.extension() != ".json" || entry.parent_path().filename() != "models" ||
+        entry.filename().native().starts_with('.') ||
         !zip.contains((top / "archive_format").string()))
+      continue;
+    programs += (programs.empty() ? "" : ", ") + entry.stem().string();
+    first = first.empty() ? entry.stem().string() : first;
+    if (!chosen.empty() && entry.stem() != chosen)
       continue;
     programEntry = name;
     modelName = entry.stem().string();
     topFolder = (top / "").string();
-    programs += (programCount++ ? ", " : "") + modelName;
+    ++programCount;
   }
-  require(programCount <= 1, path, " holds several programs (", programs,
-          "); save the one to compile with torch.export.save");
+  require(programCount <= 1, path, " holds several programs (", programs, "); say which, as in ",
+          path, ":", first);
+  require(programCount == 1 || chosen.empty(), path, " has no program '", chosen, "'",
+          programs.empty() ? "" : "; it has " + programs);
   if (programCount == 1)
     return;
   if (std::optional<std::string> folder = folderHolding(zip, flatProgramEntry)) {
@@ -199,24 +215,12 @@ void Pt2Archive::findProgram() {
     programEntry = concatenate(topFolder, flatProgramEntry);
     return;
   }
-
-  auto holds = [&](std::string_view part) {
-    return std::ranges::any_of(
-        names, [&](const std::string &name) { return name.find(part) != std::string::npos; });
-  };
-  std::string_view what = "a zip archive that holds no exported program";
-  if (holds("data/aotinductor/"))
-    what = "an AOTInductor package, which is already compiled";
-  else if (holds("/constants.pkl"))
-    what = "a TorchScript archive";
-  else if (holds("/data.pkl"))
-    what = "a torch.save checkpoint";
-  fail(path, " is ", what, ", not a .pt2 file from torch.export; ", howToExport);
+  refuseArchive(zip, path);
 }
 
 void Pt2Archive::readConfig(const std::string &folder, const std::string &kind) {
   std::string entry = concatenate(folder, modelName, "_", kind, "_config.json");
-  JsonDocument document(zip.read(entry), path + ": " + entry);
+  JsonDocument document(zip.read(entry, limits::unpackedBytes), path + ": " + entry);
   for (const auto &[name, config] : document.root()["config"].members()) {
     Pt2Tensor tensor;
     tensor.name = name;
@@ -256,6 +260,7 @@ void Pt2Archive::checkExtent(Pt2Tensor &tensor, uint64_t present) const {
   } catch (const Error &error) {
     fail(path, " is damaged: in ", tensor.name, ", ", error.what());
   }
+  tensor.storageBytes = present;
   tensor.hasData = present > 0 || needed == 0;
   require(!tensor.hasData || needed <= present, path, " is damaged: ", tensor.name, " needs ",
           needed, " bytes, but ", tensor.storage, " has ", present);

@@ -1,7 +1,9 @@
 #include "tcc/Support/ZipArchive.h"
 
 #include "tcc/Support/Error.h"
+#include "tcc/Support/Limits.h"
 #include "tcc/Support/SharedLibrary.h"
+#include "tcc/Support/Units.h"
 
 #define ZLIB_CONST
 #include <zlib.h>
@@ -140,7 +142,8 @@ void ZipArchive::readDirectory() {
     uint64_t extraBytes = directory.integer(2);
     uint64_t commentBytes = directory.integer(2);
     entry.headerOffset = directory.skip(8).integer(4);
-    std::string_view name = directory.take(nameBytes);
+    std::string name(directory.take(nameBytes));
+    std::ranges::replace(name, '\\', '/'); // Some Windows tools write those.
     Cursor extras(directory.take(extraBytes), path);
     directory.skip(commentBytes);
 
@@ -154,7 +157,7 @@ void ZipArchive::readDirectory() {
           *value = field.integer(8);
     }
     if (!name.ends_with('/'))
-      entries.insert_or_assign(std::string(name), entry);
+      entries.insert_or_assign(std::move(name), entry);
   }
 }
 
@@ -172,10 +175,17 @@ const ZipArchive::Entry &ZipArchive::entry(std::string_view name) const {
   return found->second;
 }
 
-std::string_view ZipArchive::read(std::string_view name) {
+std::string_view ZipArchive::readArchive(std::string_view name) {
+  uint64_t packed = std::min<uint64_t>(entry(name).packedSize, bytes.size());
+  return read(name, std::max(limits::unpackedBytes, limits::unpackedRatio * packed));
+}
+
+std::string_view ZipArchive::read(std::string_view name, uint64_t mostBytes) {
   if (auto found = unpacked.find(name); found != unpacked.end())
     return found->second;
   const Entry &wanted = entry(name);
+  if (wanted.size > mostBytes)
+    fail(path, ": ", name, " is over the limit of ", formatBytes(static_cast<int64_t>(mostBytes)));
   require((wanted.flags & 1) == 0, path, ": ", name, " is encrypted");
   require(wanted.method == stored || wanted.method == deflated, path, ": ", name,
           " is compressed with zip method ", wanted.method, "; only deflate is supported");

@@ -38,8 +38,17 @@ static Resources readResources(StringRef log) {
 static Resources runPtxas(const std::filesystem::path &ptxas, StringRef ptx,
                           DeviceModule::Cubin &cubin) {
   Scratch scratch;
-  std::string log = scratch.run(ptxas, {"-v", "-arch", cubin.arch.name(), "-o",
-                                        scratch.pathOf("k.cubin"), scratch.write("k.ptx", ptx)});
+  std::string log;
+  try {
+    log = scratch.run(ptxas, {"-v", "-arch", cubin.arch.name(), "-o", scratch.pathOf("k.cubin"),
+                              scratch.write("k.ptx", ptx)});
+  } catch (const Error &error) {
+    // Too old a ptxas complains of the first lines, which name a version and a target.
+    StringRef text = error.what();
+    if (text.contains("k.ptx, line") && !text.contains(".version") && !text.contains(".target"))
+      throw std::logic_error(error.what());
+    throw;
+  }
   require(std::filesystem::exists(scratch.pathOf("k.cubin")), ptxas.string(), " wrote no cubin");
   cubin.bytes = scratch.read("k.cubin");
   return readResources(log);

@@ -22,9 +22,9 @@ def typical_size(tensor):
 
 def value_fault(actual, eager, precise, tolerance, scale):
     """Why the values of `actual` are wrong, or None."""
+    if identical(actual, eager):  # Where terms cancel, eager mode itself is far from `precise`.
+        return None
     if not tolerance or not eager.is_floating_point():
-        if identical(actual, eager):
-            return None
         wrong = (actual != eager) & ((actual == actual) | (eager == eager))
     else:
         special = ~(eager.isfinite() & actual.isfinite())

@@ -69,6 +69,8 @@ struct CompileOptions {
   bool useMlirFlags = false;
   /// Called after each stage.
   std::function<void(std::string_view stage, double seconds)> onStage;
+  /// Called once a fault of tcc's own has been reported.
+  std::function<void()> onInternalError;
 };
 
 bool compile(const CompileOptions &options, std::ostream &messages);

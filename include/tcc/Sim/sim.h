@@ -33,6 +33,15 @@ size_t tcc_sim_launch_count(void);
 const char *tcc_sim_launch_name(size_t index);
 int tcc_sim_launch_counter(size_t index, const char *name, uint64_t *out_value);
 
+/* Makes the calling thread's `number`th call from now, to the driver or a library, fail with the
+ * CUresult `status`, or the library's like of it. A call that releases something still does so. 0
+ * makes none fail. Returns how many calls the last request still had to go: 0 if it has happened.
+ */
+uint64_t tcc_sim_fail_call(uint64_t number, int status);
+
+/* The streams, events, modules and graphs of all devices, and the references to their contexts. */
+uint64_t tcc_sim_live_objects(void);
+
 /* Zeroes the totals and drops the records. */
 void tcc_sim_reset_counters(void);
 

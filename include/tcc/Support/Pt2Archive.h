@@ -3,6 +3,8 @@
 #include "tcc/Support/TensorLayout.h"
 #include "tcc/Support/ZipArchive.h"
 
+#include <set>
+
 namespace tcc {
 
 class Json;
@@ -28,26 +30,39 @@ struct Pt2Tensor {
   bool isSubclass = false;
   /// The archive's entry for its storage. Tensors with data that share one may overlap.
   std::string storage;
+  uint64_t storageBytes = 0;
   /// The first tensor that is this very view of this storage, or empty if that is this one. A
   /// file without data does not tell.
   std::string tiedTo;
   /// The first name of this very Python object. Only a file with pickled weights tells; in any
   /// other it is empty.
   std::string object;
+
+  /// Whether it is a number that the model's code spells, as in torch.tensor(0.5).
+  bool isLiteral() const;
 };
 
 /// A file from torch.export.save, PyTorch 2.4 and later. Opening it reads no weights. Throws
 /// tcc::Error, with the path and a remedy, for any other file.
 class Pt2Archive {
 public:
+  /// `path` may end in ":NAME", to choose among several programs.
   explicit Pt2Archive(const std::filesystem::path &path);
+  /// That path without the ":NAME".
+  static std::filesystem::path fileOf(const std::filesystem::path &path);
 
   /// The text of the exported program, and its entry's name for messages.
-  std::string_view programJson() { return zip.read(programEntry); }
+  std::string_view programJson();
   const std::string &programName() const { return programEntry; }
 
   /// One of the `extra_files` of torch.export.save.
   std::optional<std::string_view> extraFile(std::string_view name);
+  /// The one that tcc.export writes.
+  static constexpr const char *additionsName = "tcc.json";
+  /// With its slash, or empty.
+  const std::string &folder() const { return topFolder; }
+  /// The entries that are archives of tensors.
+  std::set<std::string> innerArchives() const;
 
   /// Parameters and persistent buffers, then constants and other buffers, in the file's order.
   const std::vector<Pt2Tensor> &tensors() const { return listed; }
@@ -57,7 +72,7 @@ public:
   TensorView read(const Pt2Tensor &tensor);
 
 private:
-  void findProgram();
+  void findProgram(const std::string &chosen);
   void readTensors();
   /// With an `owner`, the entry holds the tensor subclass of that name, and else a dict.
   void readPickle(const std::string &entry, const std::string &owner = "");
@@ -73,7 +88,7 @@ private:
   /// Subclasses, and up to PyTorch 2.8 all tensors, are in archives within it. These are by their
   /// entries' names.
   std::map<std::string, ZipArchive> nested;
-  std::string topFolder; // With its slash, or empty.
+  std::string topFolder;
   std::string modelName;
   std::string programEntry;
   std::vector<Pt2Tensor> listed;

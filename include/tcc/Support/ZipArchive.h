@@ -23,8 +23,11 @@ public:
   bool contains(std::string_view name) const { return entries.contains(name); }
   /// The unpacked size.
   uint64_t sizeOf(std::string_view name) const { return entry(name).size; }
-  /// The contents, which last as long as the archive and may have any alignment.
-  std::string_view read(std::string_view name);
+  /// The contents, which last as long as the archive and may have any alignment. More than
+  /// `mostBytes` of them are refused before anything is unpacked.
+  std::string_view read(std::string_view name, uint64_t mostBytes = UINT64_MAX);
+  /// The same, under the limit for an entry that is an archive itself.
+  std::string_view readArchive(std::string_view name);
 
 private:
   struct Entry {

@@ -177,11 +177,13 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice ordinal) {
 }
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice ordinal) {
-  return lockingDevice(ordinal, [&](Device &device) {
-    check(device.retainCount > 0, CUDA_ERROR_INVALID_CONTEXT, "the context of device ", ordinal,
-          " is not retained");
-    if (--device.retainCount == 0)
-      device.destroyContext();
+  return releasing([&] {
+    return lockingDevice(ordinal, [&](Device &device) {
+      check(device.retainCount > 0, CUDA_ERROR_INVALID_CONTEXT, "the context of device ", ordinal,
+            " is not retained");
+      if (--device.retainCount == 0)
+        device.destroyContext();
+    });
   });
 }
 
@@ -197,11 +199,13 @@ CUresult cuCtxPushCurrent(CUcontext context) {
 }
 
 CUresult cuCtxPopCurrent(CUcontext *context) {
-  return guarded([&] {
-    check(!contextStack().empty(), CUDA_ERROR_INVALID_CONTEXT, "there is no context to pop");
-    if (context)
-      *context = contextStack().back();
-    contextStack().pop_back();
+  return releasing([&] {
+    return guarded([&] {
+      check(!contextStack().empty(), CUDA_ERROR_INVALID_CONTEXT, "there is no context to pop");
+      if (context)
+        *context = contextStack().back();
+      contextStack().pop_back();
+    });
   });
 }
 

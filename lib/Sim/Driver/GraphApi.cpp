@@ -36,10 +36,12 @@ CUresult withGraph(Registry<T> Context::*registry, const void *handle, Body body
 } // namespace
 
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
-  return guarded([&] {
-    simulator();
-    checkMode(required(mode));
-    std::swap(*mode, caller().captureMode);
+  return releasing([&] {
+    return guarded([&] {
+      simulator();
+      checkMode(required(mode));
+      std::swap(*mode, caller().captureMode);
+    });
   });
 }
 
@@ -57,24 +59,26 @@ CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
 }
 
 CUresult cuStreamEndCapture(CUstream handle, CUgraph *graph) {
-  return guarded([&] {
-    required(graph) = nullptr;
-    withStream(handle, [&](Device &device, Stream &stream) {
-      std::shared_ptr<Capture> capture = stream.capture;
-      check(capture != nullptr, CUDA_ERROR_ILLEGAL_STATE, "the stream is not capturing");
-      if (stream.lane != 0)
-        capture->refuse(CUDA_ERROR_STREAM_CAPTURE_UNMATCHED,
-                        "a capture must end on the stream that began it");
-      if (capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED &&
-          capture->thread != std::this_thread::get_id())
-        capture->refuse(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD,
-                        "a capture that is not relaxed must end on the thread that began it");
-      for (Stream *lane : std::exchange(capture->lanes, {}))
-        lane->capture.reset();
-      capture->checkValid();
-      check(capture->isJoined(stream), CUDA_ERROR_STREAM_CAPTURE_UNJOINED,
-            "another stream has captured work that this one has not waited for");
-      *graph = keep<CUgraph>(device.context().graphs, std::move(capture->graph));
+  return releasing([&] {
+    return guarded([&] {
+      required(graph) = nullptr;
+      withStream(handle, [&](Device &device, Stream &stream) {
+        std::shared_ptr<Capture> capture = stream.capture;
+        check(capture != nullptr, CUDA_ERROR_ILLEGAL_STATE, "the stream is not capturing");
+        if (stream.lane != 0)
+          capture->refuse(CUDA_ERROR_STREAM_CAPTURE_UNMATCHED,
+                          "a capture must end on the stream that began it");
+        if (capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED &&
+            capture->thread != std::this_thread::get_id())
+          capture->refuse(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD,
+                          "a capture that is not relaxed must end on the thread that began it");
+        for (Stream *lane : std::exchange(capture->lanes, {}))
+          lane->capture.reset();
+        capture->checkValid();
+        check(capture->isJoined(stream), CUDA_ERROR_STREAM_CAPTURE_UNJOINED,
+              "another stream has captured work that this one has not waited for");
+        *graph = keep<CUgraph>(device.context().graphs, std::move(capture->graph));
+      });
     });
   });
 }
@@ -94,8 +98,10 @@ CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *status) {
 }
 
 CUresult cuGraphDestroy(CUgraph handle) {
-  return withGraph(&Context::graphs, handle,
-                   [&](Device &device, Graph &) { device.context().graphs.erase(handle); });
+  return releasing([&] {
+    return withGraph(&Context::graphs, handle,
+                     [&](Device &device, Graph &) { device.context().graphs.erase(handle); });
+  });
 }
 
 CUresult cuGraphInstantiate(CUgraphExec *executable, CUgraph handle, unsigned long long flags) {
@@ -108,10 +114,12 @@ CUresult cuGraphInstantiate(CUgraphExec *executable, CUgraph handle, unsigned lo
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec handle) {
-  return withGraph(&Context::executables, handle, [&](Device &device, ExecutableGraph &) {
-    device.checkSafeDuringCapture("destroying an executable graph");
-    device.context().executables.erase(handle);
-    ledger().count(Counter::GraphsDestroyed);
+  return releasing([&] {
+    return withGraph(&Context::executables, handle, [&](Device &device, ExecutableGraph &) {
+      device.checkSafeDuringCapture("destroying an executable graph");
+      device.context().executables.erase(handle);
+      ledger().count(Counter::GraphsDestroyed);
+    });
   });
 }
 

@@ -191,10 +191,12 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
 }
 
 CUresult cuMemFree(CUdeviceptr address) {
-  return onCurrentDevice([&](Device &device) {
-    uint64_t bytes = address == 0 ? 0 : release(device, address, Allocation::Device);
-    device.allocatedBytes -= bytes;
-    ledger().freed(bytes);
+  return releasing([&] {
+    return onCurrentDevice([&](Device &device) {
+      uint64_t bytes = address == 0 ? 0 : release(device, address, Allocation::Device);
+      device.allocatedBytes -= bytes;
+      ledger().freed(bytes);
+    });
   });
 }
 
@@ -209,9 +211,11 @@ CUresult cuMemHostAlloc(void **pointer, size_t bytes, unsigned /*flags*/) {
 CUresult cuMemAllocHost(void **pointer, size_t bytes) { return cuMemHostAlloc(pointer, bytes, 0); }
 
 CUresult cuMemFreeHost(void *pointer) {
-  return onCurrentDevice([&](Device &device) {
-    if (pointer)
-      release(device, addressOf(pointer), Allocation::PinnedHost);
+  return releasing([&] {
+    return onCurrentDevice([&](Device &device) {
+      if (pointer)
+        release(device, addressOf(pointer), Allocation::PinnedHost);
+    });
   });
 }
 

@@ -168,13 +168,15 @@ CUresult cuModuleLoadDataEx(CUmodule *handle, const void *image, unsigned option
 }
 
 CUresult cuModuleUnload(CUmodule handle) {
-  return onCurrentDevice([&](Device &device) {
-    LoadedModule &module = moduleOf(device, handle);
-    for (auto &[name, kernel] : module.kernels)
-      device.context().kernels.erase(&kernel);
-    for (auto [variable, address] : module.variables)
-      device.memory.release(address);
-    device.context().modules.erase(handle);
+  return releasing([&] {
+    return onCurrentDevice([&](Device &device) {
+      LoadedModule &module = moduleOf(device, handle);
+      for (auto &[name, kernel] : module.kernels)
+        device.context().kernels.erase(&kernel);
+      for (auto [variable, address] : module.variables)
+        device.memory.release(address);
+      device.context().modules.erase(handle);
+    });
   });
 }
 

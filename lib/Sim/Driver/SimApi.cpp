@@ -38,6 +38,24 @@ int tcc_sim_launch_counter(size_t index, const char *name, uint64_t *out_value) 
   return name ? give(ledger().launchCounter(index, name), out_value) : 0;
 }
 
+uint64_t tcc_sim_fail_call(uint64_t number, int status) {
+  caller().failure = static_cast<CUresult>(status);
+  return std::exchange(caller().callsUntilFailure, number);
+}
+
+uint64_t tcc_sim_live_objects() {
+  uint64_t count = 0;
+  guarded([&] {
+    for (Device &device : simulator().devices) {
+      std::scoped_lock lock(device.mutex);
+      if (const Context *context = device.primary.get())
+        count += device.retainCount + context->streams.count() + context->events.size() +
+                 context->modules.size() + context->graphs.size() + context->executables.size();
+    }
+  });
+  return count;
+}
+
 void tcc_sim_reset_counters() { ledger().reset(); }
 
 void tcc_sim_reset() { shutDown(); }

@@ -148,6 +148,12 @@ Caller &caller() {
   return *state;
 }
 
+void failOnRequest() {
+  Caller &own = caller();
+  if (own.callsUntilFailure > 0 && --own.callsUntilFailure == 0)
+    fault(own.failure, "tcc_sim_fail_call asked for this failure");
+}
+
 Device &currentDevice() {
   Simulator &all = simulator();
   check(!caller().contexts.empty(), CUDA_ERROR_INVALID_CONTEXT,
@@ -156,10 +162,12 @@ Device &currentDevice() {
 }
 
 bool isStalled() noexcept {
-  bool stalled = false;
-  if (instance && !caller().contexts.empty())
-    guarded([&] { stalled = currentDevice().isStalled; });
-  return stalled;
+  Simulator *current = instance;
+  return current && !caller().contexts.empty() &&
+         std::ranges::any_of(current->devices, [](Device &device) {
+           return reinterpret_cast<CUcontext>(&device) == caller().contexts.back() &&
+                  device.isStalled;
+         });
 }
 
 void outwaitStall() noexcept {

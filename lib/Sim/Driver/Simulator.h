@@ -95,6 +95,9 @@ struct Caller {
   std::string lastFault;
   std::optional<std::vector<Range>> nextExtents;
   CUstreamCaptureMode captureMode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+  /// See tcc_sim_fail_call.
+  uint64_t callsUntilFailure = 0;
+  CUresult failure = CUDA_SUCCESS;
 };
 
 void initialize();
@@ -104,9 +107,13 @@ Ledger &ledger();
 Caller &caller();
 Device &currentDevice();
 
+/// Counts a call, and throws a Fault if it is the one that should fail.
+void failOnRequest();
+
 /// Runs the body of an entry point, and turns its faults into a status and a message.
 template <typename Body> CUresult guarded(Body body) noexcept {
   try {
+    failOnRequest();
     body();
     return CUDA_SUCCESS;
   } catch (const Fault &error) {
@@ -119,6 +126,14 @@ template <typename Body> CUresult guarded(Body body) noexcept {
     caller().lastFault = error.what();
     return CUDA_ERROR_UNKNOWN;
   }
+}
+
+/// For an entry point that releases something, which a failure on request does not stop.
+template <typename Call> CUresult releasing(Call call) noexcept {
+  uint64_t remaining = std::exchange(caller().callsUntilFailure, 0);
+  CUresult result = call();
+  caller().callsUntilFailure = remaining;
+  return result == CUDA_SUCCESS ? guarded([] {}) : result;
 }
 
 /// Runs `body` with the device to itself, if its context is usable.

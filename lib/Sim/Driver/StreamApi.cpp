@@ -60,9 +60,11 @@ CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int /*prio
 }
 
 CUresult cuStreamDestroy(CUstream handle) {
-  return guarded([&] {
-    check(!isDefault(handle), CUDA_ERROR_INVALID_HANDLE, "a default stream cannot be destroyed");
-    withStream(handle, [](Device &, Stream &stream) { stream.isDestroyed = true; });
+  return releasing([&] {
+    return guarded([&] {
+      check(!isDefault(handle), CUDA_ERROR_INVALID_HANDLE, "a default stream cannot be destroyed");
+      withStream(handle, [](Device &, Stream &stream) { stream.isDestroyed = true; });
+    });
   });
 }
 
@@ -124,8 +126,10 @@ CUresult cuEventCreate(CUevent *event, unsigned flags) {
 }
 
 CUresult cuEventDestroy(CUevent handle) {
-  return guarded([&] {
-    withEvent(handle, [&](Device &device, Event &) { device.context().events.erase(handle); });
+  return releasing([&] {
+    return guarded([&] {
+      withEvent(handle, [&](Device &device, Event &) { device.context().events.erase(handle); });
+    });
   });
 }
 

@@ -57,6 +57,7 @@ public:
   Stream &create(unsigned flags);
   /// Null unless the handle is a live stream of this device. A null handle is the legacy stream.
   Stream *find(CUstream handle);
+  size_t count() const { return streams.size(); }
   bool isLegacy(const Stream &stream) const { return &stream == &streams.front(); }
 
   /// The captures under way. One that several streams have joined comes several times.

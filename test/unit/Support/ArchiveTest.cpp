@@ -85,7 +85,7 @@ TEST_CASE("only the same view of the same data is a tie") {
 TEST_CASE("other files are named for what they are") {
   auto [bytes, message] = GENERATE(table<std::string, std::string>({
       {"", "is empty"},
-      {"<html>", "is not a .pt2 file; make one with torch.export.save"},
+      {"some text", "is not a .pt2 file; make one with torch.export.save"},
       {"version https://git-lfs.github.com/spec/v1", "Git LFS pointer"},
       {bytesOf<uint64_t>({4}) + "{\"a\"", "is a safetensors file"},
       {pt2Of("", {}).substr(0, 100), "is truncated"},

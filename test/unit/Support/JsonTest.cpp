@@ -43,8 +43,12 @@ TEST_CASE("a wrong kind of value is reported with its path") {
   CHECK_THROWS_WITH(document.root().elements(), "doc: the top level is not an array");
 }
 
-TEST_CASE("text that is not JSON is refused, however deep") {
-  std::string text =
-      GENERATE(as<std::string>(), "", " ", "{", "[1,]", "{} x", "]", std::string(100000, '['));
+TEST_CASE("text that is not JSON is refused") {
+  std::string text = GENERATE(as<std::string>(), "", " ", "{", "[1,]", "{} x", "]");
   CHECK_THROWS_WITH(JsonDocument(text, "doc"), Contains("doc is not valid JSON"));
+}
+
+TEST_CASE("nesting is refused before it can exhaust the stack") {
+  CHECK_THROWS_WITH(JsonDocument(std::string(100000, '['), "doc"),
+                    "doc is nested more than 256 deep");
 }

@@ -1,0 +1,102 @@
+#include "tcc/Support/Reproducer.h"
+
+#include "tcc/Support/Error.h"
+#include "tcc/Support/Json.h"
+#include "tcc/Support/Limits.h"
+#include "tcc/Support/Pt2Archive.h"
+
+#include <set>
+
+namespace tcc {
+namespace {
+
+using Files = std::map<std::string, std::string>;
+
+uint32_t checksumOf(std::string_view bytes) {
+  constexpr uint32_t polynomial = 0xedb88320;
+  uint32_t sum = ~0U;
+  for (unsigned char byte : bytes) {
+    sum ^= byte;
+    for (int bit = 0; bit < 8; ++bit)
+      sum = (sum >> 1) ^ (sum & 1 ? polynomial : 0);
+  }
+  return ~sum;
+}
+
+std::string field(uint64_t value, size_t width) {
+  require(value >> (8 * width) == 0, "the reproducer would be too large");
+  return {reinterpret_cast<const char *>(&value), width};
+}
+
+/// Stored, and without zip64.
+std::string zipOf(const Files &files) {
+  constexpr uint64_t version = 20, firstOf1980 = 0x21;
+  std::string body, directory;
+  for (const auto &[name, bytes] : files) {
+    std::string shared = field(version, 2) + field(0, 6) + field(firstOf1980, 2) +
+                         field(checksumOf(bytes), 4) + field(bytes.size(), 4) +
+                         field(bytes.size(), 4) + field(name.size(), 2) + field(0, 2);
+    directory += concatenate("PK\1\2", field(version, 2), shared, field(0, 6), field(0, 4),
+                             field(body.size(), 4), name);
+    body += concatenate("PK\3\4", shared, name, bytes);
+  }
+  return concatenate(body, directory, "PK\5\6", field(0, 4), field(files.size(), 2),
+                     field(files.size(), 2), field(directory.size(), 4), field(body.size(), 4),
+                     field(0, 2));
+}
+
+/// Keeps what describes tensors, and empties the rest. `literals` are storages, under `prefix`.
+Files emptied(ZipArchive &zip, const std::string &prefix, const std::set<std::string> &literals,
+              const std::set<std::string> &archives) {
+  Files files;
+  for (const std::string &name : zip.names()) {
+    std::string file = std::filesystem::path(name).filename();
+    bool isExtra =
+        name.find("extra/") != std::string::npos || name.find("extra_files/") != std::string::npos;
+    bool describes = name.ends_with(".json") || file == "data.pkl" || file == "archive_format" ||
+                     file == "byteorder" || file.ends_with("version");
+    if (archives.contains(prefix + name)) {
+      ZipArchive inner(zip.readArchive(name), name);
+      files[name] = zipOf(emptied(inner, name + "/", literals, {}));
+    } else if (!isExtra) {
+      files[name] = describes || literals.contains(prefix + name)
+                        ? zip.read(name, limits::unpackedBytes)
+                        : "";
+    }
+  }
+  return files;
+}
+
+} // namespace
+
+std::string withoutWeights(const std::filesystem::path &model) {
+  Pt2Archive archive(model);
+  std::set<std::string> literals;
+  std::map<std::string, std::string> tiedTo;
+  std::optional<std::string_view> additions = archive.extraFile(Pt2Archive::additionsName);
+  if (additions) {
+    JsonDocument document(*additions, Pt2Archive::additionsName);
+    for (const auto &[alias, name] : document.root()["ties"].members())
+      tiedTo[std::string(alias)] = name.asString();
+  }
+  for (const Pt2Tensor &tensor : archive.tensors()) {
+    if (tensor.isLiteral())
+      literals.insert(tensor.storage);
+    // A pickle tells its ties without data.
+    if (!tensor.tiedTo.empty() && tensor.object.empty() && tensor.isParameter &&
+        archive.find(tensor.tiedTo)->isParameter)
+      tiedTo[tensor.name] = tensor.tiedTo;
+  }
+
+  ZipArchive zip(Pt2Archive::fileOf(model));
+  Files files = emptied(zip, "", literals, archive.innerArchives());
+  std::string ties;
+  for (const auto &[alias, name] : tiedTo)
+    ties += concatenate(ties.empty() ? "" : ", ", quoteJson(alias), ": ", quoteJson(name));
+  if (additions || !ties.empty())
+    files[concatenate(archive.folder(), "extra/", Pt2Archive::additionsName)] =
+        concatenate(R"({"ties": {)", ties, "}}");
+  return zipOf(files);
+}
+
+} // namespace tcc

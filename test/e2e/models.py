@@ -68,7 +68,9 @@ def llama_config(**changes):
 
 
 def causal_model(config, dtype=torch.float32):
-    model = transformers().AutoModelForCausalLM.from_config(config, dtype=dtype)
+    # The transformers that goes with PyTorch 2.4 has another name for the argument.
+    options = {} if dtype == torch.float32 else {"dtype": dtype}
+    model = transformers().AutoModelForCausalLM.from_config(config, **options)
     return randomize_vectors(model)
 
 

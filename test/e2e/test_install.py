@@ -68,6 +68,7 @@ def test_only_a_touched_model_is_compiled_again(installed, project, system):
 def test_nothing_of_the_build_is_needed(installed):
     programs = "bin/tcc bin/tcc-opt lib/libtcc_sim.so lib/libtcc_runtime.so"
     assert not re.search(r"LLVM|MLIR|boost|blas|not found", sh(f"ldd {programs}", installed))
+    assert "STATIC_TLS" not in sh("readelf -d lib/*.so", installed)  # dlopen could fail.
     found = sh("bin/tcc doctor && bin/tcc-opt --help", installed, environment_of(installed))
     assert f"{installed}/lib/libtcc_sim.so" in found
     assert "--tcc-fuse" in found

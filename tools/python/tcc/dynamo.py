@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import fx
 from torch._decomp import core_aten_decompositions
+from torch._dynamo import convert_frame
 from torch._dynamo.backends import registry
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
@@ -69,5 +70,18 @@ def backend(
     return compiled
 
 
+def apart_from_checkpoints(trace: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(trace)
+    def wrapped(*arguments: Any, **options: Any) -> Any:
+        with torch.autograd.graph.saved_tensors_hooks(lambda saved: saved, lambda saved: saved):
+            return trace(*arguments, **options)
+
+    return wrapped
+
+
+# PyTorch 2.4 lets a checkpoint around a compiled call save the fake tensors of the trace, which
+# then meet its real random state. Later releases keep them apart themselves.
+if not hasattr(torch._C._autograd, "_saved_tensors_hooks_set_tracing"):
+    convert_frame._compile = apart_from_checkpoints(convert_frame._compile)
 if "tcc" not in registry._BACKENDS and "tcc" not in getattr(registry, "_COMPILER_FNS", ()):
     registry.register_backend(backend, name="tcc")

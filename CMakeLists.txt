@@ -27,6 +27,7 @@ include_directories(include)
 
 include(tools/cmake/Dependencies.cmake)
 include(tools/cmake/Libraries.cmake)
+include(tools/cmake/Sanitized.cmake)
 
 add_subdirectory(dialects)
 add_subdirectory(lib)

@@ -10,7 +10,7 @@ import lit.formats
 config.name = "tcc"
 config.test_format = lit.formats.ShTest()
 config.suffixes = [".mlir", ".test"]
-config.excludes = ["e2e", "inputs", "Inputs", "unit"]
+config.excludes = ["e2e", "fuzz", "inputs", "Inputs", "unit"]
 
 source = Path(config.tcc_source_dir)
 build = Path(config.tcc_binary_dir)

@@ -3,7 +3,7 @@
 add_library(TccSupportObjects OBJECT DType.cpp FileKinds.cpp Files.cpp Json.cpp Pickle.cpp
                                      PickledTensors.cpp Printable.cpp Pt2Archive.cpp
                                      Reproducer.cpp Safetensors.cpp SharedLibrary.cpp TensorLayout.cpp
-                                     ZipArchive.cpp)
+                                     ZipArchive.cpp ZipWriter.cpp)
 set_target_properties(TccSupportObjects PROPERTIES CXX_VISIBILITY_PRESET hidden)
 target_include_directories(TccSupportObjects SYSTEM PUBLIC ${RapidJSON_INCLUDE_DIRS}
                                                            ${ZLIB_INCLUDE_DIRS})

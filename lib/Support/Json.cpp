@@ -5,9 +5,12 @@
 #include "tcc/Support/Units.h"
 
 // Only the event interface: current compilers reject the DOM of RapidJSON's last release.
+// RapidJSON 1.1 adds to a null pointer to learn that its stack is full.
+#pragma clang attribute push(__attribute__((no_sanitize("pointer-overflow"))), apply_to = function)
 #include <rapidjson/error/en.h>
 #include <rapidjson/reader.h>
 #include <rapidjson/writer.h>
+#pragma clang attribute pop
 
 #include <charconv>
 

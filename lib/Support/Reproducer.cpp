@@ -4,6 +4,7 @@
 #include "tcc/Support/Json.h"
 #include "tcc/Support/Limits.h"
 #include "tcc/Support/Pt2Archive.h"
+#include "tcc/Support/ZipWriter.h"
 
 #include <set>
 
@@ -11,39 +12,6 @@ namespace tcc {
 namespace {
 
 using Files = std::map<std::string, std::string>;
-
-uint32_t checksumOf(std::string_view bytes) {
-  constexpr uint32_t polynomial = 0xedb88320;
-  uint32_t sum = ~0U;
-  for (unsigned char byte : bytes) {
-    sum ^= byte;
-    for (int bit = 0; bit < 8; ++bit)
-      sum = (sum >> 1) ^ (sum & 1 ? polynomial : 0);
-  }
-  return ~sum;
-}
-
-std::string field(uint64_t value, size_t width) {
-  require(value >> (8 * width) == 0, "the reproducer would be too large");
-  return {reinterpret_cast<const char *>(&value), width};
-}
-
-/// Stored, and without zip64.
-std::string zipOf(const Files &files) {
-  constexpr uint64_t version = 20, firstOf1980 = 0x21;
-  std::string body, directory;
-  for (const auto &[name, bytes] : files) {
-    std::string shared = field(version, 2) + field(0, 6) + field(firstOf1980, 2) +
-                         field(checksumOf(bytes), 4) + field(bytes.size(), 4) +
-                         field(bytes.size(), 4) + field(name.size(), 2) + field(0, 2);
-    directory += concatenate("PK\1\2", field(version, 2), shared, field(0, 6), field(0, 4),
-                             field(body.size(), 4), name);
-    body += concatenate("PK\3\4", shared, name, bytes);
-  }
-  return concatenate(body, directory, "PK\5\6", field(0, 4), field(files.size(), 2),
-                     field(files.size(), 2), field(directory.size(), 4), field(body.size(), 4),
-                     field(0, 2));
-}
 
 /// Keeps what describes tensors, and empties the rest. `literals` are storages, under `prefix`.
 Files emptied(ZipArchive &zip, const std::string &prefix, const std::set<std::string> &literals,

@@ -50,7 +50,9 @@ def whisper_and_a_chirp():
 
 def resnet_and_an_image():
     module = pytest.importorskip("timm").create_model("resnet18.a1_in1k", pretrained=True)
-    return module.eval(), {"x": F.interpolate(torch.randn(1, 3, 14, 14), 224, mode="bicubic")}
+    # In a smooth image neighbours tie to within a rounding, and max pooling's gradient jumps there.
+    smooth = F.interpolate(torch.randn(1, 3, 14, 14), 224, mode="bicubic")
+    return module.eval(), {"x": smooth + torch.randn_like(smooth) / 2}
 
 
 @pytest.mark.slow

@@ -18,3 +18,13 @@ target_compile_definitions(runtime-test PRIVATE
                            TCC_SAMPLE_LIBRARY="$<TARGET_FILE:TccSampleLibrary>"
                            TCC_TRAINING_LIBRARY="$<TARGET_FILE:TccTrainingLibrary>")
 add_dependencies(runtime-test TccSampleLibrary TccTrainingLibrary tcc_sim)
+
+# For `tools/dev sanitize`. The simulator switches stacks, and is not instrumented.
+foreach(sanitizers address,undefined thread)
+  string(REGEX MATCH "^[a-z]+" kind ${sanitizers})
+  tcc_add_sanitized_copy(TccRuntime-${kind} ${sanitizers} TccRuntimeObjects TccSupportObjects TccRun)
+  add_executable(runtime-${kind} EXCLUDE_FROM_ALL $<TARGET_OBJECTS:runtime-test>)
+  target_link_libraries(runtime-${kind} PRIVATE TccRuntime-${kind} Catch2::Catch2WithMain
+                                                TccSampleModel TccTestFiles tcc_sim)
+  add_dependencies(runtime-${kind} runtime-test)
+endforeach()

@@ -91,6 +91,10 @@ private:
                            .sizeLimits = options.sizeLimits};
       import.customPure = options.customPure;
       import.customBackward = options.customBackward;
+      import.isDefined = [](llvm::StringRef name) {
+        static const ops::OpTable table = ops::OpTable::standard();
+        return static_cast<bool>(table.find(name));
+      };
       program = isText ? parse() : importProgram(session.context(), options.model, import);
     });
     if (!program)

@@ -11,18 +11,14 @@ using namespace mlir;
 namespace tcc::importer {
 namespace {
 
-bool isCustom(StringRef target) {
+bool isCustom(StringRef target, const ImportOptions &options) {
   constexpr StringLiteral ofPyTorch[] = {"aten",     "c10d", "debugprims", "export",
                                          "inductor", "prim", "prims",      "higher_order",
                                          "mkldnn",   "tcc",  "profiler",   "rngprims"};
-  constexpr StringLiteral defined[] = {"transformers::grouped_mm_fallback",
-                                       "torchao::choose_scale_float8",
-                                       "torchao::quantize_affine_float8_non_decomposed",
-                                       "torchao::dequantize_affine_float8_non_decomposed"};
   StringRef space = target.split("::").first;
   return target.contains("::") && !llvm::is_contained(ofPyTorch, space) &&
          !space.contains("c10d_functional") && !space.starts_with("quantized") &&
-         !llvm::is_contained(defined, target);
+         !(options.isDefined && options.isDefined(target));
 }
 
 /// Whether export has replaced every write by a result.
@@ -93,7 +89,7 @@ void passBasesByName(aten::CallOp call) {
 
 /// `auto_functionalized(op, ...)` gives the op's results and then the new value of each argument
 /// that it writes to. That is what the C function is asked for.
-void unwrap(aten::CallOp call) {
+void unwrap(aten::CallOp call, const ImportOptions &options) {
   ArrayRef<Attribute> values = call.getValues().getValue();
   auto wrapped = values.empty() ? nullptr : dyn_cast<StringAttr>(values.front());
   StringRef name = wrapped ? wrapped.getValue() : "";
@@ -101,7 +97,7 @@ void unwrap(aten::CallOp call) {
   name.consume_back(".default");
   auto [space, rest] = name.split('.');
   std::string target = (space + "::" + rest).str();
-  if (rest.empty() || !isCustom(target))
+  if (rest.empty() || !isCustom(target, options))
     return;
   bool hasBases = call.getTarget().ends_with("_v2");
   Builder b(call.getContext());
@@ -138,8 +134,8 @@ void markCustomOps(ModuleOp module, const Json &program, const ImportOptions &op
   for (aten::CallOp call : calls)
     if (call.getTarget() == "higher_order::auto_functionalized" ||
         call.getTarget() == "higher_order::auto_functionalized_v2")
-      unwrap(call);
-  llvm::erase_if(calls, [](aten::CallOp call) { return !isCustom(call.getTarget()); });
+      unwrap(call, options);
+  llvm::erase_if(calls, [&](aten::CallOp call) { return !isCustom(call.getTarget(), options); });
 
   bool allArePure = !calls.empty() && isFunctional(program);
   llvm::SetVector<StringRef> seen;

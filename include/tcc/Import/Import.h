@@ -6,6 +6,7 @@
 #include "mlir/IR/OwningOpRef.h"
 
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,8 @@ struct ImportOptions {
   /// Custom ops, such as "my::op", that write to no argument; and those with a backward in C.
   std::vector<std::string> customPure, customBackward;
   std::vector<SizeLimit> sizeLimits;
+  /// Whether tcc itself defines an op from outside PyTorch, which is then no custom op.
+  std::function<bool(llvm::StringRef name)> isDefined;
 };
 
 /// Reads a .pt2 file, but none of its weights, into a module with `func.func @forward` in the aten

@@ -102,8 +102,9 @@ def video_resnet():
 
 def deeplab():
     head = torchvision_models().segmentation.deeplabv3.ASPP(8, [2, 3], 16)
+    # The norms would cancel most of a bias's gradient, and leave its rounding.
     module = nn.Sequential(
-        nn.Conv2d(3, 8, 3, 2), head, nn.Upsample(scale_factor=2, mode="bilinear")
+        nn.Conv2d(3, 8, 3, 2, bias=False), head, nn.Upsample(scale_factor=2, mode="bilinear")
     )
     return prepared(module), {"input": images(20)}
 

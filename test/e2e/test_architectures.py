@@ -22,9 +22,10 @@ def test_decomposed_architecture(export, name):
     export(*architectures.ALL[name](), decompose=True).check("grad")
 
 
-#: The input whose sizes vary, and another shape for it.
+#: The input whose sizes vary, and another shape for it. In a large one, some ReLU's argument is
+#: within a rounding of zero, where the gradient jumps.
 RESIZED = {
-    "torchvision-resnet": ("x", (3, 3, 75, 97)),
+    "torchvision-resnet": ("x", (3, 3, 43, 57)),
     "torchvision-deeplab": ("input", (3, 3, 13, 18)),
     "torchvision-squeezenet": ("x", (1, 3, 61, 50)),
     "transformers-wav2vec2": ("input_values", (1, 333)),

@@ -55,6 +55,7 @@ class DynamicProgram:
             recent = self.random.random() < 0.75
             self.pick(rules)(self.values[-1] if recent else self.pick(self.values))
         self.outputs += [v.name for v in self.values if not v.used or self.random.random() < 0.1]
+        self.outputs = self.outputs or [self.values[-1].name]  # A refused step counts as a use.
         self.inputs = self.worlds[0]
 
     def pick(self, choices):

@@ -172,7 +172,8 @@ public:
   /// Runs `release` in the context, for a destructor, which can do nothing about a failure.
   template <typename Release> void cleanUp(Release release) const noexcept {
     auto push = [&] { return functions.cuCtxPushCurrent(context) == CUDA_SUCCESS; };
-    if (!push() && !push()) // The first may report an error of earlier work.
+    bool isCurrent = push();
+    if (!isCurrent && !push()) // The first may report an error of earlier work.
       return;
     release();
     CUcontext popped = nullptr;

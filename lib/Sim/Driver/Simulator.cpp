@@ -150,7 +150,9 @@ Caller &caller() {
 
 void failOnRequest() {
   Caller &own = caller();
-  if (own.callsUntilFailure > 0 && --own.callsUntilFailure == 0)
+  if (own.callsUntilFailure <= 0)
+    return;
+  if (--own.callsUntilFailure == 0)
     fault(own.failure, "tcc_sim_fail_call asked for this failure");
 }
 

@@ -22,7 +22,7 @@ constexpr size_t inputRole = 0, weightRole = 1, outputRole = 2;
 /// What cuDNN knows the three tensors by.
 constexpr std::array<int64_t, 3> tensorIds = {'x', 'w', 'y'};
 
-/// Bounds the cache when sizes keep changing.
+/// Bounds the cache when sizes keep changing. Plans that a graph has captured stay beyond it.
 constexpr size_t mostPlans = 4096;
 
 /// Each of the three operations has its own names for the same attributes.
@@ -181,6 +181,9 @@ public:
   }
 
   bool hasEngine() const { return chosen != nullptr; }
+
+  /// A plan may own the kernels that it launches, so it must outlive any graph that holds them.
+  bool isCaptured = false;
 
   void execute(const ByRole<CUdeviceptr> &addresses, CUdeviceptr workspace) const {
     static_assert(sizeof(CUdeviceptr) == sizeof(void *));
@@ -363,16 +366,20 @@ void Dnn::convolve(const abi::Convolution &convolution, const abi::Program &prog
     return;
   }
   library->check(library->cudnnSetStream(library->handle.get(), frame.stream), "use the stream");
-  run(problem, addresses, frame.workspace + frame.sizes(program.libraryWorkspaceOffset));
+  run(problem, addresses, frame.workspace + frame.sizes(program.libraryWorkspaceOffset),
+      device.isCapturing(frame.stream));
 }
 
-void Dnn::run(Problem problem, ByRole<CUdeviceptr> addresses, CUdeviceptr workspace) {
+void Dnn::run(Problem problem, ByRole<CUdeviceptr> addresses, CUdeviceptr workspace,
+              bool isCapturing) {
   // Claiming more would let the engine depend on where the caller's memory happens to lie.
   std::ranges::transform(addresses, problem.alignments.begin(), [](CUdeviceptr address) {
     return int64_t{1} << std::countr_zero(address | abi::tensorAlignment);
   });
-  if (const Plan &plan = planFor(problem); plan.hasEngine())
+  if (Plan &plan = planFor(problem); plan.hasEngine()) {
+    plan.isCaptured |= isCapturing;
     return plan.execute(addresses, workspace);
+  }
 
   // Half of the batch needs less workspace, and may be within an engine's 32-bit indices.
   int64_t batch = problem.sizes[inputRole][0];
@@ -386,18 +393,18 @@ void Dnn::run(Problem problem, ByRole<CUdeviceptr> addresses, CUdeviceptr worksp
              problem.workspaceBytes, " bytes of workspace; try a newer cuDNN or smaller images");
   for (int64_t part : {batch / 2, batch - batch / 2}) {
     problem.sizes[inputRole][0] = problem.sizes[outputRole][0] = part;
-    run(problem, addresses, workspace);
+    run(problem, addresses, workspace, isCapturing);
     for (size_t role : {inputRole, outputRole})
       addresses[role] += problem.bytesOf(role);
     problem.accumulates = problem.yields == abi::ConvolutionRole::Weight;
   }
 }
 
-const Dnn::Plan &Dnn::planFor(const Problem &problem) {
+Dnn::Plan &Dnn::planFor(const Problem &problem) {
   if (auto found = plans.find(problem); found != plans.end())
     return *found->second;
   if (plans.size() >= mostPlans)
-    plans.clear();
+    std::erase_if(plans, [](const auto &entry) { return !entry.second->isCaptured; });
   return *plans.emplace(problem, std::make_unique<Plan>(*library, problem)).first->second;
 }
 

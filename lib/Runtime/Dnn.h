@@ -49,8 +49,8 @@ private:
     int64_t bytesOf(size_t role) const;
   };
 
-  void run(Problem problem, ByRole<CUdeviceptr> addresses, CUdeviceptr workspace);
-  const Plan &planFor(const Problem &problem);
+  void run(Problem problem, ByRole<CUdeviceptr> addresses, CUdeviceptr workspace, bool isCapturing);
+  Plan &planFor(const Problem &problem);
 
   const Device &device;
   std::unique_ptr<Library> library;

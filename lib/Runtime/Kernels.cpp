@@ -9,11 +9,11 @@
 namespace tcc::runtime {
 namespace {
 
-/// A cubin runs on later minor revisions of its major one; PTX runs on anything later.
+/// PTX runs on anything later.
 bool suits(const abi::Image &image, int arch) {
-  if (image.archSpecific)
-    return image.arch == arch;
-  return image.arch <= arch && (image.kind == abi::ImageKind::Ptx || image.arch / 10 == arch / 10);
+  if (image.kind == abi::ImageKind::Ptx && !image.archSpecific)
+    return image.arch <= arch;
+  return abi::cubinRunsOn(image.arch, image.archSpecific, arch);
 }
 
 /// The images that suit `arch`, best first: cubins before PTX, and the newest of each first.
@@ -31,7 +31,7 @@ std::vector<abi::Image> imagesFor(const abi::Module &module, int arch) {
 /// Whether the driver only refused this image, so that another may load.
 bool isRefusal(CUresult result) {
   return result == CUDA_ERROR_NO_BINARY_FOR_GPU || result == CUDA_ERROR_INVALID_IMAGE ||
-         result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION ||
+         result == CUDA_ERROR_INVALID_SOURCE || result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION ||
          result == CUDA_ERROR_JIT_COMPILER_NOT_FOUND;
 }
 

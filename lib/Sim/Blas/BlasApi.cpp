@@ -20,7 +20,7 @@ template <typename Body> cublasStatus_t libraryCall(Body body) noexcept {
   CUresult result = guarded([&] {
     try {
       body();
-    } catch (const Refusal &refusal) {
+    } catch (const Refusal<cublasStatus_t> &refusal) {
       caller().lastFault = tcc::concatenate("cuBLASLt: ", refusal.what());
       status = refusal.status;
     }

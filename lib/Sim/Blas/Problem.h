@@ -1,25 +1,12 @@
 #pragma once
 
 #include "Range.h"
+#include "Refusal.h"
 
 #include <cublasLt.h>
 #include <vector>
 
 namespace tcc::sim::blas {
-
-/// Arguments that cuBLASLt refuses.
-class Refusal : public Error {
-public:
-  Refusal(cublasStatus_t status, const std::string &message) : Error(message), status(status) {}
-
-  cublasStatus_t status;
-};
-
-template <typename... Parts>
-void demand(bool condition, cublasStatus_t status, const Parts &...parts) {
-  if (!condition)
-    throw Refusal(status, concatenate(parts...));
-}
 
 /// Zero for a type that the simulator does not multiply.
 unsigned bytesOf(int32_t type);

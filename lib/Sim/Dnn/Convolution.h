@@ -1,25 +1,12 @@
 #pragma once
 
 #include "Driver/Simulator.h"
+#include "Refusal.h"
 
 #include <array>
 #include <cudnn_graph.h>
 
 namespace tcc::sim::dnn {
-
-/// Arguments that cuDNN refuses.
-class Refusal : public Error {
-public:
-  Refusal(cudnnStatus_t status, const std::string &message) : Error(message), status(status) {}
-
-  cudnnStatus_t status;
-};
-
-template <typename... Parts>
-void demand(bool condition, cudnnStatus_t status, const Parts &...parts) {
-  if (!condition)
-    throw Refusal(status, concatenate(parts...));
-}
 
 inline constexpr auto kBad = CUDNN_STATUS_BAD_PARAM;
 inline constexpr auto kUnsupported = CUDNN_STATUS_NOT_SUPPORTED;

@@ -35,6 +35,8 @@ public:
     return std::get<T>(meaning);
   }
 
+  std::weak_ptr<void> lifetime() const { return life; }
+
 private:
   using Meaning = std::variant<std::monostate, Tensor, Window, Convolution, std::vector<Engine>,
                                Engine, Pointers>;
@@ -52,6 +54,7 @@ private:
   /// Each element in 64 bits, with a float as a double.
   std::map<cudnnBackendAttributeName_t, Numbers> attributes;
   Meaning meaning;
+  std::shared_ptr<void> life = std::make_shared<char>();
 };
 
 } // namespace tcc::sim::dnn

@@ -20,7 +20,7 @@ template <typename Body> cudnnStatus_t libraryCall(Body body) noexcept {
   CUresult result = guarded([&] {
     try {
       body();
-    } catch (const Refusal &refusal) {
+    } catch (const Refusal<cudnnStatus_t> &refusal) {
       caller().lastFault = tcc::concatenate("cuDNN: ", refusal.what());
       status = refusal.status;
     }
@@ -118,7 +118,8 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
     withDevice(cudnnContext::deviceOf(handle), [&](Device &device) {
       submitConvolution(device, handle->stream,
                         Descriptor::at(plan).as<Engine>(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR),
-                        Descriptor::at(pack).as<Pointers>(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR));
+                        Descriptor::at(pack).as<Pointers>(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR),
+                        Descriptor::at(plan).lifetime());
     });
   });
 }

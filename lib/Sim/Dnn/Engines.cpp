@@ -85,13 +85,17 @@ std::vector<Engine> rankEngines(const Convolution &convolution, cudnnBackendHeur
 }
 
 void submitConvolution(Device &device, CUstream stream, const Engine &engine,
-                       const Pointers &pointers) {
+                       const Pointers &pointers, const std::weak_ptr<void> &plan) {
   for (cudnnBackendNumericalNote_t note : engine.notes)
     demand(note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE, kUnsupported,
            "the simulator does not run an engine that is nondeterministic or loses precision");
   // A mistake belongs to this call, even if the work only runs in a graph.
   Binding checked(device, engine, pointers);
-  device.submit(stream, [=, &device](Stream &target) { run(device, target, engine, pointers); });
+  device.submit(stream, [=, &device](Stream &target) {
+    if (plan.expired())
+      fault(CUDA_ERROR_LAUNCH_FAILED, "a graph runs a convolution whose plan has been destroyed");
+    run(device, target, engine, pointers);
+  });
 }
 
 } // namespace tcc::sim::dnn

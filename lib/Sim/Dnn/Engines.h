@@ -21,7 +21,8 @@ struct Pointers {
 };
 
 /// Checks a call of cudnnBackendExecute, and runs and counts it or adds it to the stream's capture.
+/// A graph can run it only while `plan` lives.
 void submitConvolution(Device &device, CUstream stream, const Engine &engine,
-                       const Pointers &pointers);
+                       const Pointers &pointers, const std::weak_ptr<void> &plan);
 
 } // namespace tcc::sim::dnn

@@ -2,24 +2,11 @@
 #pragma once
 
 #include "Driver/Simulator.h"
+#include "Refusal.h"
 
 #include <nccl.h>
 
 namespace tcc::sim::nccl {
-
-/// Arguments or a use that NCCL forbids.
-class Refusal : public Error {
-public:
-  Refusal(ncclResult_t status, const std::string &message) : Error(message), status(status) {}
-
-  ncclResult_t status;
-};
-
-template <typename... Parts>
-void demand(bool condition, ncclResult_t status, const Parts &...parts) {
-  if (!condition)
-    throw Refusal(status, concatenate(parts...));
-}
 
 enum class Kind : uint8_t { AllReduce, Reduce, ReduceScatter, AllGather, Broadcast, Send, Recv };
 

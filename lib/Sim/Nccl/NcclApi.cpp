@@ -53,7 +53,7 @@ template <typename Body> ncclResult_t libraryCall(Body body) noexcept {
   CUresult result = guarded([&] {
     try {
       body();
-    } catch (const Refusal &refusal) {
+    } catch (const Refusal<ncclResult_t> &refusal) {
       caller().lastFault = refusal.what();
       status = refusal.status;
     }

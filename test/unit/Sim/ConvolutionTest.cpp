@@ -186,26 +186,27 @@ TEST_CASE("a descriptor of cuDNN is set, then finalized, then used") {
         CUDNN_STATUS_NOT_INITIALIZED, "finalized already");
 }
 
-TEST_CASE("a graph keeps a convolution whose descriptors are gone") {
+TEST_CASE("a graph runs a convolution only while its plan lives") {
   Session session;
   CUstream stream = nullptr;
   ok(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
-  CUdeviceptr y = 0;
-  CUgraph graph = nullptr;
+  CUgraphExec executable = nullptr;
   {
     Call call;
-    y = call.y;
     Descriptor plan = call.plan();
     ok(cudnnSetStream(call.handle, stream));
     ok(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
     ok(call.execute(plan));
+    CUgraph graph = nullptr;
     ok(cuStreamEndCapture(stream, &graph));
+    cudnnBackendDestroyDescriptor(call.made.back()); // The graph has its own copy of the pointers.
+    call.made.pop_back();
+    CHECK(counter("library_calls") == 0);
+    ok(cuGraphInstantiate(&executable, graph, 0));
+    ok(cuCtxSynchronize());
+    ok(cuGraphLaunch(executable, stream));
+    ok(cuStreamSynchronize(stream));
+    CHECK(download<float>(call.y, 2) == Floats{1245, 2356});
   }
-  CHECK(counter("library_calls") == 0);
-  CUgraphExec executable = nullptr;
-  ok(cuGraphInstantiate(&executable, graph, 0));
-  ok(cuCtxSynchronize());
-  ok(cuGraphLaunch(executable, stream));
-  ok(cuStreamSynchronize(stream));
-  CHECK(download<float>(y, 2) == Floats{1245, 2356});
+  fails(cuGraphLaunch(executable, stream), CUDA_ERROR_LAUNCH_FAILED, "plan has been destroyed");
 }

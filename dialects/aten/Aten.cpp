@@ -1,5 +1,7 @@
 #include "aten/Aten.h"
 
+#include "tcc/Support/Error.h"
+
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -41,7 +43,16 @@ Type TensorType::parse(AsmParser &parser) {
     return {};
   }
 
-  Shape strides = contiguousStrides(sizes);
+  Shape strides;
+  try {
+    for (const Expr &size : sizes)
+      require(size.range().max >= 0, "the size ", size, " is negative");
+    strides = contiguousStrides(sizes);
+    product(sizes) * byteWidth(*dtype); // Throws if it overflows.
+  } catch (const Error &error) {
+    parser.emitError(start, error.what());
+    return {};
+  }
   Expr offset;
   std::string device = "cpu";
   auto parseField = [&]() -> ParseResult {

@@ -1,4 +1,5 @@
 #include "kernel/Kernel.h"
+#include "tcc/Support/Gpu.h"
 
 #include "kernel/Convolution.h"
 #include "mlir/IR/DialectImplementation.h"
@@ -230,6 +231,12 @@ SmallVector<Expr> FuncOp::getSizeSymbols() {
   return llvm::to_vector_of<Expr>(llvm::make_second_range(sizes));
 }
 
+bool SpaceOp::isVariable(StringRef name) {
+  if (name.size() == 1)
+    return StringRef("ioramc").contains(name);
+  return name == flatSize || (name.consume_front(boundPrefix) && llvm::all_of(name, llvm::isDigit));
+}
+
 StringRef SpaceOp::variablesOf(Kind kind) {
   switch (kind) {
   case Kind::Loop:
@@ -305,7 +312,7 @@ Expr SpaceOp::getNumBlocks(int64_t threads) {
 
 int64_t SpaceOp::threadsFor(int64_t team, int64_t teamOfTail) {
   // A tail does not raise a block to 1024 threads, which would leave each only 64 registers.
-  return std::max({int64_t(256), team, std::min<int64_t>(teamOfTail, 512)});
+  return std::max({usualBlockSize, team, std::min<int64_t>(teamOfTail, 512)});
 }
 
 } // namespace tcc::kernel

@@ -8,8 +8,9 @@ def Kernel_Dialect : Dialect {
   let cppNamespace = "::tcc::kernel";
   let summary = "Fused groups, each an iteration space with index maps and a scalar body";
   let description = [{
-    After fusion an entry point holds only `kernel.launch` and `kernel.matmul`. They still have
-    value semantics: each result is a new dense buffer, and an operand's sizes only say how large
+    After fusion an entry point holds only steps: launches, library calls, collectives and loops.
+    They still have value semantics:
+    each result is a new dense buffer, and an operand's sizes only say how large
     its buffer is. Each result of the entry point is a different result of one of these ops, except
     that an empty tensor may be the result of a launch of no blocks.
   }];
@@ -242,6 +243,12 @@ def Kernel_SpaceOp : Kernel_Op<"space", [HasParent<"FuncOp">, SingleBlock, NoTer
     static constexpr int64_t tileRows = 4, tileThreads = 16;
     /// One letter for each size.
     static ::llvm::StringRef variablesOf(Kind kind);
+    /// A `kernel.bind` names its variable by this and a number.
+    static constexpr ::llvm::StringLiteral boundPrefix = "x";
+    /// The one size of a flat loop's variant.
+    static constexpr ::llvm::StringLiteral flatSize = "points";
+    /// Whether kernels use this name, so that no size of a program may.
+    static bool isVariable(::llvm::StringRef name);
     /// Of a loop, how many threads it needs; of a reduction or scan, how many teams.
     Expr getNumTeams();
     /// How many blocks of this size one run of it takes.

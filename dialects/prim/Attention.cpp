@@ -13,7 +13,6 @@ constexpr int64_t headMultiple = 8;
 
 bool isHalf(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
 
-Expr headsOf(Tensor x) { return x.rank() > 2 ? x.size(-3) : 1; }
 ShapeRef batchOf(Tensor x) { return x.sizes().drop_back(std::min<int64_t>(x.rank(), 3)); }
 
 /// `x` with one batch dimension, which stays 1 if `mayRepeat` and all batches share `x`.
@@ -45,7 +44,7 @@ Tensor advancedState(Tensor state, int64_t draw) {
   Builder &b = state.builder();
   OpBuilder::InsertionGuard guard(b);
   b.setInsertionPointAfterValue(state.value());
-  return fma(b.iota(state.sizes(), 0), draw, state);
+  return advance(state, draw);
 }
 
 void requireRepeatsTo(Value operand, ShapeRef sizes, const char *what) {

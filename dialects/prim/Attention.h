@@ -30,6 +30,9 @@ struct Attention {
   int64_t draw = 0;
 };
 
+/// Of a query, a key or a value.
+inline Expr headsOf(Tensor x) { return x.rank() > 2 ? x.size(-3) : 1; }
+
 /// Whether there are kernels for these types and sizes.
 bool fitsAttention(const Attention &arguments);
 

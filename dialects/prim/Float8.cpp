@@ -26,8 +26,6 @@ Stored asStored(Tensor x) {
 
 Tensor transposed(Tensor matrix) { return swapAxes(matrix, 0, 1); }
 
-Tensor materialize(Tensor x) { return x.builder().make<MaterializeOp>(x.type(), x.value()); }
-
 bool isWhole(const Expr &size) { return mod(size, sizeUnit) == 0; }
 
 /// `x` with zeros up to whole units, and with contiguous rows. Both sizes are padded, so that one

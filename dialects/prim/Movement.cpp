@@ -236,4 +236,6 @@ void ConcatOp::vjp(Gradients &grads) {
   }
 }
 
+Tensor materialize(Tensor x) { return x.builder().make<MaterializeOp>(x.type(), x.value()); }
+
 } // namespace tcc::prim

@@ -5,7 +5,8 @@
 // attribute, and every stage keeps them.
 //
 //   forward:  (inputs, parameters, buffers, constants, random) -> (outputs, updates, saved)
-//   backward: (those arguments of forward that it reads, saved, output gradients) -> (gradients)
+//   backward: (those arguments of forward that it reads, saved, output gradients)
+//             -> (gradients, updates that wait for backward)
 //
 // For training these become `@step`, and `@accumulate` if asked, which also take the optimizer's
 // state and the hyper-parameters, and return outputs and updates.

@@ -75,7 +75,7 @@ def Prim_CompositeInterface : Prim_Interface<"Composite"> {
 }
 
 def Prim_CallInterface : Prim_Interface<"Call"> {
-  let description = "Runs apart from fused kernels, and reads its operands from memory by strides.";
+  let description = "Runs apart from fused kernels, and reads its operands from memory.";
   let methods = [InterfaceMethod<"The operations in its matrix products.", "::tcc::Expr", "flops">];
 }
 
@@ -154,7 +154,7 @@ def Prim_RandomOp : Prim_Op<"random"> {
   let summary = "Uniform f32 numbers in [0, 1)";
   let description = [{
     The state is an i64[2] of seed and offset. Element `i` is word `i mod 4` of Philox4x32-10, keyed
-    by the seed, at the counter (`i floordiv 4`, offset + draw). Each op of a function has its own
+    by the seed, at the counter (`i floordiv 4`, offset + draw). Each op on one state has its own
     `draw`, and the function advances the offset past them all.
   }];
   let arguments = (ins Prim_Tensor:$state, Prim_IntAttr:$draw);

@@ -92,6 +92,10 @@ TensorType RandomOp::typeRule() {
   return getType().with(DType::F32);
 }
 
+Tensor advance(Tensor state, int64_t draws) {
+  return fma(state.builder().iota(state.sizes(), 0), draws, state);
+}
+
 Tensor uniform(Tensor state, int64_t draw, ShapeRef sizes) {
   Builder &b = state.builder();
   return b.make<RandomOp>(b.tensorType(sizes, DType::F32), state.value(), draw);

@@ -72,6 +72,8 @@ Tensor fullLike(Tensor like, Scalar value);
 std::optional<Scalar> constantOf(mlir::Value value);
 /// See prim.random.
 Tensor uniform(Tensor state, int64_t draw, ShapeRef sizes);
+/// The random state after this many draws.
+Tensor advance(Tensor state, int64_t draws);
 
 // Elementwise. Arithmetic on f16 and bf16 computes in f32 and rounds after each op; convert with
 // `widen` first to round only once.
@@ -80,6 +82,8 @@ Tensor convert(Tensor x, DType dtype);
 /// Converts to the compute type.
 Tensor widen(Tensor x);
 Tensor detach(Tensor x);
+/// A dense copy, which is stored.
+Tensor materialize(Tensor x);
 /// The value of `x`, whose gradient goes to `receiver` alone. Both have one float type.
 Tensor redirect(Tensor x, Tensor receiver);
 

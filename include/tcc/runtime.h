@@ -297,7 +297,7 @@ TCC_API tcc_status tcc_model_save_checkpoint(const tcc_model *model, const char 
 TCC_API tcc_status tcc_model_load_checkpoint(tcc_model *model, const char *path);
 
 /* These make later calls use the caller's device memory. State bound with has_value 0 still has
- * to be loaded or written. */
+ * to be loaded or written. Models that shared the state keep the earlier memory. */
 TCC_API tcc_status tcc_model_bind_state(tcc_model *model, const char *name, void *memory,
                                         size_t bytes, int has_value);
 TCC_API tcc_status tcc_model_bind_gradient(tcc_model *model, const char *name, void *memory,
@@ -309,7 +309,8 @@ TCC_API tcc_status tcc_model_reserve(tcc_model *model, const int64_t *sizes);
 
 /* Queues an entry point on `stream`; this is what NAME_forward and its like call.
  * `arguments` holds device memory for each of the entry's arguments, and `saved` is device memory
- * of saved_bytes. It allocates no device memory and does not wait. Calls on one model share its
+ * of saved_bytes. It allocates no device memory, and waits only in a while_loop or when ranks
+ * first meet. Calls on one model share its
  * workspace, so they must be ordered: by one stream, or by events.
  * A call whose pointers and sizes were seen before is one launch of a CUDA graph. If `stream` is
  * capturing, the steps join the caller's graph instead. */

@@ -44,7 +44,6 @@ DenseSet<Operation *> buildBackward(func::FuncOp joint, const Ports &ports,
 
   Ports own;
   IRMapping mapping;
-  DenseSet<Value> fromGradients;
   auto addArgument = [&](Value value, const Port &port) {
     mapping.map(value, body->addArgument(value.getType(), value.getLoc()));
     own.arguments.push_back(port);
@@ -55,21 +54,15 @@ DenseSet<Operation *> buildBackward(func::FuncOp joint, const Ports &ports,
   size_t numShared = own.arguments.size();
   for (auto [number, entry] : llvm::enumerate(saved))
     addArgument(entry.value, savedPort(number));
-  for (auto [argument, port] : llvm::zip_equal(joint.getArguments(), ports.arguments)) {
-    if (port.role == Role::OutputGradient) {
+  for (auto [argument, port] : llvm::zip_equal(joint.getArguments(), ports.arguments))
+    if (port.role == Role::OutputGradient)
       addArgument(argument, port);
-      fromGradients.insert(argument);
-    }
-  }
 
   // A recomputed op goes just before its first user, so that its result lives briefly.
-  for (Operation &op : joint.front().without_terminator()) {
-    if (isa<HandoffOp>(op) ||
-        llvm::any_of(op.getOperands(), [&](Value v) { return fromGradients.contains(v); })) {
-      fromGradients.insert(op.getResult(0));
+  DenseSet<Value> fromGradients = backwardValues(joint);
+  for (Operation &op : joint.front().without_terminator())
+    if (fromGradients.contains(op.getResult(0)))
       cloneWithOperands(&op, b, mapping);
-    }
-  }
   SmallVector<Value> gradients;
   for (auto [value, port] :
        llvm::zip_equal(joint.front().getTerminator()->getOperands(), ports.results)) {

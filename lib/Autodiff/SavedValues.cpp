@@ -2,8 +2,8 @@
 //
 // Each value is an edge whose capacity is the traffic that saving it adds. Values that must not be
 // recomputed hang from the source, and the operands of ops that can only run in backward lead to
-// the sink. Backward recomputes whatever lies between the cut and the sink; those ops are all
-// elementwise or views, so they fuse into the kernels that need them.
+// the sink. Backward recomputes whatever lies between the cut and the sink; those ops only
+// map or move elements, so they fuse into the kernels that need them.
 //
 // Once memory has a price, a saved byte costs that much more, and the edges from the source get the
 // cost of recomputing as their capacity. Only checkpoints keep theirs uncuttable.
@@ -206,13 +206,9 @@ private:
   }
 
   void findBackwardValues() {
-    for (auto [argument, port] : llvm::zip_equal(body.getArguments(), ports.arguments))
-      if (port.role == Role::OutputGradient)
-        backwardOnly.insert(argument);
-    for (Operation &op : body.without_terminator())
-      if (isa<HandoffOp>(op) || (whyCostly(&op) && !inForward.contains(op.getResult(0))) ||
-          llvm::any_of(op.getOperands(), [&](Value v) { return backwardOnly.contains(v); }))
-        backwardOnly.insert(op.getResult(0));
+    backwardOnly = backwardValues(cast<func::FuncOp>(body.getParentOp()), [&](Operation *op) {
+      return whyCostly(op) && !inForward.contains(op->getResult(0));
+    });
   }
 
   void pinOverwrittenArguments() {

@@ -1,483 +1,58 @@
 #include "tcc/Driver/CommandLine.h"
 
-#include "Arguments.h"
-#include "FlagValues.h"
+#include "Flags.h"
 #include "InternalErrors.h"
 #include "Messages.h"
 #include "StageLog.h"
-#include "tcc/Driver/Compile.h"
-#include "tcc/Runtime/Hyperparameters.h"
 #include "tcc/Support/Error.h"
 
-#include <CLI/App.hpp>
-#include <CLI/Config.hpp>
-#include <CLI/Formatter.hpp>
-
-#include <cmath>
 #include <csignal>
 #include <iostream>
 
 namespace tcc {
 namespace {
 
-enum class Command : uint8_t { Compile, Check, Run, Inspect, Doctor };
 enum ExitStatus : uint8_t { Success = 0, Failure = 1, WrongCommandLine = 2 };
 
-Command commandOf(const std::vector<std::string> &words) {
-  using enum Command;
-  for (auto [name, command] :
-       {std::pair("check", Check), {"run", Run}, {"inspect", Inspect}, {"doctor", Doctor}})
-    if (!words.empty() && words.front() == name)
-      return command;
-  return Compile;
+bool isCompiled(const std::filesystem::path &model) {
+  return isCompiledLibrary(model) || model.extension() == ".o";
 }
 
-std::vector<std::string> splitList(const std::string &text) {
-  return CLI::detail::split(text, ',');
+void warn(const std::string &text) { printMessage(std::cerr, "tcc", "warning", text); }
+
+void watchTheCompiler(Request &request, const std::vector<std::string> &words) {
+  CompileOptions &options = request.options;
+  if (request.command == Command::Doctor || isCompiled(options.model))
+    return;
+  options.onInternalError = [words, model = options.model] { writeReproducer(model, words); };
+  options.onStage = [log = StageLog(request.verbose)](std::string_view stage,
+                                                      double seconds) mutable {
+    log(stage, seconds);
+    if (stage == "write") // `tcc run` goes on to other people's code.
+      stopBlamingCrashes();
+  };
+  blameCrashesOnTcc(options.model, words);
 }
 
-/// The flags of one command, and the options that they fill.
-class Parser {
-public:
-  explicit Parser(Command command) : command(command) {
-    describeCommand();
-    if (command == Command::Doctor) {
-      addToolchainFlags();
-      return;
-    }
-    addModelFlags();
-    if (command != Command::Check) {
-      addCodeFlags();
-      addTrainingFlags();
-      addHyperparameterFlags();
-      addFloat8Flags();
-      addParallelFlags();
-    }
-    if (command == Command::Compile)
-      addOutputFlags();
-    if (command == Command::Run)
-      addRunFlags();
-    addGeneralFlags();
+bool execute(const Request &request) {
+  const CompileOptions &options = request.options;
+  if (request.command == Command::Check)
+    return check(options, std::cerr);
+  if (request.command == Command::Doctor)
+    return doctor(options.toolchain, std::cout);
+  if (request.command != Command::Compile) {
+    if (isCompiled(options.model))
+      for (const std::string &flag : request.compileOnlyFlags)
+        warn(flag + " has no effect on a library that is already compiled");
+    return request.command == Command::Run ? run(options, request.how, std::cerr)
+                                           : inspect(options, std::cout, std::cerr);
   }
-
-  /// Returns false if it has answered --help or --version. Throws tcc::Error.
-  bool parse(const Arguments &arguments) {
-    size_t skipped = command == Command::Compile ? 0 : 1;
-    std::vector<std::string> reversed(arguments.own.rbegin(),
-                                      arguments.own.rend() - static_cast<ptrdiff_t>(skipped));
-    app.allow_extras();
-    try {
-      app.parse(reversed);
-    } catch (const CLI::Success &answer) {
-      app.exit(answer);
-      return false;
-    } catch (const CLI::ParseError &error) {
-      fail(error.what());
-    }
-    rejectExtras();
-    if (command == Command::Doctor)
-      return true;
-    require(!options.model.empty(), "no model was given");
-    if (!isCompiledLibrary(options.model))
-      requireFlagsAgree();
-    if (command == Command::Compile)
-      settleOutputs();
-
-    options.otherInputs = arguments.responseFiles;
-    std::ranges::copy_if(options.link, std::back_inserter(options.otherInputs),
-                         [](Text word) { return !word.starts_with('-'); });
-    options.useMlirFlags = !arguments.mlirFlags.empty();
-    if (options.useMlirFlags)
-      applyMlirFlags(arguments.mlirFlags);
-    watchTheCompiler(arguments.own);
-    return true;
-  }
-
-  void watchTheCompiler(const std::vector<std::string> &words) {
-    if (isCompiledLibrary(options.model) || options.model.extension() == ".o")
-      return;
-    options.onInternalError = [words, model = options.model] { writeReproducer(model, words); };
-    options.onStage = [log = StageLog(verbose)](std::string_view stage, double seconds) mutable {
-      log(stage, seconds);
-      if (stage == "write") // `tcc run` goes on to other people's code.
-        stopBlamingCrashes();
-    };
-    blameCrashesOnTcc(options.model, words);
-  }
-
-  bool execute() {
-    if (command == Command::Check)
-      return check(options, std::cerr);
-    if (command == Command::Doctor)
-      return doctor(options.toolchain, std::cout);
-    if (command != Command::Compile) {
-      if (isCompiledLibrary(options.model) || options.model.extension() == ".o")
-        for (const CLI::Option *flag : compileOnly)
-          if (flag->count() > 0)
-            warn(flag->get_name() + " has no effect on a library that is already compiled");
-      return command == Command::Run ? run(options, how, std::cerr)
-                                     : inspect(options, std::cout, std::cerr);
-    }
-    if (!how.weights.empty())
-      warn("an object holds no weights; give them to NAME_load_weights or to tcc run");
-    if (!options.link.empty() && options.emit != Form::SharedLibrary)
-      warn("--link applies only to NAME.so; link those files into your program");
-    return compile(options, std::cerr);
-  }
-
-private:
-  using Text = const std::string &;
-
-  static void warn(Text text) { printMessage(std::cerr, "tcc", "warning", text); }
-
-  /// `take` sees each occurrence in turn, so the last wins unless it collects them.
-  CLI::Option *value(const char *name, const char *form, const char *help,
-                     const std::function<void(Text)> &take) {
-    CLI::callback_t takeAll = [=](const CLI::results_t &texts) {
-      try {
-        std::ranges::for_each(texts, take);
-      } catch (const Error &error) {
-        fail(splitList(name).back(), ": ", error.what());
-      }
-      return true;
-    };
-    return app.add_option(name, takeAll, help)->type_name(form)->take_all()->group(group);
-  }
-  CLI::Option *path(const char *name, const char *help, std::filesystem::path &into) {
-    return value(name, "FILE", help, [&into](Text text) { into = text; });
-  }
-  CLI::Option *flag(const char *name, const char *help, bool &into) {
-    return app.add_flag(name, into, help)->group(group);
-  }
-
-  void describeCommand() {
-    app.get_formatter()->column_width(32);
-    group = "Options";
-    if (command == Command::Doctor) {
-      app.name("tcc doctor")->description("Says what tcc finds, and how to get what is missing.");
-      return;
-    }
-    app.add_option_function<std::string>(
-           "MODEL", [&](Text text) { options.model = text; },
-           command == Command::Run ? "A .pt2 or .mlir file, or a compiled NAME.so"
-           : command == Command::Inspect
-               ? "A .pt2 or .mlir file, or a compiled NAME.o or NAME.so"
-               : "A .pt2 file from torch.export.save, or a .mlir from --emit")
-        ->type_name("");
-    if (command == Command::Check) {
-      app.name("tcc check")->description("Imports a model and checks its shapes and operators.");
-    } else if (command == Command::Run) {
-      app.name("tcc run")->description("Compiles a model and runs it on the tensors of a file.");
-    } else if (command == Command::Inspect) {
-      app.name("tcc inspect")->description("Prints a signature, state, architectures and memory.");
-    } else {
-      app.name("tcc")->description("Compiles an exported PyTorch model for NVIDIA GPUs.");
-      app.footer(
-          "Other commands, each with its own --help:\n"
-          "  tcc check MODEL               Import and check only\n"
-          "  tcc run MODEL --inputs=FILE   Compile and run\n"
-          "  tcc inspect MODEL|OBJECT      Print its signature, state and memory\n"
-          "  tcc doctor                    Check the tools and libraries that tcc uses\n"
-          "  tcc operators [NAME...]       List the ATen operators\n\n"
-          "@FILE reads arguments from FILE. MLIR's --mlir-print-ir-* and --mlir-timing work.");
-    }
-  }
-
-  void addModelFlags() {
-    group = "Model";
-    compileOnly.push_back(
-        value("--tie", "A=B", "Two parameters that are one tensor", [&](Text text) {
-          size_t equals = text.find('=');
-          require(equals != std::string::npos && equals > 0 && equals + 1 < text.size(), "'", text,
-                  "' is not two parameter names joined by '='");
-          options.ties.emplace_back(text.substr(0, equals), text.substr(equals + 1));
-        }));
-    compileOnly.push_back(
-        value("--max-size", "INPUT:DIM=N", "An upper bound for a dynamic size", [&](Text text) {
-          size_t colon = text.rfind(':'), equals = text.rfind('=');
-          require(equals != std::string::npos && colon > 0 && colon < equals, "'", text,
-                  "' is not an input, a dimension and a size, as in input_ids:1=2048");
-          options.sizeLimits.push_back(
-              {std::string(text.substr(0, colon)),
-               parseNumber<int64_t>(text.substr(colon + 1, equals - colon - 1), 0),
-               parseNumber<int64_t>(text.substr(equals + 1), 1)});
-        }));
-    compileOnly.push_back(value("--custom-pure", "OP", "A custom op that writes to no argument",
-                                [&](Text text) { options.customPure.push_back(text); }));
-    compileOnly.push_back(value("--custom-backward", "OP",
-                                "A custom op whose backward you link too",
-                                [&](Text text) { options.customBackward.push_back(text); }));
-    if (command != Command::Check)
-      compileOnly.push_back(value("--link", "FILE", "Defines custom ops, for NAME.so and tcc run",
-                                  [&](Text text) { options.link.push_back(text); }));
-    if (command != Command::Check)
-      value("--weights", "FILE|FOLDER", "Weights for tcc run; later ones override earlier ones",
-            [&](Text text) { how.weights.emplace_back(text); });
-  }
-
-  void addCodeFlags() {
-    group = "Code";
-    compileOnly.insert(
-        compileOnly.end(),
-        {value("--mode", "infer|grad|train",
-               "Forward (default); also backward; a whole training step",
-               [&](Text text) {
-                 options.mode = parseChoice<Mode>(
-                     text, {{"infer", Mode::Infer}, {"grad", Mode::Grad}, {"train", Mode::Train}});
-               }),
-         value("--freeze", "GLOB", "Parameters that get no gradient",
-               [&](Text text) { options.freeze.push_back(text); }),
-         value("--memory-budget", "BYTES|min", "Recompute until the peak fits, such as 41GiB",
-               [&](Text text) { options.memoryBudget = text == "min" ? 0 : parseBytes(text); }),
-         value("--grad-outputs", "N,...", "The outputs that take a gradient (default: all)",
-               [&](Text text) {
-                 options.gradOutputs.emplace();
-                 for (Text number : splitList(text))
-                   options.gradOutputs->push_back(parseNumber<int64_t>(number, 0));
-               }),
-         value("--arch", "sm_NN,...", "GPUs (default: sm_80,sm_90; sm_89,sm_90 for float8)",
-               [&](Text text) {
-                 options.archs.clear();
-                 for (Text name : splitList(text))
-                   options.archs.push_back(Arch::parse(name));
-                 require(!options.archs.empty(), "there is no architecture to compile for");
-               }),
-         flag("--tf32", "Let float32 matrix products round their inputs to TF32", options.tf32),
-         flag("--exact-rounding", "Keep every rounding of eager PyTorch", options.exactRounding),
-         path("--report", "Write launches, saved values and totals as JSON, or .html",
-              options.report)});
-    value("--seed", "N", "Where random numbers start (default: 0)",
-          [&](Text text) { how.seed = options.seed = parseNumber<uint64_t>(text, 0); });
-    addToolchainFlags();
-  }
-
-  void addToolchainFlags() {
-    path("--ptxas", "NVIDIA's assembler (default: search)", options.toolchain.ptxas);
-    path("--libdevice", "NVIDIA's libdevice.10.bc (default: search)", options.toolchain.libdevice);
-  }
-
-  void addTrainingFlags() {
-    group = "Training";
-    TrainOptions &train = options.train;
-    trainingOnly = {
-        value("--optimizer", "adamw|sgd", "The update rule (default: adamw)",
-              [&](Text text) {
-                train.optimizer = parseChoice<Optimizer>(
-                    text, {{"adamw", Optimizer::AdamW}, {"sgd", Optimizer::Sgd}});
-              }),
-        flag("--nesterov", "Nesterov's momentum, for sgd", train.nesterov),
-        value("--no-decay", "GLOB", "Parameters without weight decay",
-              [&](Text text) { train.noDecay.push_back(text); }),
-        flag("--accumulate", "Add an entry point that keeps a micro-batch's gradients",
-             train.accumulate),
-        value("--optimizer-state", "parameter|f32", "The type of the moments (default: parameter)",
-              [&](Text text) {
-                train.wideState = parseChoice<bool>(text, {{"parameter", false}, {"f32", true}});
-              }),
-        flag("--master-weights", "Update f32 copies of bf16 and f16 parameters",
-             train.masterWeights),
-        value("--loss-scale", "X", "Where dynamic loss scaling starts; 0 turns it off",
-              [&](Text text) {
-                double scale = parseReal(text);
-                require(scale >= 0 && std::isfinite(static_cast<float>(scale)), "'", text,
-                        "' is not a finite scale of at least 0");
-                train.lossScale = scale;
-              }),
-        value("--keep-outputs", "N,...", "Outputs to return beside the loss", [&](Text text) {
-          for (Text number : splitList(text))
-            train.keepOutputs.push_back(parseNumber<int64_t>(number, 0));
-        })};
-    compileOnly.insert(compileOnly.end(), trainingOnly.begin(), trainingOnly.end());
-  }
-
-  /// These give a new object its first values, and override those of one that `tcc run` loads.
-  void addHyperparameterFlags() {
-    auto set = [this](const char *name, Text text) {
-      double number = parseReal(text);
-      runtime::checkHyperparameter(name, number);
-      how.hyperparameters[name] = options.train.hyperparameters[name] = number;
-    };
-    auto add = [&](const char *spelling, const char *name, const char *help) {
-      trainingOnly.push_back(value(spelling, "X", help, [=](Text text) { set(name, text); }));
-    };
-    add("--lr", "lr", "Learning rate (default: 0.001)");
-    trainingOnly.push_back(value("--betas", "A,B", "Of adamw (default: 0.9,0.999)", [=](Text text) {
-      std::vector<std::string> both = splitList(text);
-      require(both.size() == 2, "'", text, "' is not two numbers joined by ','");
-      set("beta1", both[0]);
-      set("beta2", both[1]);
-    }));
-    add("--eps", "eps", "Of adamw (default: 1e-8)");
-    add("--weight-decay", "weight_decay", "Default: 0.01 for adamw, 0 for sgd");
-    add("--momentum", "momentum", "Of sgd (default: none)");
-    add("--clip-norm", "clip_norm", "The most that the norm of all gradients may be");
-  }
-
-  void addFloat8Flags() {
-    group = "float8";
-    Float8Options &float8 = options.float8;
-    compileOnly.insert(
-        compileOnly.end(),
-        {value("--fp8", "tensorwise|rowwise|delayed", "Linear layers in float8, by this recipe",
-               [&](Text text) {
-                 parseChoice<bool>(text,
-                                   {{"tensorwise", true}, {"rowwise", true}, {"delayed", true}});
-                 float8.recipe = text;
-               }),
-         value("--fp8-layers", "GLOB", "The layers to convert (default: those that gain)",
-               [&](Text text) { float8.layers.push_back(text); }),
-         flag("--fp8-cold-start", "Delayed scales start at 1, and never wait for a maximum",
-              float8.coldStart)});
-  }
-
-  void addParallelFlags() {
-    group = "Many GPUs";
-    ParallelOptions &parallel = options.train.parallel;
-    compileOnly.push_back(
-        flag("--data-parallel", "Average the gradients over all ranks", parallel.isOn));
-    trainingOnly.push_back(flag("--shard-optimizer", "Also divide the optimizer's state among them",
-                                parallel.shardsOptimizer));
-    parallelOnly = {value("--min-ranks", "N", "Plan memory for at least N ranks (default: 1)",
-                          [&](Text text) { parallel.fewestRanks = parseNumber<int32_t>(text, 1); }),
-                    value("--bucket-size", "BYTES",
-                          "Gradients that are sent together (default: 25MiB)",
-                          [&](Text text) { parallel.bucketBytes = parseBytes(text); })};
-    compileOnly.push_back(trainingOnly.back());
-    compileOnly.insert(compileOnly.end(), parallelOnly.begin(), parallelOnly.end());
-  }
-
-  void requireFlagsAgree() {
-    require(!options.gradOutputs || options.mode == Mode::Grad, "--grad-outputs needs --mode=grad");
-    require(options.freeze.empty() || options.mode != Mode::Infer,
-            "--freeze needs --mode=grad or --mode=train");
-    for (const CLI::Option *flag : trainingOnly)
-      require(flag->count() == 0 || options.mode == Mode::Train, flag->get_name(),
-              " needs --mode=train");
-    TrainOptions &train = options.train;
-    auto has = [&](const char *name) { return train.hyperparameters.contains(name); };
-    if (train.optimizer == Optimizer::Sgd)
-      require(!has("beta1") && !has("eps"), "--betas and --eps need --optimizer=adamw");
-    else
-      require(!has("momentum"), "--momentum needs --optimizer=sgd");
-    require(!train.nesterov || has("momentum"), "--nesterov needs --optimizer=sgd and --momentum");
-    train.accumulate |= how.microBatches > 1;
-
-    const Float8Options &float8 = options.float8;
-    require(float8.layers.empty() || !float8.recipe.empty(), "--fp8-layers needs --fp8");
-    require(!float8.coldStart || float8.recipe == "delayed",
-            "--fp8-cold-start needs --fp8=delayed");
-    train.parallel.isOn |= train.parallel.shardsOptimizer;
-    require(!train.parallel.isOn || options.mode != Mode::Infer,
-            "--data-parallel needs --mode=grad or --mode=train");
-    for (const CLI::Option *flag : parallelOnly)
-      require(flag->count() == 0 || train.parallel.isOn, flag->get_name(),
-              " needs --data-parallel");
-  }
-
-  void addOutputFlags() {
-    group = "Output";
-    path("-o,--output", "NAME.o or NAME.so, which also writes NAME.h", options.output);
-    value("--name", "NAME", "The prefix of the C symbols (default: that of -o)",
-          [&](Text text) { options.name = text; });
-    value("--emit", "aten|prim|kernel|plan|ptx", "Stop at that stage, and write text",
-          [&](Text text) {
-            options.emit = parseChoice<Form>(text, {{"aten", Form::Aten},
-                                                    {"prim", Form::Prim},
-                                                    {"kernel", Form::Kernel},
-                                                    {"plan", Form::Plan},
-                                                    {"ptx", Form::Ptx}});
-          });
-    flag("--no-locations", "Leave source lines out of that text", noLocations);
-    flag("--write-depfile", "Also -MD. Write the inputs as a Make rule to NAME.d", wantsDepfile);
-    path("--depfile", "Also -MF. Write that rule to FILE", options.depfile);
-  }
-
-  void addRunFlags() {
-    group = "Run";
-    path("--inputs", "Inputs and output gradients, as safetensors", how.inputs);
-    path("--outputs", "Where results go, as safetensors", how.outputs);
-    value("--device", "auto|cuda|sim", "Where to run (default: TCC_DEVICE, or auto)",
-          [&](Text text) {
-            how.backend = parseChoice<tcc_backend>(
-                text,
-                {{"auto", TCC_BACKEND_AUTO}, {"cuda", TCC_BACKEND_CUDA}, {"sim", TCC_BACKEND_SIM}});
-          });
-    value("--steps", "N", "How many times to run (default: 1)",
-          [&](Text text) { how.steps = parseNumber<int64_t>(text, 1); });
-    value("--micro-batches", "N", "How many calls make one training step (default: 1)",
-          [&](Text text) { how.microBatches = parseNumber<int64_t>(text, 1); });
-    path("--resume", "A checkpoint to start from", how.resume);
-    path("--checkpoint", "Where a checkpoint goes after the last step", how.checkpoint);
-    // As a flag it never takes the next word, which may be the model.
-    app.add_option(
-           "--profile",
-           [&](const CLI::results_t &texts) {
-             how.profile = &std::cout;
-             how.profileFile = texts.back() == "true" ? "" : texts.back();
-             return true;
-           },
-           "Print time by module and source line; --profile=FILE.json writes it too")
-        ->expected(0)
-        ->take_all()
-        ->group(group);
-  }
-
-  void addGeneralFlags() {
-    group = "Options";
-    value("-j,--jobs", "N", "Threads (default: one for each core)",
-          [&](Text text) { options.threads = parseNumber<uint16_t>(text, 1); });
-    flag("-v,--verbose", "Log each stage and its time", verbose);
-    app.set_version_flag("--version", "tcc " TCC_VERSION);
-  }
-
-  void rejectExtras() const {
-    std::vector<std::string> extras = app.remaining();
-    std::erase(extras, "--");
-    require(commandOf({options.model}) == Command::Compile, "'", options.model.string(),
-            "' must come before the flags");
-    for (Text extra : extras)
-      require(!extra.starts_with("-"), "unknown flag ", extra.substr(0, extra.find('=')));
-    require(extras.empty() || command != Command::Doctor, "tcc doctor takes no file");
-    if (!extras.empty())
-      fail("expected one model, but got ", options.model.string(), " and ", extras.front());
-  }
-
-  void settleOutputs() {
-    options.printLocations = !noLocations;
-    std::filesystem::path extension = options.output.extension();
-    bool isBinary = extension == ".o" || extension == ".so";
-    if (options.emit < Form::Object) {
-      require(!isBinary, "--emit writes text, so -o cannot name ", options.output.string());
-      require(options.report.empty() || options.emit >= Form::Plan,
-              "--report needs --emit=plan or a later stage");
-      if (options.output == "-")
-        options.output.clear();
-    } else if (options.output == "/dev/null") {
-      options.output.clear(); // It has no place for a header beside it.
-    } else if (options.output.empty()) {
-      require(!options.report.empty(), "no output was given; add -o NAME.o, or use tcc check");
-    } else {
-      require(isBinary, "-o must name a .o or .so file, unless --emit is given");
-      options.emit = extension == ".so" ? Form::SharedLibrary : Form::Object;
-    }
-    require(!options.output.empty() || (!wantsDepfile && options.depfile.empty()),
-            "a depfile needs -o to name its target");
-    if (wantsDepfile && options.depfile.empty())
-      options.depfile = std::filesystem::path(options.output).replace_extension(".d");
-  }
-
-  Command command;
-  CLI::App app;
-  std::string group;
-  /// The flags that mean nothing to a compiled library.
-  std::vector<const CLI::Option *> compileOnly;
-  std::vector<const CLI::Option *> trainingOnly, parallelOnly;
-  CompileOptions options;
-  RunOptions how;
-  bool verbose = false;
-  bool noLocations = false;
-  bool wantsDepfile = false;
-};
+  if (!request.how.weights.empty())
+    warn("an object holds no weights; give them to NAME_load_weights or to tcc run");
+  if (!options.link.empty() && options.emit != Form::SharedLibrary)
+    warn("--link applies only to NAME.so; link those files into your program");
+  return compile(options, std::cerr);
+}
 
 /// `tcc operators`, given the words after it. Throws tcc::Error.
 void listOperators(const std::vector<std::string> &names) {
@@ -498,7 +73,7 @@ void listOperators(const std::vector<std::string> &names) {
 
 int runCommandLine(const std::vector<std::string> &given) {
   std::signal(SIGXFSZ, SIG_IGN); // A write past `ulimit -f` then fails as on a full disk.
-  std::unique_ptr<Parser> parser;
+  std::optional<Request> request;
   try {
     if (!given.empty() && given.front() == crashCommand) {
       reportCrash({given.begin() + 1, given.end()});
@@ -509,15 +84,16 @@ int runCommandLine(const std::vector<std::string> &given) {
       listOperators({arguments.own.begin() + 1, arguments.own.end()});
       return Success;
     }
-    parser = std::make_unique<Parser>(commandOf(arguments.own));
-    if (!parser->parse(arguments))
+    request = parseFlags(arguments);
+    if (!request)
       return Success;
+    watchTheCompiler(*request, arguments.own);
   } catch (const Error &error) {
     printMessage(std::cerr, "tcc", "error", error.what());
     std::cerr << "Run with --help for the flags.\n";
     return WrongCommandLine;
   }
-  return parser->execute() ? Success : Failure;
+  return execute(*request) ? Success : Failure;
 }
 
 } // namespace tcc

@@ -169,9 +169,8 @@ private:
   std::set<Arch> chooseArchs() {
     bool needsFloat8 = program->walk([](plan::ScaledMatmulOp) { return WalkResult::interrupt(); })
                            .wasInterrupted();
-    if (options.archs.empty())
-      return {{needsFloat8 ? 89 : 80}, {90}};
-    std::set<Arch> chosen(options.archs.begin(), options.archs.end());
+    std::vector<Arch> listed = options.archs.empty() ? defaultArchs(needsFloat8) : options.archs;
+    std::set<Arch> chosen(listed.begin(), listed.end());
     require(!needsFloat8 || chosen.begin()->hasFloat8(), options.model.string(),
             " has float8 products, which ", chosen.begin()->name(),
             " lacks; give this --arch when it is first compiled, to emulate them");

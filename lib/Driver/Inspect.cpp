@@ -2,6 +2,7 @@
 
 #include "Messages.h"
 #include "tcc/Driver/Compile.h"
+#include "tcc/Runtime/Abi.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Files.h"
 #include "tcc/Target/Scratch.h"
@@ -24,7 +25,7 @@ static std::vector<std::string> standInsForCustomOps(std::string_view object) {
   for (const llvm::object::SymbolRef &symbol : (*file)->symbols()) {
     llvm::StringRef name = llvm::expectedToOptional(symbol.getName()).value_or("");
     uint32_t kind = llvm::expectedToOptional(symbol.getFlags()).value_or(0);
-    isModel |= name == "tcc_library_program";
+    isModel |= name == abi::libraryProgramSymbol;
     bool isPlain = llvm::all_of(name, [](char c) { return llvm::isAlnum(c) || c == '_'; });
     if ((kind & llvm::object::SymbolRef::SF_Undefined) && isPlain && !name.empty() &&
         !name.starts_with("tcc_") && !name.starts_with("_") &&

@@ -2,6 +2,7 @@
 
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Files.h"
+#include "tcc/Support/Paths.h"
 #include "tcc/Support/Pt2Archive.h"
 
 #include <iostream>
@@ -10,24 +11,6 @@
 namespace fs = std::filesystem;
 
 namespace tcc {
-
-static bool isSameFile(const fs::path &a, const fs::path &b) {
-  std::error_code ignored;
-  if (a.empty() || b.empty() || fs::is_other(a, ignored))
-    return false;
-  return fs::equivalent(a, b, ignored) ||
-         fs::weakly_canonical(fs::absolute(a)) == fs::weakly_canonical(fs::absolute(b));
-}
-
-void requireDistinct(const std::vector<fs::path> &written, const std::vector<fs::path> &read) {
-  for (auto path = written.begin(); path != written.end(); ++path) {
-    for (const fs::path &input : read)
-      require(!isSameFile(*path, Pt2Archive::fileOf(input)), "cannot write ", path->string(),
-              ", which is also an input");
-    for (auto other = written.begin(); other != path; ++other)
-      require(!isSameFile(*path, *other), "two outputs are both called ", path->string());
-  }
-}
 
 Outputs::Outputs(const CompileOptions &options) : options(options) {
   std::vector<fs::path> written = {options.output, headerPath(), options.report, options.depfile};

@@ -4,10 +4,6 @@
 
 namespace tcc {
 
-/// Throws tcc::Error if a path is both written and read, or written twice. Empty paths are skipped.
-void requireDistinct(const std::vector<std::filesystem::path> &written,
-                     const std::vector<std::filesystem::path> &read);
-
 /// The files of one compile. None appears until all have been written in full.
 class Outputs {
 public:

@@ -47,7 +47,7 @@ static std::string archWithoutFloat8(const CompileOptions &options) {
   return found == options.archs.end() ? "" : found->name();
 }
 
-/// Hopper's library fuses GELU. On Ada and on sm_120 it has been found slower than a kernel.
+/// Only on Hopper is the library's GELU expected to be faster than a kernel. That is not measured.
 static bool libraryFusesGelu(const CompileOptions &options) {
   return !options.archs.empty() &&
          llvm::all_of(options.archs, [](Arch arch) { return arch.number == 90; });
@@ -73,8 +73,7 @@ void addPrimPasses(OpPassManager &passes, const CompileOptions &options) {
   passes.addPass(createArrangeAttentionPass());
   passes.addPass(createKeepChannelsLastPass());
   // Whatever decides a rounding comes before the choice of what to recompute.
-  if (!options.exactRounding)
-    passes.addPass(createChooseProductsPass());
+  passes.addPass(createChooseProductsPass(options.exactRounding));
   passes.addPass(createOrderReductionsPass());
   passes.addPass(createAssignLayoutsPass());
   passes.addPass(createSimplifyPass());
@@ -103,13 +102,14 @@ void registerMiddlePasses() {
   registerPass([] { return createSimplifyAttentionPass(); });
   registerPass([] { return createConvertToFloat8Pass({"tensorwise", {"*"}}, true); });
   registerPass([] { return createEmulateFloat8Pass("sm_80"); });
+  registerPass([] { return createChooseProductsPass(); });
   registerPass([] { return createReplicatePass(); });
-  for (auto *create : {createFoldCoordinatesPass, createRaisePass, createRaiseAttentionPass,
-                       createArrangeAttentionPass, createKeepChannelsLastPass, createFuseGeluPass,
-                       createChooseProductsPass, createDecomposePass, createPadSizesPass,
-                       createSimplifyPass, createSeparateDrawsPass, createOrderReductionsPass,
-                       createAssignLayoutsPass, createPartitionPass, createFusePass,
-                       createUpdateParametersPass, createPackLaunchesPass, createEmitKernelsPass})
+  for (auto *create :
+       {createFoldCoordinatesPass, createRaisePass, createRaiseAttentionPass,
+        createArrangeAttentionPass, createKeepChannelsLastPass, createFuseGeluPass,
+        createDecomposePass, createPadSizesPass, createSimplifyPass, createSeparateDrawsPass,
+        createOrderReductionsPass, createAssignLayoutsPass, createPartitionPass, createFusePass,
+        createUpdateParametersPass, createPackLaunchesPass, createEmitKernelsPass})
     registerPass(create);
 }
 

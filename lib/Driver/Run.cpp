@@ -1,11 +1,9 @@
 #include "Messages.h"
-#include "Outputs.h"
 #include "tcc/Driver/Compile.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Target/Scratch.h"
 #include "tcc/Target/Toolchain.h"
 
-#include <cstdlib>
 #include <memory>
 
 namespace tcc {
@@ -14,12 +12,10 @@ namespace {
 using Device = std::unique_ptr<tcc_device, decltype(&tcc_device_close)>;
 
 /// The device that `runLibrary` will take.
-Device openDevice(tcc_backend backend, int ordinal) {
-  const char *variable = std::getenv("TCC_DEVICE");
-  if (backend == TCC_BACKEND_DEFAULT && (!variable || !*variable))
-    backend = TCC_BACKEND_AUTO;
+Device openDevice(const RunOptions &how, int ordinal) {
   tcc_device *device = nullptr;
-  if (tcc_device_open(backend, ordinal, &device) != TCC_OK)
+  if (tcc_device_open(how.choosesDevice() ? TCC_BACKEND_AUTO : how.backend, ordinal, &device) !=
+      TCC_OK)
     fail(tcc_last_error());
   return {device, tcc_device_close};
 }
@@ -42,7 +38,8 @@ bool fillInRank(std::filesystem::path &path) {
 void fillInRanks(CompileOptions &options, RunOptions &how) {
   how.outputsAreOwn = fillInRank(how.outputs);
   how.checkpointIsOwn = fillInRank(how.checkpoint);
-  for (std::filesystem::path *path : {&options.model, &how.inputs, &how.resume})
+  how.profileIsOwn = fillInRank(how.profileFile);
+  for (std::filesystem::path *path : {&options.model, &options.report, &how.inputs, &how.resume})
     fillInRank(*path);
   std::ranges::for_each(how.weights, fillInRank);
 }
@@ -50,15 +47,12 @@ void fillInRanks(CompileOptions &options, RunOptions &how) {
 void compileAndRun(CompileOptions &options, RunOptions &how, std::ostream &messages) {
   require(options.model.extension() != ".o", "cannot run the object ", options.model.string(),
           "; give its .pt2, or compile that with -o NAME.so");
-  std::vector<std::filesystem::path> read = how.weights;
-  read.insert(read.end(), {options.model, how.inputs});
-  requireDistinct({how.outputs, how.checkpoint, how.profileFile, options.report}, read);
-  requireDistinct({how.outputs, options.report}, {how.resume}); // A checkpoint may replace that.
+  how.checkDestinations(options.report);
 
   // It stays open, since a GPU's context is slow to make again.
-  Device device = openDevice(how.backend, options.train.parallel.isOn ? TCC_RANK_DEVICE : 0);
+  Device device = openDevice(how, options.train.parallel.isOn ? TCC_RANK_DEVICE : 0);
   if (options.archs.empty() && !Arch{tcc_device_arch(device.get())}.hasFloat8())
-    options.archs = {{80}, {90}};
+    options.archs = defaultArchs(/*needsFloat8=*/false);
   if (options.report.empty())
     options.deviceArch = tcc_device_arch(device.get());
   Scratch scratch;
@@ -78,9 +72,9 @@ bool isCompiledLibrary(const std::filesystem::path &model) { return model.extens
 bool run(CompileOptions options, RunOptions how, std::ostream &messages) {
   return attempt(messages, [&] {
     fillInRanks(options, how);
+    how.library = options.model;
     if (!isCompiledLibrary(options.model))
       return compileAndRun(options, how, messages);
-    how.library = options.model;
     if (how.profile)
       how.spareRuntime = findSharedRuntime();
     runLibrary(how, messages);

@@ -162,13 +162,12 @@ private:
   }
 
   bool fitsInRegisters() const {
-    constexpr int64_t mostElements = 24;
-    if (chunks.range().min < 1 || chunks.range().max > mostElements * place.team.size())
+    if (chunks.range().min < 1 || chunks.range().max > mostInRegisters * place.team.size())
       return false;
     int64_t elements = llvm::divideCeilSigned(chunks.range().max, place.team.size()) * lanes;
     // A block shares 64K registers; more than half of a thread's part is left for temporaries.
     int64_t budget = std::min<int64_t>(96, 28672 / thread.threadsPerBlock());
-    return elements <= mostElements && elements * stages.mostWordsKept() <= budget;
+    return elements <= mostInRegisters && elements * stages.mostWordsKept() <= budget;
   }
 
   Point pointAt(const Expr &chunk) const {

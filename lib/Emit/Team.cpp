@@ -95,7 +95,8 @@ void Team::reduce(MutableArrayRef<Partial> partials) {
   if (parts == 1 || partials.empty())
     return;
 
-  // Each partial has its own array, so one barrier serves them all and none is ever reused.
+  // Each partial has its own array, so one barrier serves them all. A caller that loops over
+  // this must add another before the arrays are written again.
   auto slot = [&](const Expr &part) { return part * teamsPerBlock() + number(); };
   Values arrays;
   for (const Partial &partial : partials)

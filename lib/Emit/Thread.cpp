@@ -3,6 +3,7 @@
 
 #include "kernel/Variant.h"
 
+#include "tcc/Runtime/Abi.h"
 #include "tcc/Support/Error.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -198,7 +199,7 @@ void Thread::reportBadIndex() {
 }
 
 Value Thread::isLastBlock() {
-  constexpr int64_t counter = 1; // The second word of the control block.
+  constexpr int64_t counter = offsetof(abi::ControlBlock, arrivals) / sizeof(uint32_t);
   Type word = b.getI32Type();
   Value verdict = sharedArray(b.getI1Type(), 1);
   auto fence = [&] { LLVM::FenceOp::create(b, LLVM::AtomicOrdering::acq_rel, "device"); };

@@ -5,13 +5,13 @@
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/IR/IRMapping.h"
+#include "tcc/Support/Gpu.h"
 
 #include <unordered_map>
 
 namespace tcc::emit {
 
 using Values = llvm::SmallVector<mlir::Value, 8>;
-inline constexpr int64_t warpSize = 32;
 
 /// Writes the code of one GPU thread. Indices stay symbolic until `value` needs them, so that the
 /// ranges of thread and block numbers simplify them and choose between 32 and 64 bits.

@@ -70,6 +70,7 @@ public:
 
   void returnsSelf() override { isSelf = true; }
   void returnsCopy() override { isCopy = true; }
+  void reinterprets() override { isReinterpreted = true; }
   void detachesResult() override { isDetached = true; }
 
   DType defaultFloat() const override {
@@ -155,6 +156,10 @@ private:
     arguments = schema().bind(ArrayRef(names).take_front(count), ArrayRef(given).take_front(count));
     if (match.writesTo.empty())
       applyAutocast(state.autocast, op, arguments);
+    // A reduction computes in the type of `out`, unless it is told another.
+    std::optional<size_t> dtype = schema().indexOf("dtype");
+    if (match.writesTo == "out" && dtype && arguments[*dtype].isNone())
+      arguments[*dtype] = {std::string(nameOf(onlyObject(sources.back()).recorded.getDtype()))};
   }
 
   /// The operands that were passed for a parameter of the schema.
@@ -319,7 +324,7 @@ private:
       auto type = mlir::cast<aten::TensorType>(result.getType());
       if (!view.base || isCopy || (isSelf && type != view.base->recorded)) {
         bindFresh(result, view.value);
-        if (op.getTarget() == "aten::view.dtype")
+        if (isReinterpreted)
           state.rareAliases.noteReinterpreted(objectAt(0), state.objectOf(result));
         if (view.base && (isSelf || type.getSizes() != view.base->recorded.getSizes()))
           state.rareAliases.noteCopy(*view.base, state.objectOf(result), !isCopy);
@@ -362,7 +367,8 @@ private:
   std::vector<Argument> arguments;
 
   llvm::SmallVector<std::pair<TensorObject *, Tensor>, 2> sideEffects;
-  bool isSelf = false, isCopy = false, isDetached = false, viewsStorage = false;
+  bool isSelf = false, isCopy = false, isReinterpreted = false, isDetached = false,
+       viewsStorage = false;
   std::list<Trace> traces;
 };
 

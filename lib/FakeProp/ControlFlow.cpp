@@ -218,7 +218,7 @@ private:
     Tensor offset = slice(state, 0, 1, 1) + (draw + 1);
     Tensor seed = (slice(state, 0, 0, 1) + offset) * oddMixer + offset;
     operands.push_back(concat({seed, fullLike(seed, 0)}, 0).value());
-    results.push_back((inner.randomState + inner.builder.iota({2}, 0) * inner.draws).value());
+    results.push_back(advance(inner.randomState, inner.draws).value());
   }
 
   /// A training step must know whether every check of every trip has passed.

@@ -84,7 +84,8 @@ bool Memory::needsGradient(Tensor x) {
     if (mlir::isa<prim::Differentiable>(op) && isFloat(prim::typeOf(op.getResult(0)).getDtype()) &&
         llvm::any_of(op.getOperands(), [&](mlir::Value v) { return differentiable.contains(v); }))
       differentiable.insert(op.getResult(0));
-    scanned = &op;
+    if (mlir::isa<prim::PrimDialect>(op.getDialect())) // Stand-ins are erased later.
+      scanned = &op;
   }
   return differentiable.contains(x.value());
 }

@@ -312,7 +312,7 @@ Value BodyBuilder::wholeBuffer(Value value) {
 Expr BodyBuilder::bind(Value position, const Expr &extent) {
   auto [entry, isNew] = bindings.try_emplace({position, ExprAttr::get(b.getContext(), extent)});
   if (isNew) {
-    std::string name = concatenate("x", variables.size());
+    std::string name = concatenate(kernel::SpaceOp::boundPrefix.str(), variables.size());
     variables[name] = kernel::BindOp::create(b, b.getI64Type(), position, name, extent);
     entry->second = Expr::index(name, extent);
   }

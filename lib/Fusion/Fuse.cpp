@@ -164,6 +164,16 @@ private:
   DenseMap<CustomCallKey, kernel::CustomOp> customCalls;
 };
 
+/// The importer makes no such name, but a .mlir file may have one.
+void requireFreeNames(func::FuncOp function) {
+  for (Value argument : function.getArguments())
+    for (const Expr &size : typeOf(argument).getSizes())
+      size.forEachSymbol([](const AtomRef &symbol) {
+        require(!kernel::SpaceOp::isVariable(symbol->name), "a size is called '", symbol->name,
+                "', as one of the variables in kernels is; give it another name");
+      });
+}
+
 void eraseUnusedLoopBodies(ModuleOp program) {
   auto bodies = llvm::filter_to_vector(program.getOps<func::FuncOp>(),
                                        [](func::FuncOp function) { return function.isPrivate(); });
@@ -188,6 +198,7 @@ struct Fuse : Stage<Fuse> {
     KernelTable kernels(program);
     for (auto function : llvm::to_vector(program.getOps<func::FuncOp>())) {
       requirePrimitives(function);
+      requireFreeNames(function);
       eraseDeadOps(function.front());
       FunctionWriter(function, kernels).write();
     }

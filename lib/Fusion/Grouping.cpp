@@ -1,6 +1,7 @@
 #include "Grouping.h"
 
 #include "OrderedGraph.h"
+#include "prim/Collective.h"
 
 #include <queue>
 
@@ -24,6 +25,8 @@ public:
     for (Operation &op : function.front().without_terminator())
       if (anchors.contains(&op))
         addNode(&op, anchors);
+    if (!prim::Replication::of(function->getParentOfType<ModuleOp>()))
+      chainCollectives();
     for (Value value : function.front().getTerminator()->getOperands())
       result.nodes[vertexOf.at(bufferOf(value))].isReturned = true;
     for (Node &node : result.nodes) {
@@ -89,6 +92,18 @@ private:
       result.nodes[producer->second].readers.push_back(&node);
     }
     vertexOf[node.result()] = vertex;
+  }
+
+  /// Each rank may have a graph of its own, and they agree only on the written order.
+  void chainCollectives() {
+    std::optional<Vertex> last;
+    for (auto [vertex, node] : llvm::enumerate(result.nodes)) {
+      if (!isa<prim::CollectiveOp>(node.op))
+        continue;
+      if (last && !graph.predecessors(vertex).contains(*last))
+        graph.addEdge(*last, vertex);
+      last = vertex;
+    }
   }
 
   /// A shared scalar or bias is a poor reason to merge, so only reads as large as the node count.
@@ -193,7 +208,9 @@ private:
         // A wider block would multiply a column kernel's shared memory.
         const ReductionSpace &main = *planOf(feeder).reduction();
         int64_t threads = kernel::SpaceOp::threadsFor(main.team(), main.isRow() ? space.team() : 1);
-        if (!provablyLessOrEqual(teams * space.team(), threads) || !graph.merge(feeder, v))
+        bool isTooWide = !space.isRow() && space.team() > 1 && threads > usualBlockSize;
+        if (isTooWide || !provablyLessOrEqual(teams * space.team(), threads) ||
+            !graph.merge(feeder, v))
           continue;
         states[feeder].group->tail = planOf(v);
         retire(v, feeder);

@@ -38,7 +38,6 @@ public:
   const std::optional<ReductionSpace> &reduction() const { return space; }
   /// How many rows a block takes, if a member sums down their columns.
   std::optional<int64_t> band() const;
-  const Expr &points() const { return numPoints; }
 
   /// Whether the member's result is needed outside the kernel.
   bool stores(const Node *member) const;

@@ -107,7 +107,7 @@ SmallVector<GraphImporter::Defined> GraphImporter::definedBy(const Json &argumen
 Attribute GraphImporter::readArgument(const Json &argument, SmallVectorImpl<Value> &operands) {
   auto [kind, value] = argument.asUnion();
   if (kind == "as_expr") // tcc's Python package writes a size in place, with no node to compute it.
-    return prim::ExprAttr::get(builder.getContext(), symbols.read(argument, "an argument"));
+    return prim::ExprAttr::get(builder.getContext(), symbols.readArgument(argument));
   return readValue(kind, value, operands);
 }
 

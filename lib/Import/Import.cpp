@@ -132,6 +132,10 @@ private:
         if (std::optional<Json> tensor = body["arg"].find("as_tensor")) {
           results.push_back(graph.lookUp((*tensor)["name"].asString()));
           addOutputPort(name);
+        } else if (body["arg"].asUnion().first.starts_with("as_sym_")) {
+          emitWarning(builder.getLoc()) << "the model's result " << leaf - 1
+                                        << " is a Python number, and only tensors are outputs; to "
+                                           "get it, return it in a tensor";
         }
         continue;
       }

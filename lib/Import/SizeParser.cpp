@@ -129,6 +129,24 @@ std::optional<Expr> undoDivision(const Expr &dividend, const Expr &quotient) {
   return std::nullopt;
 }
 
+/// Counts down once for each factor that `e` has when it is written out.
+void spendOnFactors(const Expr &e, int64_t &budget) {
+  for (const Term &term : e.terms()) {
+    for (const AtomRef &factor : term.factors) {
+      require(--budget >= 0, "it expands to more than ", limits::expressionFactors, " factors");
+      spendOnFactors(factor->lhs, budget);
+      spendOnFactors(factor->rhs, budget);
+    }
+  }
+}
+
+/// `Abs(x)` is `max(x, -x)`, so a short text can double in size at each level.
+void requireSmall(const Ratio &value) {
+  int64_t budget = limits::expressionFactors;
+  spendOnFactors(value.numerator, budget);
+  spendOnFactors(value.denominator, budget);
+}
+
 bool isNameCharacter(char c) { return llvm::isAlnum(c) || c == '_'; }
 
 class Parser {
@@ -197,6 +215,7 @@ private:
         left = {equal(left.value, right), left.value.compare(right)};
       else
         left = {op->apply(left.value, right)};
+      requireSmall(left.value);
       compared = compares ? std::optional(right) : std::nullopt;
     }
     if (weakest == 0 && take("if")) {
@@ -204,6 +223,7 @@ private:
       expect("else");
       left = {{condition * whole(left.value) + (1 - condition) * whole(parse(0).value)}};
     }
+    requireSmall(left.value);
     --depth;
     return left;
   }
@@ -267,9 +287,10 @@ private:
   }
 
   Ratio call(StringRef name, ArrayRef<Ratio> arguments) const {
-    if (name == "Max" && scope.isStride && arguments.size() == 2 && whole(arguments[0]) == 1)
+    if (name == "Max" && scope.use == SizeUse::Stride && arguments.size() == 2 &&
+        whole(arguments[0]) == 1)
       return arguments[1];
-    if (name == "FloorDiv" && arguments.size() == 2)
+    if (name == "FloorDiv" && scope.use != SizeUse::Exact && arguments.size() == 2)
       if (std::optional<Expr> divisor = undoDivision(whole(arguments[0]), whole(arguments[1])))
         return {*divisor};
     const Function *function = llvm::find_if(functions, [&](const Function &f) {
@@ -279,8 +300,10 @@ private:
     require(function->unary ? arguments.size() == 1 : arguments.size() >= 2, name.str(),
             " has the wrong number of arguments");
     Ratio result = function->unary ? function->unary(arguments[0]) : arguments[0];
-    for (const Ratio &next : arguments.drop_front())
+    for (const Ratio &next : arguments.drop_front()) {
       result = function->binary(result, next);
+      requireSmall(result);
+    }
     return result;
   }
 

@@ -16,12 +16,19 @@ struct InputReference {
   int64_t dim = 0;
 };
 
+/// What a text is read as. The first two may be tidied, since fake propagation checks them.
+enum class SizeUse : uint8_t {
+  Recorded,
+  /// A stride has `Max(1, size)` where it means the size, which differs only in empty tensors.
+  Stride,
+  Exact,
+};
+
 struct SizeScope {
   llvm::function_ref<Expr(llvm::StringRef name)> symbol;
   /// The value, and what to call it in a message. Null where there are no inputs to name.
   llvm::function_ref<std::pair<Expr, std::string>(const InputReference &)> input;
-  /// A stride has `Max(1, size)` where it means the size, which differs only in empty tensors.
-  bool isStride = false;
+  SizeUse use = SizeUse::Recorded;
 };
 
 struct ParsedSize {

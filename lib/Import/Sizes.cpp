@@ -3,6 +3,7 @@
 #include "OutputNames.h"
 #include "prim/Guards.h"
 #include "tcc/Support/Error.h"
+#include "tcc/Symbolic/DataSymbols.h"
 #include "tcc/Symbolic/Relations.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -110,13 +111,12 @@ void Sizes::findSymbols() {
   });
 }
 
-/// PyTorch names the numbers that it reads from data u0, u1, ...
 void Sizes::findDataSymbols(const Json &program) {
   std::optional<Json> constraints = program.find("range_constraints");
   if (!constraints)
     return;
   for (const auto &[name, constraint] : constraints->members()) {
-    if (StringRef number = name; !number.consume_front("u") || !llvm::all_of(number, llvm::isDigit))
+    if (!isDataSymbol(name))
       continue;
     Interval range = readRange(constraint);
     require(range.min <= range.max, "the range of ", name, " is empty");
@@ -282,8 +282,9 @@ void Sizes::nameSymbols() {
       if (!linear || named.contains(linear->symbol->name) ||
           (wantsPlain && (linear->scale != 1 || linear->offset != 0)))
         return;
+      // No symbol of tcc's own has such an ending.
       std::string name =
-          concatenate(identifierOf(input.name), input.number ? "" : concatenate("_dim", dim),
+          concatenate(identifierOf(input.name), input.number ? "_value" : concatenate("_dim", dim),
                       wantsPlain ? "" : "_base");
       while (!taken.insert(name).second)
         name += '_';
@@ -302,7 +303,7 @@ void Sizes::nameSymbols() {
 Expr Sizes::symbolNamed(StringRef name) const {
   if (auto ofData = dataSymbols.find(name); ofData != dataSymbols.end())
     return ofData->second;
-  if (name.starts_with("u")) // The file knows no range for it, so it may be negative.
+  if (isDataSymbol(name)) // The file knows no range for it, so it may be negative.
     return Expr::symbol(identifierOf(name), Interval(), 2);
   const auto *found = symbols.find(name.str());
   return found == symbols.end() ? Expr::symbol(identifierOf(name)) : found->second.value;
@@ -312,18 +313,18 @@ Expr Sizes::current(const Expr &size) const {
   return size.substitute([&](const Atom &symbol) { return symbolNamed(symbol.name); });
 }
 
-Expr Sizes::read(const Json &size, std::string_view tensor, bool isStride) const {
+Expr Sizes::read(const Json &size, std::string_view tensor, SizeUse use) const {
   auto [kind, body] = size.asUnion();
   if (kind == "as_int")
     return body.asInt();
   StringRef text = body["expr_str"].asString();
-  llvm::StringMap<Expr> &known = parsed[isStride ? 1 : 0];
+  llvm::StringMap<Expr> &known = parsed[llvm::to_underlying(use)];
   if (auto found = known.find(text); found != known.end())
     return found->second;
   auto symbol = [&](StringRef name) { return symbolNamed(name); };
   Expr value;
   try {
-    value = parseSize(text, {.symbol = symbol, .isStride = isStride}).value;
+    value = parseSize(text, {.symbol = symbol, .use = use}).value;
   } catch (const Error &error) {
     fail("cannot read the size ", excerpt(text), " of '", tensor, "': ", error.what());
   }
@@ -358,7 +359,7 @@ std::pair<Expr, std::string> Sizes::resolve(const InputReference &reference) con
     fail("it reads something of '", input.name, "' that is not a size");
   std::vector<Json> list = (*input.metadata)[isStride ? "strides" : "sizes"].elements();
   require(reference.dim < std::ssize(list), "'", input.name, "' has no dimension ", reference.dim);
-  return {read(list[reference.dim], input.name, isStride),
+  return {read(list[reference.dim], input.name, isStride ? SizeUse::Stride : SizeUse::Recorded),
           concatenate(name, "(", reference.dim, ")")};
 }
 

@@ -17,10 +17,13 @@ public:
   Sizes(const Json &program, const ImportOptions &options);
 
   /// A size or an offset of `tensor`, as `tensor_values` has it.
-  Expr read(const Json &size, std::string_view tensor) const { return read(size, tensor, false); }
-  Expr readStride(const Json &stride, std::string_view tensor) const {
-    return read(stride, tensor, true);
+  Expr read(const Json &size, std::string_view tensor) const {
+    return read(size, tensor, SizeUse::Recorded);
   }
+  Expr readStride(const Json &stride, std::string_view tensor) const {
+    return read(stride, tensor, SizeUse::Stride);
+  }
+  Expr readArgument(const Json &size) const { return read(size, "an argument", SizeUse::Exact); }
 
   /// Gives `module` the rules that the symbols' ranges do not imply.
   void addGuards(mlir::ModuleOp module) const;
@@ -66,7 +69,7 @@ private:
   void unify(const Expr &difference);
   Expr current(const Expr &size) const;
   Expr symbolNamed(llvm::StringRef name) const;
-  Expr read(const Json &size, std::string_view tensor, bool isStride) const;
+  Expr read(const Json &size, std::string_view tensor, SizeUse use) const;
   ParsedSize readGuard(llvm::StringRef code) const;
   const Input &inputAt(llvm::ArrayRef<std::string> path) const;
   std::pair<Expr, std::string> resolve(const InputReference &reference) const;
@@ -81,8 +84,8 @@ private:
   llvm::StringMap<Expr> dataSymbols;
   std::vector<Bound> bounds;
   std::vector<std::string> guards;
-  /// A large graph repeats a few expressions many times. Indexed by whether they are strides.
-  mutable std::array<llvm::StringMap<Expr>, 2> parsed;
+  /// A large graph repeats a few expressions many times. Indexed by SizeUse.
+  mutable std::array<llvm::StringMap<Expr>, 3> parsed;
 };
 
 } // namespace tcc::importer

@@ -6,13 +6,6 @@
 namespace tcc::ops {
 namespace {
 
-/// Makes an op on floats of any width from a function on f32 and f64.
-template <typename... Parameters> auto widened(Tensor (*body)(Tensor, Parameters...)) {
-  return [=](Tensor self, Parameters... parameters) {
-    return convert(body(widenFloat(self), parameters...), self.dtype());
-  };
-}
-
 Tensor threshold(Tensor x, const Number &limit, const Number &value) {
   require(x.dtype() != DType::Bool, "expected a tensor of numbers, but got bool");
   return select(x <= limit.toScalar(), value.toScalar(), x);

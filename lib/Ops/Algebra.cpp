@@ -6,8 +6,6 @@
 namespace tcc::ops {
 namespace {
 
-Tensor times(Tensor a, Tensor b) { return a.dtype() == DType::Bool ? a & b : a * b; }
-
 Tensor rowsOf(Tensor x) { return mergeAxes(x, 0, x.rank() - 1); }
 
 /// A beta of 0 ignores `self`, NaN included.

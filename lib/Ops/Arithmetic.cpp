@@ -32,8 +32,6 @@ Tensor subtractFrom(OpContext &ctx, const TensorOrNumber &subtrahend, const Tens
   return subtract(ctx, minuend, subtrahend, alpha);
 }
 
-Tensor multiply(Tensor a, Tensor b) { return isBool(a) ? a & b : a * b; }
-
 /// On CUDA, PyTorch divides by a number by multiplying with its reciprocal.
 Tensor trueDivide(OpContext &ctx, const TensorOrNumber &self, const TensorOrNumber &other) {
   auto body = [&](Tensor a, Tensor b) {
@@ -162,8 +160,7 @@ void addArithmetic(OpTable &ops) {
   addEach(ops, {"sub.Tensor", "sub.Scalar", "subtract.Tensor", "subtract.Scalar"}, withAlpha,
           subtract);
   addEach(ops, {"rsub.Tensor", "rsub.Scalar"}, withAlpha, subtractFrom);
-  addBinary(ops, {"mul.Tensor", "mul.Scalar", "multiply.Tensor", "multiply.Scalar"}, Common,
-            multiply);
+  addBinary(ops, {"mul.Tensor", "mul.Scalar", "multiply.Tensor", "multiply.Scalar"}, Common, times);
 
   addEach(ops,
           {"div.Tensor", "div.Scalar", "divide.Tensor", "divide.Scalar", "true_divide.Tensor",
@@ -197,7 +194,7 @@ void addArithmetic(OpTable &ops) {
   addEach(ops, {"lerp.Tensor", "lerp.Scalar"}, "(Tensor self, Tensor end, Tensor weight) -> Tensor",
           lerp);
   ops.add("aten::addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
-          addCombination(multiply));
+          addCombination(times));
   ops.add("aten::addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
           addCombination([](Tensor a, Tensor b) { return widenFloat(a) / b; }));
 }

@@ -43,7 +43,6 @@ Tensor applyMask(Tensor scores, Tensor mask) {
 /// Null if the primitive does not take these operands.
 Tensor attendOnChip(OpContext &ctx, prim::Attention arguments, Tensor mask, bool grouped) {
   (mask && mask.dtype() == DType::Bool ? arguments.mask : arguments.bias) = mask;
-  auto headsOf = [](Tensor x) { return x.rank() > 2 ? x.size(-3) : 1; };
   Expr keyHeads = headsOf(arguments.key);
   if (!fitsAttention(arguments) || dependsOnData(arguments.query.numElements()) ||
       dependsOnData(arguments.key.numElements()) ||

@@ -39,6 +39,13 @@ inline Tensor withRank(Tensor x, int64_t rank) {
   return reshape(x, join({Shape(std::max<int64_t>(rank - x.rank(), 0), 1), x.sizes()}));
 }
 
+/// An assignment drops the leading dimensions of size 1 that its value has too many.
+inline Tensor withoutExtraRank(Tensor values, int64_t rank) {
+  while (values.rank() > rank && values.size(0) == 1)
+    values = squeeze(values, {0});
+  return values;
+}
+
 /// A vector as a tensor of this rank that varies along `axis`.
 inline Tensor alongAxis(Tensor vector, int64_t axis, int64_t rank) {
   return reshape(vector, withSize(Shape(rank, 1), axis, vector.numElements()));

@@ -2,35 +2,17 @@
 // gives that of an operand.
 #include "Axes.h"
 #include "Families.h"
+#include "Losses.h"
 #include "Pointwise.h"
-#include "prim/GivenBackward.h"
+#include "Views.h"
 
 #include <numbers>
 
 namespace tcc::ops {
 namespace {
 
-/// The value of `self`, whose derivative by each of `primals` is given.
-Tensor withGradients(Tensor self, const Tensors &primals, const Tensors &gradients) {
-  require(primals.size() == gradients.size(), "expected one gradient for each primal");
-  Tensor result = detach(self);
-  if (primals.empty())
-    return result;
-  require(self.numElements() == 1, "the loss must have one element");
-  // Only the slope of this sum matters, so it is never computed.
-  Tensor tangent;
-  for (auto [primal, gradient] : llvm::zip_equal(primals, gradients)) {
-    requireSizes("a gradient", gradient, primal.sizes());
-    Tensor x = widenFloat(primal);
-    Tensor term = sum(x * convert(detach(gradient), x.dtype()), axisRange(0, x.rank()));
-    term = convert(reshape(term, self.sizes()), self.dtype());
-    tangent = tangent ? tangent + term : term;
-  }
-  return redirect(result, tangent);
-}
-
 /// Makes an op on floats of any width from a function on f32 and f64.
-template <typename... Parameters> auto widened(Tensor (*body)(Tensor, Tensor, Parameters...)) {
+template <typename... Parameters> auto widenedPair(Tensor (*body)(Tensor, Tensor, Parameters...)) {
   return [=](Tensor grad, Tensor x, Parameters... parameters) {
     DType dtype = promoteTypes(grad.dtype(), x.dtype());
     auto wide = [&](Tensor t) { return widenFloat(convert(t, dtype)); };
@@ -110,8 +92,6 @@ Tensor ofDropout(Tensor grad, Tensor mask, double scale) {
   return convert(g * convert(mask, g.dtype()) * scale, grad.dtype());
 }
 
-constexpr int64_t noReduction = 0, meanReduction = 1;
-
 Tensor ofNllLoss(Tensor grad, Tensor self, Tensor target, Tensor weight, int64_t reduction,
                  int64_t ignoreIndex, Tensor totalWeight) {
   requireRankAtLeast("the input", self, 1);
@@ -170,10 +150,6 @@ int64_t axisOf(int64_t dim, const Shape &sizes) {
   return wrapAxis(dim, std::ssize(sizes));
 }
 
-Expr fromEnd(const Expr &index, const Expr &size) {
-  return provablyLess(index, 0) ? index + size : index;
-}
-
 Tensor ofSlice(Tensor grad, const Shape &sizes, int64_t dim, const Expr &start, Unused,
                int64_t step) {
   int64_t axis = axisOf(dim, sizes);
@@ -181,19 +157,20 @@ Tensor ofSlice(Tensor grad, const Shape &sizes, int64_t dim, const Expr &start, 
   requireRank("the gradient", grad, std::ssize(sizes));
   if (grad.size(axis) == 0)
     return grad.builder().constant(0, grad.dtype(), sizes);
-  return spread(grad, axis, max(fromEnd(start, sizes[axis]), 0), sizes[axis], step);
+  return spread(grad, axis, max(wrapPosition(grad.builder(), start, sizes[axis]), 0), sizes[axis],
+                step);
 }
 
 Tensor ofSelect(Tensor grad, const Shape &sizes, int64_t dim, const Expr &index) {
   int64_t axis = axisOf(dim, sizes);
-  return spread(reshape(grad, withSize(sizes, axis, 1)), axis, fromEnd(index, sizes[axis]),
-                sizes[axis]);
+  return spread(reshape(grad, withSize(sizes, axis, 1)), axis,
+                wrapPosition(grad.builder(), index, sizes[axis]), sizes[axis]);
 }
 
 void addActivationGradients(OpTable &ops) {
   auto add = [&](llvm::StringRef name, llvm::StringRef rest, auto body) {
     ops.add(("aten::" + name + "_backward(Tensor grad_output, " + rest + ") -> Tensor").str(),
-            widened(body));
+            widenedPair(body));
   };
   add("tanh", "Tensor output", ofTanh);
   add("sigmoid", "Tensor output", ofSigmoid);
@@ -210,11 +187,11 @@ void addActivationGradients(OpTable &ops) {
   add("softshrink", "Tensor self, Scalar lambd", ofHardShrink);
   add("log_sigmoid", "Tensor self, Tensor buffer", ofLogSigmoid);
   ops.add("aten::hardshrink_backward(Tensor grad_out, Tensor self, Scalar lambd) -> Tensor",
-          widened(ofHardShrink));
+          widenedPair(ofHardShrink));
   ops.add("aten::elu_backward(Tensor grad_output, Scalar alpha, Scalar scale, Scalar input_scale, "
           "bool is_result, Tensor self_or_result) -> Tensor",
           [](Tensor grad, double alpha, double scale, double inputScale, bool isResult, Tensor x) {
-            return widened(ofElu)(grad, x, alpha, scale, inputScale, isResult);
+            return widenedPair(ofElu)(grad, x, alpha, scale, inputScale, isResult);
           });
 }
 
@@ -237,17 +214,6 @@ void addLossGradients(OpTable &ops) {
 } // namespace
 
 void addBackward(OpTable &ops) {
-  ops.add("tcc::with_gradients(Tensor self, Tensor[] primals, Tensor[] gradients) -> Tensor",
-          withGradients);
-  ops.add(
-      "tcc::incoming_gradient(Tensor output, Tensor[] inputs) -> Tensor",
-      [](Tensor output, const Tensors &inputs) { return prim::incomingGradient(output, inputs); });
-  ops.add("tcc::with_backward(Tensor[] outputs, Tensor[] incoming, Tensor[] inputs, "
-          "Tensor[] gradients) -> Tensor[]",
-          [](const Tensors &outputs, const Tensors &incoming, const Tensors &inputs,
-             const Tensors &gradients) -> Tensors {
-            return prim::withBackward(outputs, incoming, inputs, gradients);
-          });
   addActivationGradients(ops);
   addLossGradients(ops);
   llvm::StringRef softmax =

@@ -49,7 +49,8 @@ Tensor correlate(Tensor input, Tensor weight, const ConvolutionWindow &window) {
     sizes.push_back(window.outputSize(axis - 2, input.size(axis), weight.size(axis)));
     require(!provablyLessOrEqual(sizes.back(), 0), "the kernel spans ",
             window.span(axis - 2, weight.size(axis)), " elements of dimension ", axis,
-            ", but the padded input has only ", input.size(axis) + 2 * window.padding[axis - 2]);
+            ", but the padded input has only ",
+            input.size(axis) + Expr(window.padding[axis - 2]) * 2);
   }
   return convolve(ConvolutionRole::Output, input, weight, sizes, window);
 }
@@ -70,7 +71,7 @@ Tensor correlateTransposed(Tensor input, Tensor weight, const ConvolutionWindow 
   for (int64_t d = 0; d < input.rank() - 2; ++d) {
     require(extra[d] < std::max(window.strides[d], window.dilations[d]),
             "output_padding must be less than the stride or the dilation, but is ", extra[d]);
-    sizes.push_back((input.size(d + 2) - 1) * window.strides[d] - 2 * window.padding[d] +
+    sizes.push_back((input.size(d + 2) - 1) * window.strides[d] - Expr(window.padding[d]) * 2 +
                     window.span(d, weight.size(d + 2)) + extra[d]);
     require(!provablyLess(sizes.back(), 0), "the padding leaves dimension ", d + 2,
             " of the output a size of ", sizes.back());

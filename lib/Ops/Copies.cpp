@@ -1,4 +1,5 @@
 // Ops that copy, convert or overwrite a tensor.
+#include "Axes.h"
 #include "Families.h"
 
 namespace tcc::ops {
@@ -16,10 +17,7 @@ Tensor to(OpContext &ctx, Tensor self, std::optional<DType> dtype, bool copy) {
 }
 
 Tensor copy(OpContext &ctx, Tensor self, const TensorOrNumber &src) {
-  Tensor values = ctx.cast(src, self.dtype());
-  while (values.rank() > self.rank() && values.size(0) == 1)
-    values = prim::squeeze(values, 0);
-  return prim::broadcast(values, self.sizes());
+  return prim::broadcast(withoutExtraRank(ctx.cast(src, self.dtype()), self.rank()), self.sizes());
 }
 
 Tensor fillDiagonal(OpContext &ctx, Tensor self, const Number &value, bool wrap) {

@@ -1,6 +1,7 @@
 #include "tcc/Ops/DeviceValues.h"
 
 #include "tcc/Support/Error.h"
+#include "tcc/Symbolic/DataSymbols.h"
 #include "tcc/Symbolic/Relations.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -10,11 +11,6 @@ using tcc::prim::ExprAttr;
 using tcc::prim::Tensor;
 
 namespace tcc::ops {
-
-/// PyTorch names them u0, u1, ...
-static bool isDataSymbol(llvm::StringRef name) {
-  return name.consume_front("u") && !name.empty() && llvm::all_of(name, llvm::isDigit);
-}
 
 bool dependsOnData(const Expr &size) {
   bool found = false;

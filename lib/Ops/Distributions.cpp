@@ -110,7 +110,7 @@ Tensor multinomial(OpContext &ctx, Tensor self, const Expr &samples, bool replac
 
 /// Drops to SELU's lower limit, and then restores mean and variance.
 template <bool WholeChannels> Tensor alphaDropout(OpContext &ctx, Tensor x, double p, bool train) {
-  require(p >= 0 && p <= 1, "the probability must be between 0 and 1, but is ", p);
+  requireProbability(p);
   if (!train || p == 0 || x.numElements() == 0) {
     ctx.returnsSelf();
     return x;

@@ -22,8 +22,11 @@ OpTable OpTable::standard() {
   addEinsum(ops);
   addEmbeddings(ops);
   addFactories(ops);
+  addFakeQuantize(ops);
+  addFloat8Scales(ops);
   addFloatParts(ops);
   addGamma(ops);
+  addGivenGradients(ops);
   addGridSampling(ops);
   addGrouped(ops);
   addIndexing(ops);
@@ -38,13 +41,11 @@ OpTable OpTable::standard() {
   addPatches(ops);
   addPooling(ops);
   addProducts(ops);
-  addQuantization(ops);
   addRandom(ops);
   addRecurrent(ops);
   addReductions(ops);
   addScalars(ops);
   addScaledProducts(ops);
-  addQuantizing(ops);
   addScans(ops);
   addScattering(ops);
   addSearching(ops);
@@ -52,6 +53,7 @@ OpTable OpTable::standard() {
   addSignals(ops);
   addSpecial(ops);
   addStatistics(ops);
+  addStorageViews(ops);
   addUnaryMaths(ops);
   addUnique(ops);
   addViews(ops);

@@ -61,7 +61,8 @@ std::pair<Tensor, Tensor> splitExponent(Tensor self) {
   return {convert(scaleByPowerOfTwo(x, -exponent), self.dtype()), convert(exponent, DType::I32)};
 }
 
-Tensor reinterpret(Tensor self, DType dtype) {
+Tensor reinterpret(OpContext &ctx, Tensor self, DType dtype) {
+  ctx.reinterprets();
   if (dtype == self.dtype())
     return self;
   require(byteWidth(dtype) == byteWidth(self.dtype()) && dtype != DType::Bool &&

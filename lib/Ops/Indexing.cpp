@@ -112,6 +112,17 @@ Selection bySlices(Tensor x, int64_t dim, Tensor index, bool wrapNegative) {
   return selection;
 }
 
+Tensor cutToIndex(Tensor source, Tensor index) {
+  source = withRank(source, 1);
+  requireRank("the source", source, index.rank());
+  for (int64_t axis = 0; axis < index.rank(); ++axis) {
+    require(ensureAtMost(source.builder(), index.size(axis), source.size(axis)),
+            "the source is smaller than the index in dimension ", axis);
+    source = slice(source, axis, 0, index.size(axis));
+  }
+  return source;
+}
+
 Selection byElements(Tensor self, int64_t dim, Tensor index, bool wrapNegative) {
   Tensor x = withRank(self, 1);
   int64_t axis = wrapAxis(dim, x.rank());
@@ -174,13 +185,6 @@ Tensor takeAlong(Tensor x, Tensor indices, std::optional<int64_t> dim) {
       prim::broadcastShapes(withSize(x.sizes(), axis, 1), withSize(indices.sizes(), axis, 1));
   auto expand = [&](Tensor y) { return broadcast(y, withSize(sizes, axis, y.size(axis))); };
   return byElements(expand(x), axis, expand(indices), /*wrapNegative=*/true).read();
-}
-
-/// An assignment drops the leading dimensions of size 1 that its value has too many.
-Tensor withoutExtraRank(Tensor values, int64_t rank) {
-  while (values.rank() > rank && values.size(0) == 1)
-    values = squeeze(values, {0});
-  return values;
 }
 
 /// x[:, mask] = values
@@ -272,15 +276,7 @@ Tensor scatterElements(OpContext &ctx, Tensor x, int64_t dim, Tensor index,
   Selection selection = byElements(x, dim, index);
   if (source.number())
     return selection.write(ctx.cast(source, x.dtype()), Accumulate);
-  // The source may be larger than the index.
-  Tensor values = withRank(*source.tensor(), 1);
-  requireRank("the source", values, index.rank());
-  for (int64_t axis = 0; axis < index.rank(); ++axis) {
-    require(ensureAtMost(x.builder(), index.size(axis), values.size(axis)),
-            "the source is smaller than the index in dimension ", axis);
-    values = slice(values, axis, 0, index.size(axis));
-  }
-  return selection.write(values, Accumulate);
+  return selection.write(cutToIndex(*source.tensor(), index), Accumulate);
 }
 
 Tensor oneHot(Tensor x, const Expr &classes) {

@@ -48,6 +48,9 @@ Selection bySlices(Tensor x, int64_t dim, Tensor index, bool wrapNegative = fals
 /// One element for each of `index`, whose own coordinates serve for the axes other than `dim`.
 Selection byElements(Tensor self, int64_t dim, Tensor index, bool wrapNegative = false);
 
+/// The part of a scatter's source that `index` covers.
+Tensor cutToIndex(Tensor source, Tensor index);
+
 /// How often each number below `size` is among `positions`.
 Tensor countOccurrences(Tensor positions, const Expr &size);
 

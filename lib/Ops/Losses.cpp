@@ -6,17 +6,14 @@
 namespace tcc::ops {
 namespace {
 
-/// The values of ATen's `reduction` argument.
-enum : int64_t { None, Mean, Sum };
-
 Tensor total(Tensor x) { return reshape(sum(x, axisRange(0, x.rank())), {}); }
 
 } // namespace
 
 Tensor reduceLosses(Tensor losses, int64_t reduction, Tensor weights) {
-  require(reduction >= None && reduction <= Sum, "unknown reduction ", reduction);
-  if (reduction != Mean)
-    return reduction == Sum ? total(losses) : losses;
+  require(reduction >= noReduction && reduction <= sumReduction, "unknown reduction ", reduction);
+  if (reduction != meanReduction)
+    return reduction == sumReduction ? total(losses) : losses;
   Tensor summed = total(losses);
   return summed /
          (weights ? total(weights) : losses.builder().size(losses.numElements(), losses.dtype()));
@@ -68,7 +65,7 @@ struct Targets {
   Tensor reduce(Tensor losses, int64_t reduction, DType dtype) const {
     Tensor shares = weights ? select(counted, weights, 0) : convert(counted, losses.dtype());
     Tensor reduced = reduceLosses(select(counted, losses, 0), reduction, shares);
-    return convert(reduction == None ? squeeze(reduced, {axis}) : reduced, dtype);
+    return convert(reduction == noReduction ? squeeze(reduced, {axis}) : reduced, dtype);
   }
 
   int64_t axis;
@@ -154,9 +151,9 @@ std::pair<Tensor, Tensor> likelihoodAndWeight(Tensor self, Tensor target, Tensor
   Scores scores(self, weight);
   Targets targets(scores, target, ignored);
   Tensor ones = fullLike(convert(targets.counted, scores.values.dtype()), 1);
-  Tensor totalWeight = targets.reduce(targets.weigh(ones), Sum, self.dtype());
+  Tensor totalWeight = targets.reduce(targets.weigh(ones), sumReduction, self.dtype());
   return {negativeLogLikelihood(self, target, weight, reduction, ignored),
-          reduction == None && self.rank() > 1 ? fullLike(totalWeight, 0) : totalWeight};
+          reduction == noReduction && self.rank() > 1 ? fullLike(totalWeight, 0) : totalWeight};
 }
 
 Tensor huber(OpContext &ctx, Tensor self, Tensor target, int64_t reduction, double delta) {

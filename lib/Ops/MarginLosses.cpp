@@ -9,9 +9,9 @@
 namespace tcc::ops {
 namespace {
 
-/// max(x, 0), with the slope 1 at zero, as `clamp_min` has.
-Tensor hinge(Tensor x) { return select(x < 0, 0, x); }
-/// The same, with the slope 0.
+/// max(x, 0) as `clamp_min` has it: NaN stays, and the slope is 0 there and at zero.
+Tensor hinge(Tensor x) { return select(x > 0, x, detach(maximum(x, 0))); }
+/// The same, with 0 for NaN.
 Tensor strictHinge(Tensor x) { return select(x > 0, x, 0); }
 
 /// Reduces `loss` of the operands in their compute type, and rounds once.

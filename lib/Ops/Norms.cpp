@@ -85,6 +85,8 @@ Tensor normOfSlices(Tensor v, double order, int64_t dim) {
   if (dim == -1 || v.rank() == 0)
     return reshape(normOver(v, order, axes), {});
   axes.erase(axes.begin() + wrapAxis(dim, v.rank()));
+  if (axes.empty()) // To `normOver`, no axes mean all of them.
+    return flatten(normOver(unsqueeze(v, 1), order, {1}));
   return normOver(v, order, axes);
 }
 

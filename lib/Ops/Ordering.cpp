@@ -26,8 +26,6 @@ namespace {
 using prim::Reduction;
 using WithPositions = std::pair<Tensor, Tensor>;
 
-constexpr double notANumber = std::numeric_limits<double>::quiet_NaN();
-
 /// A tensor as a matrix whose rows run along one of its dimensions.
 class Rows {
 public:

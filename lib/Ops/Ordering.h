@@ -16,7 +16,7 @@ Tensor takeInRows(Tensor matrix, Tensor positions);
 Tensor countUpTo(Tensor sorted, Tensor keys);
 
 /// `positions`, which are below `size`. Where `valid` is false they are 0, and the flag for an
-/// index out of range is set: that is the one way to report bad data.
+/// index out of range is set.
 inline Tensor checkedWhere(Tensor valid, Tensor positions, const Expr &size) {
   return checkIndex(select(valid, positions, -1), size, /*wrapNegative=*/false);
 }

@@ -6,6 +6,7 @@
 namespace tcc::ops {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
+constexpr double notANumber = std::numeric_limits<double>::quiet_NaN();
 
 using Names = std::initializer_list<llvm::StringRef>;
 
@@ -26,6 +27,16 @@ void addRoundingBinary(OpTable &ops, Names names, Tensor (*body)(Tensor, Tensor)
 /// `x` in its compute type. Refuses bools and integers.
 Tensor widenFloat(Tensor x);
 void requireSameType(Tensor a, Tensor b);
+
+/// Makes an op on floats of any width from a function on f32 and f64.
+template <typename... Parameters> auto widened(Tensor (*body)(Tensor, Parameters...)) {
+  return [=](Tensor self, Parameters... parameters) {
+    return convert(body(widenFloat(self), parameters...), self.dtype());
+  };
+}
+
+/// The product, which for bools is their conjunction.
+inline Tensor times(Tensor a, Tensor b) { return a.dtype() == DType::Bool ? a & b : a * b; }
 
 inline Tensor isNonzero(Tensor x) { return convert(x, DType::Bool); }
 Tensor isFinite(Tensor x);

@@ -82,8 +82,7 @@ Tensor addSumOfProducts(OpContext &ctx, Tensor self, Tensor a, Tensor b, const N
 
 Tensor outer(OpContext &ctx, Tensor self, Tensor other) {
   requireRanks<1, 1>(self, other);
-  auto body = [](Tensor a, Tensor b) { return a.dtype() == DType::Bool ? a & b : a * b; };
-  return pointwise(ctx, Promotion::Common, body, unsqueeze(self, 1), other);
+  return pointwise(ctx, Promotion::Common, times, unsqueeze(self, 1), other);
 }
 
 } // namespace

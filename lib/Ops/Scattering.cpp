@@ -10,7 +10,7 @@ using prim::Reduction;
 
 static Tensor combine(Reduction kind, Tensor a, Tensor b) {
   if (kind == Reduction::Prod)
-    return a.dtype() == DType::Bool ? a & b : a * b;
+    return times(a, b);
   return kind == Reduction::Max ? maximum(a, b) : minimum(a, b);
 }
 
@@ -110,13 +110,8 @@ Tensor scatterReduce(OpContext &ctx, Tensor x, int64_t dim, Tensor index,
     return x;
   index = withRank(index, 1);
   Selection selection = byElements(x, dim, index);
-  Tensor values = source.number() ? ctx.cast(source, x.dtype()) : *source.tensor();
-  if (source.tensor()) {
-    values = withRank(values, 1);
-    requireRank("the source", values, index.rank());
-    for (int64_t axis = 0; axis < index.rank(); ++axis)
-      values = slice(values, axis, 0, index.size(axis));
-  }
+  Tensor values =
+      source.number() ? ctx.cast(source, x.dtype()) : cutToIndex(*source.tensor(), index);
   return writeReduced(selection, values, index.size(wrapAxis(dim, x.rank())), how, includeSelf);
 }
 

@@ -6,6 +6,7 @@
 #include "prim/Sorting.h"
 #include "tcc/Ops/DeviceValues.h"
 
+#include "tcc/Support/Limits.h"
 #include <cmath>
 
 namespace tcc::ops {
@@ -119,6 +120,7 @@ Tensor firstNonzero(Tensor x, const Expr &size, int64_t filler) {
 Tensor combinations(OpContext &ctx, Tensor x, int64_t length, bool mayRepeat) {
   requireRank("the input", x, 1);
   require(length >= 0, "r must not be negative, but is ", length);
+  require(length <= static_cast<int64_t>(limits::rank), "r must be at most ", limits::rank);
   if (length == 0)
     return slice(x, 0, 0, 0);
   Tensor isAscending = ctx.builder().constant(1, DType::Bool, Shape(length, x.size(0)));

@@ -5,8 +5,6 @@
 
 namespace tcc::ops {
 
-constexpr double notANumber = std::numeric_limits<double>::quiet_NaN();
-
 /// `value`, whose derivative in `x` is `slope`.
 inline Tensor withSlope(Tensor value, Tensor x, Tensor slope) {
   return redirect(value, x * detach(slope));

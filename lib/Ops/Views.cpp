@@ -1,4 +1,5 @@
-// Ops whose results share memory with their first argument.
+// Ops that show part or all of their first argument, and their twins that copy or write.
+#include "Views.h"
 #include "Families.h"
 #include "tcc/Ops/DeviceValues.h"
 #include "tcc/Ops/Ensure.h"
@@ -149,16 +150,6 @@ Tensor moveAxis(Tensor self, int64_t source, int64_t destination) {
   return moveAxes(self, {source}, {destination});
 }
 
-/// A negative position counts from the end. A dynamic one keeps the sign it has in the example.
-Expr wrapPosition(prim::Builder &b, const Expr &position, const Expr &size) {
-  if (dependsOnData(position) && !isEnsured(b, isAtMost(0, position)))
-    return position + isLess(position, 0) * size;
-  bool isNegative = position.typical() < 0;
-  require(isNegative ? ensureLess(b, position, 0) : ensureAtMost(b, 0, position), "the sign of ",
-          position, " is not known");
-  return isNegative ? position + size : position;
-}
-
 Tensor sliceRange(Tensor self, int64_t dim, const std::optional<Expr> &start,
                   const std::optional<Expr> &end, int64_t step) {
   int64_t axis = existingAxis(self, dim);
@@ -265,14 +256,6 @@ Tensors unbind(Tensor self, int64_t dim) {
   return parts;
 }
 
-/// start + the sum of each coordinate times its stride.
-Tensor stridedPositions(prim::Builder &b, ShapeRef sizes, ShapeRef strides, const Expr &start) {
-  Tensor positions = prim::broadcast(b.size(start, DType::I64), sizes);
-  for (int64_t axis : llvm::seq(std::ssize(sizes)))
-    positions = prim::fma(b.iota(sizes, axis), b.size(strides[axis], DType::I64), positions);
-  return positions;
-}
-
 /// Every (n + 1)th element of the flattened matrices, so that a write needs no scatter.
 Tensor diagonal(Tensor self, int64_t offset, int64_t dim1, int64_t dim2) {
   Tensor matrices = moveAxes(self, {dim1, dim2}, {-2, -1});
@@ -296,64 +279,6 @@ Tensor unfold(Tensor self, int64_t dim, int64_t size, int64_t step) {
   Expr windows = floorDiv(self.size(axis) - size, step) + 1;
   Tensor positions = stridedPositions(self.builder(), {windows, size}, {step, 1}, 0);
   return moveAxis(prim::gather(self, positions, axis), axis + 1, -1);
-}
-
-Tensor stridedView(Tensor storage, ShapeRef size, ShapeRef stride, const Expr &start) {
-  require(size.size() == stride.size(), "expected one stride for each size");
-  prim::Builder &b = storage.builder();
-  Expr last = start;
-  for (auto [count, step] : llvm::zip_equal(size, stride)) {
-    require(ensureAtMost(b, 0, count) && ensureAtMost(b, 0, step), "a size or stride is negative");
-    last = last + (count - 1) * step;
-  }
-  if (product(size) == 0)
-    return storage.builder().constant(0, storage.dtype(), size);
-  require(ensureAtMost(b, 0, start) && ensureLess(b, last, storage.size(0)),
-          "it reaches outside the tensor whose memory it views");
-  return prim::gather(storage, stridedPositions(storage.builder(), size, stride, start), 0);
-}
-
-Tensor asStrided(OpContext &ctx, Unused, const Shape &size, const Shape &stride,
-                 const std::optional<Expr> &offset) {
-  RecordedLayout layout = ctx.layoutOfSelf();
-  return stridedView(ctx.storageOfSelf(), size, stride,
-                     offset.value_or(layout.offset) - layout.storageStart);
-}
-
-/// Shows the memory from the first element on. Growing it would leave elements undefined.
-Tensor resize(OpContext &ctx, Tensor self, const Shape &size,
-              std::optional<llvm::StringRef> format) {
-  require(!format || *format == "contiguous_format", "only the contiguous format is supported");
-  if (!format && llvm::equal(size, self.sizes()))
-    return self;
-  return asStrided(ctx, {}, size, contiguousStrides(size), std::nullopt);
-}
-
-/// `base` with `src` in the elements that `viewOf` shows.
-Tensor replaceView(Tensor base, Tensor src, llvm::function_ref<Tensor(Tensor)> viewOf) {
-  ViewTracer tracer(base);
-  Tensor part = viewOf(tracer.standIn());
-  // A slice's size has clamps that the record of `src` leaves out.
-  if (part.rank() == src.rank()) {
-    Shape sizes(part.sizes());
-    for (auto [own, given] : llvm::zip_equal(sizes, src.sizes()))
-      if (own.typical() == given.typical() && ensureEqual(base.builder(), own, given))
-        own = given;
-    part = relabel(part, sizes);
-  }
-  Tensor values = prim::broadcast(prim::convert(src, base.dtype()), part.sizes());
-  std::optional<ViewPath> path = tracer.pathTo(part);
-  return path ? path->write(base, values) : base;
-}
-
-Tensor asStridedScatter(OpContext &ctx, Tensor self, Tensor src, const Shape &size,
-                        const Shape &stride, const std::optional<Expr> &offset) {
-  RecordedLayout layout = ctx.layoutOfSelf();
-  Tensor storage = ctx.storageOfSelf();
-  Expr start = offset.value_or(layout.offset) - layout.storageStart;
-  Tensor written = replaceView(storage, src,
-                               [&](Tensor base) { return stridedView(base, size, stride, start); });
-  return stridedView(written, self.sizes(), layout.strides, layout.offset - layout.storageStart);
 }
 
 /// Makes `slice_scatter` of `slice`, and so on.
@@ -455,20 +380,6 @@ void addParts(OpTable &ops) {
           narrow);
   ops.add("aten::narrow_copy(Tensor self, int dim, SymInt start, SymInt length) -> Tensor", narrow);
   ops.add("aten::unfold(Tensor(a) self, int dimension, int size, int step) -> Tensor(a)", unfold);
-  ops.add("aten::as_strided(Tensor(a) self, SymInt[] size, SymInt[] stride, "
-          "SymInt? storage_offset=None) -> Tensor(a)",
-          asStrided);
-  ops.add("aten::resize(Tensor(a) self, SymInt[] size, *, MemoryFormat? memory_format=None) -> "
-          "Tensor(a)",
-          resize);
-  ops.add("aten::resize_as(Tensor(a) self, Tensor the_template, *, "
-          "MemoryFormat? memory_format=None) -> Tensor(a)",
-          [](OpContext &ctx, Tensor self, Tensor like, std::optional<llvm::StringRef> format) {
-            return resize(ctx, self, sizesOf(like), format);
-          });
-  ops.add("aten::as_strided_scatter(Tensor self, Tensor src, SymInt[] size, SymInt[] stride, "
-          "SymInt? storage_offset=None) -> Tensor",
-          asStridedScatter);
 
   ops.add("aten::split.Tensor(Tensor(a -> *) self, SymInt split_size, int dim=0) -> Tensor(a)[]",
           split);
@@ -502,6 +413,38 @@ void addParts(OpTable &ops) {
 }
 
 } // namespace
+
+Expr wrapPosition(prim::Builder &b, const Expr &position, const Expr &size) {
+  if (dependsOnData(position) && !isEnsured(b, isAtMost(0, position)))
+    return position + isLess(position, 0) * size;
+  bool isNegative = position.typical() < 0;
+  require(isNegative ? ensureLess(b, position, 0) : ensureAtMost(b, 0, position), "the sign of ",
+          position, " is not known");
+  return isNegative ? position + size : position;
+}
+
+Tensor stridedPositions(prim::Builder &b, ShapeRef sizes, ShapeRef strides, const Expr &start) {
+  Tensor positions = prim::broadcast(b.size(start, DType::I64), sizes);
+  for (int64_t axis : llvm::seq(std::ssize(sizes)))
+    positions = prim::fma(b.iota(sizes, axis), b.size(strides[axis], DType::I64), positions);
+  return positions;
+}
+
+Tensor replaceView(Tensor base, Tensor src, llvm::function_ref<Tensor(Tensor)> viewOf) {
+  ViewTracer tracer(base);
+  Tensor part = viewOf(tracer.standIn());
+  // A slice's size has clamps that the record of `src` leaves out.
+  if (part.rank() == src.rank()) {
+    Shape sizes(part.sizes());
+    for (auto [own, given] : llvm::zip_equal(sizes, src.sizes()))
+      if (own.typical() == given.typical() && ensureEqual(base.builder(), own, given))
+        own = given;
+    part = relabel(part, sizes);
+  }
+  Tensor values = prim::broadcast(prim::convert(src, base.dtype()), part.sizes());
+  std::optional<ViewPath> path = tracer.pathTo(part);
+  return path ? path->write(base, values) : base;
+}
 
 void addViews(OpTable &ops) {
   addReshapes(ops);

@@ -73,7 +73,7 @@ Windows Sliding::over(Tensor x, int64_t axes) const {
     int64_t margin = valueOf("padding", padding, 0);
     int64_t gap = valueOf("dilation", dilation, 1);
     Expr length = x.size(axis);
-    Expr room = length + 2 * margin - (Expr(taps - 1) * gap + 1);
+    Expr room = length + Expr(margin) * 2 - (Expr(taps - 1) * gap + 1);
     Expr count = floorDiv(ceilMode ? room + (step - 1) : room, step) + 1;
     // The last window must start before the padding at the end.
     if (ceilMode && !provablyLess(Expr(margin) + (step - 1), Expr(taps - 1) * gap + 1))

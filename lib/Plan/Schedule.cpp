@@ -1,5 +1,6 @@
 #include "Siblings.h"
 #include "kernel/Kernel.h"
+#include "prim/Collective.h"
 #include "tcc/Plan/Passes.h"
 #include "tcc/Support/Stage.h"
 
@@ -74,6 +75,10 @@ Order shortenLives(const Order &order) {
   return moved;
 }
 
+SmallVector<Operation *> collectivesOf(const Order &order) {
+  return llvm::filter_to_vector(order, llvm::IsaPred<kernel::CollectiveOp>);
+}
+
 } // namespace
 
 struct Schedule : Stage<Schedule> {
@@ -92,7 +97,10 @@ struct Schedule : Stage<Schedule> {
         order.push_back(&step);
       }
       Order moved = shortenLives(order);
-      if (moved != order && peakOf(moved) < peakOf(order))
+      // Ranks with graphs of their own agree only on the written order of their collectives.
+      bool isAllowed =
+          prim::Replication::of(program) || collectivesOf(moved) == collectivesOf(order);
+      if (isAllowed && moved != order && peakOf(moved) < peakOf(order))
         for (Operation *step : moved)
           step->moveBefore(entry.front().getTerminator());
       plan::gatherSiblings(entry);

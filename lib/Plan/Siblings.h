@@ -7,7 +7,7 @@
 
 namespace tcc::plan {
 
-/// Makes near siblings neighbours, in a function of kernel.launch and kernel.matmul.
+/// Makes near siblings neighbours, in a function of fused steps.
 void gatherSiblings(mlir::func::FuncOp entry);
 
 /// Marks the siblings that can share a call, once every buffer has its place.

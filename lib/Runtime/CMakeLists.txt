@@ -18,9 +18,5 @@ foreach(library tcc_runtime tcc_runtime_shared)
   target_link_libraries(${library} PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
 endforeach()
 
-# `tcc run` reaches the runtime through the library that it loads, and holds no copy of its own.
-add_library(TccRun STATIC Profile.cpp Run.cpp)
-target_link_libraries(TccRun PUBLIC TccSupport)
-
 add_library(TccInspect STATIC Describe.cpp Survey.cpp)
 target_link_libraries(TccInspect PUBLIC TccSupport tcc_runtime)

@@ -130,7 +130,7 @@ void requireWholeStep(const State &state, bool allRanksAsk) {
   int64_t kept = 0;
   for (const State::Tensor &tensor : state.values())
     if (tensor.port.role == TCC_ROLE_OPTIMIZER &&
-        tensor.port.name == std::string_view("optimizer.accumulated"))
+        tensor.port.name == std::string_view(abi::accumulatedName))
       state.read(tensor, {reinterpret_cast<char *>(&kept), sizeof kept});
   auto most = static_cast<double>(kept);
   if (allRanksAsk)

@@ -5,8 +5,8 @@
 namespace tcc::runtime {
 
 /// The values of `tensor`, dense and of type `to`: its own bytes if they are that already, or else
-/// the contents of `scratch`. Floats round once, to nearest even. Throws tcc::Error if `to` is not
-/// a float and cannot hold a value exactly.
+/// the contents of `scratch`. Floats round to nearest even: once, but to float8 by way of f32, as
+/// in PyTorch. Throws tcc::Error if `to` is not a float and cannot hold a value exactly.
 std::string_view denseAs(DType to, const TensorView &tensor, std::string &scratch);
 
 } // namespace tcc::runtime

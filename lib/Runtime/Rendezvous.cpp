@@ -1,6 +1,7 @@
 #include "Rendezvous.h"
 
 #include "Failure.h"
+#include "StableHash.h"
 
 #include <netdb.h>
 #include <netinet/in.h>
@@ -261,13 +262,6 @@ private:
 };
 
 } // namespace
-
-uint64_t stableHash(std::string_view text) {
-  uint64_t hash = 0xcbf29ce484222325;
-  for (char c : text)
-    hash = (hash ^ static_cast<uint8_t>(c)) * 0x100000001b3;
-  return hash;
-}
 
 std::string Rendezvous::share(const std::string &message) const {
   if (rank != 0)

@@ -21,7 +21,4 @@ struct Rendezvous {
   std::string share(const std::string &message) const;
 };
 
-/// FNV-1a, which is the same in every process.
-uint64_t stableHash(std::string_view text);
-
 } // namespace tcc::runtime

@@ -1,6 +1,7 @@
 #include "Replicas.h"
 
 #include "Failure.h"
+#include "StableHash.h"
 
 #include <array>
 

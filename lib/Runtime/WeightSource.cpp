@@ -3,53 +3,16 @@
 #include "Checkpoint.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Json.h"
+#include "tcc/Support/Paths.h"
 
 #include <algorithm>
 
 namespace fs = std::filesystem;
 
 namespace tcc::runtime {
-namespace {
-
-constexpr std::string_view howToConvert =
-    "convert it with safetensors.torch.save_file(torch.load(path), \"model.safetensors\")";
-
-bool isPickled(const fs::path &file) {
-  fs::path extension = file.extension();
-  return extension == ".bin" || extension == ".pt" || extension == ".pth" || extension == ".ckpt";
-}
-
-/// Hugging Face's usual names come first; then the only index; then the only safetensors file.
-fs::path weightsInFolder(const fs::path &folder) {
-  std::error_code error;
-  for (const char *name : {"model.safetensors", "model.safetensors.index.json"})
-    if (fs::exists(folder / name, error))
-      return folder / name;
-
-  std::vector<fs::path> files(fs::directory_iterator(folder, error), {});
-  require(!error, "cannot read ", folder.string(), ": ", error.message());
-  std::ranges::sort(files);
-  for (std::string_view ending : {".safetensors.index.json", ".safetensors"}) {
-    std::vector<fs::path> found;
-    std::ranges::copy_if(files, std::back_inserter(found),
-                         [&](const fs::path &file) { return file.native().ends_with(ending); });
-    if (found.size() > 1)
-      fail(folder.string(), " holds several sets of weights, such as ", found[0].filename(),
-           " and ", found[1].filename(), ", and no index of them; name the files to load");
-    if (!found.empty())
-      return found[0];
-  }
-  if (auto pickled = std::ranges::find_if(files, isPickled); pickled != files.end())
-    fail(folder.string(), " holds no safetensors file, only the pickled ", pickled->filename(),
-         "; ", howToConvert);
-  fail(folder.string(), " holds no safetensors file");
-}
-
-} // namespace
 
 WeightSource::WeightSource(const fs::path &path) : givenPath(path.string()) {
-  std::error_code ignored;
-  openFile(fs::is_directory(path, ignored) ? weightsInFolder(path) : path);
+  openFile(weightsAt(path));
 }
 
 void WeightSource::openFile(const fs::path &path) {
@@ -62,8 +25,7 @@ void WeightSource::openFile(const fs::path &path) {
     else
       addFile(files.emplace_back(path));
   } catch (const Error &) {
-    require(!isPickled(path), path.string(), " is neither safetensors nor an exported program. ",
-            "If it is from torch.save, ", howToConvert);
+    rejectPickledWeights(path);
     throw;
   }
 }

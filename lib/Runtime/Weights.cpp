@@ -33,7 +33,8 @@ void assignFrom(WeightSource &source, std::vector<Assignment> &assignments) {
   }
 
   // Ignoring a wrong file would leave the model with the weights of an earlier one.
-  if (!source.isExportedProgram() && std::ranges::all_of(matches, &std::vector<std::string>::empty))
+  bool mayHoldNone = source.isExportedProgram() && (names.empty() || wanted.empty());
+  if (!mayHoldNone && std::ranges::all_of(matches, &std::vector<std::string>::empty))
     fail(source.path(), " holds none of the model's tensors: it has ",
          names.empty() ? "none at all" : "names such as '" + names[0] + "'", ", and the model has ",
          wanted.empty() ? "no weights" : "names such as '" + wanted[0].names[0] + "'");

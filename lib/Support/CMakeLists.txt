@@ -1,6 +1,6 @@
 # Shared by the compiler and the runtime, so it uses neither LLVM nor MLIR. The runtime's libraries
 # hold these objects too, and export none of them.
-add_library(TccSupportObjects OBJECT DType.cpp FileKinds.cpp Files.cpp Json.cpp Pickle.cpp
+add_library(TccSupportObjects OBJECT DType.cpp FileKinds.cpp Files.cpp Json.cpp Paths.cpp Pickle.cpp
                                      PickledTensors.cpp Printable.cpp Pt2Archive.cpp
                                      Reproducer.cpp Safetensors.cpp SharedLibrary.cpp TensorLayout.cpp
                                      ZipArchive.cpp ZipWriter.cpp)

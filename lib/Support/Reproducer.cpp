@@ -14,18 +14,17 @@ namespace {
 using Files = std::map<std::string, std::string>;
 
 /// Keeps what describes tensors, and empties the rest. `literals` are storages, under `prefix`.
-Files emptied(ZipArchive &zip, const std::string &prefix, const std::set<std::string> &literals,
-              const std::set<std::string> &archives) {
+Files emptied(ZipArchive &zip, const std::string &folder, const std::string &prefix,
+              const std::set<std::string> &literals, const std::set<std::string> &archives) {
   Files files;
   for (const std::string &name : zip.names()) {
     std::string file = std::filesystem::path(name).filename();
-    bool isExtra =
-        name.find("extra/") != std::string::npos || name.find("extra_files/") != std::string::npos;
+    bool isExtra = name.starts_with(folder + "extra/") || name.starts_with(folder + "extra_files/");
     bool describes = name.ends_with(".json") || file == "data.pkl" || file == "archive_format" ||
                      file == "byteorder" || file.ends_with("version");
     if (archives.contains(prefix + name)) {
       ZipArchive inner(zip.readArchive(name), name);
-      files[name] = zipOf(emptied(inner, name + "/", literals, {}));
+      files[name] = zipOf(emptied(inner, "", name + "/", literals, {}));
     } else if (!isExtra) {
       files[name] = describes || literals.contains(prefix + name)
                         ? zip.read(name, limits::unpackedBytes)
@@ -57,7 +56,7 @@ std::string withoutWeights(const std::filesystem::path &model) {
   }
 
   ZipArchive zip(Pt2Archive::fileOf(model));
-  Files files = emptied(zip, "", literals, archive.innerArchives());
+  Files files = emptied(zip, archive.folder(), "", literals, archive.innerArchives());
   std::string ties;
   for (const auto &[alias, name] : tiedTo)
     ties += concatenate(ties.empty() ? "" : ", ", quoteJson(alias), ": ", quoteJson(name));

@@ -20,7 +20,7 @@ inline int64_t multiply(int64_t a, int64_t b) { return narrow(static_cast<__int1
 
 inline int64_t floorDivide(int64_t a, int64_t b) {
   require(b != 0, "a size is divided by zero");
-  return llvm::divideFloorSigned(a, b);
+  return b == -1 ? multiply(a, b) : llvm::divideFloorSigned(a, b);
 }
 inline int64_t remainder(int64_t a, int64_t b) {
   return narrow(a - static_cast<__int128>(floorDivide(a, b)) * b);

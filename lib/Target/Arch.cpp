@@ -1,5 +1,6 @@
 #include "tcc/Target/Arch.h"
 
+#include "tcc/Runtime/Abi.h"
 #include "tcc/Support/Error.h"
 
 #include <array>
@@ -21,8 +22,8 @@ Arch Arch::parse(std::string_view name) {
 
 std::string Arch::name() const { return concatenate("sm_", number, specific ? "a" : ""); }
 
-bool Arch::runsOn(int device) const {
-  return specific ? device == number : device / 10 == number / 10 && device >= number;
-}
+bool Arch::runsOn(int device) const { return abi::cubinRunsOn(number, specific, device); }
+
+std::vector<Arch> defaultArchs(bool needsFloat8) { return {{needsFloat8 ? 89 : 80}, {90}}; }
 
 } // namespace tcc

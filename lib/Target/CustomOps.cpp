@@ -41,9 +41,9 @@ std::string commentOn(plan::CustomOp call) {
 }
 
 bool isTakenByModel(StringRef symbol, StringRef modelName) {
-  constexpr StringLiteral suffixes[] = {"accumulate", "backward", "base",         "check",
-                                        "create",     "destroy",  "load_weights", "forward",
-                                        "model",      "program",  "step"};
+  constexpr StringLiteral suffixes[] = {"accumulate", "backward",     "base",    "check",  "create",
+                                        "destroy",    "load_weights", "forward", "memory", "model",
+                                        "program",    "reserve",      "step"};
   return symbol.consume_front(modelName) && symbol.consume_front("_") &&
          llvm::is_contained(suffixes, symbol);
 }

@@ -1,4 +1,5 @@
 #include "CustomTables.h"
+#include "EntryPoints.h"
 #include "Machine.h"
 #include "Tables.h"
 #include "kernel/AttentionTiling.h"
@@ -52,7 +53,26 @@ tcc_role abiRoleOf(Role role) {
   llvm_unreachable("a signature has no such tensor");
 }
 
-template <typename T> int64_t word(T value) { return static_cast<int64_t>(value); }
+template <typename T> constexpr int64_t word(T value) { return static_cast<int64_t>(value); }
+
+// The IR's numbers go into objects as they are, and stored objects fix the runtime's.
+#define TCC_SAME(NAME) static_assert(word(prim::NAME) == word(abi::NAME))
+TCC_SAME(ConvolutionRole::Input);
+TCC_SAME(ConvolutionRole::Weight);
+TCC_SAME(ConvolutionRole::Output);
+TCC_SAME(CollectiveKind::AllReduce);
+TCC_SAME(CollectiveKind::AllGather);
+TCC_SAME(CollectiveKind::ReduceScatter);
+TCC_SAME(CollectiveKind::Broadcast);
+TCC_SAME(CollectiveKind::AllToAll);
+TCC_SAME(CollectiveKind::ReduceShares);
+TCC_SAME(CollectiveKind::GatherShares);
+TCC_SAME(RankReduction::Sum);
+TCC_SAME(RankReduction::Prod);
+TCC_SAME(RankReduction::Max);
+TCC_SAME(RankReduction::Min);
+TCC_SAME(RankReduction::Mean);
+#undef TCC_SAME
 
 /// Describes the plan in an abi::Program.
 class ProgramBuilder {
@@ -415,76 +435,6 @@ private:
   llvm::DenseMap<mlir::Operation *, int64_t> jumpTargets;
 };
 
-/// Defines the functions that the header declares. Each hands over to the runtime.
-class FunctionBuilder {
-public:
-  FunctionBuilder(llvm::Module &module, StringRef name)
-      : module(module), name(name), builder(module.getContext()) {}
-
-  void defineCreate(Constant *program) {
-    llvm::Function *function = begin("create", status(), {pointer(), pointer()});
-    builder.CreateRet(
-        call("tcc_model_create", status(), {program, function->getArg(0), function->getArg(1)}));
-  }
-
-  void defineDestroy() {
-    llvm::Function *function = begin("destroy", builder.getVoidTy(), {pointer()});
-    call("tcc_model_destroy", builder.getVoidTy(), {function->getArg(0)});
-    builder.CreateRetVoid();
-  }
-
-  void defineEntry(const Signature &signature, unsigned index) {
-    mlir::func::FuncOp entry = signature.entries[index].function;
-    size_t tensorCount = signature.entries[index].arguments.size();
-    size_t sizeCount = signature.symbols.size();
-    llvm::SmallVector<llvm::Type *> types(1 + tensorCount, pointer());
-    types.append(sizeCount, builder.getInt64Ty());
-    types.append(signature.hasBackward() ? 2 : 1, pointer());
-
-    llvm::Function *function = begin(entry.getName(), status(), types);
-    auto all = llvm::to_vector_of<llvm::Value *>(llvm::make_pointer_range(function->args()));
-    llvm::Value *tensors = array(llvm::ArrayRef(all).slice(1, tensorCount));
-    llvm::Value *sizes = array(llvm::ArrayRef(all).slice(1 + tensorCount, sizeCount));
-    llvm::Value *saved = signature.hasBackward() ? all[all.size() - 2] : null();
-    builder.CreateRet(
-        call("tcc_model_call", status(),
-             {all.front(), builder.getInt32(index), tensors, sizes, saved, all.back()}));
-  }
-
-private:
-  llvm::Type *status() { return builder.getInt32Ty(); }
-  llvm::PointerType *pointer() { return builder.getPtrTy(); }
-  llvm::Value *null() { return llvm::ConstantPointerNull::get(pointer()); }
-
-  llvm::Function *begin(StringRef suffix, llvm::Type *result, llvm::ArrayRef<llvm::Type *> types) {
-    auto *function =
-        llvm::Function::Create(llvm::FunctionType::get(result, types, /*isVarArg=*/false),
-                               llvm::Function::ExternalLinkage, name + "_" + suffix, module);
-    builder.SetInsertPoint(llvm::BasicBlock::Create(module.getContext(), "", function));
-    return function;
-  }
-
-  llvm::Value *call(StringRef callee, llvm::Type *result, llvm::ArrayRef<llvm::Value *> arguments) {
-    auto types = llvm::map_to_vector(arguments, [](llvm::Value *v) { return v->getType(); });
-    auto *type = llvm::FunctionType::get(result, types, /*isVarArg=*/false);
-    return builder.CreateCall(module.getOrInsertFunction(callee, type), arguments);
-  }
-
-  llvm::Value *array(llvm::ArrayRef<llvm::Value *> values) {
-    if (values.empty())
-      return null();
-    llvm::Type *element = values.front()->getType();
-    llvm::Value *memory = builder.CreateAlloca(llvm::ArrayType::get(element, values.size()));
-    for (auto [index, value] : llvm::enumerate(values))
-      builder.CreateStore(value, builder.CreateConstGEP1_64(element, memory, index));
-    return memory;
-  }
-
-  llvm::Module &module;
-  StringRef name;
-  llvm::IRBuilder<> builder;
-};
-
 Constant *defineConstant(llvm::Module &module, const llvm::Twine &name, Constant *value,
                          llvm::GlobalValue::LinkageTypes linkage) {
   return new llvm::GlobalVariable(module, value->getType(), /*isConstant=*/true, linkage, value,
@@ -506,11 +456,7 @@ std::string writeObject(const Signature &signature, const DeviceCode &code,
                                      llvm::GlobalValue::ExternalLinkage);
   defineConstant(module, abi::libraryProgramSymbol, program, llvm::GlobalValue::WeakAnyLinkage);
 
-  FunctionBuilder functions(module, options.name);
-  functions.defineCreate(program);
-  functions.defineDestroy();
-  for (unsigned index = 0; index < signature.entries.size(); ++index)
-    functions.defineEntry(signature, index);
+  defineEntryPoints(module, options.name, signature, program);
   return emitFile(*machine, module, llvm::CodeGenFileType::ObjectFile);
 }
 

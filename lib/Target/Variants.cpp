@@ -75,8 +75,8 @@ private:
     Expr size = loop.getSizes().front();
     if (!loop->hasAttr(kernel::mostLanesAttribute) || size.range().max <= 0)
       return;
-    Expr points =
-        Expr::symbol("points", {0, size.range().max}, size.typical(), size.knownDivisor());
+    Expr points = Expr::symbol(kernel::SpaceOp::flatSize, {0, size.range().max}, size.typical(),
+                               size.knownDivisor());
     loop.setSizes(points);
     if (copy->getSizeSymbols().size() > 1) {
       loop.setSizes(size);

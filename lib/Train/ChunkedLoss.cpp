@@ -209,7 +209,7 @@ private:
     Gradients grads(b, own);
     grads.add(losses.back().value(), rowGradients);
     sweepBack(ops, grads, b);
-    losses.back() = b.make<MaterializeOp>(losses.back().type(), losses.back().value());
+    losses.back() = materialize(losses.back());
     if (Tensor g = grads.of(logits.value()))
       addProductGradients(x, isReal ? select(isReal, g, 0) : g);
   }

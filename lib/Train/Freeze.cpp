@@ -2,9 +2,8 @@
 #include "tcc/Autodiff/Sweep.h"
 #include "tcc/Support/Stage.h"
 #include "tcc/Train/Passes.h"
+#include "tcc/Transforms/Glob.h"
 #include "tcc/Transforms/Rewrite.h"
-
-#include "llvm/Support/GlobPattern.h"
 
 using namespace mlir;
 using namespace tcc::prim;
@@ -13,15 +12,12 @@ namespace tcc {
 
 std::set<std::string> train::matchParameters(ArrayRef<Port> arguments, ArrayRef<std::string> globs,
                                              const char *flag) {
-  constexpr size_t mostAlternatives = 1024; // Turns on {a,b}.
   auto parameters =
       llvm::make_filter_range(arguments, [](auto &p) { return p.role == Role::Parameter; });
   std::set<std::string> matched;
   for (const std::string &glob : globs) {
-    llvm::Expected<llvm::GlobPattern> pattern = llvm::GlobPattern::create(glob, mostAlternatives);
-    if (!pattern)
-      fail(flag, "=", glob, ": ", llvm::toString(pattern.takeError()));
-    auto matches = [&](StringRef name) { return pattern->match(name); };
+    llvm::GlobPattern pattern = compileGlob(flag, glob);
+    auto matches = [&](StringRef name) { return pattern.match(name); };
     bool any = false;
     for (const Port &port : parameters) {
       if (matches(port.name) || llvm::any_of(port.aliases, matches)) {

@@ -4,6 +4,7 @@
 
 #include "Names.h"
 #include "prim/Collective.h"
+#include "tcc/Runtime/Abi.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Transforms/Rewrite.h"
 
@@ -31,13 +32,13 @@ public:
   void write() {
     Tensor usable = isBatchUsable();
     addParameterState();
-    Tensor earlier = options.accumulate ? state("optimizer.accumulated", DType::I64) : Tensor();
+    Tensor earlier = options.accumulate ? state(abi::accumulatedName, DType::I64) : Tensor();
     Tensor batches = earlier ? convert(earlier + 1, DType::F64) : b.constant(1, DType::F64);
     if (spansRanks())
       agreeOnBatch(usable, batches);
     coefficients[Applies] = coefficients[Clears] = usable;
     if (earlier)
-      update("optimizer.accumulated",
+      update(abi::accumulatedName,
              isStep() ? select(usable, 0, earlier) : earlier + convert(usable, DType::I64));
     if (isStep())
       addStep(usable, batches);

@@ -12,64 +12,12 @@ using namespace tcc::prim;
 namespace tcc {
 namespace {
 
-/// Where the elements of a view are in its base.
-struct Strides {
-  Expr offset;
-  /// The step from the first element to the next, along each dimension.
-  Shape steps;
-  /// Whether those steps reach every element.
-  bool exact = false;
-};
-
-Strides stridesOf(Value view) {
-  auto name = [](size_t dimension) { return concatenate("d", dimension); };
-  Index coordinates;
-  for (auto [dimension, size] : llvm::enumerate(typeOf(view).getSizes()))
-    coordinates.push_back(Expr::index(name(dimension), size));
-  Index index = coordinates;
-  for (; auto op = view.getDefiningOp<View>(); view = op->getOperand(0))
-    index = op.sourceIndex(index);
-  Expr address = linearize(index, typeOf(view).getSizes());
-
-  auto addressAtUnit = [&](StringRef coordinate) {
-    return address.substitute([&](const Atom &symbol) {
-      return symbol.extent ? std::optional<Expr>(symbol.name == coordinate) : std::nullopt;
-    });
-  };
-  Strides strides{.offset = addressAtUnit("")};
-  Expr strided = strides.offset;
-  for (auto [dimension, coordinate] : llvm::enumerate(coordinates)) {
-    strides.steps.push_back(addressAtUnit(name(dimension)) - strides.offset);
-    strided = strided + strides.steps.back() * coordinate;
-  }
-  strides.exact = strided == address;
-  return strides;
-}
-
-/// The one stride that walks all of these dimensions in order.
-std::optional<Expr> jointStride(ShapeRef sizes, ShapeRef steps) {
-  Expr stride = 0;
-  Expr inner = 1;
-  for (auto [size, step] : llvm::reverse(llvm::zip_equal(sizes, steps))) {
-    if (size == 1)
-      continue;
-    if (inner == 1)
-      stride = step;
-    if (step != stride * inner)
-      return std::nullopt;
-    inner = inner * size;
-  }
-  return provablyLessOrEqual(0, stride) ? std::optional(stride) : std::nullopt;
-}
-
-Tensor copy(Tensor x) { return x.builder().make<MaterializeOp>(x.type(), x.value()); }
-
 /// Copies in the orientation of the source, so that the copy's reads are contiguous too.
 Tensor copyForLibrary(Tensor matrices) {
   int64_t last = matrices.rank() - 1;
   if (stridesOf(matrices.value()).steps[last - 1] != 1)
-    return copy(matrices);
-  return swapAxes(copy(swapAxes(matrices, last - 1, last)), last - 1, last);
+    return materialize(matrices);
+  return swapAxes(materialize(swapAxes(matrices, last - 1, last)), last - 1, last);
 }
 
 /// Attention copies the rows of its 16-bit matrices 16 bytes at a time.
@@ -86,7 +34,7 @@ void copyWhatAttentionCannotRead(AttentionOp op) {
   for (OpOperand &operand : op->getOpOperands()) {
     std::optional<StridedLayout> layout = findStridedLayout(operand.get());
     if (!layout || (llvm::is_contained(matrices, operand.get()) && !hasAlignedRows(*layout)))
-      operand.set(copy(b.use(operand.get())).value());
+      operand.set(materialize(b.use(operand.get())).value());
   }
 }
 
@@ -99,7 +47,7 @@ void copyViewsForDenseReader(Operation *op) {
     while (auto reshape = dense.getDefiningOp<ReshapeOp>())
       dense = reshape.getInput();
     if (dense.getDefiningOp<View>())
-      operand.set(copy(b.use(operand.get())).value());
+      operand.set(materialize(b.use(operand.get())).value());
   }
 }
 
@@ -107,7 +55,7 @@ void copyViewsForLoop(LoopOp op) {
   prim::Builder b(op.getLoc(), op);
   for (OpOperand &operand : op->getOpOperands())
     if (operand.get().getDefiningOp<View>())
-      operand.set(copy(b.use(operand.get())).value());
+      operand.set(materialize(b.use(operand.get())).value());
 }
 
 /// Whether some coordinate of the result is divided among several of the operand.
@@ -133,7 +81,7 @@ void breakReshapeChains(Block &body) {
     auto reshape = dyn_cast<ReshapeOp>(op);
     if (reshape && dividesACoordinate(reshape) && ++length > longestChain) {
       prim::Builder b(op.getLoc(), &op);
-      op.setOperand(0, copy(b.use(reshape.getInput())).value());
+      op.setOperand(0, materialize(b.use(reshape.getInput())).value());
       length = 1;
     }
     chainBefore[op.getResult(0)] = length;
@@ -141,37 +89,6 @@ void breakReshapeChains(Block &body) {
 }
 
 } // namespace
-
-Value baseOfViews(Value value) {
-  while (auto view = value.getDefiningOp<View>())
-    value = view->getOperand(0);
-  return value;
-}
-
-std::optional<StridedLayout> findStridedLayout(Value view) {
-  Strides strides = stridesOf(view);
-  auto isForward = [](const Expr &step) { return provablyLessOrEqual(0, step); };
-  if (!strides.exact || !llvm::all_of(strides.steps, isForward))
-    return std::nullopt;
-  return StridedLayout{baseOfViews(view), strides.offset, strides.steps};
-}
-
-std::optional<MatrixLayout> findMatrixLayout(Value matrices) {
-  ShapeRef sizes = typeOf(matrices).getSizes();
-  Strides strides = stridesOf(matrices);
-  ShapeRef steps = strides.steps;
-  std::optional<Expr> batchStride = jointStride(sizes.drop_back(2), steps.drop_back(2));
-  if (!strides.exact || !batchStride)
-    return std::nullopt;
-  for (bool transposed : {false, true}) {
-    size_t along = sizes.size() - (transposed ? 2 : 1);
-    size_t across = sizes.size() - (transposed ? 1 : 2);
-    Expr leading = sizes[across] == 1 ? sizes[along] : steps[across];
-    if ((sizes[along] == 1 || steps[along] == 1) && provablyLessOrEqual(sizes[along], leading))
-      return MatrixLayout{baseOfViews(matrices), strides.offset, leading, *batchStride, transposed};
-  }
-  return std::nullopt;
-}
 
 struct AssignLayouts : Stage<AssignLayouts> {
   static constexpr llvm::StringLiteral flag = "tcc-assign-layouts";

@@ -166,7 +166,7 @@ ScaledTensor narrowOperand(Choices &choices, Tensor x, bool mayScale) {
   SmallVector<Operation *> views;
   size_t viewsAboveFound = 0;
   double scale = 1;
-  for (int step = 0; step < mostSteps && isFloat(x.dtype()); ++step) {
+  for (int step = 0; step < mostSteps && isFloat(x.dtype()) && !isFloat8(x.dtype()); ++step) {
     if (byteWidth(x.dtype()) == 2) {
       if (found.tensor && found.tensor.dtype() != x.dtype())
         break;

@@ -183,14 +183,7 @@ void accumulateInProducts(Block &body) {
 
 /// Only backward has such sums, so the partition never parts one from its product.
 void sumFactorsInProducts(func::FuncOp function) {
-  DenseSet<Value> inBackward;
-  for (BlockArgument argument : function.getArguments())
-    if (argumentPort(function, argument.getArgNumber()).role == Role::OutputGradient)
-      inBackward.insert(argument);
-  for (Operation *op : opsOf(function.front()))
-    if (isa<HandoffOp>(op) ||
-        llvm::any_of(op->getOperands(), [&](Value v) { return inBackward.contains(v); }))
-      inBackward.insert(op->getResult(0));
+  DenseSet<Value> inBackward = backwardValues(function);
   for (Operation *op : opsOf(function.front()))
     sumFactor(op, inBackward);
   eraseDeadOps(function.front());
@@ -222,8 +215,13 @@ struct ChooseProducts : Stage<ChooseProducts> {
   static constexpr llvm::StringLiteral flag = "tcc-choose-products";
   static constexpr llvm::StringLiteral summary = "Move sums into products, and pad awkward ones";
 
+  explicit ChooseProducts(bool exactRounding) : exactRounding(exactRounding) {}
+
   void run(ModuleOp program) {
     if (program->hasAttr(chosenAttribute))
+      return;
+    program->setAttr(chosenAttribute, UnitAttr::get(program.getContext()));
+    if (exactRounding)
       return;
     for (auto function : program.getOps<func::FuncOp>()) {
       requirePrimitives(function);
@@ -231,11 +229,14 @@ struct ChooseProducts : Stage<ChooseProducts> {
       sumFactorsInProducts(function);
       padProducts(function.front());
     }
-    program->setAttr(chosenAttribute, UnitAttr::get(program.getContext()));
   }
+
+  bool exactRounding;
 };
 
 std::unique_ptr<Pass> createFuseGeluPass() { return std::make_unique<FuseGelu>(); }
-std::unique_ptr<Pass> createChooseProductsPass() { return std::make_unique<ChooseProducts>(); }
+std::unique_ptr<Pass> createChooseProductsPass(bool exactRounding) {
+  return std::make_unique<ChooseProducts>(exactRounding);
+}
 
 } // namespace tcc

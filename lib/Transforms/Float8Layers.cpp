@@ -3,8 +3,8 @@
 #include "tcc/Support/Locations.h"
 #include "tcc/Transforms/Rewrite.h"
 
+#include "tcc/Transforms/Glob.h"
 #include "llvm/ADT/StringSet.h"
-#include "llvm/Support/GlobPattern.h"
 
 using namespace mlir;
 using namespace tcc::prim;
@@ -48,13 +48,8 @@ public:
     for (Value argument : function.getArguments())
       for (const Expr &size : typeOf(argument).getSizes())
         size.forEachSymbol([&](const AtomRef &symbol) { knownSizes.insert(symbol->name); });
-    for (const std::string &glob : options.layers) {
-      constexpr size_t mostAlternatives = 1024; // Turns on {a,b}.
-      llvm::Expected<llvm::GlobPattern> pattern = llvm::GlobPattern::create(glob, mostAlternatives);
-      if (!pattern)
-        fail("--fp8-layers=", glob, ": ", llvm::toString(pattern.takeError()));
-      globs.push_back({std::move(*pattern), false});
-    }
+    for (const std::string &glob : options.layers)
+      globs.push_back({compileGlob("--fp8-layers", glob), false});
     for (Operation &op : llvm::reverse(function.front()))
       if (weightOf(&op) || (op.getNumResults() > 0 && beforeLayers.contains(op.getResult(0))))
         beforeLayers.insert_range(op.getOperands());

@@ -28,6 +28,23 @@ int64_t countAtoms(const Expr &e) {
   return count;
 }
 
+/// A size may have no bound, but a tensor of that size fits in memory.
+bool fitsWhereSizesFitInMemory(const Expr &formula) {
+  constexpr int64_t mostElements = int64_t{1} << 38;
+  // The sizes in one product are the sides of one tensor, so only one of them can be so large.
+  bool isOpen = false;
+  Interval range = formula
+                       .substitute([&](const Atom &symbol) -> std::optional<Expr> {
+                         if (symbol.range.max != Interval::unbounded)
+                           return std::nullopt;
+                         isOpen = true;
+                         return Expr::symbol(symbol.name, {symbol.range.min, symbol.range.min + 1});
+                       })
+                       .range();
+  constexpr int64_t largestFactor = std::numeric_limits<int64_t>::max() / 2 / mostElements;
+  return isOpen && -largestFactor <= range.min && range.max <= largestFactor;
+}
+
 bool holdsExactly(DType dtype, const Expr &formula) {
   Interval range = formula.range();
   auto within = [&](int64_t least, int64_t most) {
@@ -35,12 +52,8 @@ bool holdsExactly(DType dtype, const Expr &formula) {
   };
   if (dtype == DType::Bool)
     return true;
-  if (dtype == DType::I64) {
-    bool isOpen = false; // A size may have no bound, but a tensor of that size fits in memory.
-    formula.forEachSymbol(
-        [&](const AtomRef &symbol) { isOpen |= symbol->range.max == Interval::unbounded; });
-    return isOpen || within(-largestNumber, largestNumber);
-  }
+  if (dtype == DType::I64)
+    return within(-largestNumber, largestNumber) || fitsWhereSizesFitInMemory(formula);
   if (isFloat(dtype)) {
     int digits = significantBits(dtype);
     return within(-(int64_t{1} << digits), int64_t{1} << digits);

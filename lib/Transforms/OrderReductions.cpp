@@ -14,39 +14,8 @@ using namespace tcc::prim;
 
 namespace tcc {
 
-static constexpr int64_t warpSize = 32;
-static constexpr int64_t threadsPerBlock = 256;
-/// The most elements of a row that one thread keeps.
-static constexpr int64_t mostInRegisters = 24;
 /// Below this size a second launch for columns costs more than idle multiprocessors do.
 static constexpr int64_t mostToLeaveWhole = 1 << 19;
-static constexpr int64_t threadsToFillTheGpu = int64_t(1) << 17;
-
-ReductionSpace ReductionSpace::of(ShapeRef sizes, int64_t first, int64_t last, int64_t lanes) {
-  return {product(sizes.take_front(first)), product(sizes.slice(first, last - first + 1)),
-          product(sizes.drop_front(last + 1)), lanes};
-}
-
-int64_t ReductionSpace::team() const {
-  // An example is often tiny, so a length that may grow gets a warp at least.
-  int64_t elements =
-      std::max({length.typical(), std::min(length.range().max, warpSize * lanes), int64_t(1)});
-  if (!isRow())
-    return elements <= 16 || numResults().typical() / lanes >= threadsToFillTheGpu ? 1 : warpSize;
-  auto threadsFor = [&](int64_t each) {
-    return static_cast<int64_t>(llvm::PowerOf2Ceil(llvm::divideCeil(elements, each)));
-  };
-  // A warp needs no barrier, which is worth a few more registers.
-  if (elements <= mostInRegisters * warpSize)
-    return std::min(warpSize, threadsFor(lanes));
-  // Without vectors a long row needs more threads, but a lone row may have to fit in a tail.
-  bool needsMore = lanes == 1 && elements > 16384 && outer != 1;
-  return std::min<int64_t>(threadsFor(16), needsMore ? 1024 : 512);
-}
-
-int64_t ReductionSpace::elementsPerThread() const {
-  return llvm::divideCeilSigned(length.typical(), lanes * team()) * lanes;
-}
 
 namespace {
 
@@ -186,7 +155,7 @@ private:
     // One or two such blocks fill a multiprocessor's registers, unless the rows are short.
     ReductionSpace row{space.length, space.columns, 1, space.lanes};
     int64_t blocks = row.elementsPerThread() > 8 ? 256 : 1024;
-    int64_t atOnce = std::max<int64_t>(threadsPerBlock / row.team(), 1);
+    int64_t atOnce = std::max<int64_t>(usualBlockSize / row.team(), 1);
     return llvm::alignTo(std::max(llvm::divideCeilSigned(rows, blocks), fewestRows), atOnce);
   }
 

@@ -58,9 +58,21 @@ Tensor concatInStages(ArrayRef<Tensor> parts, int64_t axis) {
   SmallVector<Tensor> stages;
   for (size_t first = 0; first < parts.size(); first += mostPartsInOneStage) {
     Tensor stage = concat(parts.drop_front(first).take_front(mostPartsInOneStage), axis);
-    stages.push_back(stage.builder().make<MaterializeOp>(stage.type(), stage.value()));
+    stages.push_back(materialize(stage));
   }
   return concatInStages(stages, axis);
+}
+
+DenseSet<Value> backwardValues(func::FuncOp function, function_ref<bool(Operation *)> isLate) {
+  DenseSet<Value> values;
+  for (BlockArgument argument : function.getArguments())
+    if (argumentPort(function, argument.getArgNumber()).role == Role::OutputGradient)
+      values.insert(argument);
+  for (Operation &op : function.front().without_terminator())
+    if (isa<HandoffOp>(op) || (isLate && isLate(&op)) ||
+        llvm::any_of(op.getOperands(), [&](Value v) { return values.contains(v); }))
+      values.insert(op.getResult(0));
+  return values;
 }
 
 bool isFree(Operation *op) {

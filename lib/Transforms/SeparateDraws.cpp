@@ -24,9 +24,8 @@ struct SeparateDraws : Stage<SeparateDraws> {
       // Side by side at the start, the states fuse into few launches.
       prim::Builder b(function.getLoc(), &function.front().front());
       for (RandomOp op : draws) {
-        Tensor state = b.use(op.getState());
-        state = fma(b.iota(state.sizes(), 0), op.getDraw(), state);
-        op.getStateMutable().assign(b.make<MaterializeOp>(state.type(), state.value()).value());
+        op.getStateMutable().assign(
+            materialize(advance(b.use(op.getState()), op.getDraw())).value());
         op.setDraw(0);
       }
     }

@@ -57,7 +57,9 @@ private:
 
   bool visit(Value value, const Index &index) {
     Operation *op = value.getDefiningOp();
-    if (!op || !value.hasOneUse() || !isFloat(typeOf(value).getDtype()) || --steps < 0)
+    DType dtype = typeOf(value).getDtype();
+    // A rounding to float8 is a model's purpose, and no detail that raising may drop.
+    if (!op || !value.hasOneUse() || !isFloat(dtype) || isFloat8(dtype) || --steps < 0)
       return false;
     if (isa<ReshapeOp, TransposeOp>(op))
       return follow({op}, op->getOperand(0), cast<View>(op).sourceIndex(index));

@@ -37,3 +37,13 @@ func.func @autocast_to_integers() {
   aten.autocast("cpu", "i32", true) {}
   return
 }
+
+// -----
+
+// expected-error @+1 {{a size does not fit in 64 bits}}
+!x = !aten.tensor<[4294967296, 4294967296, 4], f32>
+
+// -----
+
+// expected-error @+1 {{the size -2 is negative}}
+!x = !aten.tensor<[-2], f32>

@@ -160,6 +160,10 @@ def test_as_strided_of_a_detached_tensor_with_a_new_history(export):
     export(f, {"x": leaf(8), "w": leaf(3)}).check()
 
 
+def test_as_strided_of_a_detached_slice(export):
+    export(lambda x: x[1:].detach().as_strided((2,), (1,)) * x[:2], {"x": leaf(5)}).check()
+
+
 def test_every_spelling_of_a_write(export):
     def f(x, n, flags):
         y = x.clone()

@@ -78,3 +78,17 @@ def test_two_groups_are_refused(export, world):
         return collectives.all_reduce(collectives.all_reduce(x, "sum", pair), "sum", world)
 
     assert "group" in export(both, {"x": torch.ones(2)}).run_error()
+
+
+def test_ranks_with_different_graphs_keep_the_written_order(export, world):
+    def program(first_is_late):
+        def exchange(x):
+            small = collectives.all_reduce((x @ x).sum(0) if first_is_late else x[0], "sum", world)
+            large = collectives.all_reduce(x, "max", world)
+            return small + 1, large.sum()
+
+        return export(exchange, {"x": torch.randn(8, 8)})
+
+    for first_is_late in (False, True):
+        lines = program(first_is_late).emit("plan").splitlines()
+        assert ["max" in line for line in lines if "plan.collective" in line] == [False, True]

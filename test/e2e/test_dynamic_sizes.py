@@ -232,3 +232,31 @@ def test_python_int_as_a_size(export):
         library.check(x_of(rows, 4) | {"n": n}, numbers=["n"])
     assert "n is -2, but must be at least" in library.refusal(x_of(4, 4) | {"n": torch.tensor(-2)})
     assert "x.size(0) is 4, n is 7" in library.refusal(x_of(4, 4) | {"n": torch.tensor(7)})
+
+
+@pytest.mark.parametrize("name", ["i", "r"])
+def test_python_int_named_as_a_kernel_variable(export, name):
+    def function(x, **numbers):
+        return x * numbers[name], (x + numbers[name]).sum(1)
+
+    class Named(torch.nn.Module):
+        forward = {
+            "i": lambda self, x, i: function(x, i=i),
+            "r": lambda self, x, r: function(x, r=r),
+        }[name]
+
+    model = export(Named(), x_of(9, 4) | {name: 3}, dynamic={"x": None, name: Dim.DYNAMIC})
+    model.check("infer", inputs=x_of(9, 4) | {name: 5}, numbers=[name])
+
+
+def test_hash_of_positions_wraps_around(export):
+    def hashed(x):
+        return torch.arange(x.size(0)) * 2654435761 * 2654435761 % 1000
+
+    model = export(hashed, x_of(9), dynamic={"x": {0: Dim.DYNAMIC}})
+    model.check("infer", inputs=x_of(50), exact=True)
+
+
+def test_returned_size_is_left_out_with_a_warning(export, tcc):
+    model = export(lambda x: (x + 1, x.size(0)), x_of(9), dynamic={"x": {0: Dim.DYNAMIC}})
+    assert "result 1 is a Python number" in tcc("check", model.path).stderr

@@ -39,3 +39,24 @@ def test_values_and_slopes(export, names, arity):
         ]
 
     export(apply, inputs).check()
+
+
+def test_margin_losses_on_their_margins(export):
+    def losses(x, y, sign):
+        return [
+            F.margin_ranking_loss(x, y, sign, reduction="none"),
+            F.hinge_embedding_loss(x, -sign, reduction="none"),
+            F.multi_margin_loss(torch.stack([x, y], 1), (sign > 0).long(), reduction="none"),
+        ]
+
+    x, y = (
+        values.clone().requires_grad_()
+        for values in torch.cartesian_prod(*[torch.tensor(POINTS)] * 2).T
+    )
+    export(losses, {"x": x, "y": y, "sign": torch.ones(len(x))}).check()
+
+
+def test_weight_norm_of_a_vector_takes_each_element_alone(export):
+    inputs = {name: torch.randn(5, requires_grad=True) for name in ("v", "g")}
+    model = export(lambda v, g: torch._weight_norm(v, g, 0), inputs)
+    torch.testing.assert_close(model.run()["output.0"], inputs["v"].sign() * inputs["g"])

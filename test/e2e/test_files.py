@@ -168,6 +168,9 @@ TOO_MUCH = {
         lambda graph: graph["tensor_values"]["x"]["sizes"].extend([{"as_int": 1}] * 62)
     ),
     "nested too deeply": set_first_size({"as_expr": {"expr_str": "(" * 10**5 + "1" + ")" * 10**5}}),
+    "expands to more than": set_first_size(
+        {"as_expr": {"expr_str": "Abs(" * 30 + "Symbol('u0')" + " - 1)" * 30}}
+    ),
     "64 bits": set_first_size({"as_int": 2**62}),
 }
 

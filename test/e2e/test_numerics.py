@@ -48,6 +48,36 @@ def test_division_and_remainder_for_every_pair_of_signs(export, dtype):
     export(divide, inputs).check(exact=True)
 
 
+def test_reduction_computes_in_the_type_of_out(export):
+    x = torch.full((3, 40), 4000.0, dtype=torch.float16)
+    model = export(lambda x, out: torch.sum(x, 1, out=out), {"x": x, "out": torch.zeros(3)})
+    assert model.run()["output.0"].tolist() == [160_000] * 3
+
+
+@pytest.mark.parametrize("place", ["query", "scores"])
+def test_written_attention_keeps_a_rounding_to_float8(export, place):
+    def attention(q, k, v):
+        def rounded(x, here):
+            return x.to(torch.float8_e5m2).to(x.dtype) if here == place else x
+
+        return rounded(rounded(q, "query") @ k.mT, "scores").softmax(-1) @ v
+
+    inputs = {name: torch.randn(1, 2, 32, 64).half() for name in "qkv"}
+    # Whole numbers make the scores exact, so both sides round them alike.
+    inputs |= {"q": torch.randint(-15, 16, (1, 2, 32, 64)).half() / 8, "k": inputs["k"].round()}
+    actual = export(attention, inputs).run()["output.0"]
+    torch.testing.assert_close(actual, attention(**inputs), rtol=1e-2, atol=1e-2)
+
+
+def test_exact_rounding_lasts_through_a_file_of_primitives(export, tcc):
+    inputs = {name: torch.randn(64, 64).bfloat16() for name in "abcd"}
+    model = export(lambda a, b, c, d: a @ b + c @ d, inputs)
+    assert "accumulates" in model.emit("plan")
+    path = model.path.with_suffix(".mlir")
+    path.write_text(model.emit("prim", flags=["--exact-rounding"]))
+    assert "accumulates" not in tcc(path, "--emit=plan", "--no-locations").stdout
+
+
 def test_casts_inside_a_kernel_still_round(export):
     def round_trips(x):
         return x.to(torch.float16).to(torch.float32), x - x.to(torch.bfloat16), x.long() + x

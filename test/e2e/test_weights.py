@@ -96,6 +96,22 @@ def test_weights_replace_those_in_the_file(export, tmp_path):
     model.check("infer", flags=[f"--weights={weights}"])
 
 
+def test_program_of_another_model_is_refused(export):
+    other = export(torch.nn.Embedding(4, 2), {"input": torch.tensor([1])})
+    model = export(torch.nn.RNNCell(2, 3), {"input": torch.ones(1, 2)})
+    assert "holds none of the model's tensors" in model.run_error(flags=[f"--weights={other.path}"])
+
+
+@pytest.mark.parametrize("given", [".", "model.safetensors.index.json"])
+def test_checkpoint_never_replaces_a_shard(export, tmp_path, given):
+    model = export(torch.nn.Linear(2, 3, bias=False), {"input": torch.ones(1, 2)})
+    shard = write_tensors(tmp_path / "shard.safetensors", model.module.state_dict())
+    index = '{"weight_map": {"weight": "shard.safetensors"}}'
+    (tmp_path / "model.safetensors.index.json").write_text(index)
+    message = model.run_error(flags=[f"--weights={tmp_path / given}", f"--checkpoint={shard}"])
+    assert "which is also an input" in message
+
+
 def test_no_weights_at_all_names_the_flag(export_on_meta):
     message = export_on_meta(*models.mnist()).run_error()
     assert "hidden.weight" in message

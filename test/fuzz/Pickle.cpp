@@ -1,4 +1,4 @@
-#include "../../lib/Support/PickledTensors.h"
+#include "PickledTensors.h"
 #include "Target.h"
 
 void tryInput(std::string_view bytes) {

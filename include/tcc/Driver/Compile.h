@@ -5,7 +5,7 @@
 #pragma once
 
 #include "tcc/Import/SizeLimit.h"
-#include "tcc/Runtime/Run.h"
+#include "tcc/Run/Run.h"
 #include "tcc/Target/Arch.h"
 #include "tcc/Target/Toolchain.h"
 #include "tcc/Train/Options.h"
@@ -40,8 +40,7 @@ struct CompileOptions {
   Float8Options float8;
   /// The most device memory, in bytes; 0 asks for the least that is possible.
   std::optional<int64_t> memoryBudget;
-  /// Each gets a cubin, and the oldest gets PTX. If it is empty they are sm_80 and sm_90, or with
-  /// float8 products sm_89 and sm_90.
+  /// Each gets a cubin, and the oldest gets PTX. If it is empty they are `defaultArchs`.
   std::vector<Arch> archs;
   /// If set, the only cubin is the one that a device with this architecture number would load.
   std::optional<int> deviceArch;

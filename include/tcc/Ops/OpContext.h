@@ -43,6 +43,8 @@ public:
   virtual void returnsSelf() = 0;
   /// Says that this call copies, although its schema allows a view.
   virtual void returnsCopy() = 0;
+  /// Says that PyTorch's result shows the same bytes as another type, where tcc's is a copy.
+  virtual void reinterprets() = 0;
   /// Says that this view passes no gradient to its base.
   virtual void detachesResult() = 0;
 

@@ -20,7 +20,7 @@
 // nothing. It reports a bad argument with `require` or `fail`; the caller adds op, shapes and line.
 //
 // `add_` and `add.out` need no definition: they are `add` and a write. An in-place op without such
-// a twin (`uniform_`) has `Tensor(a!) self` in its schema, and returns the new value. `Tensor(a)`
+// a twin (`normal_`) has `Tensor(a!) self` in its schema, and returns the new value. `Tensor(a)`
 // marks an argument of which results may be views, even where PyTorch's schema leaves that out. A
 // write through a view follows from the primitives that it builds.
 #pragma once

@@ -1,4 +1,4 @@
-// From entry points of kernel.launch and kernel.matmul to the host program.
+// From entry points of fused steps to the host program.
 #pragma once
 
 #include "mlir/Pass/Pass.h"

@@ -55,6 +55,14 @@ constexpr int64_t magic = 0x6a626f2d636374; // "tcc-obj"
 constexpr int64_t version = TCC_ABI_VERSION;
 constexpr const char *libraryProgramSymbol = "tcc_library_program";
 
+/// The state that counts the micro-batches since the last step.
+constexpr const char *accumulatedName = "optimizer.accumulated";
+
+/// A cubin runs on the later minor revisions of its major one, unless it is specific, as sm_90a is.
+constexpr bool cubinRunsOn(int64_t arch, bool isSpecific, int64_t device) {
+  return isSpecific ? device == arch : device / 10 == arch / 10 && device >= arch;
+}
+
 constexpr int64_t tensorAlignment = 16;
 constexpr int64_t workspaceAlignment = 256;
 

@@ -26,7 +26,7 @@ private:
 enum class Durability : uint8_t { Cached, OnDisk };
 
 /// A file that appears whole, on commit(), or not at all. A device or a pipe, such as /dev/null,
-/// is written in place, and a symbolic link is followed.
+/// is written in place, and a symbolic link to a file is followed.
 class AtomicFile {
 public:
   explicit AtomicFile(const std::filesystem::path &path);

@@ -14,6 +14,8 @@ constexpr size_t jsonDepth = 256;
 constexpr size_t nodes = 200'000;
 constexpr size_t rank = 64;
 constexpr int expressionDepth = 64;
+/// Of one size, with its products multiplied out.
+constexpr int64_t expressionFactors = 10'000;
 /// The results of one operator, and the steps of a recurrent layer, each of which gets its own ops.
 constexpr int64_t unrolled = 1 << 16;
 

@@ -3,6 +3,7 @@
 #include <compare>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace tcc {
 
@@ -23,5 +24,8 @@ struct Arch {
 
   auto operator<=>(const Arch &) const = default;
 };
+
+/// What a model is compiled for when --arch is not given.
+std::vector<Arch> defaultArchs(bool needsFloat8);
 
 } // namespace tcc

@@ -35,4 +35,15 @@ struct MatrixLayout {
 /// How cuBLASLt can read `matrices` without a copy, if it can.
 std::optional<MatrixLayout> findMatrixLayout(mlir::Value matrices);
 
+/// Where the elements of a view are in its base.
+struct Strides {
+  Expr offset;
+  /// The step from the first element to the next, along each dimension.
+  Shape steps;
+  /// Whether those steps reach every element.
+  bool exact = false;
+};
+
+Strides stridesOf(mlir::Value view);
+
 } // namespace tcc

@@ -12,8 +12,9 @@ inline constexpr llvm::StringLiteral decomposedAttribute = "prim.decomposed";
 std::unique_ptr<mlir::Pass> createRaisePass();
 /// Lets a product apply the tanh-GELU that alone reads it.
 std::unique_ptr<mlir::Pass> createFuseGeluPass();
-/// Moves sums into matrix products, and aligns large ones that have an awkward size.
-std::unique_ptr<mlir::Pass> createChooseProductsPass();
+/// Moves sums into matrix products, and aligns large ones that have an awkward size. With
+/// `exactRounding` it only marks them as chosen, so that a later run leaves them too.
+std::unique_ptr<mlir::Pass> createChooseProductsPass(bool exactRounding = false);
 /// Writes indices and masks that depend on no input from their coordinates. It changes no value.
 std::unique_ptr<mlir::Pass> createFoldCoordinatesPass();
 /// Replaces a product, a softmax and a product in f16 or bf16 with attention.

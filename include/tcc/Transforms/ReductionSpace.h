@@ -1,8 +1,11 @@
 #pragma once
 
 #include "prim/Prim.h"
+#include "tcc/Support/Gpu.h"
 
 namespace tcc {
+
+inline constexpr int64_t threadsToFillTheGpu = int64_t(1) << 17;
 
 /// A reduction or a scan, seen as one over the middle of three dimensions. The order of its
 /// arithmetic follows from this alone, so neither fusion nor recomputation changes a result.

@@ -14,14 +14,19 @@ struct Ports {
 };
 Ports portsOf(mlir::func::FuncOp function);
 
+/// The values of a joint function that only backward can compute: those that depend on an output's
+/// gradient, or on an op that `isLate`.
+llvm::DenseSet<mlir::Value> backwardValues(mlir::func::FuncOp function,
+                                           llvm::function_ref<bool(mlir::Operation *)> isLate = {});
+
 /// Throws unless `function` is one block of primitives over tensors.
 void requirePrimitives(mlir::func::FuncOp function);
 
-/// Builds a replacement before `op` and returns it, or builds nothing and returns null.
+/// Builds a replacement before `op` and returns it, or returns null.
 using RewriteRule = llvm::function_ref<prim::Tensor(prim::Builder &b, mlir::Operation *op)>;
 
-/// Offers every op of every function to `rule`, in order, the ops that it builds included, and then
-/// erases what is dead. Unlike MLIR's greedy driver it never revisits an op, so it is linear.
+/// Offers every op of every function to `rule`, in order, the ops of a replacement included, and
+/// then erases what is dead. Unlike MLIR's greedy driver it never revisits an op, so it is linear.
 void rewriteEachOp(mlir::ModuleOp program, RewriteRule rule);
 
 void eraseDeadOps(mlir::Block &block);

@@ -1,4 +1,4 @@
-#include "tcc/Runtime/Run.h"
+#include "tcc/Run/Run.h"
 #include "Harness.h"
 
 #include <catch2/catch.hpp>
@@ -81,7 +81,7 @@ TEST_CASE_METHOD(SampleRun, "a run that fails says why and writes nothing") {
   CHECK_FALSE(exists(options.outputs));
 
   options.outputs = options.weights[0];
-  CHECK_THROWS_WITH(run({x, ids}), Contains("the outputs would overwrite"));
+  CHECK_THROWS_WITH(run({x, ids}), Contains("which is also an input"));
   options = {.library = options.inputs};
   CHECK_THROWS_WITH(run({x, ids}), Contains("as a model from `tcc MODEL -o NAME.so`"));
 }
@@ -144,9 +144,9 @@ TEST_CASE_METHOD(TrainingRun, "a training run that fails writes no checkpoint") 
   CHECK_FALSE(exists(options.checkpoint));
 
   options.checkpoint = folder.path / "." / "out";
-  CHECK_THROWS_WITH(train(), Contains("the outputs would overwrite the checkpoint"));
+  CHECK_THROWS_WITH(train(), Contains("two outputs are both called"));
   options.checkpoint = options.weights[0];
-  CHECK_THROWS_WITH(train(), Contains("the checkpoint would overwrite"));
+  CHECK_THROWS_WITH(train(), Contains("which is also an input"));
   options.checkpoint = folder.path / "absent" / "checkpoint";
   CHECK_THROWS_WITH(train(), Contains("cannot write"));
 }

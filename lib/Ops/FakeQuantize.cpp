@@ -19,7 +19,7 @@ Tensor fakeQuantize(Tensor self, Tensor scale, Tensor zero, int64_t least, int64
 
 } // namespace
 
-void addQuantization(OpTable &ops) {
+void addFakeQuantize(OpTable &ops) {
   std::string operands = "(Tensor self, Tensor scale, Tensor zero_point, ";
   std::string range = "int quant_min, int quant_max) -> Tensor";
   addEach(ops,

@@ -38,7 +38,7 @@ struct RunOptions {
   /// Values by name, such as "lr". They override the compiled ones and those of `resume`.
   std::map<std::string, double> hyperparameters;
   /// Each rank has a path of its own for these. Otherwise only rank 0 writes them.
-  bool outputsAreOwn = false, checkpointIsOwn = false;
+  bool outputsAreOwn = false, checkpointIsOwn = false, profileIsOwn = false;
 
   /// If not null, each step is timed, and the times by module and by line are printed here.
   std::ostream *profile = nullptr;
@@ -46,6 +46,11 @@ struct RunOptions {
   std::filesystem::path profileFile;
   /// A libtcc_runtime.so that profiles a library whose own runtime is too old to.
   std::filesystem::path spareRuntime;
+
+  /// Whether it takes a GPU if there is one, and the simulator if not.
+  bool choosesDevice() const;
+  /// Finds a wrong path before a long run. The caller will write `another`. Throws tcc::Error.
+  void checkDestinations(const std::filesystem::path &another = {}) const;
 };
 
 /// The execution half of `tcc run`: takes `steps` steps and writes the results.

@@ -1,12 +1,13 @@
-#include "tcc/Runtime/Run.h"
+#include "tcc/Run/Run.h"
 
+#include "Api.h"
 #include "Profile.h"
-#include "tcc/Runtime/Abi.h"
-#include "tcc/Support/Error.h"
+#include "tcc/Support/Paths.h"
 #include "tcc/Support/Safetensors.h"
-#include "tcc/Support/SharedLibrary.h"
 
+#include <algorithm>
 #include <cstdlib>
+#include <cstring>
 #include <memory>
 #include <numeric>
 #include <ostream>
@@ -15,76 +16,6 @@ namespace fs = std::filesystem;
 
 namespace tcc {
 namespace {
-
-/// The C API of the runtime inside a compiled library.
-struct Api {
-  SharedLibrary library;
-  const tcc_program *program;
-  TCC_IMPORT(tcc_last_error);
-  TCC_IMPORT(tcc_device_open);
-  TCC_IMPORT(tcc_device_close);
-  TCC_IMPORT(tcc_device_backend);
-  TCC_IMPORT(tcc_device_description);
-  TCC_IMPORT(tcc_device_allocate);
-  TCC_IMPORT(tcc_device_upload);
-  TCC_IMPORT(tcc_device_download);
-  TCC_IMPORT(tcc_program_port_count);
-  TCC_IMPORT(tcc_program_port);
-  TCC_IMPORT(tcc_program_entry_count);
-  TCC_IMPORT(tcc_program_entry);
-  TCC_IMPORT(tcc_program_argument);
-  TCC_IMPORT(tcc_program_size_count);
-  TCC_IMPORT(tcc_program_infer_sizes);
-  TCC_IMPORT(tcc_program_port_shape);
-  TCC_IMPORT(tcc_program_memory);
-  TCC_IMPORT(tcc_model_create);
-  TCC_IMPORT(tcc_model_destroy);
-  TCC_IMPORT(tcc_model_load_weights);
-  TCC_IMPORT(tcc_model_set_seed);
-  TCC_IMPORT(tcc_model_set_hyperparameter);
-  TCC_IMPORT(tcc_model_save_checkpoint);
-  TCC_IMPORT(tcc_model_load_checkpoint);
-  TCC_IMPORT(tcc_model_state);
-  TCC_IMPORT(tcc_model_gradient);
-  TCC_IMPORT(tcc_model_reserve);
-  TCC_IMPORT(tcc_model_call);
-  TCC_IMPORT(tcc_model_check);
-  // The runtime in a library of the first format lacks these.
-  TCC_IMPORT_IF_PRESENT(tcc_program_step);
-  TCC_IMPORT_IF_PRESENT(tcc_model_set_profiling);
-  TCC_IMPORT_IF_PRESENT(tcc_model_step_time);
-  // Only the third has these.
-  TCC_IMPORT_IF_PRESENT(tcc_program_uses_ranks);
-  TCC_IMPORT_IF_PRESENT(tcc_model_group);
-  TCC_IMPORT_IF_PRESENT(tcc_group_rank);
-
-  bool usesRanks() const { return tcc_program_uses_ranks && tcc_program_uses_ranks(program); }
-
-  void check(tcc_status status) const {
-    if (status != TCC_OK)
-      fail(tcc_last_error());
-  }
-};
-
-Api loadOwnApi(const fs::path &library) {
-  try {
-    SharedLibrary loaded({fs::absolute(library)});
-    return {loaded, *loaded.get<const tcc_program *>(abi::libraryProgramSymbol)};
-  } catch (const Error &error) {
-    fail("cannot load ", library.string(),
-         " as a model from `tcc MODEL -o NAME.so`: ", error.what());
-  }
-}
-
-Api loadApi(const RunOptions &options) {
-  Api own = loadOwnApi(options.library);
-  if (!options.profile || own.tcc_model_set_profiling)
-    return own;
-  require(
-      !options.spareRuntime.empty(), "the runtime in ", options.library.string(),
-      " is too old to profile; compile it again, or keep libtcc_runtime.so in tcc's lib folder");
-  return {SharedLibrary({options.spareRuntime}), own.program};
-}
 
 /// The bytes of the number 1.
 std::string oneOf(DType dtype) {
@@ -169,7 +100,7 @@ public:
       api.check(api.tcc_model_save_checkpoint(model.get(), options.checkpoint.c_str()));
     if (!options.outputs.empty() && (isFirst || options.outputsAreOwn))
       writeResults();
-    if (options.profile && isFirst)
+    if (options.profile && (isFirst || options.profileIsOwn))
       writeProfile();
   }
 
@@ -325,10 +256,7 @@ private:
   }
 
   void openDevice() {
-    const char *variable = std::getenv("TCC_DEVICE");
-    bool isAuto = options.backend == TCC_BACKEND_AUTO ||
-                  (options.backend == TCC_BACKEND_DEFAULT &&
-                   (!variable || !*variable || std::string_view(variable) == "auto"));
+    bool isAuto = options.choosesDevice();
     tcc_device *opened = nullptr;
     api.check(api.tcc_device_open(isAuto ? TCC_BACKEND_AUTO : options.backend,
                                   api.usesRanks() ? TCC_RANK_DEVICE : 0, &opened));
@@ -494,44 +422,30 @@ private:
   void *saved = nullptr;
 };
 
-/// Finds a wrong path before a long run.
-void checkDestination(const fs::path &path, std::string_view what,
-                      const std::vector<fs::path> &sources) {
-  if (path.empty())
-    return;
-  std::error_code ignored;
-  for (const fs::path &source : sources)
-    require(!fs::equivalent(source, path, ignored), what, " would overwrite ", source.string(),
-            ", which the run reads");
-  if (!fs::is_fifo(path, ignored))
-    AtomicFile probe(path);
-}
-
-void requireApart(const fs::path &later, std::string_view what, const fs::path &earlier,
-                  std::string_view victim) {
-  auto resolve = [](const fs::path &path) {
-    std::error_code failure;
-    fs::path resolved = fs::weakly_canonical(fs::absolute(path), failure);
-    return failure ? path : resolved;
-  };
-  require(later.empty() || earlier.empty() || resolve(later) != resolve(earlier), what,
-          " would overwrite ", victim, " ", earlier.string());
-}
-
 } // namespace
+
+bool RunOptions::choosesDevice() const {
+  const char *variable = std::getenv("TCC_DEVICE");
+  return backend == TCC_BACKEND_AUTO ||
+         (backend == TCC_BACKEND_DEFAULT &&
+          (!variable || !*variable || std::string_view(variable) == "auto"));
+}
+
+void RunOptions::checkDestinations(const fs::path &another) const {
+  std::vector<fs::path> read = {inputs, library};
+  for (const fs::path &source : weights)
+    std::ranges::copy(filesOfWeights(source), std::back_inserter(read));
+  requireDistinct({outputs, checkpoint, profileFile, another}, read);
+  requireDistinct({outputs, profileFile, another}, {resume}); // A checkpoint may replace that.
+  for (const fs::path &path : {outputs, checkpoint, profileFile})
+    if (std::error_code ignored; !path.empty() && !fs::is_fifo(path, ignored))
+      AtomicFile probe(path);
+}
 
 void runLibrary(const RunOptions &options, std::ostream &notes) {
   require(options.steps > 0, "the number of steps must be at least 1");
   require(options.microBatches > 0, "the number of micro-batches must be at least 1");
-  std::vector<fs::path> sources = options.weights;
-  sources.insert(sources.end(), {options.inputs, options.library});
-  checkDestination(options.checkpoint, "the checkpoint", sources);
-  sources.push_back(options.resume);
-  checkDestination(options.outputs, "the outputs", sources);
-  checkDestination(options.profileFile, "the profile", sources);
-  requireApart(options.outputs, "the outputs", options.checkpoint, "the checkpoint");
-  requireApart(options.profileFile, "the profile", options.checkpoint, "the checkpoint");
-  requireApart(options.profileFile, "the profile", options.outputs, "the outputs");
+  options.checkDestinations();
   Run(options, notes).perform();
 }
 

@@ -66,7 +66,7 @@ Tensor dequantize(Tensor x, Tensor scale, DType dtype) {
 
 } // namespace
 
-void addQuantizing(OpTable &ops) {
+void addFloat8Scales(OpTable &ops) {
   ops.add("torchao::choose_scale_float8(Tensor tensor, SymInt[] block_size, "
           "ScalarType float8_dtype=f8e4m3, ScalarType scale_dtype=f32, float? hp_value_lb=None, "
           "float? hp_value_ub=None) -> Tensor",

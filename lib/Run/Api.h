@@ -1,0 +1,62 @@
+#pragma once
+
+#include "tcc/Run/Run.h"
+#include "tcc/Support/Error.h"
+#include "tcc/Support/SharedLibrary.h"
+
+namespace tcc {
+
+/// The C API of the runtime inside a compiled library.
+struct Api {
+  SharedLibrary library;
+  const tcc_program *program;
+  TCC_IMPORT(tcc_last_error);
+  TCC_IMPORT(tcc_device_open);
+  TCC_IMPORT(tcc_device_close);
+  TCC_IMPORT(tcc_device_backend);
+  TCC_IMPORT(tcc_device_description);
+  TCC_IMPORT(tcc_device_allocate);
+  TCC_IMPORT(tcc_device_upload);
+  TCC_IMPORT(tcc_device_download);
+  TCC_IMPORT(tcc_program_port_count);
+  TCC_IMPORT(tcc_program_port);
+  TCC_IMPORT(tcc_program_entry_count);
+  TCC_IMPORT(tcc_program_entry);
+  TCC_IMPORT(tcc_program_argument);
+  TCC_IMPORT(tcc_program_size_count);
+  TCC_IMPORT(tcc_program_infer_sizes);
+  TCC_IMPORT(tcc_program_port_shape);
+  TCC_IMPORT(tcc_program_memory);
+  TCC_IMPORT(tcc_model_create);
+  TCC_IMPORT(tcc_model_destroy);
+  TCC_IMPORT(tcc_model_load_weights);
+  TCC_IMPORT(tcc_model_set_seed);
+  TCC_IMPORT(tcc_model_set_hyperparameter);
+  TCC_IMPORT(tcc_model_save_checkpoint);
+  TCC_IMPORT(tcc_model_load_checkpoint);
+  TCC_IMPORT(tcc_model_state);
+  TCC_IMPORT(tcc_model_gradient);
+  TCC_IMPORT(tcc_model_reserve);
+  TCC_IMPORT(tcc_model_call);
+  TCC_IMPORT(tcc_model_check);
+  // The runtime in a library of the first format lacks these.
+  TCC_IMPORT_IF_PRESENT(tcc_program_step);
+  TCC_IMPORT_IF_PRESENT(tcc_model_set_profiling);
+  TCC_IMPORT_IF_PRESENT(tcc_model_step_time);
+  // Only the third has these.
+  TCC_IMPORT_IF_PRESENT(tcc_program_uses_ranks);
+  TCC_IMPORT_IF_PRESENT(tcc_model_group);
+  TCC_IMPORT_IF_PRESENT(tcc_group_rank);
+
+  bool usesRanks() const { return tcc_program_uses_ranks && tcc_program_uses_ranks(program); }
+
+  void check(tcc_status status) const {
+    if (status != TCC_OK)
+      fail(tcc_last_error());
+  }
+};
+
+/// Throws tcc::Error.
+Api loadApi(const RunOptions &options);
+
+} // namespace tcc

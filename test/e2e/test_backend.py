@@ -139,3 +139,16 @@ def test_another_process_finds_the_objects(package, tmp_path, monkeypatch):
     )
     runs = [subprocess.check_output([sys.executable, "-c", script], text=True) for _ in range(2)]
     assert runs == ["1 0\n", "0 1\n"]
+
+
+def test_tf32_follows_either_setting(package):
+    code = """if True:
+        import torch
+        from tcc.segments import allows_tf32
+        assert not allows_tf32()
+        torch.set_float32_matmul_precision("high")
+        assert allows_tf32()
+        torch.backends.cuda.matmul.fp32_precision = "ieee"
+        assert not allows_tf32()
+    """
+    subprocess.run([sys.executable, "-c", code], cwd=Path(package.__file__).parents[1], check=True)

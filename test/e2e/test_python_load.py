@@ -64,6 +64,28 @@ def test_shares_the_tensors_of_a_module(package, library):
     assert_close(ours(x), eager(x))
 
 
+def test_module_and_a_file_without_weights_complete_each_other(package, library):
+    eager, x = Net().eval(), torch.randn(6, 8)
+    path = library(eager, {"x": x})
+    package.export(copy.deepcopy(eager).to("meta"), (x.to("meta"),), path.with_suffix(".pt2"))
+    assert_close(package.load(path, eager.state_dict())(x), eager(x))
+
+
+def test_buffer_changed_before_backward_is_an_error(package, library):
+    ours = package.load(library(Net().eval(), {"x": leaf(6, 8)}, "--mode=grad"))
+    loss = ours(leaf(6, 8))[0]
+    ours.offset.mul_(2)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_parameter_that_thaws_later_gets_a_warning(package, library):
+    ours = package.load(library(Net(), {"x": leaf(6, 8)}, "--mode=grad", "--freeze=norm.bias"))
+    ours.norm.bias.requires_grad_()
+    with pytest.warns(UserWarning, match=r"'norm\.bias' requires a gradient, but gets none"):
+        ours(leaf(6, 8))
+
+
 def test_whole_steps_and_checkpoints(package, library, tmp_path):
     eager, x = Net(), torch.randn(6, 8)
     path = library(

@@ -82,7 +82,8 @@ def export(name: str, path: Path) -> None:
 
 def exported(name: str, folder: Path) -> Path:
     path = folder / f"{name}.pt2"
-    if not path.exists():
+    recipes = [ROOT / "tools/bench/workloads.py", ROOT / "tools/requirements/test.txt"]
+    if not path.exists() or any(r.stat().st_mtime > path.stat().st_mtime for r in recipes):
         print(f"exporting {path}", file=sys.stderr)
         folder.mkdir(parents=True, exist_ok=True)
         # A child's peak memory starts from its parent's, so this process stays clear of PyTorch.

@@ -1,5 +1,6 @@
 """Turns a Python call into a call of an entry point, and joins its backward to autograd."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -87,6 +88,12 @@ class Caller:
                 f"'{port.name}' requires a gradient, which the model does not compute; detach it, "
                 "or export it with requires_grad and compile with --mode=grad"
             )
+        if "backward" in self.program.entries and not port.flags & Flag.REQUIRES_GRAD:
+            warnings.warn(
+                f"'{port.name}' requires a gradient, but gets none: the model was exported or "
+                "compiled with it frozen",
+                stacklevel=2,
+            )
 
     def forward(
         self, entry: str, layout: Layout, given: Tensors
@@ -136,7 +143,7 @@ class Differentiable(torch.autograd.Function):
         watched = {
             port: tensor
             for port, tensor in given.items()
-            if port in read or (port.role == Role.PARAMETER and port not in caller.updated)
+            if port in read or (port.role != Role.INPUT and port not in caller.updated)
         }
         others = {p: t for p, t in given.items() if p not in watched and p.role != Role.INPUT}
         ctx.call = caller, layout, ports, list(watched), others | random

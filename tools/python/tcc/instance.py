@@ -114,18 +114,18 @@ class Instance:
 
     @contextlib.contextmanager
     def holding(
-        self, state: Mapping[Port, Tensor], written: Collection[Port], has_values: bool = True
+        self, state: Mapping[Port, Tensor], written: Collection[Port], unset: Collection[Port] = ()
     ) -> Iterator[contextlib.ExitStack]:
         """Binds parameters, buffers and their like, and parameters' gradients."""
         with self.lock, contextlib.ExitStack() as loans:
             for port, tensor in state.items():
-                is_gradient = port.role == Role.GRADIENT
-                memory = self.lend(loans, tensor, has_values and not is_gradient, port in written)
+                is_gradient, has_value = port.role == Role.GRADIENT, port not in unset
+                memory = self.lend(loans, tensor, has_value and not is_gradient, port in written)
                 bound = self.model, port.name.encode(), memory, c_size_t(tensor.nbytes)
                 if is_gradient:
                     self.program.call("model_bind_gradient", *bound)
                 else:
-                    self.program.call("model_bind_state", *bound, has_values)
+                    self.program.call("model_bind_state", *bound, has_value)
             yield loans
 
     def call(

@@ -95,14 +95,18 @@ def tensors_of(weights: nn.Module | Mapping[str, Tensor]) -> Mapping[str, Tensor
 
 
 def read_files(caller: Caller, ports: list[Port], files: Sequence[File]) -> dict[Port, Tensor]:
+    """The files must hold `ports`. What they hold of the other state is dropped."""
     instance = caller.instance
-    state = {p: torch.zeros(caller.shapes[p], dtype=p.dtype, device=instance.device) for p in ports}
+    state = {
+        port: torch.zeros(shape, dtype=port.dtype, device=instance.device)
+        for port, shape in caller.shapes.items()
+    }
     paths = (c_char_p * len(files))(*map(os.fsencode, files))
     if not instance.simulated:
         torch.cuda.current_stream(instance.device).synchronize()
-    with instance.holding(state, written=state, has_values=False):
+    with instance.holding(state, written=state, unset=set(ports)):
         instance.program.call("model_load_weights", instance.model, paths, len(files))
-    return state
+    return {port: state[port] for port in ports}
 
 
 def open_program(library: Path) -> Program:
@@ -139,6 +143,7 @@ def load(
     if missing and (not beside.exists() or (given and missing[0].role == Role.PARAMETER)):
         where = "`weights` lacks it" if given else f"there is no {beside}; give `weights`"
         raise Error(f"the model needs '{missing[0].name}', and {where}")
-    state = (read_files(caller, ports, [beside]) if missing else {}) | shared
+    state = (read_files(caller, missing, [beside]) if missing else {}) | shared
+    state = {port: state[port] for port in ports}
     caller.require_state(state)
     return CompiledModule(caller, state)

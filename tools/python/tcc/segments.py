@@ -29,17 +29,26 @@ class Settings:
     check: bool = True
 
 
-#: Equal segments, as of equal layers, share their kernels.
-instances: weakref.WeakValueDictionary[tuple[Program, torch.device], Instance]
+#: Equal segments, as of equal layers, share their kernels. Those that are checked stay apart, or
+#: they would report what an unchecked one left flagged.
+instances: weakref.WeakValueDictionary[tuple[Program, torch.device, bool], Instance]
 instances = weakref.WeakValueDictionary()
 instances_lock = threading.Lock()
 
 
-def instance_of(program: Program, device: torch.device) -> Instance:
+def instance_of(program: Program, device: torch.device, check: bool) -> Instance:
     with instances_lock:
-        instance = instances.get((program, device)) or Instance(program, device)
-        instances[program, device] = instance
+        instance = instances.get((program, device, check)) or Instance(program, device)
+        instances[program, device, check] = instance
         return instance
+
+
+def allows_tf32() -> bool:
+    """Once the newer setting has been used, reading the older one raises."""
+    matmul = torch.backends.cuda.matmul
+    if hasattr(torch.backends, "fp32_precision"):
+        return bool(matmul.fp32_precision == "tf32")
+    return bool(matmul.allow_tf32)
 
 
 class Segment:
@@ -69,14 +78,14 @@ class Segment:
         for node, order in zip(outputs, output_orders, strict=True):
             self.writer.add_output(node, order)
         self.flags = [arch_flag(device), *settings.flags]
-        if device.type == "cuda" and torch.backends.cuda.matmul.allow_tf32:
+        if device.type == "cuda" and allows_tf32():
             self.flags.append("--tf32")
         self.general: Instance | None = None
         self.special: dict[tuple[int, ...], Instance] = {}
 
     def compile(self, values: tuple[int, ...], is_static: bool) -> Instance:
         library = cache.compiled(self.writer.archive(values, is_static), self.flags)
-        return instance_of(program_at(library), self.device)
+        return instance_of(program_at(library), self.device, self.settings.check)
 
     def choose(self, values: tuple[int, ...], inputs: list[Tensor]) -> tuple[Instance, Layout]:
         """Sizes outside what tcc assumed for the general library get one of their own."""

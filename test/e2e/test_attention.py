@@ -73,7 +73,7 @@ def of_sizes(tcc, tmp_path):
 
 
 #: Tiles are chosen for the typical sizes, so a small run can have those of a large model.
-BATCH, QUERIES, KEYS = "b{1,1000000,256}", "m{1,1000000,2048}", "n{1,1000000,2048}"
+BATCH, QUERIES, KEYS = "b{1,1000000,256}", "q{1,1000000,2048}", "k{1,1000000,2048}"
 
 
 def test_ragged_lengths_with_grouped_heads(of_sizes):

@@ -72,10 +72,10 @@ def test_written_attention_keeps_a_rounding_to_float8(export, place):
 def test_exact_rounding_lasts_through_a_file_of_primitives(export, tcc):
     inputs = {name: torch.randn(64, 64).bfloat16() for name in "abcd"}
     model = export(lambda a, b, c, d: a @ b + c @ d, inputs)
-    assert "accumulates" in model.emit("plan")
+    assert " plus %" in model.emit("plan")
     path = model.path.with_suffix(".mlir")
     path.write_text(model.emit("prim", flags=["--exact-rounding"]))
-    assert "accumulates" not in tcc(path, "--emit=plan", "--no-locations").stdout
+    assert " plus %" not in tcc(path, "--emit=plan", "--no-locations").stdout
 
 
 def test_casts_inside_a_kernel_still_round(export):

@@ -11,6 +11,10 @@ if(CUDAToolkit_ROOT)
   find_library(CUDA_CUDART NAMES cudart libcudart.so.13 PATHS ${CUDAToolkit_ROOT}
                PATH_SUFFIXES lib64 lib NO_DEFAULT_PATH)
 endif()
+# Debian 12's CMake fails without this library, which CUDA 13 no longer has.
+if(CMAKE_VERSION VERSION_LESS 3.26)
+  add_library(CUDA::nvToolsExt INTERFACE IMPORTED)
+endif()
 find_package(CUDAToolkit REQUIRED)
 
 # cuDNN is no part of the toolkit. Only its headers are needed: the runtime loads the library.

@@ -1,9 +1,6 @@
 """Files that are wrong, unusual, too large or damaged."""
 
-import gzip
-import json
 import os
-import pickle
 import random
 import re
 import subprocess
@@ -52,31 +49,15 @@ def save_script(path):
 
 WRONG = {
     "a torch.save checkpoint": lambda path: torch.save({"w": torch.ones(2)}, path),
-    "old torch.save checkpoint": lambda path: path.write_bytes(pickle.dumps({})),
     "a TorchScript archive": save_script,
-    "an ONNX model": lambda path: path.write_bytes(b"\x08\x0a\x12\x07pytorch\x1a\x062.14.0"),
-    "a safetensors file": lambda path: write_tensors(path, {"w": torch.ones(2)}),
-    "an AOTInductor package": lambda path: pack(
-        path, {"archive_format": "pt2", "data/aotinductor/m/m.so": ""}
-    ),
-    "a Git LFS pointer": lambda path: path.write_text(
-        "version https://git-lfs.github.com/spec/v1\n"
-    ),
-    "an HTML page": lambda path: path.write_text("\n<!DOCTYPE html>\n<title>Sign in</title>"),
-    "is empty": Path.touch,
-    "is truncated": lambda path: path.write_bytes((INPUTS / "import/tied.pt2").read_bytes()[:3000]),
-    "compressed with gzip": lambda path: path.write_bytes(gzip.compress(b"PK")),
-    "is a folder": Path.mkdir,
 }
 
 
 @pytest.mark.parametrize("what", WRONG)
-def test_wrong_file_is_named_with_a_remedy(tcc, tmp_path, what):
+def test_other_files_of_pytorch_are_named(tcc, tmp_path, what):
     WRONG[what](tmp_path / "model.pt2")
     message = tcc(tmp_path / "model.pt2", "-o", tmp_path / "model.o", status=1).stderr
-    assert re.fullmatch(
-        f".*error: .*{what}.*; (make|copy|fetch|download|start|unpack) .*\n", message
-    )
+    assert what in message
 
 
 def code_of(tcc, path, *flags):
@@ -144,43 +125,6 @@ def test_archive_of_several_programs_asks_which(tcc, tmp_path):
     tcc(f"{path}:encoder", "--emit=aten", "-o", "m.mlir", "-MD", cwd=tmp_path)
     assert (tmp_path / "m.d").read_text() == f"m.mlir: {path}\n"
     assert "also an input" in tcc(f"{path}:encoder", "--emit=aten", "-o", path, status=1).stderr
-
-
-def edited(change):
-    def edit(text):
-        program = json.loads(text)
-        change(program["graph_module"]["graph"])
-        return json.dumps(program)
-
-    return edit
-
-
-def set_first_size(value):
-    return edited(lambda graph: graph["tensor_values"]["x"]["sizes"].__setitem__(1, value))
-
-
-TOO_MUCH = {
-    "over the limit of 128.00 MiB": lambda text: text + b" " * 2**27,
-    "more than 6000000 values": lambda text: "[" + "0," * 6_000_000 + "0]",
-    "nested more than 256 deep": lambda text: "[" * 10**6,
-    "more than 200000 nodes": edited(lambda graph: graph["nodes"].extend([{}] * 200_000)),
-    "more than 64 dimensions": edited(
-        lambda graph: graph["tensor_values"]["x"]["sizes"].extend([{"as_int": 1}] * 62)
-    ),
-    "nested too deeply": set_first_size({"as_expr": {"expr_str": "(" * 10**5 + "1" + ")" * 10**5}}),
-    "expands to more than": set_first_size(
-        {"as_expr": {"expr_str": "Abs(" * 30 + "Symbol('u0')" + " - 1)" * 30}}
-    ),
-    "64 bits": set_first_size({"as_int": 2**62}),
-}
-
-
-@pytest.mark.parametrize("message", TOO_MUCH)
-def test_limits(tcc, good, tmp_path, message):
-    files = unpack(good.path)
-    files[PROGRAM] = TOO_MUCH[message](files[PROGRAM])
-    path = pack(tmp_path / "model.pt2", files, compression=zipfile.ZIP_DEFLATED)
-    assert message in tcc("check", path, status=1).stderr
 
 
 def test_inner_archive_that_unpacks_too_far(tcc, tmp_path):

@@ -207,7 +207,12 @@ TEST_CASE("objects that cannot run here are refused") {
   abi::Image ptx = t.program.modules[0].images[1];
   ptx.arch = 990;
   t.program.modules = t.keep<abi::Module>({{t.keep<abi::Image>({ptx})}});
-  CHECK_THROWS_WITH(Harness(t), Contains("compile it with --arch=sm_"));
+  Harness h;
+  tcc_options options = TCC_OPTIONS_INIT;
+  options.device = h.device;
+  tcc_model *model = nullptr;
+  CHECK_THAT(messageOf(tcc_model_create(t.handle(), &options, &model), TCC_INCOMPATIBLE),
+             Contains("compile it with --arch=sm_"));
 }
 
 TEST_CASE("a table from an older compiler reads as zero where it lacks a field") {

@@ -3,11 +3,15 @@
 `--programs=N` runs the first N. One in twenty has dynamic sizes.
 """
 
+import re
+
 import pytest
 import torch
 from any_size import Library
 from random_dynamic_programs import WORLDS, DynamicProgram
 from random_programs import Program, combine
+from torch._dynamo.exc import UserError
+from torch.export import Dim
 
 #: Each round has two compiles of static programs, and one dynamic program.
 ROUND = 20
@@ -52,13 +56,17 @@ def test_dynamic_program(export, seed):
     print(source)
     # Decomposing drops a write to a reshape's copy, although at a size of 1 that is a view.
     decompose = number % 8 >= 6 and "flatten().mul_" not in source
-    model = export(function, example, dynamic=program.dynamic, decompose=decompose)
+    try:
+        model = export(function, example, dynamic=program.dynamic, decompose=decompose)
+    except UserError:  # Export fixed a size that by chance equals a constant of the example.
+        free = {name: dict.fromkeys(dims, Dim.AUTO) for name, dims in program.dynamic.items()}
+        model = export(function, example, dynamic=free, decompose=decompose)
     library = Library(model)
     for world, (sizes, inputs) in enumerate(zip(WORLDS, program.worlds, strict=True)):
         try:
             library.check(inputs, precision=torch.float32)
         except AssertionError as error:
-            refused = "the model's rule" in str(error) or ", but must be" in str(error)
+            refused = re.search("the model's rule|, but (must be|the model takes)", str(error))
             if not refused or world == 0:
                 raise
             if not (daring and 1 in sizes) and pytorch_takes(model.path, inputs):

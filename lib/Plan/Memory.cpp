@@ -2,8 +2,6 @@
 
 #include "tcc/Runtime/Abi.h"
 
-#include "llvm/ADT/IntervalTree.h"
-
 #include <numeric>
 
 using namespace mlir;
@@ -25,45 +23,48 @@ Expr withoutNegativeTerms(const Expr &size) {
 struct Slot {
   Lifetime life;
   int64_t count;
-  std::optional<int64_t> start;
+  int64_t start = 0;
 };
 
-/// Places the largest first, each in the lowest gap among those that are live with it. `slots` is
-/// ordered by first step. The cost is that of visiting each pair that is live together.
-int64_t pack(MutableArrayRef<Slot> slots) {
-  using Tree = llvm::IntervalTree<int64_t, Slot *>;
-  Tree::Allocator allocator;
-  Tree liveAt(allocator);
-  for (Slot &slot : slots)
-    liveAt.insert(slot.life.first, slot.life.last, &slot);
-  liveAt.create();
+/// A range of an arena, and the buffers that take turns in exactly that range.
+struct Place {
+  int64_t begin, end;
+  /// The first and last step of each, in order. No two overlap.
+  SmallVector<std::pair<int64_t, int64_t>, 1> turns;
 
+  auto *firstTurnFrom(int64_t step) {
+    return llvm::partition_point(turns, [&](const auto &turn) { return turn.second < step; });
+  }
+
+  bool isTakenDuring(const Lifetime &life) {
+    auto *turn = firstTurnFrom(life.first);
+    return turn != turns.end() && turn->first <= life.last;
+  }
+};
+
+/// Places the largest first, each in the lowest gap among those that are live with it. Buffers of
+/// equal size reuse places, so the search grows with the peak and not with the program.
+int64_t pack(MutableArrayRef<Slot> slots) {
   auto bySize = llvm::to_vector(llvm::make_pointer_range(slots));
   llvm::stable_sort(bySize, [](Slot *a, Slot *b) { return a->count > b->count; });
 
   int64_t extent = 0;
-  std::vector<std::pair<int64_t, int64_t>> taken;
+  std::vector<Place> places; // In order of begin, then of end.
   for (Slot *slot : bySize) {
-    taken.clear();
-    auto avoid = [&](const Slot *other) {
-      if (other->start)
-        taken.emplace_back(*other->start, *other->start + other->count);
-    };
-    for (const auto *earlier : liveAt.getContaining(slot->life.first))
-      avoid(earlier->value());
-    for (Slot *later = slot + 1; later != slots.end() && later->life.first <= slot->life.last;
-         ++later)
-      avoid(later);
-    llvm::sort(taken);
-
-    int64_t start = 0;
-    for (auto [begin, end] : taken) {
-      if (start + slot->count <= begin)
+    for (Place &place : places) {
+      if (slot->start + slot->count <= place.begin)
         break;
-      start = std::max(start, end);
+      if (place.end > slot->start && place.isTakenDuring(slot->life))
+        slot->start = place.end;
     }
-    slot->start = start;
-    extent = std::max(extent, start + slot->count);
+    std::pair range(slot->start, slot->start + slot->count);
+    auto place = llvm::partition_point(
+        places, [&](const Place &other) { return std::pair(other.begin, other.end) < range; });
+    if (place == places.end() || std::pair(place->begin, place->end) != range)
+      place = places.insert(place, {range.first, range.second});
+    place->turns.insert(place->firstTurnFrom(slot->life.first),
+                        {slot->life.first, slot->life.last});
+    extent = std::max(extent, range.second);
   }
   return extent;
 }
@@ -116,7 +117,7 @@ Expr placeTemporaries(ModuleOp program) {
   for (auto &[unit, slots] : arenas) {
     int64_t extent = pack(slots);
     for (Slot &slot : slots)
-      slot.life.buffer.setOffset(base + unit * slot.start.value_or(0));
+      slot.life.buffer.setOffset(base + unit * slot.start);
     base = base + unit * extent;
   }
   return base;

@@ -150,9 +150,16 @@ def test_spellings_of_attention(export, decompose):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dtype", [BF16, torch.float16])
-@pytest.mark.parametrize("fill", [-INF, -6e4])
-def test_grouped_heads_with_a_cache_and_a_learned_bias(export, dtype, fill):
+@pytest.mark.parametrize(
+    ("dtype", "fill", "hides"),
+    [
+        (BF16, -INF, True),
+        (BF16, -1e9, True),
+        (torch.float16, -INF, True),
+        (torch.float16, -6e4, False),  # A quarter of it is too high to hide a score for certain.
+    ],
+)
+def test_grouped_heads_with_a_cache_and_a_learned_bias(export, dtype, fill, hides):
     def forward(q, k, v, bias, keep):
         k, v = (x.repeat_interleave(2, dim=2).transpose(1, 2) for x in (k, v))
         seen = torch.ones(70, LENGTH, dtype=torch.bool).tril(LENGTH - 70)
@@ -168,8 +175,8 @@ def test_grouped_heads_with_a_cache_and_a_learned_bias(export, dtype, fill):
         "keep": padding((0, 50), (100, LENGTH)),
     }
     model = export(forward, inputs)
-    assert len(features(model)) == 2
-    assert f"[2, 4, {LENGTH}, 16]" not in model.emit("prim")
+    assert len(features(model)) == (2 if hides else 1)
+    assert (f"[2, 4, {LENGTH}, 16]" not in model.emit("prim")) == hides
     model.check()
 
 

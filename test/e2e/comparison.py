@@ -22,8 +22,6 @@ def typical_size(tensor):
 
 def value_fault(actual, eager, precise, tolerance, scale):
     """Why the values of `actual` are wrong, or None."""
-    if identical(actual, eager):  # Where terms cancel, eager mode itself is far from `precise`.
-        return None
     if not tolerance or not eager.is_floating_point():
         wrong = (actual != eager) & ((actual == actual) | (eager == eager))
     else:
@@ -36,8 +34,8 @@ def value_fault(actual, eager, precise, tolerance, scale):
                 ratio = typical_size(error) / scale if scale else float("inf")
                 return f"the relative error is {ratio:.3g}, over {tolerance:.3g}"
             wrong = error.abs() > ELEMENT_FACTOR * tolerance * (precise.abs() + scale)
-            if not wrong.any():
-                return None
+    if not wrong.any():
+        return None
     first = tuple(wrong.nonzero()[0].tolist())
     return (
         f"{int(wrong.sum())} of {wrong.numel()} elements differ; "
@@ -45,11 +43,12 @@ def value_fault(actual, eager, precise, tolerance, scale):
     )
 
 
-def faults(actual, eager, precise, precision, exact=False):
+def faults(actual, eager, precise, precision, exact=False, trust_eager=True):
     """Lists what is wrong with the tensors in `actual`.
 
     `eager` gives the names, types, shapes, integers, NaNs and infinities, and `precise` the other
     values. No result is held to a finer tolerance than that of the type `precision`.
+    With `trust_eager`, eager's very bits pass: where terms cancel, they are far from `precise`.
     """
     found = []
     for name in sorted(actual.keys() - eager.produced.keys()):
@@ -71,6 +70,8 @@ def faults(actual, eager, precise, precision, exact=False):
                 f"{name}: {result.dtype} {list(result.shape)}, "
                 f"not {expected.dtype} {list(expected.shape)}"
             )
+            continue
+        if trust_eager and identical(result, expected):
             continue
         scale = sizes[name]
         # Terms that cancel exactly, as for the bias of attention's keys, leave only rounding.

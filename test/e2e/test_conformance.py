@@ -54,6 +54,18 @@ def test_values_and_gradients_are_compared():
         assert outcome("sin", lambda x: x.sin(), x, {name: x.detach()}) == judge.WRONG
 
 
+@pytest.mark.parametrize(
+    ("factor", "expected"), [(1, judge.RIGHT), (-2, judge.PARTLY), (20, judge.WRONG)]
+)
+def test_where_terms_cancel_the_error_must_be_like_pytorchs(factor, expected):
+    inputs, function = {"x": torch.rand(5)}, Function(lambda x: x + 1e4 - 1e4)
+    eager, precise = (run_eager(function, inputs, "infer", t) for t in (None, torch.float64))
+    right = precise.produced["output.0"]
+    actual = (right + factor * (eager.produced["output.0"] - right)).float()
+    sample = Sample(0, "", inputs=inputs, eager=eager, precise=precise)
+    assert judge.compare("add", sample, {"output.0": actual})["outcome"] == expected
+
+
 def test_random_values_are_never_right():
     def draw(x):
         return torch.rand_like(x)

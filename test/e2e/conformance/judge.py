@@ -75,7 +75,7 @@ def is_ill_conditioned(sample, actual, found):
 
     if any(precise.get(name, t).shape != t.shape for name, t in eager.items()):
         return False
-    missed = names(faults(eager, sample.eager, sample.precise, precision))
+    missed = names(faults(eager, sample.eager, sample.precise, precision, trust_eager=False))
     return all(name in missed and comparable(name) for name in names(found))
 
 

@@ -233,7 +233,9 @@ SmallVector<Expr> FuncOp::getSizeSymbols() {
 
 bool SpaceOp::isVariable(StringRef name) {
   if (name.size() == 1)
-    return StringRef("ioramc").contains(name);
+    return llvm::any_of(llvm::seq_inclusive(0U, getMaxEnumValForKind()), [&](unsigned kind) {
+      return variablesOf(static_cast<Kind>(kind)).contains(name);
+    });
   return name == flatSize || (name.consume_front(boundPrefix) && llvm::all_of(name, llvm::isDigit));
 }
 

@@ -4,6 +4,8 @@ import json
 import sys
 import zipfile
 
+from archives import PROGRAM, pack, unpack
+
 
 def edited(change):
     def edit(text):
@@ -15,12 +17,11 @@ def edited(change):
 
 
 def with_sizes(*sizes):
-    def extend(graph):
+    def resize(graph):
         x = graph["tensor_values"]["x"]
-        x["sizes"] += sizes
-        x["strides"] += [{"as_int": 1}] * len(sizes)
+        x["sizes"], x["strides"] = sizes, [{"as_int": 1}] * len(sizes)
 
-    return edited(extend)
+    return edited(resize)
 
 
 def expression(text):
@@ -32,14 +33,13 @@ EDITS = {
     "values": lambda text: "[" + "0," * 6_000_000 + "0]",
     "depth": lambda text: "[" * 10**6,
     "nodes": edited(lambda graph: graph["nodes"].extend([{}] * 200_000)),
-    "rank": with_sizes(*[{"as_int": 1}] * 64),
+    "rank": with_sizes(*[{"as_int": 1}] * 65),
     "parentheses": with_sizes(expression("(" * 10**5 + "1" + ")" * 10**5)),
     "factors": with_sizes(expression("Abs(" * 30 + "Symbol('u0')" + " - 1)" * 30)),
     "elements": with_sizes({"as_int": 2**62}),
 }
 
 model, limit, out = sys.argv[1:]
-with zipfile.ZipFile(model) as source, zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED) as copy:
-    for name in source.namelist():
-        data = source.read(name)
-        copy.writestr(name, EDITS[limit](data) if name.endswith("models/model.json") else data)
+files = unpack(model)
+files[PROGRAM] = EDITS[limit](files[PROGRAM])
+pack(out, files, compression=zipfile.ZIP_DEFLATED)

@@ -57,7 +57,7 @@ WRONG = {
 def test_other_files_of_pytorch_are_named(tcc, tmp_path, what):
     WRONG[what](tmp_path / "model.pt2")
     message = tcc(tmp_path / "model.pt2", "-o", tmp_path / "model.o", status=1).stderr
-    assert what in message
+    assert re.fullmatch(f".*error: .*{what}.*; make .*\n", message)
 
 
 def code_of(tcc, path, *flags):

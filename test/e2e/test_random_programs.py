@@ -58,7 +58,10 @@ def test_dynamic_program(export, seed):
     decompose = number % 8 >= 6 and "flatten().mul_" not in source
     try:
         model = export(function, example, dynamic=program.dynamic, decompose=decompose)
-    except UserError:  # Export fixed a size that by chance equals a constant of the example.
+    except UserError as error:
+        # Export fixes a size that by chance equals a constant of the example.
+        if "specialized it to be a constant" not in str(error):
+            raise
         free = {name: dict.fromkeys(dims, Dim.AUTO) for name, dims in program.dynamic.items()}
         model = export(function, example, dynamic=free, decompose=decompose)
     library = Library(model)

@@ -3,6 +3,7 @@
 #include "Blas/Multiply.h"
 
 #include <cstring>
+#include <unistd.h>
 
 namespace tcc::sim::blas {
 namespace {
@@ -75,6 +76,17 @@ struct Binder {
 void checkEpilogueAllowed(const Problem &problem) {
   demand(!problem.hasEpilogue() || !simulator().settings.refuseEpilogues, kUnsupported,
          "no algorithm has an epilogue, because TCC_SIM_NO_EPILOGUES is set");
+}
+
+void plantFault(Device &device, const Problem &problem, Operands &operands) {
+  if (isPlanted(Planted::Matmul) || (isPlanted(Planted::Epilogue) && problem.hasEpilogue()))
+    operands.alpha *= kPlantedScale;
+  if (isPlanted(Planted::LateError)) // As on a GPU, the call succeeds and a later one fails.
+    device.context().stickyFault = Fault(CUDA_ERROR_ILLEGAL_ADDRESS, "TCC_SIM_PLANT is set");
+  if (isPlanted(Planted::Crash))
+    std::abort();
+  while (isPlanted(Planted::Hang))
+    pause();
 }
 
 } // namespace
@@ -166,6 +178,7 @@ void runMatmul(Device &device, const Problem &problem, const Algorithm &algorith
   if (arguments.onlyCheck)
     return;
   device.context().streams.enqueue(stream, "cublasLtMatmul", binder.uses);
+  plantFault(device, problem, operands);
   multiply(problem, operands);
 
   Counters counters;

@@ -1,6 +1,7 @@
 #include "Dnn/Convolution.h"
 
 #include "Blas/Elements.h"
+#include "Driver/Settings.h"
 
 #include <cblas.h>
 #include <numeric>
@@ -118,6 +119,8 @@ void convolveAs(const Convolution &convolution, const std::array<std::byte *, 3>
   multiplyPatches<Real, Gemm>(convolution, values);
   forEachElement(convolution.tensors[result], [&](int64_t number, int64_t place) {
     Real value = static_cast<Real>(convolution.alpha) * values[result][number];
+    if (number == 0 && isPlanted(Planted::Convolution))
+      value += 1;
     if (convolution.beta != 0)
       value += static_cast<Real>(convolution.beta) * blas::load<Real>(type, memory[result], place);
     blas::store(type, memory[result], place, value);

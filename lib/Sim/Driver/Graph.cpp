@@ -1,5 +1,7 @@
 #include "Driver/Graph.h"
 
+#include "Driver/Settings.h"
+
 namespace tcc::sim {
 
 void ExecutableGraph::launch(Streams &streams, Stream &stream) {
@@ -15,7 +17,8 @@ void ExecutableGraph::launch(Streams &streams, Stream &stream) {
     Stream &lane = *lanes[node.lane];
     for (auto [other, count] : node.after)
       Streams::waitFor(lane, ends[other][count - 1]);
-    node.work(lane);
+    if (&node != &graph.nodes.back() || !isPlanted(Planted::Graph))
+      node.work(lane);
     ends[node.lane].push_back(lane.clock);
   }
 

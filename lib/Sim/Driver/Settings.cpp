@@ -53,6 +53,17 @@ Architecture chosenArchitecture() {
   fault(CUDA_ERROR_INVALID_VALUE, "TCC_SIM_ARCH is '", name, "', but must be one of ", known);
 }
 
+Planted chosenFault() {
+  constexpr std::array names{"",           "shuffle",  "tensor-core", "graph",
+                             "matmul",     "epilogue", "late-error",  "convolution",
+                             "collective", "hang",     "crash"};
+  std::string name = variable("TCC_SIM_PLANT");
+  const auto *found = std::ranges::find(names, name);
+  check(found != names.end(), CUDA_ERROR_INVALID_VALUE, "TCC_SIM_PLANT is '", name,
+        "', which is no fault that the simulator can plant");
+  return static_cast<Planted>(found - names.begin());
+}
+
 } // namespace
 
 Settings Settings::fromEnvironment() {
@@ -60,6 +71,7 @@ Settings Settings::fromEnvironment() {
                     .deviceCount = static_cast<int>(numberIn("TCC_SIM_DEVICES", 2, kMaxDevices)),
                     .seed = numberIn("TCC_SIM_SEED", 0, UINT64_MAX),
                     .refuseEpilogues = numberIn("TCC_SIM_NO_EPILOGUES", 0, 1) != 0,
+                    .planted = chosenFault(),
                     .failCaptures = numberIn("TCC_SIM_FAIL_CAPTURES", 0, 1) != 0,
                     .checkGlobalRaces = numberIn("TCC_SIM_GLOBAL_RACES", 0, 1) != 0,
                     .stalledCollective = numberIn("TCC_SIM_STALL_COLLECTIVE", 0, UINT64_MAX),

@@ -27,6 +27,23 @@ inline constexpr int kMaxGridHeight = 65535; ///< And depth.
 inline constexpr int kDefaultSharedBytesPerBlock = 48 * 1024;
 inline constexpr int kMaxLocalBytesPerThread = 512 * 1024;
 
+/// A fault that the simulator makes on request, to show that a test of the device can fail.
+enum class Planted : uint8_t {
+  Nothing,
+  Shuffle,
+  TensorCore,
+  Graph,
+  Matmul,
+  Epilogue,
+  LateError,
+  Convolution,
+  Collective,
+  Hang,
+  Crash
+};
+/// What a wrong result is multiplied by.
+inline constexpr float kPlantedScale = 1.03F;
+
 struct Settings {
   /// Reads the TCC_SIM_* variables. Faults on a value that makes no sense.
   static Settings fromEnvironment();
@@ -35,11 +52,15 @@ struct Settings {
   int deviceCount;
   uint64_t seed;
   bool refuseEpilogues;
+  Planted planted;
   bool failCaptures;
   bool checkGlobalRaces;
   uint64_t stalledCollective; ///< Counted from 1; 0 for none.
   std::string countersFile;
   unsigned measurements;
 };
+
+/// Only after cuInit.
+bool isPlanted(Planted fault);
 
 } // namespace tcc::sim

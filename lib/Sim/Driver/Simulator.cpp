@@ -100,6 +100,8 @@ Device &Simulator::device(CUcontext handle) {
   fault(CUDA_ERROR_INVALID_CONTEXT, "that is no context");
 }
 
+bool isPlanted(Planted fault) { return simulator().settings.planted == fault; }
+
 void initialize() {
   std::scoped_lock lock(initializationMutex);
   if (instance)

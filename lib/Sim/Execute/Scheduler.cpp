@@ -1,5 +1,6 @@
 #include "Execute/Scheduler.h"
 
+#include "Driver/Settings.h"
 #include "Range.h"
 
 namespace tcc::sim {
@@ -64,6 +65,8 @@ uint64_t Scheduler::meetWarp(unsigned thread, const Meeting &meeting) {
   observer.warpMet(thread / kWarpSize, mask, *meeting.site);
   if (action != Action::WarpBarrier && action != Action::Matrix)
     completeWarpOperation(&meetings[first], mask);
+  if (action == Action::ShuffleButterfly && isPlanted(Planted::Shuffle))
+    meetings[thread].result = meetings[thread].value;
   warp.waiting &= ~mask;
   forEachLane(mask & ~laneBit(thread), [&](unsigned lane) { ready.push_back(first + lane); });
   return meetings[thread].result;

@@ -1,5 +1,7 @@
 #include "Execute/TensorCore.h"
 
+#include "Driver/Settings.h"
+
 #include <cstring>
 
 namespace tcc::sim {
@@ -97,6 +99,8 @@ void multiplyTiles(const MatrixStep &step, Fragment *fragments) {
     addProducts<Format::F16>(step, fragments, sums);
   else
     addProducts<Format::BF16>(step, fragments, sums);
+  if (isPlanted(Planted::TensorCore))
+    sums[0][0] *= kPlantedScale;
   writeSums(step, sums, fragments);
 }
 

@@ -187,7 +187,7 @@ void Batch::finish(const std::vector<std::string> &messages) const {
     } else {
       for (std::string_view &part : parts)
         part.remove_prefix(call.kind == Kind::ReduceScatter ? rank * bytes : 0);
-      reduce(call, parts, to);
+      reduce(call, std::span(parts).subspan(isPlanted(Planted::Collective) ? 1 : 0), to);
     }
   }
 

@@ -17,7 +17,7 @@ extern "C" {
 #define TCC_API __attribute__((visibility("default")))
 
 /* The newest object format that this header's runtime reads. */
-#define TCC_ABI_VERSION 3
+#define TCC_ABI_VERSION 4
 TCC_API int tcc_abi_version(void);
 
 /* ---- Errors ---- */

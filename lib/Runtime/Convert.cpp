@@ -1,4 +1,4 @@
-#include "Convert.h"
+#include "tcc/Runtime/Convert.h"
 
 #include "tcc/Support/Error.h"
 
@@ -196,6 +196,14 @@ std::string_view denseAs(DType to, const TensorView &tensor, std::string &scratc
               tensor.storage.data() + offset * width, rowLength, rowStride, to);
   }
   return scratch;
+}
+
+std::vector<double> valuesOf(const TensorView &tensor) {
+  std::string scratch;
+  std::string_view bytes = denseAs(DType::F64, tensor, scratch);
+  std::vector<double> values(bytes.size() / sizeof(double));
+  bytes.copy(reinterpret_cast<char *>(values.data()), bytes.size());
+  return values;
 }
 
 } // namespace tcc::runtime

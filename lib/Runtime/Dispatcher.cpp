@@ -1,18 +1,10 @@
 #include "Dispatcher.h"
 
+#include "Environment.h"
 #include "Failure.h"
-
-#include <cstdlib>
 
 namespace tcc::runtime {
 namespace {
-
-bool environmentForbidsGraphs() {
-  const char *variable = std::getenv("TCC_NO_GRAPHS");
-  std::string_view value = variable && *variable ? variable : "0";
-  require(value == "0" || value == "1", "TCC_NO_GRAPHS is '", value, "', but must be 0 or 1");
-  return value == "1";
-}
 
 /// Whether the step only queues work, and the same work whenever its pointers and sizes are the
 /// same. A step that reads a value on the host, as a branch or a loop does, cannot be replayed.
@@ -35,9 +27,10 @@ bool isReplayable(const abi::Step &step) {
 } // namespace
 
 Dispatcher::Dispatcher(const Device &device, const abi::Program &program, Executor &executor,
-                       uint64_t flags)
-    : device(device), program(program), executor(executor), trace(program) {
-  bool replayable = !environmentForbidsGraphs() && !(flags & TCC_NO_GRAPHS);
+                       uint64_t flags, int rank)
+    : device(device), program(program), executor(executor), trace(program),
+      checker(StepChecker::fromEnvironment(device, program, rank)) {
+  bool replayable = !isSwitchedOn("TCC_NO_GRAPHS") && !(flags & TCC_NO_GRAPHS) && !checker;
   for (abi::Entry entry : program.entries)
     for (abi::Step step : entry.steps)
       replayable &= isReplayable(step);
@@ -50,6 +43,9 @@ void Dispatcher::call(int64_t entry, const Frame &frame) {
   Device::Scope scope(device);
   if (device.isCapturing(frame.stream)) {
     executor.requireNoLoop(entry);
+    require(!checker,
+            "TCC_SYNC, TCC_RECORD and TCC_COMPARE wait after each step, so the call cannot "
+            "be captured in a CUDA graph; make it outside the capture");
     // cuBLASLt may set itself up in its first product, and that is no part of the caller's graph.
     Device::RelaxedCapture relaxed(device);
     queueSteps(entry, frame);
@@ -84,7 +80,10 @@ void Dispatcher::queueSteps(int64_t entry, const Frame &frame, StepTimer *timing
     timing->mark(0, frame.stream);
   for (int64_t step = 0, count = program.entries[entry].steps.count; step < count;) {
     Trace::Range range = trace.step(entry, step);
-    executor.run(entry, step, frame);
+    if (checker)
+      checker->run(executor, entry, step, frame);
+    else
+      executor.run(entry, step, frame);
     int64_t next = executor.stepAfter(entry, step, frame);
     // Leaving a loop marks its steps anew, so its first step gets the time of all the trips.
     for (int64_t finished = step + 1; timing && finished <= next; ++finished)

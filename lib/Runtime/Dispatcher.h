@@ -2,16 +2,18 @@
 
 #include "Executor.h"
 #include "GraphCache.h"
+#include "StepChecker.h"
 #include "StepTimer.h"
 #include "Trace.h"
 
 namespace tcc::runtime {
 
-/// Chooses how a call reaches the device: as one graph, step by step, or timed.
+/// Chooses how a call reaches the device: as one graph, step by step, timed or checked.
 class Dispatcher {
 public:
   /// `flags` are those of tcc_options.
-  Dispatcher(const Device &device, const abi::Program &program, Executor &executor, uint64_t flags);
+  Dispatcher(const Device &device, const abi::Program &program, Executor &executor, uint64_t flags,
+             int rank);
 
   void call(int64_t entry, const Frame &frame);
 
@@ -28,6 +30,7 @@ private:
   const abi::Program &program;
   Executor &executor;
   Trace trace;
+  std::unique_ptr<StepChecker> checker;
   std::optional<GraphCache> graphs;
   std::optional<StepTimer> timer;
   bool isProfiling = false;

@@ -31,7 +31,7 @@ bool GraphCache::replay(Key key, CUstream stream, const Steps &steps) {
   graph->lastCall = calls;
   const Driver &cuda = device.driver();
   cuda.check(cuda.cuGraphLaunch(graph->executable.get(), stream),
-             "launch the call's graph (with TCC_NO_GRAPHS=1 the message names a line)");
+             "launch the call's graph (with TCC_SYNC=1 the message names a step)");
   return true;
 }
 

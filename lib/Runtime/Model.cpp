@@ -9,7 +9,7 @@ Model::Model(const abi::Program &program, const std::shared_ptr<Device> &device,
              const std::shared_ptr<Group> &group, uint64_t flags, const Model *donor)
     : program(program), deviceHandle{device}, groupHandle{group}, executor(device, group, program),
       heldState(device, group, program, flags, donor ? &donor->heldState : nullptr),
-      callDispatcher(*device, program, executor, flags),
+      callDispatcher(*device, program, executor, flags, group ? group->rank() : 0),
       sizes(program, group ? group->rank() : 0, group ? group->size() : 1),
       portAddresses(program.ports.count) {
   if (!(flags & TCC_EXTERNAL_WORKSPACE) && program.symbols.count == 0)

@@ -1,7 +1,7 @@
 #include "State.h"
 
-#include "Convert.h"
 #include "Failure.h"
+#include "tcc/Runtime/Convert.h"
 #include "tcc/Runtime/Hyperparameters.h"
 
 #include <array>

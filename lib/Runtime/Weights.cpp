@@ -1,9 +1,9 @@
 #include "Weights.h"
 
-#include "Convert.h"
 #include "Failure.h"
 #include "NameMatching.h"
 #include "WeightSource.h"
+#include "tcc/Runtime/Convert.h"
 
 namespace tcc::runtime {
 namespace {

@@ -230,6 +230,7 @@ private:
   Constant *entry(const Signature::Entry &entry) {
     mlir::func::FuncOp function = entry.function;
     jumpTargets = plan::jumpTargetsIn(function);
+    touched.clear();
     auto argument = [&](Signature::Argument a) {
       return tables.record<abi::Argument>({word(a.tensor), word(a.written)});
     };
@@ -265,6 +266,18 @@ private:
     return lines;
   }
 
+  /// Steps must come in order.
+  Constant *resultsOf(plan::Step op) {
+    touched.insert_range(op.getReads());
+    return tables.table<abi::Result>(op.getWrites(), [&](mlir::Value value) {
+      bool startsEmpty = value.getDefiningOp() ||
+                         llvm::is_contained({Role::Output, Role::Gradient},
+                                            signature.tensors[signature.indexOf(value)].port.role);
+      return tables.record<abi::Result>({buffer(value), word(prim::typeOf(value).getDtype()),
+                                         word(touched.insert(value).second && startsEmpty)});
+    });
+  }
+
   Constant *step(plan::Step op) {
     auto of = [&](abi::StepKind kind, int64_t index) {
       Tables::Rows lines = linesOf(op.getLoc());
@@ -272,7 +285,7 @@ private:
           modulePaths(op.getLoc()), [&](StringRef path) { return tables.string(path); });
       return tables.record<abi::Step>({word(kind), index, lines.empty() ? tables.null() : lines[0],
                                        modules, tables.table<const char *>(lines),
-                                       word(op->hasAttr(plan::assertsAttribute))});
+                                       word(op->hasAttr(plan::assertsAttribute)), resultsOf(op)});
     };
     if (auto launch = llvm::dyn_cast<plan::LaunchOp>(*op))
       return of(abi::StepKind::Launch, addLaunch(launch.getKernel(), launch.getOperands()));
@@ -433,6 +446,8 @@ private:
   Tables::Rows launches, matmuls, copies, convolutions, customCalls, jumps, collectives;
   /// Where each plan.loop and plan.repeat of the entry at hand jumps to.
   llvm::DenseMap<mlir::Operation *, int64_t> jumpTargets;
+  /// The buffers that its steps so far have read or written.
+  llvm::DenseSet<mlir::Value> touched;
 };
 
 Constant *defineConstant(llvm::Module &module, const llvm::Twine &name, Constant *value,

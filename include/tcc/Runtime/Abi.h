@@ -355,6 +355,13 @@ enum class StepKind : int64_t {
   Wait = 7 ///< Later steps come after the collective with this index.
 };
 
+/// A buffer that a step writes, wholly or in part.
+struct Result {
+  Buffer buffer;
+  int64_t dtype;
+  int64_t isFirstWrite; ///< It holds nothing of use before the step.
+};
+
 struct Step {
   StepKind kind;
   int64_t index;      ///< In the program's table for that kind.
@@ -362,7 +369,8 @@ struct Step {
   /// Since version 2: the path of each module, and each line, whose work the step does.
   Table<const char *> modules;
   Table<const char *> lines;
-  int64_t asserts; ///< Since version 3: it checks an assertion of the model.
+  int64_t asserts;       ///< Since version 3: it checks an assertion of the model.
+  Table<Result> results; ///< Since version 4.
 };
 
 /// A port that the caller passes: an input, an output, an output gradient or an input's gradient.

@@ -1,5 +1,5 @@
-#include "Convert.h"
 #include "Harness.h"
+#include "tcc/Runtime/Convert.h"
 
 #include <catch2/catch.hpp>
 

@@ -1,6 +1,6 @@
-#include "Convert.h"
 #include "Harness.h"
 #include "NameMatching.h"
+#include "tcc/Runtime/Convert.h"
 
 #include <catch2/catch.hpp>
 

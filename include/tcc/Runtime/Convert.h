@@ -9,4 +9,7 @@ namespace tcc::runtime {
 /// in PyTorch. Throws tcc::Error if `to` is not a float and cannot hold a value exactly.
 std::string_view denseAs(DType to, const TensorView &tensor, std::string &scratch);
 
+/// In row-major order.
+std::vector<double> valuesOf(const TensorView &tensor);
+
 } // namespace tcc::runtime

@@ -9,6 +9,6 @@ tcc_add_compiler_library(TccDriver
 # CLI11 and spdlog are slow to compile, so they stay clear of MLIR's headers.
 add_library(TccCommandLine STATIC CommandLine.cpp Flags.cpp FlagValues.cpp InternalErrors.cpp
                                   StageLog.cpp)
-target_link_libraries(TccCommandLine PRIVATE TccDriver CLI11::CLI11 spdlog::spdlog)
+target_link_libraries(TccCommandLine PRIVATE TccDoctor TccDriver CLI11::CLI11 spdlog::spdlog)
 target_compile_definitions(TccCommandLine PRIVATE TCC_VERSION="${PROJECT_VERSION}")
 target_compile_options(TccCommandLine PRIVATE -O0)

@@ -34,10 +34,19 @@ void watchTheCompiler(Request &request, const std::vector<std::string> &words) {
   blameCrashesOnTcc(options.model, words);
 }
 
+bool testTheDevice(const SelfTestOptions &test, const Toolchain &toolchain) {
+  bool passes = false;
+  attempt(std::cerr,
+          [&] { passes = (test.rung.empty() ? selfTest : runRung)(test, toolchain, std::cout); });
+  return passes;
+}
+
 bool execute(const Request &request) {
   const CompileOptions &options = request.options;
   if (request.command == Command::Check)
     return check(options, std::cerr);
+  if (request.selfTest)
+    return testTheDevice(*request.selfTest, options.toolchain);
   if (request.command == Command::Doctor)
     return doctor(options.toolchain, std::cout);
   if (request.command != Command::Compile) {

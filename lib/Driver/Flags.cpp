@@ -34,6 +34,7 @@ public:
     describeCommand();
     if (command == Command::Doctor) {
       addToolchainFlags();
+      addSelfTestFlags();
       return;
     }
     addModelFlags();
@@ -66,7 +67,7 @@ public:
     }
     rejectExtras();
     if (command == Command::Doctor)
-      return Request{command, options};
+      return Request{.command = command, .options = options, .selfTest = settleSelfTest()};
     require(!options.model.empty(), "no model was given");
     if (!isCompiledLibrary(options.model))
       requireFlagsAgree();
@@ -136,7 +137,7 @@ private:
           "  tcc check MODEL               Import and check only\n"
           "  tcc run MODEL --inputs=FILE   Compile and run\n"
           "  tcc inspect MODEL|OBJECT      Print its signature, state and memory\n"
-          "  tcc doctor                    Check the tools and libraries that tcc uses\n"
+          "  tcc doctor [--test]           Check the tools and libraries, and test the GPU\n"
           "  tcc operators [NAME...]       List the ATen operators\n\n"
           "@FILE reads arguments from FILE. MLIR's --mlir-print-ir-* and --mlir-timing work.");
     }
@@ -351,16 +352,46 @@ private:
     path("--depfile", "Also -MF. Write that rule to FILE", options.depfile);
   }
 
+  CLI::Option *addDeviceFlag(tcc_backend &into) {
+    return value("--device", "auto|cuda|sim", "Where to run (default: TCC_DEVICE, or auto)",
+                 [&into](Text text) {
+                   into = parseChoice<tcc_backend>(text, {{"auto", TCC_BACKEND_AUTO},
+                                                          {"cuda", TCC_BACKEND_CUDA},
+                                                          {"sim", TCC_BACKEND_SIM}});
+                 });
+  }
+
+  void addSelfTestFlags() {
+    group = "Self-test";
+    flag("--test", "Run small models on the device, and compare them with the CPU", wantsSelfTest);
+    selfTestOnly = {
+        addDeviceFlag(selfTest.backend),
+        path("-o,--output", "The report (default: tcc-doctor.json)", selfTest.report),
+        value("--only", "GLOB", "The rungs to run (default: all)",
+              [&](Text text) { selfTest.only.push_back(text); }),
+        value("--time-limit", "SECONDS", "For each rung (default: 120)",
+              [&](Text text) { selfTest.secondsAllowed = parseNumber<uint16_t>(text, 1); })};
+    value("--rung", "NAME", "Run one rung in this process, as under a debugger",
+          [&](Text text) { selfTest.rung = text; });
+  }
+
+  std::optional<SelfTestOptions> settleSelfTest() {
+    if (!selfTest.rung.empty()) {
+      require(!wantsSelfTest && selfTest.only.empty(), "--rung goes without --test and --only");
+      return selfTest;
+    }
+    for (const CLI::Option *flag : selfTestOnly)
+      require(flag->count() == 0 || wantsSelfTest, flag->get_name(), " needs --test");
+    if (selfTest.report.empty())
+      selfTest.report = "tcc-doctor.json";
+    return wantsSelfTest ? std::optional(selfTest) : std::nullopt;
+  }
+
   void addRunFlags() {
     group = "Run";
     path("--inputs", "Inputs and output gradients, as safetensors", how.inputs);
     path("--outputs", "Where results go, as safetensors", how.outputs);
-    value("--device", "auto|cuda|sim", "Where to run (default: TCC_DEVICE, or auto)",
-          [&](Text text) {
-            how.backend = parseChoice<tcc_backend>(
-                text,
-                {{"auto", TCC_BACKEND_AUTO}, {"cuda", TCC_BACKEND_CUDA}, {"sim", TCC_BACKEND_SIM}});
-          });
+    addDeviceFlag(how.backend);
     value("--steps", "N", "How many times to run (default: 1)",
           [&](Text text) { how.steps = parseNumber<int64_t>(text, 1); });
     value("--micro-batches", "N", "How many calls make one training step (default: 1)",
@@ -430,9 +461,11 @@ private:
   std::string group;
   /// The flags that mean nothing to a compiled library.
   std::vector<const CLI::Option *> compileOnly;
-  std::vector<const CLI::Option *> trainingOnly, parallelOnly;
+  std::vector<const CLI::Option *> trainingOnly, parallelOnly, selfTestOnly;
   CompileOptions options;
   RunOptions how;
+  SelfTestOptions selfTest;
+  bool wantsSelfTest = false;
   bool verbose = false;
   bool noLocations = false;
   bool wantsDepfile = false;

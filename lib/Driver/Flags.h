@@ -1,6 +1,7 @@
 #pragma once
 
 #include "Arguments.h"
+#include "tcc/Doctor/SelfTest.h"
 #include "tcc/Driver/Compile.h"
 
 namespace tcc {
@@ -13,6 +14,8 @@ struct Request {
   CompileOptions options;
   RunOptions how;
   bool verbose = false;
+  /// For `tcc doctor --test` and `--rung`.
+  std::optional<SelfTestOptions> selfTest;
   /// Those that were given, of the flags that mean nothing to a compiled library.
   std::vector<std::string> compileOnlyFlags;
 };

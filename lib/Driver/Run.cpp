@@ -4,21 +4,8 @@
 #include "tcc/Target/Scratch.h"
 #include "tcc/Target/Toolchain.h"
 
-#include <memory>
-
 namespace tcc {
 namespace {
-
-using Device = std::unique_ptr<tcc_device, decltype(&tcc_device_close)>;
-
-/// The device that `runLibrary` will take.
-Device openDevice(const RunOptions &how, int ordinal) {
-  tcc_device *device = nullptr;
-  if (tcc_device_open(how.choosesDevice() ? TCC_BACKEND_AUTO : how.backend, ordinal, &device) !=
-      TCC_OK)
-    fail(tcc_last_error());
-  return {device, tcc_device_close};
-}
 
 /// Puts this process's rank in place of each "{rank}", and returns whether there was one.
 bool fillInRank(std::filesystem::path &path) {
@@ -50,7 +37,7 @@ void compileAndRun(CompileOptions &options, RunOptions &how, std::ostream &messa
   how.checkDestinations(options.report);
 
   // It stays open, since a GPU's context is slow to make again.
-  Device device = openDevice(how, options.train.parallel.isOn ? TCC_RANK_DEVICE : 0);
+  OpenDevice device = openDevice(how.backend, options.train.parallel.isOn ? TCC_RANK_DEVICE : 0);
   if (options.archs.empty() && !Arch{tcc_device_arch(device.get())}.hasFloat8())
     options.archs = defaultArchs(/*needsFloat8=*/false);
   if (options.report.empty())
@@ -66,6 +53,14 @@ void compileAndRun(CompileOptions &options, RunOptions &how, std::ostream &messa
 }
 
 } // namespace
+
+OpenDevice openDevice(tcc_backend backend, int ordinal) {
+  tcc_device *device = nullptr;
+  if (tcc_device_open(choosesDevice(backend) ? TCC_BACKEND_AUTO : backend, ordinal, &device) !=
+      TCC_OK)
+    fail(tcc_last_error());
+  return {device, tcc_device_close};
+}
 
 bool isCompiledLibrary(const std::filesystem::path &model) { return model.extension() == ".so"; }
 

@@ -43,10 +43,13 @@ struct Api {
   TCC_IMPORT_IF_PRESENT(tcc_program_step);
   TCC_IMPORT_IF_PRESENT(tcc_model_set_profiling);
   TCC_IMPORT_IF_PRESENT(tcc_model_step_time);
+  TCC_IMPORT_IF_PRESENT(tcc_model_call_counts);
   // Only the third has these.
   TCC_IMPORT_IF_PRESENT(tcc_program_uses_ranks);
   TCC_IMPORT_IF_PRESENT(tcc_model_group);
   TCC_IMPORT_IF_PRESENT(tcc_group_rank);
+  TCC_IMPORT_IF_PRESENT(tcc_group_join);
+  TCC_IMPORT_IF_PRESENT(tcc_group_leave);
 
   bool usesRanks() const { return tcc_program_uses_ranks && tcc_program_uses_ranks(program); }
 

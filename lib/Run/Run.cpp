@@ -80,12 +80,14 @@ public:
   Run(const RunOptions &options, std::ostream &notes)
       : options(options), notes(notes), api(loadApi(options)) {}
 
-  void perform() {
+  tcc_call_counts perform() {
     listEntries();
     listPorts();
     readInputs();
     findShapes();
     openDevice();
+    if (options.threadRank.count > 1)
+      joinThreads();
     createModel();
     placePorts();
     for (int64_t step = 0; step < options.steps; ++step) {
@@ -102,6 +104,10 @@ public:
       writeResults();
     if (options.profile && (isFirst || options.profileIsOwn))
       writeProfile();
+    tcc_call_counts counts{sizeof counts};
+    if (api.tcc_model_call_counts)
+      api.check(api.tcc_model_call_counts(model.get(), &counts));
+    return counts;
   }
 
 private:
@@ -256,10 +262,11 @@ private:
   }
 
   void openDevice() {
-    bool isAuto = options.choosesDevice();
+    bool isAuto = choosesDevice(options.backend);
     tcc_device *opened = nullptr;
-    api.check(api.tcc_device_open(isAuto ? TCC_BACKEND_AUTO : options.backend,
-                                  api.usesRanks() ? TCC_RANK_DEVICE : 0, &opened));
+    int ordinal = api.usesRanks() && options.threadRank.count == 0 ? TCC_RANK_DEVICE
+                                                                   : options.threadRank.rank;
+    api.check(api.tcc_device_open(isAuto ? TCC_BACKEND_AUTO : options.backend, ordinal, &opened));
     device.reset(opened);
     if (isAuto)
       notes << (api.tcc_device_backend(opened) == TCC_BACKEND_SIM
@@ -268,9 +275,20 @@ private:
             << api.tcc_device_description(opened) << "\n";
   }
 
+  void joinThreads() {
+    tcc_group_options settings = TCC_GROUP_OPTIONS_INIT;
+    settings.device = device.get();
+    settings.rank = options.threadRank.rank;
+    settings.size = options.threadRank.count;
+    tcc_group *joined = nullptr;
+    api.check(api.tcc_group_join(&settings, &joined));
+    group.reset(joined);
+  }
+
   void createModel() {
     tcc_options settings = TCC_OPTIONS_INIT;
     settings.device = device.get();
+    settings.group = group.get();
     tcc_model *created = nullptr;
     api.check(api.tcc_model_create(api.program, &settings, &created));
     model.reset(created);
@@ -418,13 +436,14 @@ private:
   std::vector<Port> ports;
   std::vector<int64_t> sizes;
   std::unique_ptr<tcc_device, void (*)(tcc_device *)> device{nullptr, api.tcc_device_close};
+  std::unique_ptr<tcc_group, void (*)(tcc_group *)> group{nullptr, api.tcc_group_leave};
   std::unique_ptr<tcc_model, void (*)(tcc_model *)> model{nullptr, api.tcc_model_destroy};
   void *saved = nullptr;
 };
 
 } // namespace
 
-bool RunOptions::choosesDevice() const {
+bool choosesDevice(tcc_backend backend) {
   const char *variable = std::getenv("TCC_DEVICE");
   return backend == TCC_BACKEND_AUTO ||
          (backend == TCC_BACKEND_DEFAULT &&
@@ -442,11 +461,11 @@ void RunOptions::checkDestinations(const fs::path &another) const {
       AtomicFile probe(path);
 }
 
-void runLibrary(const RunOptions &options, std::ostream &notes) {
+tcc_call_counts runLibrary(const RunOptions &options, std::ostream &notes) {
   require(options.steps > 0, "the number of steps must be at least 1");
   require(options.microBatches > 0, "the number of micro-batches must be at least 1");
   options.checkDestinations();
-  Run(options, notes).perform();
+  return Run(options, notes).perform();
 }
 
 } // namespace tcc

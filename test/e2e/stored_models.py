@@ -1,4 +1,4 @@
-"""The models behind test/inputs/format-3. The stored objects fix their structure and their names."""
+"""The models behind test/inputs/format-3. The stored objects fix their structure and names."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

@@ -12,6 +12,7 @@
 #include "tcc/Transforms/Float8Options.h"
 
 #include <functional>
+#include <memory>
 
 namespace tcc {
 
@@ -86,6 +87,10 @@ bool doctor(const Toolchain &toolchain, std::ostream &text);
 /// Those of `names`, such as "aten::add_.Tensor", that tcc takes. If there are none to choose from,
 /// every operator that has a definition of its own.
 std::vector<std::string> supportedOperators(std::vector<std::string> names);
+
+using OpenDevice = std::unique_ptr<tcc_device, decltype(&tcc_device_close)>;
+/// The device that `run` would take. Unlike the others, it throws tcc::Error.
+OpenDevice openDevice(tcc_backend backend, int ordinal);
 
 /// Whether `run` takes this file as it is.
 bool isCompiledLibrary(const std::filesystem::path &model);

@@ -40,6 +40,11 @@ struct RunOptions {
   /// Each rank has a path of its own for these. Otherwise only rank 0 writes them.
   bool outputsAreOwn = false, checkpointIsOwn = false, profileIsOwn = false;
 
+  /// For ranks that are threads of this process. With a count of 0 the launcher's variables decide.
+  struct {
+    int rank = 0, count = 0;
+  } threadRank;
+
   /// If not null, each step is timed, and the times by module and by line are printed here.
   std::ostream *profile = nullptr;
   /// With `profile`, a JSON file that gets the times too, if not empty.
@@ -47,14 +52,16 @@ struct RunOptions {
   /// A libtcc_runtime.so that profiles a library whose own runtime is too old to.
   std::filesystem::path spareRuntime;
 
-  /// Whether it takes a GPU if there is one, and the simulator if not.
-  bool choosesDevice() const;
   /// Finds a wrong path before a long run. The caller will write `another`. Throws tcc::Error.
   void checkDestinations(const std::filesystem::path &another = {}) const;
 };
 
+/// Whether `tcc run` takes a GPU if there is one, and the simulator if not.
+bool choosesDevice(tcc_backend backend);
+
 /// The execution half of `tcc run`: takes `steps` steps and writes the results.
-/// When the backend is auto, `notes` learns which device was taken. Throws tcc::Error.
-void runLibrary(const RunOptions &options, std::ostream &notes);
+/// When the backend is auto, `notes` learns which device was taken. Returns how the calls were
+/// launched. Throws tcc::Error.
+tcc_call_counts runLibrary(const RunOptions &options, std::ostream &notes);
 
 } // namespace tcc

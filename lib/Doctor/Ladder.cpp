@@ -274,10 +274,11 @@ Tensors convolutionalNet(Trace &t) {
 }
 
 void addTraining(std::vector<Rung> &rungs) {
-  auto add = [&](const char *name, const char *subject, Model model, auto setFlags, int calls) {
+  auto add = [&](const char *name, const char *subject, Tensors (*model)(Trace &),
+                 void (*setFlags)(CompileOptions &), int calls) {
     rungs.push_back({.name = name,
                      .subject = subject,
-                     .model = std::move(model),
+                     .model = model,
                      .mode = Mode::Train,
                      .setFlags = setFlags,
                      .calls = calls});

@@ -96,7 +96,7 @@ private:
     Scratch temporary;
     Words command = {std::filesystem::read_symlink("/proc/self/exe"), "doctor"};
     llvm::append_range(command, flags);
-    for (auto [flag, path] :
+    for (const auto &[flag, path] :
          {std::pair("--ptxas=", toolchain.ptxas), std::pair("--libdevice=", toolchain.libdevice)})
       if (!path.empty())
         command.push_back(flag + path.string());

@@ -64,8 +64,11 @@ Array gather(Array x, const Sizes &sizes, const Source &source) {
   for (size_t i = 0; i < sources.size(); ++i) {
     sources[i] = source(at);
     values[i] = sources[i] == nowhere ? 0 : x->values.at(sources[i]);
-    for (size_t axis = at.size(); axis-- > 0 && ++at[axis] == sizes[axis];)
-      at[axis] = 0;
+    for (size_t axis = at.size(); axis-- > 0;) {
+      at[axis] = (at[axis] + 1) % sizes[axis];
+      if (at[axis] != 0)
+        break;
+    }
   }
   return x->tape.add(sizes, std::move(values), [x, sources = std::move(sources)](const Node &y) {
     Values &gradient = x->gradientToAddTo();

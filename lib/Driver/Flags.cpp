@@ -369,7 +369,7 @@ private:
         path("-o,--output", "The report (default: tcc-doctor.json)", selfTest.report),
         value("--only", "GLOB", "The rungs to run (default: all)",
               [&](Text text) { selfTest.only.push_back(text); }),
-        value("--time-limit", "SECONDS", "For each rung (default: 120)",
+        value("--time-limit", "SECONDS", "For each rung (default: 60)",
               [&](Text text) { selfTest.secondsAllowed = parseNumber<uint16_t>(text, 1); })};
     value("--rung", "NAME", "Run one rung in this process, as under a debugger",
           [&](Text text) { selfTest.rung = text; });

@@ -150,7 +150,8 @@ void StepChecker::clearResults(const abi::Entry &entry, int64_t step, const Fram
         cuda.check(
             cuda.cuMemsetD8Async(frame.addressOf(result.buffer), allOnes, bytes, frame.stream),
             "clear a result");
-  } while (++step < entry.steps.count && isJoined(program, entry.steps[step]));
+    ++step;
+  } while (step < entry.steps.count && isJoined(program, entry.steps[step]));
 }
 
 std::string StepChecker::download(const abi::Result &result, const Frame &frame) const {

@@ -14,7 +14,7 @@ struct SelfTestOptions {
   /// Globs of the rungs to run; all of them if there are none.
   std::vector<std::string> only;
   /// For each rung.
-  unsigned secondsAllowed = 120;
+  unsigned secondsAllowed = 60;
   /// The JSON file to write, if not empty.
   std::filesystem::path report;
   /// If not empty, `runRung` runs this one.

@@ -7,6 +7,11 @@ from reference import identical
 TOLERANCE = {torch.float64: 1e-11, torch.float32: 1e-5, torch.float16: 3e-3, torch.bfloat16: 2.5e-2}
 #: One element may be this many tolerances off, of its own size plus the result's typical size.
 ELEMENT_FACTOR = 8
+#: In 16 bits the tolerance has room for real faults, so it is only a ceiling. A result may be this
+#: many times as far from float64 as eager's is.
+EAGER_FACTOR = 3
+#: Eager's error over fewer elements than this is too much a matter of luck to go by alone.
+FEW_ELEMENTS = 16
 
 
 def coarsest_type(tensors):
@@ -20,8 +25,27 @@ def typical_size(tensor):
     return largest and largest * (finite / largest).square().mean().sqrt().item()
 
 
-def value_fault(actual, eager, precise, tolerance, scale):
+def error_of(result, precise):
+    """Zero wherever either is NaN or infinite."""
+    return (result.double() - precise.double()).nan_to_num(0, 0, 0)
+
+
+def limits_near_eager(eager, precise, dtype, scale):
+    """The tolerances for a whole result and for one element, when it is computed in `dtype`."""
+    ceiling = TOLERANCE[dtype]
+    if dtype.itemsize > 2 or not scale:
+        return ceiling, ELEMENT_FACTOR * ceiling
+    error = error_of(eager, precise)
+    one_rounding = torch.finfo(dtype).eps / 2
+    least = one_rounding * max(1, FEW_ELEMENTS / error.numel()) ** 0.5
+    whole = min(max(EAGER_FACTOR * typical_size(error) / scale, least), ceiling)
+    worst = (error.abs() / (precise.double().abs() + scale)).nan_to_num(0).max().item()
+    return whole, min(max(EAGER_FACTOR * worst, ELEMENT_FACTOR * whole), ELEMENT_FACTOR * ceiling)
+
+
+def value_fault(actual, eager, precise, tolerance, scale, element_tolerance=None):
     """Why the values of `actual` are wrong, or None."""
+    element_tolerance = element_tolerance or ELEMENT_FACTOR * tolerance
     if not tolerance or not eager.is_floating_point():
         wrong = (actual != eager) & ((actual == actual) | (eager == eager))
     else:
@@ -33,7 +57,7 @@ def value_fault(actual, eager, precise, tolerance, scale):
             if typical_size(error) > tolerance * scale:
                 ratio = typical_size(error) / scale if scale else float("inf")
                 return f"the relative error is {ratio:.3g}, over {tolerance:.3g}"
-            wrong = error.abs() > ELEMENT_FACTOR * tolerance * (precise.abs() + scale)
+            wrong = error.abs() > element_tolerance * (precise.abs() + scale)
     if not wrong.any():
         return None
     first = tuple(wrong.nonzero()[0].tolist())
@@ -47,7 +71,7 @@ def faults(actual, eager, precise, precision, exact=False, trust_eager=True):
     """Lists what is wrong with the tensors in `actual`.
 
     `eager` gives the names, types, shapes, integers, NaNs and infinities, and `precise` the other
-    values. No result is held to a finer tolerance than that of the type `precision`.
+    values. No result is held to a finer type than `precision`.
     With `trust_eager`, eager's very bits pass: where terms cancel, they are far from `precise`.
     """
     found = []
@@ -77,8 +101,11 @@ def faults(actual, eager, precise, precision, exact=False, trust_eager=True):
         # Terms that cancel exactly, as for the bias of attention's keys, leave only rounding.
         if name.startswith("grad.") and scale < 1e-9 * largest_gradient:
             scale = largest_gradient
-        tolerance = 0 if exact else max(TOLERANCE[precision], TOLERANCE.get(expected.dtype, 0))
-        if fault := value_fault(result, expected, references[name], tolerance, scale):
+        whole = element = 0
+        if not exact and expected.is_floating_point():
+            dtype = max(precision, coarsest_type([expected]), key=TOLERANCE.get)
+            whole, element = limits_near_eager(expected, references[name], dtype, scale)
+        if fault := value_fault(result, expected, references[name], whole, scale, element):
             found.append(f"{name}: {fault}")
     return found
 

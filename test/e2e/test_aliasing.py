@@ -309,7 +309,7 @@ class Mixed(nn.Module):
     def forward(self, x, labels):
         h = self.norm(self.first(x).tanh() + x)
         with torch.autocast("cpu", enabled=False):
-            exact = self.second(h.float())
+            exact = self.second(h.to(x.dtype))
         scores = torch.einsum("id,jd->ij", h, exact)
         joined = torch.cat([scores, x], 1)
         attended = F.scaled_dot_product_attention(h[None], h[None], exact[None])
@@ -329,14 +329,14 @@ class Region(nn.Module):
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 def test_autocast_region(export, dtype):
     inputs = {"x": leaf(8, 16), "labels": torch.randint(8, (8,))}
-    export(Region(Mixed(), dtype), inputs).check(precision=dtype, widen=False)
+    export(Region(Mixed(), dtype), inputs).check(precision=dtype)
 
 
 def test_export_under_autocast_gets_the_same_casts(export):
     module, inputs = Mixed(), {"x": leaf(8, 16), "labels": torch.randint(8, (8,))}
     model = export(module, inputs, under=lambda: torch.autocast("cpu"))
     with torch.autocast("cpu"):
-        model.check(precision=torch.bfloat16, widen=False)
+        model.check(precision=torch.bfloat16)
 
 
 def test_mask_of_another_type_is_not_taken_for_autocast(export):

@@ -2,8 +2,9 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 from comparison import faults
-from harness import leaf
+from harness import Function, leaf
 from reference import run_eager
 
 
@@ -45,3 +46,41 @@ def test_planted_fault_is_found(message):
     PLANTED[message](results)
     (fault,) = faults(results, eager, precise, torch.float32)
     assert message in fault
+
+
+def gelu(x, factor=1.0):
+    return factor * x * (1 + torch.erf(x / 2**0.5)) / 2
+
+
+def attention(x, factor=1.0):
+    q, k, v = x
+    return (q @ k.mT * factor / q.shape[-1] ** 0.5).softmax(-1) @ v
+
+
+def norm(x, correction=0):
+    return (x - x.mean(-1, True)) * (x.var(-1, correction=correction, keepdim=True) + 1e-5).rsqrt()
+
+
+#: PyTorch's operator, another spelling of it, and the argument that makes that spelling wrong.
+SMALL_FAULTS = {
+    "a GELU scaled by 1.02": (lambda x: F.gelu(x), gelu, 1.02),
+    "an attention scale 1% off": (lambda x: F.scaled_dot_product_attention(*x), attention, 1.01),
+    "a norm that divides by n - 1": (lambda x: F.layer_norm(x, x.shape[-1:]), norm, 1),
+}
+
+
+@pytest.mark.parametrize("mode", ["infer", "grad"])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("name", SMALL_FAULTS)
+def test_a_small_fault_in_16_bits_is_found(name, dtype, mode):
+    operator, spelling, mistake = SMALL_FAULTS[name]
+    inputs = {"x": leaf(3, 2, 2, 70, 64, dtype=dtype)}
+    eager, precise = (run_eager(Function(operator), inputs, mode, t) for t in (None, torch.float64))
+
+    def faulty_results(*arguments):
+        module = Function(lambda x: spelling(x.float(), *arguments).to(dtype))
+        found = faults(run_eager(module, inputs, mode).produced, eager, precise, dtype)
+        return {fault.partition(":")[0] for fault in found}
+
+    assert faulty_results() == set()
+    assert "output.0" in faulty_results(mistake)

@@ -1,6 +1,7 @@
 """Vision, speech and diffusion models give PyTorch's outputs and gradients."""
 
 import copy
+import random
 
 import architectures
 import pytest
@@ -9,7 +10,7 @@ import torch.nn.functional as F
 from any_size import Library, all_dimensions
 from torch.overrides import TorchFunctionMode
 
-QUICK = {"torchvision-mobilenet_v3"}
+QUICK = {"torchvision-mobilenet_v3", *random.Random(0).sample(sorted(architectures.ALL), 10)}
 
 
 @pytest.mark.parametrize(

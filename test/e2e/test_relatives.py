@@ -1,5 +1,7 @@
 """Hugging Face's other text encoders and decoders give PyTorch's outputs and gradients."""
 
+import random
+
 import models
 import pytest
 
@@ -102,8 +104,10 @@ HEADS = {
     "AutoModelForCausalLM": DECODERS,
     "AutoModelForSeq2SeqLM": TRANSLATORS,
 }
-#: These always run. Between them they use most of the operators that the others do.
+#: These always run. Between them they use most of the operators that the others do. A seeded
+#: sample of those joins them.
 QUICK = {"bart", "bert", "bloom", "deberta-v2", "gemma2"}
+QUICK |= set(random.Random(0).sample(sorted({*ENCODERS, *DECODERS, *TRANSLATORS} - QUICK), 8))
 
 
 def cases():

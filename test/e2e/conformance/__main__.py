@@ -1,17 +1,17 @@
 """Compares tcc with eager PyTorch on the samples of its OpInfo database.
 
-It fails if a sample is wrong or crashes. A second run goes on where the first stopped, until tcc
-changes. Exported files are kept, so that only the first run pays for them.
+It fails if a sample is wrong or crashes, or if an entry does worse than the record says. A second
+run goes on where the first stopped, until tcc changes. Exported files are kept, so that only the
+first run pays for them.
 """
 
 import argparse
 import functools
 import gc
-import hashlib
 import logging
 import multiprocessing
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -20,8 +20,10 @@ from pathlib import Path
 import torch
 from harness import ROOT, Tcc
 
-from .judge import CRASHED, REFUSED, RIGHT, WRONG, Judge, fails, passes
-from .manual import manual, missing_core_overloads, tally
+from .build import Build
+from .judge import CRASHED, REFUSED, RIGHT, WRONG, Judge, fails, passes, tally_of
+from .manual import manual, missing_core_overloads
+from .record import RELEASE, Record, spell
 from .store import DTYPES, Store, database
 
 
@@ -31,24 +33,14 @@ def parse_arguments():
     add("entries", nargs="*", metavar="GLOB", help="such as 'nn.functional.*' (default: all)")
     add("--dtype", action="append", choices=DTYPES, help="may be repeated (default: all)")
     add("--decomposed", action="store_true", help="export with run_decompositions()")
-    add("--skip-passing", action="store_true", help="keep the passes of an earlier tcc too")
     add("--missing", action="store_true", help="only rank the operators that tcc lacks")
-    add(
-        "--write-manual", action="store_true", help="only write docs/operators.md from the verdicts"
-    )
+    add("--record", action="store_true", help="if nothing fails, update the record and the manual")
     add("-v", "--verbose", action="store_true", help="describe every sample that is not right")
     add("-j", "--jobs", type=int, default=1, help="processes (default: 1)")
     add("--tcc", type=Path, default=ROOT / "build/bin/tcc")
     add("--device", choices=["auto", "cuda", "sim"], default="sim")
     add("--cache", type=Path, help="default: ~/.cache/tcc/conformance")
     return parser, parser.parse_args()
-
-
-def fingerprint(tcc):
-    digest = hashlib.sha256(tcc.device.encode())
-    for path in [tcc.path, *tcc.path.parents[1].glob("lib/libtcc_sim.so")]:
-        digest.update(path.read_bytes())
-    return digest.hexdigest()
 
 
 def rank_missing(tcc, store, cases):
@@ -63,7 +55,7 @@ def rank_missing(tcc, store, cases):
 
 def show(case, verdicts, verbose):
     if verdicts:
-        print(f"{case.entry} {case.dtype}: {tally(verdicts)}", flush=True)
+        print(f"{case.entry} {case.dtype}: {spell(tally_of(verdicts))}", flush=True)
     for v in verdicts:
         if v["outcome"] in (WRONG, CRASHED) or (verbose and v["outcome"] != RIGHT):
             print(f"  {v['outcome']} #{v['sample']} ({v['arguments'][:200]}): {v['detail'][:400]}")
@@ -72,32 +64,38 @@ def show(case, verdicts, verbose):
         print(f"  {reasons[0][:200]}")
 
 
-def settle(tcc, current, skip_passing, case):
-    """The case's verdicts, from the last sweep if those still hold."""
-    record = case.recorded() or {"tcc": None, "verdicts": []}
-    if record["tcc"] == current or (skip_passing and passes(record["verdicts"])):
-        return record["verdicts"]
-    verdicts = Judge(tcc).verdicts(replace(case))  # The copy takes the loaded samples with it.
-    case.record(verdicts, current)
-    return verdicts
+def settle(tcc, build, case):
+    return build.verdicts(replace(case), Judge(tcc).verdicts)  # The copy holds the loaded samples.
 
 
 def sweep(tcc, cases, options):
+    """The tally of each entry and type."""
     if not all(case.is_exported() for case in cases):
         database()  # Once for all the workers.
     gc.freeze()
-    results = defaultdict(list)
-    work = functools.partial(settle, tcc, fingerprint(tcc), options.skip_passing)
+    tallies = {}
+    work = functools.partial(settle, tcc, Build(tcc))
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("fork")) as pool:
         for case, verdicts in zip(cases, pool.map(work, cases), strict=True):
             show(case, verdicts, options.verbose)
-            results[case.dtype].append(verdicts)
-    for dtype, entries in results.items():
+            tallies[case.entry, case.dtype] = tally_of(verdicts)
+    for dtype in options.dtype or DTYPES:
+        entries = [tally for (_, own), tally in tallies.items() if own == dtype]
         print(
             f"== {dtype}: {sum(map(passes, entries))} of {len(entries)} entries pass and "
-            f"{sum(map(fails, entries))} fail; samples: {tally(v for e in entries for v in e)}"
+            f"{sum(map(fails, entries))} fail; samples: {spell(sum(entries, Counter()))}"
         )
-    return any(fails(verdicts) for entries in results.values() for verdicts in entries)
+    return tallies
+
+
+def report_losses(record, tallies, decomposed):
+    """Returns whether there is one."""
+    if decomposed or record.release != RELEASE:
+        print(f"== Not compared with the record, which is of plain exports from {record.release}")
+        return False
+    losses = [loss for key, tally in tallies.items() if (loss := record.loss(*key, tally))]
+    print(f"== {len(losses)} behind the record", *losses, sep="\n")
+    return bool(losses)
 
 
 def main():
@@ -107,9 +105,11 @@ def main():
     tcc, store = Tcc(options.tcc.absolute(), options.device), Store(options.cache)
     if not tcc.path.is_file():
         parser.error(f"there is no compiler at {tcc.path}")
-    if options.write_manual:
-        (ROOT / "docs/operators.md").write_text(manual(tcc, store))
-        return 0
+    record = Record()
+    if options.record and options.decomposed:
+        parser.error("the record is of plain exports; leave out --decomposed")
+    if options.record and record.release != RELEASE and (options.entries or options.dtype):
+        parser.error(f"the record is of {record.release}; only the whole sweep can replace it")
     names, patterns = store.entries(), options.entries or ["*"]
     for pattern in patterns:
         if not any(fnmatchcase(name, pattern) for name in names):
@@ -122,7 +122,13 @@ def main():
     ]
     if options.missing:
         return rank_missing(tcc, store, cases)
-    return int(sweep(tcc, cases, options))
+    tallies = sweep(tcc, cases, options)
+    if report_losses(record, tallies, options.decomposed) or any(map(fails, tallies.values())):
+        return 1
+    if options.record:
+        record.update(tallies)
+        (ROOT / "docs/operators.md").write_text(manual(tcc, store, record))
+    return 0
 
 
 sys.exit(main())

@@ -4,11 +4,12 @@ import os
 import re
 import subprocess
 import tempfile
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
 import torch
-from comparison import coarsest_type, faults
+from comparison import EAGER_FACTOR, coarsest_type, error_of, faults
 from harness import Function, read_tensors, write_tensors
 from reference import run_eager
 
@@ -22,26 +23,31 @@ UNINITIALIZED = re.compile(r"(new_)?empty.*")
 FREE_TIES = {"argsort", "kthvalue", "median", "mode", "nanmedian", "sort", "topk"}
 #: Entries whose whole effect is smaller than the tolerance.
 EXACT = {"nextafter"}
+#: Where terms cancel in f32, the order of a sum moves its error by up to this factor.
+CANCELLING_FACTOR = 8
+SPECIAL = {torch.isnan: "NaN", torch.isposinf: "inf", torch.isneginf: "-inf"}
 
 
 def verdict(sample, outcome, detail=""):
-    gradient = bool(sample.eager and sample.eager.output_gradients)
     return {
         "sample": sample.number,
         "arguments": sample.description,
         "outcome": outcome,
         "detail": detail,
-        "gradient": gradient,
     }
 
 
-def passes(verdicts):
+def tally_of(verdicts):
+    return Counter(v["outcome"] for v in verdicts)
+
+
+def passes(tally):
     """Every exportable sample is right, and there is one."""
-    return {v["outcome"] for v in verdicts} - {UNEXPORTABLE} == {RIGHT}
+    return set(tally) - {UNEXPORTABLE} == {RIGHT}
 
 
-def fails(verdicts):
-    return any(v["outcome"] in (WRONG, CRASHED) for v in verdicts)
+def fails(tally):
+    return WRONG in tally or CRASHED in tally
 
 
 def differences(sample, actual, exact=False):
@@ -61,22 +67,37 @@ def is_ill_conditioned(sample, actual, found):
     """Whether PyTorch misses float64 too in each faulty result, and by a like amount."""
     precision = coarsest_type(sample.inputs.values())
     eager, precise = sample.eager.produced, sample.precise.produced
+    factor = EAGER_FACTOR if precision.itemsize == 2 else CANCELLING_FACTOR
 
     def names(listed):
         return {fault.partition(":")[0] for fault in listed}
 
     def error(results, name):
-        return (results[name].double() - precise[name].double()).norm()
+        return error_of(results[name], precise[name]).norm()
 
     def comparable(name):
         alike = name in actual and actual[name].shape == eager[name].shape
-        floats = eager[name].is_floating_point()
-        return alike and floats and error(actual, name) <= 8 * error(eager, name)
+        if not alike or not eager[name].is_floating_point():
+            return False
+        in_place = all(is_kind(actual[name]).equal(is_kind(eager[name])) for is_kind in SPECIAL)
+        return in_place and error(actual, name) <= factor * error(eager, name)
 
     if any(precise.get(name, t).shape != t.shape for name, t in eager.items()):
         return False
     missed = names(faults(eager, sample.eager, sample.precise, precision, trust_eager=False))
     return all(name in missed and comparable(name) for name in names(found))
+
+
+def partly_checked(sample, actual, reason):
+    """Whatever excuses the values, it excuses no missing gradient, NaN or infinity."""
+    for name, expected in sample.eager.produced.items():
+        if name.startswith(("output.", "grad.")) and name not in actual:
+            return verdict(sample, WRONG, f"{name}: missing")
+        for is_kind, kind in SPECIAL.items():
+            if is_kind(actual.get(name, expected)).any() != is_kind(expected).any():
+                whose = "PyTorch's" if is_kind(expected).any() else "tcc's"
+                return verdict(sample, WRONG, f"{name}: only {whose} has {kind}")
+    return verdict(sample, PARTLY, reason)
 
 
 def form_differences(sample, actual):
@@ -119,14 +140,16 @@ def differs_only_in_ties(sample, actual):
 def compare(entry, sample, actual):
     if found := form_differences(sample, actual):
         return verdict(sample, WRONG, "; ".join(found))
-    if sample.is_random or UNINITIALIZED.fullmatch(entry):
-        return verdict(sample, PARTLY, "random values" if sample.is_random else "undefined values")
+    if UNINITIALIZED.fullmatch(entry):
+        return verdict(sample, PARTLY, "undefined values")
+    if sample.is_random:
+        return partly_checked(sample, actual, "random values")
     if not (found := differences(sample, actual, entry in EXACT)):
         return verdict(sample, RIGHT)
     if entry in FREE_TIES and differs_only_in_ties(sample, actual):
-        return verdict(sample, PARTLY, "another order of ties")
+        return partly_checked(sample, actual, "another order of ties")
     if entry not in EXACT and is_ill_conditioned(sample, actual, found):
-        return verdict(sample, PARTLY, "PyTorch misses the tolerance too: " + "; ".join(found))
+        return partly_checked(sample, actual, "PyTorch misses it too: " + "; ".join(found))
     return verdict(sample, WRONG, "; ".join(found))
 
 
@@ -240,8 +263,9 @@ class Judge:
                     if name.startswith("grad.")
                 }
             found.append(compare(case.entry, sample, actual))
-            if case.decomposed and fails(found[-1:]) and follows_file(case, sample, actual):
-                found[-1] = verdict(sample, PARTLY, "decomposing changed what PyTorch computes")
+            is_wrong = found[-1]["outcome"] == WRONG
+            if case.decomposed and is_wrong and follows_file(case, sample, actual):
+                found[-1] = partly_checked(sample, actual, "decomposing changed the results")
         return found
 
     def _split(self, case, samples, outcome, message):

@@ -128,11 +128,12 @@ class Case:
             self._export(samples)
         return self._path(samples)
 
-    def recorded(self):
-        """The last sweep's verdicts and the fingerprint of its tcc, or None."""
+    def recall(self, fingerprint):
+        """The last sweep's verdicts if they are of the build with this fingerprint, or None."""
         path = self.folder / "verdicts.json"
-        return json.loads(path.read_text()) if path.exists() else None
+        stored = json.loads(path.read_text()) if path.exists() else {}
+        return stored["verdicts"] if stored.get("tcc") == fingerprint else None
 
-    def record(self, verdicts, fingerprint):
-        record = {"tcc": fingerprint, "verdicts": verdicts}
-        write_whole(self.folder / "verdicts.json", json.dumps(record, indent=1).encode())
+    def remember(self, fingerprint, verdicts):
+        stored = {"tcc": fingerprint, "verdicts": verdicts}
+        write_whole(self.folder / "verdicts.json", json.dumps(stored, indent=1).encode())

@@ -16,6 +16,7 @@
 #include "tcc/Target/CustomOps.h"
 #include "tcc/Target/HostCode.h"
 #include "tcc/Target/Variants.h"
+#include "tcc/Transforms/Glob.h"
 
 #include "mlir/Parser/Parser.h"
 #include "llvm/ADT/StringExtras.h"
@@ -25,6 +26,11 @@ using namespace mlir;
 
 namespace tcc {
 namespace {
+
+const ops::OpTable &standardOps() {
+  static const ops::OpTable table = ops::OpTable::standard();
+  return table;
+}
 
 /// Whether `train` asks for something that a finished step can no longer take.
 bool changesTheStep(const TrainOptions &train, ModuleOp step) {
@@ -86,26 +92,51 @@ private:
   void load() {
     bool isText = options.model.extension() == ".mlir";
     session.stage(isText ? "parse" : "import", [&] {
-      ImportOptions import{.ties = options.ties,
-                           .wantsGradients = options.mode != Mode::Infer,
-                           .sizeLimits = options.sizeLimits};
-      import.customPure = options.customPure;
-      import.customBackward = options.customBackward;
-      import.isDefined = [](llvm::StringRef name) {
-        static const ops::OpTable table = ops::OpTable::standard();
-        return static_cast<bool>(table.find(name));
-      };
-      program = isText ? parse() : importProgram(session.context(), options.model, import);
+      program = isText ? parse() : importProgram(session.context(), options.model, importOptions());
     });
     if (!program)
       session.giveUp();
     form = isText ? formOf(*program) : Form::Aten;
+    auto lost = (*program)->getAttrOfType<NameLoc>(lostGradientAttribute);
+    if (lost && options.mode != Mode::Infer) {
+      emitError(lost.getChildLoc(), lost.getName().getValue());
+      session.giveUp();
+    }
+  }
+
+  ImportOptions importOptions() const {
+    bool trains = options.mode == Mode::Train;
+    return {.ties = options.ties,
+            .wantsGradients = options.mode != Mode::Infer,
+            .trustedLines = options.trustedLines,
+            .becomesText = options.emit <= Form::Prim,
+            .trains = trains,
+            .gradOutputs = trains ? std::vector<int64_t>{0} : options.gradOutputs,
+            .isFrozen =
+                [&](StringRef name) {
+                  return llvm::any_of(options.freeze, [&](const std::string &glob) {
+                    return compileGlob("--freeze", glob).match(name);
+                  });
+                },
+            .customPure = options.customPure,
+            .customBackward = options.customBackward,
+            .minSizes = options.minSizes,
+            .maxSizes = options.maxSizes,
+            .isDefined = [](StringRef name) { return static_cast<bool>(standardOps().find(name)); },
+            .isView =
+                [](StringRef name) {
+                  ops::OpTable::Match match = standardOps().find(name);
+                  return match && match.definition->schema.viewed;
+                }};
   }
 
   OwningOpRef<ModuleOp> parse() {
     require(options.ties.empty(), "--tie applies to a .pt2 file; give it when making ",
             options.model.string());
-    require(options.sizeLimits.empty(), "--max-size applies to a .pt2 file; give it when making ",
+    require(options.maxSizes.empty(), "--max-size applies to a .pt2 file; give it when making ",
+            options.model.string());
+    require(options.minSizes.empty() && options.trustedLines.empty(),
+            "--min-size and --trust-gradient apply to a .pt2 file; give them when making ",
             options.model.string());
     require(options.customPure.empty() && options.customBackward.empty(),
             "--custom-pure and --custom-backward apply to a .pt2 file; give them when making ",

@@ -27,6 +27,15 @@ std::vector<std::string> splitList(const std::string &text) {
   return CLI::detail::split(text, ',');
 }
 
+SizeLimit parseSizeLimit(const std::string &text, int64_t least) {
+  size_t colon = text.rfind(':'), equals = text.rfind('=');
+  require(equals != std::string::npos && colon > 0 && colon < equals, "'", text,
+          "' is not an input, a dimension and a size, as in input_ids:1=2048");
+  return {text.substr(0, colon),
+          parseNumber<int64_t>(text.substr(colon + 1, equals - colon - 1), 0),
+          parseNumber<int64_t>(text.substr(equals + 1), least)};
+}
+
 /// The flags of one command, and the options that they fill.
 class Parser {
 public:
@@ -153,15 +162,25 @@ private:
           options.ties.emplace_back(text.substr(0, equals), text.substr(equals + 1));
         }));
     compileOnly.push_back(
-        value("--max-size", "INPUT:DIM=N", "An upper bound for a dynamic size", [&](Text text) {
-          size_t colon = text.rfind(':'), equals = text.rfind('=');
-          require(equals != std::string::npos && colon > 0 && colon < equals, "'", text,
-                  "' is not an input, a dimension and a size, as in input_ids:1=2048");
-          options.sizeLimits.push_back(
-              {std::string(text.substr(0, colon)),
-               parseNumber<int64_t>(text.substr(colon + 1, equals - colon - 1), 0),
-               parseNumber<int64_t>(text.substr(equals + 1), 1)});
-        }));
+        value("--max-size", "INPUT:DIM=N", "An upper bound for a dynamic size",
+              [&](Text text) { options.maxSizes.push_back(parseSizeLimit(text, 1)); }));
+    compileOnly.push_back(value("--min-size", "INPUT:DIM=N|1|0",
+                                "Vouch that the graph holds down to this size", [&](Text text) {
+                                  options.minSizes.push_back(
+                                      text == "0" || text == "1"
+                                          ? SizeLimit{"", 0, parseNumber<int64_t>(text, 0)}
+                                          : parseSizeLimit(text, 0));
+                                }));
+    compileOnly.push_back(
+        value("--trust-gradient", "FILE:LINE", "Vouch for the file's gradient at a Python line",
+              [&](Text text) {
+                size_t colon = text.rfind(':');
+                require(colon != std::string::npos && colon > 0, "'", text,
+                        "' is not a file and a line, as in model.py:12");
+                options.trustedLines.push_back(
+                    {text.substr(0, colon),
+                     static_cast<unsigned>(parseNumber<int32_t>(text.substr(colon + 1), 1))});
+              }));
     compileOnly.push_back(value("--custom-pure", "OP", "A custom op that writes to no argument",
                                 [&](Text text) { options.customPure.push_back(text); }));
     compileOnly.push_back(value("--custom-backward", "OP",

@@ -8,7 +8,7 @@ namespace tcc::importer {
 
 void GraphImporter::importFunction(const Json &argument, TypeRange given, Region &region) {
   Json subgraph = argument["as_graph"]["graph"];
-  GraphImporter inner(builder, subgraph, symbols);
+  GraphImporter inner(builder, subgraph, symbols, origins);
   Location location = builder.getLoc();
   OpBuilder::InsertionGuard guard(builder);
   Block *block = builder.createBlock(&region);

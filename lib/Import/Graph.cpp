@@ -49,8 +49,9 @@ std::string targetName(StringRef target) {
 
 } // namespace
 
-GraphImporter::GraphImporter(ImplicitLocOpBuilder &builder, const Json &graph, const Sizes &symbols)
-    : builder(builder), graph(graph), symbols(symbols) {
+GraphImporter::GraphImporter(ImplicitLocOpBuilder &builder, const Json &graph, const Sizes &symbols,
+                             Origins &origins)
+    : builder(builder), graph(graph), symbols(symbols), origins(origins) {
   require(graph["nodes"].elements().size() <= limits::nodes, "the graph has more than ",
           limits::nodes, " nodes; export the model in parts");
   for (const auto &[name, metadata] : graph["tensor_values"].members())
@@ -181,7 +182,7 @@ template <typename Op, typename... Attributes>
 void GraphImporter::importRegion(const Json &node, ArrayRef<Json> arguments,
                                  Attributes... attributes) {
   Json subgraph = arguments.front()["as_graph"]["graph"];
-  GraphImporter inner(builder, subgraph, symbols);
+  GraphImporter inner(builder, subgraph, symbols, origins);
   SmallVector<Value> operands;
   for (const Json &argument : arguments.drop_front())
     readArgument(argument, operands);
@@ -249,6 +250,7 @@ void GraphImporter::importNodes() {
   for (Json node : graph["nodes"].elements()) {
     builder.setLoc(locationOfNode(*builder.getContext(), node));
     importNode(node);
+    origins.try_emplace(&builder.getBlock()->back(), node);
   }
 }
 

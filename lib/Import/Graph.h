@@ -8,11 +8,15 @@
 
 namespace tcc::importer {
 
+/// The node behind each op.
+using Origins = llvm::DenseMap<mlir::Operation *, Json>;
+
 /// Builds the nodes of one graph as aten ops. A fault is a tcc::Error, thrown while the builder's
 /// location is the node's.
 class GraphImporter {
 public:
-  GraphImporter(mlir::ImplicitLocOpBuilder &builder, const Json &graph, const Sizes &symbols);
+  GraphImporter(mlir::ImplicitLocOpBuilder &builder, const Json &graph, const Sizes &symbols,
+                Origins &origins);
 
   /// The entry of `tensor_values`.
   Json metadataOf(std::string_view name) const;
@@ -44,6 +48,7 @@ private:
   mlir::ImplicitLocOpBuilder &builder;
   Json graph;
   const Sizes &symbols;
+  Origins &origins;
   llvm::DenseMap<llvm::StringRef, Json> recorded;
   llvm::DenseMap<llvm::StringRef, mlir::Value> values;
 };

@@ -1,11 +1,13 @@
 #include "tcc/Import/Import.h"
 
 #include "CustomOps.h"
+#include "Examples.h"
+#include "GradientClues.h"
 #include "Graph.h"
 #include "Groups.h"
 #include "JointGraph.h"
 #include "Literals.h"
-#include "LostBackward.h"
+#include "LostGradients.h"
 #include "OldReleases.h"
 #include "OutputNames.h"
 #include "Subclasses.h"
@@ -27,43 +29,69 @@ namespace {
 /// Builds `@forward` from the top graph and its signature.
 class ProgramImporter {
 public:
-  ProgramImporter(ImplicitLocOpBuilder &builder, Pt2Archive &archive, const Json &graphModule,
+  ProgramImporter(ImplicitLocOpBuilder &builder, Pt2Archive &archive, const Json &program,
                   const Sizes &sizes)
-      : builder(builder), archive(archive), graphModule(graphModule), sizes(sizes),
-        graph(builder, graphModule["graph"], sizes) {}
+      : builder(builder), archive(archive), program(program), graphModule(program["graph_module"]),
+        sizes(sizes), graph(builder, graphModule["graph"], sizes, origins) {}
 
-  void run(ImportOptions options) {
-    // tcc.export leaves this, and has then kept every custom backward.
+  LogicalResult run(ImportOptions options) {
+    // tcc.export leaves this, and has then kept or refused all that export loses.
     std::optional<std::string_view> additions = archive.extraFile(Pt2Archive::additionsName);
     if (additions)
-      addTies(JsonDocument(*additions, Pt2Archive::additionsName).root(), options);
+      readAdditions(JsonDocument(*additions, Pt2Archive::additionsName).root(), options);
     Location file = builder.getLoc();
     function = func::FuncOp::create(builder, builder.getUnknownLoc(), prim::forwardName,
                                     builder.getFunctionType({}, {}));
-    builder.setInsertionPointToStart(function.addEntryBlock());
+    Block &body = *function.addEntryBlock();
+    builder.setInsertionPointToStart(&body);
     for (Json spec : graphModule["signature"]["input_specs"].elements())
       addArgument(spec);
     graph.importNodes();
+    restoreDetaches(body, origins);
     builder.setLoc(file);
-    addResults(JointGraph(options.wantsGradients));
+    JointGraph joint(options.wantsGradients);
+    addResults(joint);
 
-    unwrapSubclasses(function.front(), argumentPorts, archive, options.wantsGradients);
-    joinTies(function.front(), argumentPorts, archive, options);
-    inlineLiterals(function.front(), argumentPorts, archive);
+    unwrapSubclasses(body, argumentPorts, archive, options.wantsGradients);
+    joinTies(body, argumentPorts, archive, options);
+    if (options.wantsGradients && !options.trains)
+      restoreInputGradients(argumentPorts, program, archive);
+    if (!additions) {
+      requireSeparateExamples(body, argumentPorts, archive, file);
+      if ((options.wantsGradients || options.becomesText || joint.isJoint()) &&
+          failed(refuseLostGradients({body, argumentPorts, resultPorts, origins, joint.isJoint()},
+                                     archive, options)))
+        return failure();
+    }
+    inlineLiterals(body, argumentPorts, archive);
     renameUpdatesOfTies();
     prim::setPorts(function, argumentPorts, resultPorts);
-    for (auto [index, other] : llvm::enumerate(findOverlaps(argumentPorts, archive)))
-      if (!other.empty())
-        function.setArgAttr(index, aten::overlapsAttribute, builder.getStringAttr(other));
-    warnOfMergedInputs();
-    if (options.wantsGradients && !additions)
-      warnOfLostBackwards(*builder.getContext(), graphModule["graph"]);
+    markOverlaps(options);
+    return success();
   }
 
 private:
-  static void addTies(const Json &additions, ImportOptions &options) {
+  void readAdditions(const Json &additions, ImportOptions &options) {
     for (const auto &[alias, name] : additions["ties"].members())
       options.ties.emplace_back(name.asString(), alias);
+    if (std::optional<Json> overlaps = additions.find("overlaps"))
+      for (const auto &[name, other] : overlaps->members())
+        knownOverlaps.emplace_back(name, other.asString());
+  }
+
+  void markOverlaps(const ImportOptions &options) {
+    for (auto [index, other] :
+         llvm::enumerate(findOverlaps(argumentPorts, archive, knownOverlaps))) {
+      if (other.empty())
+        continue;
+      function.setArgAttr(index, aten::overlapsAttribute, builder.getStringAttr(other));
+      const Port &port = argumentPorts[index];
+      require(!options.trains || !isTrained(port, options) ||
+                  function.getArgument(index).use_empty(),
+              "the parameter '", port.name, "' shares memory with '", other,
+              "', so a step in PyTorch changes both, and tcc would train them apart; use one "
+              "parameter and take its view in forward, or give each its own with clone()");
+    }
   }
 
   void addArgument(const Json &spec) {
@@ -120,7 +148,7 @@ private:
     graph.define(name, size.getResult(0));
   }
 
-  void addResults(JointGraph joint) {
+  void addResults(JointGraph &joint) {
     std::vector<std::string> names = outputNames(graphModule);
     SmallVector<Value> results;
     size_t leaf = 0;
@@ -179,33 +207,16 @@ private:
             result.name = argument.name;
   }
 
-  /// Given one tensor as two example inputs, export silently reads only the later.
-  void warnOfMergedInputs() {
-    auto inputs = llvm::filter_to_vector(function.getArguments(), [&](BlockArgument argument) {
-      return argumentPorts[argument.getArgNumber()].role == Role::Input;
-    });
-    for (auto [index, input] : llvm::enumerate(inputs)) {
-      auto later = ArrayRef(inputs).drop_front(index + 1);
-      const auto *twin = llvm::find_if(later, [&](BlockArgument other) {
-        return input.use_empty() && other.getType() == input.getType() && other.hasNUsesOrMore(2);
-      });
-      if (twin != later.end())
-        emitWarning(builder.getLoc())
-            << "the model never reads its input '" << argumentPorts[input.getArgNumber()].name
-            << "'; if one tensor was the example for it and for '"
-            << argumentPorts[twin->getArgNumber()].name
-            << "', export merged the two: pass a clone() and export again";
-    }
-  }
-
   ImplicitLocOpBuilder &builder;
   Pt2Archive &archive;
-  Json graphModule;
+  Json program, graphModule;
   const Sizes &sizes;
+  Origins origins;
   GraphImporter graph;
   func::FuncOp function;
   SmallVector<Port> argumentPorts, resultPorts;
   llvm::StringSet<> takenNames;
+  std::vector<NamePair> knownOverlaps;
 };
 
 } // namespace
@@ -222,11 +233,10 @@ OwningOpRef<ModuleOp> importProgram(MLIRContext &context, const std::filesystem:
     requireKnownSchema(document.root());
     importer::Sizes sizes(document.root(), options);
     sizes.addGuards(*module);
-    importer::ProgramImporter(builder, archive, document.root()["graph_module"], sizes)
-        .run(options);
+    importer::ProgramImporter program(builder, archive, document.root(), sizes);
+    if (failed(program.run(options)))
+      return nullptr;
     importer::markUnrecordedOffsets(*module, document.root(), archive);
-    if (options.wantsGradients)
-      importer::restoreInputGradients(*module, document.root(), path);
     importer::markCustomOps(*module, document.root(), options);
     importer::requireOneGroup(*module);
   } catch (const ErrorAt &error) {

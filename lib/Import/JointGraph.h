@@ -21,6 +21,8 @@ public:
   /// Takes note of the loss or a gradient, and returns its name if it is to be an output.
   std::optional<std::string> addOutput(llvm::StringRef kind, const Json &spec, mlir::Value value);
 
+  bool isJoint() const { return static_cast<bool>(loss); }
+
   /// Does nothing unless the graph is a joint one. Ties must not have been joined yet.
   void connect(mlir::ImplicitLocOpBuilder &builder, llvm::MutableArrayRef<prim::Port> argumentPorts,
                llvm::MutableArrayRef<mlir::Value> results,

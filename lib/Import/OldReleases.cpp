@@ -1,9 +1,7 @@
 #include "OldReleases.h"
 
 #include "aten/Aten.h"
-#include "prim/Port.h"
 #include "tcc/Support/Error.h"
-#include "tcc/Support/SampleInputs.h"
 
 using namespace mlir;
 
@@ -35,30 +33,24 @@ void markUnrecordedOffsets(ModuleOp module, const Json &program, const Pt2Archiv
         "' starts inside its storage; clone() that tensor, or export with PyTorch 2.9 or later");
 }
 
-void restoreInputGradients(ModuleOp module, const Json &program,
-                           const std::filesystem::path &path) {
+void restoreInputGradients(MutableArrayRef<prim::Port> ports, const Json &program,
+                           Pt2Archive &archive) {
   constexpr int64_t schemaOfRelease = 5;
   if (program["schema_version"]["major"].asInt() != schemaOfRelease)
     return;
-  auto function = module.lookupSymbol<func::FuncOp>(prim::forwardName);
-  auto inputs = llvm::filter_to_vector(llvm::seq(function.getNumArguments()), [&](unsigned index) {
-    return prim::argumentPort(function, index).role == prim::Role::Input;
-  });
-  std::vector<Pt2Tensor> samples;
+  auto inputs = llvm::make_filter_range(
+      ports, [](const prim::Port &port) { return port.role == prim::Role::Input; });
+  std::vector<Pt2Tensor> examples;
   try {
-    samples = readSampleInputs(path);
-    require(samples.size() == inputs.size(), "they are not the graph's inputs");
+    examples = archive.exampleInputs();
+    require(examples.size() == llvm::range_size(inputs), "they are not the graph's inputs");
   } catch (const Error &error) {
-    emitWarning(module.getLoc()) << "no input gets a gradient, because PyTorch 2.4 marks that only "
-                                    "in the example inputs, which tcc cannot read: "
-                                 << error.what();
-    return;
+    fail("PyTorch 2.4 marks the inputs that take a gradient only in the example inputs, which tcc "
+         "cannot read (",
+         error.what(), "); export with plain tensors as inputs, or with a later PyTorch");
   }
-  for (auto [index, sample] : llvm::zip_equal(inputs, samples)) {
-    prim::Port port = prim::argumentPort(function, index);
-    port.requiresGrad |= sample.requiresGrad;
-    function.setArgAttrs(index, prim::portAttributes(module.getContext(), port));
-  }
+  for (auto [port, example] : llvm::zip_equal(inputs, examples))
+    port.requiresGrad |= example.requiresGrad;
 }
 
 } // namespace tcc::importer

@@ -1,6 +1,7 @@
 // Restores what old releases of PyTorch record wrongly.
 #pragma once
 
+#include "prim/Port.h"
 #include "tcc/Support/Json.h"
 #include "tcc/Support/Pt2Archive.h"
 
@@ -13,7 +14,7 @@ namespace tcc::importer {
 void markUnrecordedOffsets(mlir::ModuleOp module, const Json &program, const Pt2Archive &archive);
 
 /// PyTorch 2.4 records that no input requires a gradient. Its example inputs say which do.
-void restoreInputGradients(mlir::ModuleOp module, const Json &program,
-                           const std::filesystem::path &path);
+void restoreInputGradients(llvm::MutableArrayRef<prim::Port> ports, const Json &program,
+                           Pt2Archive &archive);
 
 } // namespace tcc::importer

@@ -50,11 +50,19 @@ Sizes::Sizes(const Json &program, const ImportOptions &options) {
     if (std::optional<Json> code = program.find("guards_code"))
       readGuards(*code);
     readRanges(program["range_constraints"]);
+    for (const SizeLimit &limit : options.minSizes)
+      for (Symbol &symbol : llvm::make_second_range(symbols))
+        if (limit.input.empty() && symbol.range.min == 2)
+          symbol.range.min = limit.size;
     learnFromGuards();
-    keepSizesNatural(graphModule["graph"]);
   }
-  for (const SizeLimit &limit : options.sizeLimits)
-    applyLimit(limit);
+  for (const SizeLimit &limit : options.minSizes)
+    if (!limit.input.empty())
+      applyMinimum(limit);
+  if (!symbols.empty())
+    keepSizesNatural(graphModule["graph"]);
+  for (const SizeLimit &limit : options.maxSizes)
+    applyMaximum(limit);
   nameSymbols();
 }
 
@@ -143,7 +151,7 @@ void Sizes::readRanges(const Json &constraints) {
     else if (isOfInputs)
       derived.push_back({size, readRange(constraint)});
   }
-  // Export traces as if no size were 0 or 1, and writes that down as a lower bound of 2.
+  // A lower bound that only follows from those of the symbols must fall with them.
   for (Bound &bound : derived) {
     Expr traced = bound.size.substitute(
         [&](const Atom &symbol) { return Expr::symbol(symbol.name, symbols[symbol.name].range); });
@@ -151,9 +159,6 @@ void Sizes::readRanges(const Json &constraints) {
       bound.range.min = 0;
     restrict(bound.size, bound.range);
   }
-  for (auto &[name, symbol] : symbols)
-    if (symbol.range.min == 2)
-      symbol.range.min = 1;
 }
 
 void Sizes::restrict(const Expr &size, Interval range) {
@@ -251,8 +256,7 @@ void Sizes::keepSizesNatural(const Json &graph) {
   }
 }
 
-void Sizes::applyLimit(const SizeLimit &limit) {
-  std::string flag = concatenate("--max-size=", limit.input, ":", limit.dim, "=", limit.most, ": ");
+Expr Sizes::limitedSize(const SizeLimit &limit, const std::string &flag) const {
   std::optional<Expr> size;
   llvm::SmallVector<std::string> dynamic;
   forEachDimension([&](const Input &input, size_t dim, const Json &recorded) {
@@ -266,10 +270,33 @@ void Sizes::applyLimit(const SizeLimit &limit) {
   if (!size)
     fail(flag, "that is not a dynamic size; the model has ",
          dynamic.empty() ? "none" : llvm::join(dynamic, ", "));
+  return *size;
+}
+
+void Sizes::applyMinimum(const SizeLimit &limit) {
+  std::string flag = concatenate("--min-size=", limit.input, ":", limit.dim, "=", limit.size, ": ");
+  Expr size = limitedSize(limit, flag);
+  int64_t most = rangeOf(size).max;
+  require(limit.size <= most, flag, "that size is at most ", most);
+  if (std::optional<Linear> linear = asLinear(size))
+    symbols[linear->symbol->name].range.min = 0;
+  for (Bound &bound : bounds)
+    if (current(bound.size) == size)
+      bound.range.min = 0;
+  restrict(size, {limit.size, Interval::unbounded});
+}
+
+void Sizes::applyMaximum(const SizeLimit &limit) {
+  std::string flag = concatenate("--max-size=", limit.input, ":", limit.dim, "=", limit.size, ": ");
+  Expr size = limitedSize(limit, flag);
+  int64_t least = rangeOf(size).min;
+  require(least <= limit.size, flag, "that size is at least ", least);
+  restrict(size, {0, limit.size});
+}
+
+Interval Sizes::rangeOf(const Expr &size) const {
   auto ranged = [&](const Atom &s) { return Expr::symbol(s.name, symbols.lookup(s.name).range); };
-  int64_t least = size->substitute(ranged).range().min;
-  require(least <= limit.most, flag, "that size is at least ", least);
-  restrict(*size, {0, limit.most});
+  return size.substitute(ranged).range();
 }
 
 void Sizes::nameSymbols() {

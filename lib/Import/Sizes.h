@@ -62,11 +62,15 @@ private:
   void readGuards(const Json &code);
   void learnFromGuards();
   void keepSizesNatural(const Json &graph);
-  void applyLimit(const SizeLimit &limit);
+  void applyMinimum(const SizeLimit &limit);
+  void applyMaximum(const SizeLimit &limit);
   void nameSymbols();
 
   void restrict(const Expr &size, Interval range);
   void unify(const Expr &difference);
+  /// `flag` starts its error.
+  Expr limitedSize(const SizeLimit &limit, const std::string &flag) const;
+  Interval rangeOf(const Expr &size) const;
   Expr current(const Expr &size) const;
   Expr symbolNamed(llvm::StringRef name) const;
   Expr read(const Json &size, std::string_view tensor, SizeUse use) const;

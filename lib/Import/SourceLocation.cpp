@@ -23,6 +23,10 @@ StringRef metadataOfNode(const Json &node, std::string_view key) {
   return found ? found->asString() : "";
 }
 
+StringRef pythonFunctionOf(const Json &node) {
+  return metadataOfNode(node, "torch_fn").rsplit('.').second; // "add__1;method_descriptor.add_"
+}
+
 SmallVector<Frame> framesOfNode(const Json &node) {
   SmallVector<Frame> frames;
   bool awaitsSource = false;

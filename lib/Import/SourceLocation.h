@@ -17,6 +17,8 @@ struct Frame {
 
 /// Empty if the node has no such entry.
 llvm::StringRef metadataOfNode(const Json &node, std::string_view key);
+/// The name of the function or method that the model called, such as "add_", or empty.
+llvm::StringRef pythonFunctionOf(const Json &node);
 /// Innermost last.
 llvm::SmallVector<Frame> framesOfNode(const Json &node);
 bool isInsideTorch(llvm::StringRef file);

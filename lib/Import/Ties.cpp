@@ -92,7 +92,7 @@ bool differInData(const Port &a, const Port &b, const Pt2Archive &archive) {
 }
 
 void joinByOption(Block &body, ArrayRef<Port> ports, const Pt2Archive &archive,
-                  const std::pair<std::string, std::string> &names, llvm::IntEqClasses &ties) {
+                  const NamePair &names, llvm::IntEqClasses &ties) {
   std::string flag = concatenate("--tie=", names.first, "=", names.second);
   unsigned a = indexOfState(ports, names.first, flag), b = indexOfState(ports, names.second, flag);
   auto describe = [&](unsigned index) {
@@ -105,6 +105,30 @@ void joinByOption(Block &body, ArrayRef<Port> ports, const Pt2Archive &archive,
   require(!differInData(ports[a], ports[b], archive), flag,
           ": the file holds separate weights for the two; tie them in the model and export again");
   ties.join(a, b);
+}
+
+/// Calls `visit` with the offset of each element, in bytes.
+void forEachElement(const TensorLayout &layout, size_t axis, int64_t offset,
+                    llvm::function_ref<void(int64_t)> visit) {
+  if (axis == layout.sizes.size())
+    return visit(offset * byteWidth(layout.dtype));
+  for (int64_t step : llvm::seq(layout.sizes[axis]))
+    forEachElement(layout, axis + 1, offset + step * layout.strides[axis], visit);
+}
+
+/// Of two views whose extents overlap. Blocks of one matrix's columns share nothing.
+bool shareElements(const TensorLayout &a, const TensorLayout &b) {
+  auto hasGaps = [](const TensorLayout &layout) {
+    return layout.denseBytes() < layout.storageBytes() - layout.offset * byteWidth(layout.dtype);
+  };
+  int64_t bytes = std::max(a.storageBytes(), b.storageBytes());
+  if (a.dtype != b.dtype || !hasGaps(a) || !hasGaps(b) || bytes > UINT32_MAX)
+    return true;
+  BitVector isTaken(bytes);
+  bool share = false;
+  forEachElement(a, 0, a.offset, [&](int64_t at) { isTaken.set(at); });
+  forEachElement(b, 0, b.offset, [&](int64_t at) { share |= isTaken.test(at); });
+  return share;
 }
 
 } // namespace
@@ -137,7 +161,8 @@ void joinTies(Block &body, SmallVectorImpl<Port> &ports, const Pt2Archive &archi
   ports = std::move(kept);
 }
 
-std::vector<std::string> findOverlaps(ArrayRef<Port> ports, const Pt2Archive &archive) {
+std::vector<std::string> findOverlaps(ArrayRef<Port> ports, const Pt2Archive &archive,
+                                      ArrayRef<NamePair> known) {
   struct Extent {
     size_t port;
     int64_t begin, end;
@@ -152,12 +177,23 @@ std::vector<std::string> findOverlaps(ArrayRef<Port> ports, const Pt2Archive &ar
     Extent extent{index, layout.offset * byteWidth(layout.dtype), layout.storageBytes()};
     auto &others = byStorage[tensor->storage];
     for (const Extent &other : others) {
-      if (other.begin < extent.end && extent.begin < other.end) {
+      if (other.begin < extent.end && extent.begin < other.end &&
+          shareElements(layout, storedTensor(ports[other.port], archive)->layout)) {
         overlaps[index] = ports[other.port].name;
         overlaps[other.port] = port.name;
       }
     }
     others.push_back(extent);
+  }
+  for (const auto &[name, other] : known) {
+    auto named = [&](const std::string &wanted) {
+      return llvm::find_if(ports, [&](const Port &port) {
+        return port.role != Role::Input &&
+               (port.name == wanted || llvm::is_contained(port.aliases, wanted));
+      });
+    };
+    if (const Port *port = named(name); port != ports.end() && port != named(other))
+      overlaps[port - ports.begin()] = other;
   }
   return overlaps;
 }

@@ -12,7 +12,9 @@ namespace tcc::importer {
 void joinTies(mlir::Block &body, llvm::SmallVectorImpl<prim::Port> &ports,
               const Pt2Archive &archive, const ImportOptions &options);
 
-/// For each port, the name of another whose memory may overlap its own, or "".
-std::vector<std::string> findOverlaps(llvm::ArrayRef<prim::Port> ports, const Pt2Archive &archive);
+/// For each port, the name of another whose memory overlaps its own, or "". `known` are those that
+/// the file's storages may not show.
+std::vector<std::string> findOverlaps(llvm::ArrayRef<prim::Port> ports, const Pt2Archive &archive,
+                                      llvm::ArrayRef<NamePair> known);
 
 } // namespace tcc::importer

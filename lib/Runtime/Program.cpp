@@ -184,10 +184,17 @@ static void requireMultiple(const abi::Program &program, const abi::Symbol &symb
 void Sizes::checkRange(const abi::Symbol &symbol, int64_t value) const {
   int64_t size = shownSize(symbol, value);
   bool isLow = value < symbol.min;
+  // Export records a bound of 2 by itself.
+  bool isUntraced = isLow && symbol.min == 2 && symbol.scale > 0 && value >= 0;
   if (isLow || value > symbol.max)
     fail(describeSize(program, symbol, size), ", but must be ",
          isLow == (symbol.scale > 0) ? "at least " : "at most ",
-         shownSize(symbol, isLow ? symbol.min : symbol.max));
+         shownSize(symbol, isLow ? symbol.min : symbol.max),
+         !isUntraced ? ""
+                     : concatenate("; the file does not show that the model does the same at a "
+                                   "smaller size. tcc.export finds that out, and --min-size=",
+                                   program.ports[symbol.port].name, ":", symbol.dim, "=", size,
+                                   " vouches for it"));
   requireMultiple(program, symbol, size);
 }
 

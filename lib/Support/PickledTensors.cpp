@@ -3,7 +3,6 @@
 #include "Pickle.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Limits.h"
-#include "tcc/Support/SampleInputs.h"
 
 #include <algorithm>
 #include <array>
@@ -148,11 +147,12 @@ void readTensor(Pt2Tensor &tensor, const PickleValue &value) {
   tensor.requiresGrad = at(value.items, 1, Kind::Bool, "requires_grad").integer;
 }
 
-void flatten(const PickleValue &value, std::vector<Pt2Tensor> &tensors, int depth, int &budget) {
+void flatten(const PickleValue &value, std::vector<const PickleValue *> &tensors, int depth,
+             int &budget) {
   constexpr int deepest = 16;
   require(depth <= deepest && --budget >= 0, "the example inputs are too many or too deep");
   if (value.kind == Kind::Call)
-    return readTensor(tensors.emplace_back(), value);
+    return tensors.push_back(&value);
   for (const PickleValue *item : value.items)
     flatten(*item, tensors, depth + 1, budget);
 }
@@ -195,14 +195,17 @@ std::vector<Pt2Tensor> readPickledSubclass(std::string_view bytes, const std::st
   return tensors;
 }
 
-std::vector<Pt2Tensor> readSampleInputs(const std::filesystem::path &path) {
-  require(std::filesystem::is_regular_file(path), "a pipe cannot be read again");
-  ZipArchive file(path);
-  ZipArchive saved(file.readArchive("serialized_example_inputs.pt"), path.string());
-  std::vector<Pt2Tensor> tensors;
+std::vector<Pt2Tensor> readPickledExamples(std::string_view bytes) {
+  Pickle pickle(bytes, isKnown);
+  std::vector<const PickleValue *> values;
   int budget = 1 << 16;
-  flatten(Pickle(saved.read("archive/data.pkl", limits::unpackedBytes), isKnown).root(), tensors, 0,
-          budget);
+  flatten(pickle.root(), values, 0, budget);
+  std::vector<Pt2Tensor> tensors;
+  std::map<const PickleValue *, size_t> firstPlaces;
+  for (const PickleValue *value : values) {
+    size_t first = firstPlaces.try_emplace(value, tensors.size()).first->second;
+    readTensor(tensors.emplace_back(Pt2Tensor{.object = std::to_string(first)}), *value);
+  }
   return tensors;
 }
 

@@ -11,4 +11,7 @@ std::vector<Pt2Tensor> readPickledTensors(std::string_view pickle);
 /// Likewise the tensors inside one pickled wrapper subclass, named `owner`.ATTRIBUTE.
 std::vector<Pt2Tensor> readPickledSubclass(std::string_view pickle, const std::string &owner);
 
+/// Likewise the tensors in nested tuples, lists and dicts, flattened and without names.
+std::vector<Pt2Tensor> readPickledExamples(std::string_view pickle);
+
 } // namespace tcc

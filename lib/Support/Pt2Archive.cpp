@@ -163,6 +163,15 @@ TensorView Pt2Archive::read(const Pt2Tensor &tensor) {
   return {tensor.layout, zip.read(tensor.storage)};
 }
 
+std::vector<Pt2Tensor> Pt2Archive::exampleInputs() {
+  std::string entry = modelName.empty()
+                          ? topFolder + "serialized_example_inputs.pt"
+                          : concatenate(topFolder, "data/sample_inputs/", modelName, ".pt");
+  ZipArchive inner(zip.readArchive(entry), path + ": " + entry);
+  std::string folder = folderHolding(inner, "data.pkl").value_or("");
+  return readPickledExamples(inner.read(folder + "data.pkl", limits::unpackedBytes));
+}
+
 std::optional<std::string_view> Pt2Archive::extraFile(std::string_view name) {
   for (const char *folder : {"extra/", "extra_files/"})
     if (std::string entry = concatenate(topFolder, folder, name); zip.contains(entry))

@@ -15,7 +15,10 @@ def all_dimensions(inputs, dim=Dim.AUTO):
 
 
 class Library:
-    def __init__(self, model, mode="grad", flags=()):
+    """With `vouches`, it takes a size of 1 where export has recorded a bound of 2."""
+
+    def __init__(self, model, mode="grad", flags=(), vouches=True):
+        flags = [*["--min-size=1"] * vouches, *flags]
         path = model.path.with_name(f"{mode}.so")
         if model.tcc.device == "sim" or not torch.cuda.is_available():
             flags = ["--arch=sm_80", *flags]

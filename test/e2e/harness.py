@@ -57,6 +57,20 @@ class Function(torch.nn.Module):
         self.forward = function
 
 
+class Net(torch.nn.Module):
+    """A module whose forward is `function(self, x)`. A plain tensor among `members` is a buffer."""
+
+    def __init__(self, function, **members):
+        super().__init__()
+        self.function = function
+        for name, member in members.items():
+            is_buffer = type(member) is torch.Tensor
+            self.register_buffer(name, member) if is_buffer else setattr(self, name, member)
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
 @dataclass(frozen=True)
 class Tcc:
     """The command under test."""

@@ -131,16 +131,6 @@ def test_printed_program_compiles_to_the_same_code(export):
     assert again.read_text() == model.emit("prim")
 
 
-def test_one_tensor_as_two_examples_gets_a_warning(tcc, tmp_path):
-    class Loss(nn.Module):
-        def forward(self, ids, labels):
-            return ids * 2 + labels
-
-    ids, path = torch.arange(4), tmp_path / "model.pt2"
-    torch.export.save(torch.export.export(Loss(), (ids, ids)), path)
-    assert "warning: the model never reads its input 'ids'" in tcc("check", path).stderr
-
-
 def test_dynamic_dimension_that_turned_out_constant(export):
     inputs = {"x": leaf(4, 3), "y": leaf(4, 3)}
     export(lambda x, y: x + y, inputs, dynamic={"x": {0: Dim.AUTO}, "y": None}).check()

@@ -85,22 +85,13 @@ def test_custom_backward_is_kept(exported):
 def test_custom_backward_with_dynamic_sizes(exported):
     model = exported(Custom(), {"x": leaf(5, 6)}, dynamic_shapes={"x": {0: torch.export.Dim("n")}})
     model.check(inputs={"x": leaf(9, 6)})
+    model.check(inputs={"x": leaf(1, 6)})
 
 
 def test_one_tensor_as_two_inputs(exported):
     x = torch.randn(4)
     model = exported(Function(lambda a, b: a * 2 + b), {"a": x, "b": x})
     model.check(inputs={"a": x, "b": x + 1})
-
-
-def test_lost_hook_is_reported(exported):
-    def hooked(x):
-        y = x * 2
-        y.register_hook(lambda gradient: -gradient)
-        return y
-
-    with pytest.warns(UserWarning, match="drops this tensor hook"):
-        exported(Function(hooked), {"x": leaf(3)})
 
 
 @pytest.mark.parametrize("on_meta", [False, True], ids=["dropped", "meta"])
@@ -153,12 +144,9 @@ def test_verify_names_where_a_gradient_goes_wrong(package):
     def hooked(x):
         y = x.sin()
         z = y * 3
-        z.register_hook(lambda gradient: -gradient)
+        z.grad_fn.register_prehook(lambda gradients: (-gradients[0],))
         return z.exp()
 
-    with (
-        pytest.raises(package.Mismatch, match="the gradient") as caught,
-        pytest.warns(UserWarning, match="hook"),
-    ):
+    with pytest.raises(package.Mismatch, match="the gradient") as caught:
         package.verify(Block(Function(hooked)), leaf(8, 16))
     assert caught.value.source in (line_of(hooked, "y * 3"), line_of(hooked, "x.sin()"))

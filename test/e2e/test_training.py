@@ -314,10 +314,13 @@ class Reentrant(Classifier):
         return torch.utils.checkpoint.checkpoint(rest, hidden, use_reentrant=True)
 
 
-@pytest.mark.parametrize("kind", [LossUnderNoGrad, Reentrant])
-def test_a_loss_without_a_gradient_names_the_line(export, kind):
+@pytest.mark.parametrize(
+    ("kind", "cause"),
+    [(LossUnderNoGrad, "the loss has no gradient"), (Reentrant, "is a reentrant checkpoint")],
+)
+def test_a_loss_without_a_gradient_names_the_line(export, kind, cause):
     message = export(kind(), batch()).run_error("train")
     line = kind.forward.__code__.co_firstlineno + 3
     assert f"test_training.py:{line}:" in message
-    assert "the loss has no gradient" in message
+    assert cause in message
     assert "use_reentrant=False" in message

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "tcc/Import/SizeLimit.h"
+#include "tcc/Import/SourceLine.h"
 #include "tcc/Run/Run.h"
 #include "tcc/Target/Arch.h"
 #include "tcc/Target/Toolchain.h"
@@ -26,7 +27,9 @@ struct CompileOptions {
   std::filesystem::path model;
   /// Pairs of parameters that are one tensor.
   std::vector<std::pair<std::string, std::string>> ties;
-  std::vector<SizeLimit> sizeLimits;
+  std::vector<SizeLimit> minSizes, maxSizes;
+  /// Where the user vouches for the gradient that the file gives.
+  std::vector<SourceLine> trustedLines;
   /// Custom ops, such as "my::op", that write to no argument; and those with a backward in C.
   std::vector<std::string> customPure, customBackward;
   /// The files and -l flags that define them, for a shared library.

@@ -1,27 +1,44 @@
 #pragma once
 
 #include "tcc/Import/SizeLimit.h"
+#include "tcc/Import/SourceLine.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/OwningOpRef.h"
 
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
 namespace tcc {
 
+using NamePair = std::pair<std::string, std::string>;
+
+/// On a module that was imported without gradients: the error that asking for them would give.
+inline constexpr llvm::StringLiteral lostGradientAttribute = "prim.lost_gradient";
+
 struct ImportOptions {
   /// Pairs of parameters or buffers that are one tensor, which a file without weights cannot say.
-  std::vector<std::pair<std::string, std::string>> ties;
-  /// Warns of gradients that export has changed.
+  std::vector<NamePair> ties;
+  /// Refuses the gradients that export has changed, except at `trustedLines`.
   bool wantsGradients = false;
+  std::vector<SourceLine> trustedLines;
+  /// The program becomes text, which a later run may differentiate. See `lostGradientAttribute`.
+  bool becomesText = false;
+  /// Only parameters take gradients, and an optimizer changes them.
+  bool trains = false;
+  /// The outputs that take a gradient; by default, all.
+  std::optional<std::vector<int64_t>> gradOutputs;
+  std::function<bool(llvm::StringRef parameter)> isFrozen;
   /// Custom ops, such as "my::op", that write to no argument; and those with a backward in C.
   std::vector<std::string> customPure, customBackward;
-  std::vector<SizeLimit> sizeLimits;
+  std::vector<SizeLimit> minSizes, maxSizes;
   /// Whether tcc itself defines an op from outside PyTorch, which is then no custom op.
   std::function<bool(llvm::StringRef name)> isDefined;
+  /// Whether an op's result may share the memory of its first operand.
+  std::function<bool(llvm::StringRef name)> isView;
 };
 
 /// Reads a .pt2 file, but none of its weights, into a module with `func.func @forward` in the aten

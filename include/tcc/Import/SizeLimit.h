@@ -5,11 +5,11 @@
 
 namespace tcc {
 
-/// `--max-size=INPUT:DIM=N`
+/// `--max-size=INPUT:DIM=N` or `--min-size=INPUT:DIM=N`. `--min-size=N` has no input.
 struct SizeLimit {
   std::string input;
   int64_t dim;
-  int64_t most;
+  int64_t size;
 };
 
 } // namespace tcc

@@ -70,6 +70,9 @@ public:
   const Pt2Tensor *find(std::string_view name) const;
   /// The values of a tensor that has data. They last as long as the archive.
   TensorView read(const Pt2Tensor &tensor);
+  /// The tensors among the example inputs, flattened, without names or data. Throws tcc::Error
+  /// unless they are plain tensors in tuples, lists and dicts.
+  std::vector<Pt2Tensor> exampleInputs();
 
 private:
   void findProgram(const std::string &chosen);

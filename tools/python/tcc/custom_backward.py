@@ -7,26 +7,33 @@ for the gradients. Two operators mark the stand-ins and the results for the comp
 import contextlib
 import functools
 import inspect
-import threading
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import Function
-from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import CheckpointFunction
 
 from .errors import Error
+from .examples import tensors_in
+from .grad_modes import current, patching, replace
 
 
-@torch.library.custom_op("tcc::incoming_gradient", mutates_args=())
+# PyTorch 2.4 derives no schema from `list[Tensor]`.
+@torch.library.custom_op(
+    "tcc::incoming_gradient", mutates_args=(), schema="(Tensor output, Tensor[] inputs) -> Tensor"
+)
 def incoming_gradient(output: Tensor, inputs: list[Tensor]) -> Tensor:
     return torch.zeros_like(output)
 
 
-@torch.library.custom_op("tcc::with_backward", mutates_args=())
+@torch.library.custom_op(
+    "tcc::with_backward",
+    mutates_args=(),
+    schema="(Tensor[] outputs, Tensor[] incoming, Tensor[] inputs, Tensor[] gradients) -> Tensor[]",
+)
 def with_backward(
     outputs: list[Tensor], incoming: list[Tensor], inputs: list[Tensor], gradients: list[Tensor]
 ) -> list[Tensor]:
@@ -37,11 +44,17 @@ incoming_gradient.register_fake(lambda output, inputs: torch.empty_like(output))
 with_backward.register_fake(lambda outputs, *_: [torch.empty_like(output) for output in outputs])
 
 
+def takes_gradient(value: Any) -> bool:
+    if isinstance(value, FunctionalTensor):  # PyTorch 2.4 traces these, and without autograd.
+        return bool(value.is_floating_point())
+    return isinstance(value, Tensor) and value.requires_grad
+
+
 class Context(torch.autograd.function.FunctionCtx):
     """Serves forward and then backward."""
 
     def __init__(self, arguments: tuple[Any, ...]) -> None:
-        self.needs_input_grad = tuple(torch.is_tensor(a) and a.requires_grad for a in arguments)
+        self.needs_input_grad = tuple(map(takes_gradient, arguments))
         self.to_save: tuple[Tensor, ...] = ()
         self.dirty_tensors: tuple[Tensor, ...] = ()
         self.non_differentiable: tuple[Tensor, ...] = ()
@@ -49,35 +62,6 @@ class Context(torch.autograd.function.FunctionCtx):
     @property
     def saved_tensors(self) -> tuple[Tensor, ...]:
         return self.to_save
-
-
-class Tracing(TorchFunctionMode):
-    """Follows the grad mode that the file will record. Function.apply turns it off unseen."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.grad_enabled = True
-
-    def __torch_function__(
-        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        if function is torch._C._set_grad_enabled:
-            self.grad_enabled = args[0]
-        elif function is Tensor.register_hook:
-            warnings.warn(
-                "export drops this tensor hook; write it as an autograd.Function", stacklevel=4
-            )
-        return function(*args, **(kwargs or {}))
-
-
-class Current(threading.local):
-    tracing: Tracing | None = None
-    #: Whether a Function's own code is running.
-    is_inside = False
-
-
-current = Current()
-patching = threading.RLock()
 
 
 @contextlib.contextmanager
@@ -106,11 +90,18 @@ def trace_backward(cls: Any, context: Context, arguments: tuple[Any, ...], resul
     incoming = {i: incoming_gradient(results[i], list(inputs.values())) for i in places}
     if not incoming:
         return result
-    given = [
-        incoming.get(i, torch.zeros_like(r)) if torch.is_tensor(r) else None
-        for i, r in enumerate(results)
-    ]
+    lasting = [*tensors_in((arguments, results, context.to_save)), *current.buffers]
+    versions = [tensor._version for tensor in lasting]
     with inside_function():
+        # Backward may return its argument, or write to it, and the stand-in must stay as it is.
+        given = [
+            incoming[i].clone()
+            if i in incoming
+            else torch.zeros_like(r)
+            if torch.is_tensor(r)
+            else None
+            for i, r in enumerate(results)
+        ]
         backward = cls.backward if cls.vjp is Function.vjp else cls.vjp
         returned = as_tuple(backward(context, *given))
         gradients = [
@@ -119,6 +110,11 @@ def trace_backward(cls: Any, context: Context, arguments: tuple[Any, ...], resul
             else returned[i].sum_to_size(x.shape).to(x.dtype)
             for i, x in inputs.items()
         ]
+    if versions != [tensor._version for tensor in lasting]:
+        raise Error(
+            f"the backward of {cls.__name__} writes to a buffer or to a tensor of its forward, "
+            "which no file can keep; write to a clone() instead"
+        )
     outputs = [results[index] for index in places]
     joined = with_backward(outputs, list(incoming.values()), list(inputs.values()), gradients)
     for index in floats:
@@ -131,7 +127,7 @@ def keeping_backward(cls: Any, forward: Callable[..., Any]) -> Callable[..., Any
 
     @functools.wraps(forward)
     def traced(*given: Any, **named: Any) -> Any:
-        if not current.tracing or not current.tracing.grad_enabled or current.is_inside:
+        if not current.modes or not current.modes.is_enabled or current.is_inside:
             return forward(*given, **named)
         arguments = given[1:] if takes_context else given
         context = Context(arguments)
@@ -160,22 +156,13 @@ def backwards_kept() -> Iterator[None]:
     """Other threads' Functions work as ever meanwhile."""
     with patching, contextlib.ExitStack() as undo:
 
-        def replace(cls: type, name: str, value: object) -> None:
-            if name in vars(cls):
-                undo.callback(setattr, cls, name, vars(cls)[name])
-            else:
-                undo.callback(delattr, cls, name)
-            setattr(cls, name, value)
-
         def patch(cls: Any) -> None:
             # PyTorch's private ones serve custom ops and control flow, which export keeps whole.
             if not cls.__module__.startswith("torch._") and "GeneratedBackward" not in cls.__name__:
                 forward = inspect.unwrap(cls.forward, stop=lambda f: not hasattr(f, "original"))
-                replace(cls, "forward", staticmethod(keeping_backward(cls, forward)))
+                replace(undo, cls, "forward", staticmethod(keeping_backward(cls, forward)))
 
         for cls in subclasses_of(Function):
             patch(cls)
-        replace(Function, "__init_subclass__", classmethod(patch))
-        undo.callback(setattr, current, "tracing", None)
-        current.tracing = undo.enter_context(Tracing())
+        replace(undo, Function, "__init_subclass__", classmethod(patch))
         yield

@@ -7,38 +7,21 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from .custom_backward import backwards_kept
+from .examples import Arguments, Example, arguments_in, own_copy, state_of, tensors_in
+from .live_check import check_against_model
+from .python_state import Changes
+from .sharing import overlaps_in, ties_in
+from .small_sizes import first_difference, settle_minima
+from .tracing import Trace, require_no_backward_hooks, trace_calls, trace_program
 
 #: A file without weights keeps the persistent buffers up to this size, and all other buffers.
 SMALL_BYTES = 1 << 20
-
-Example: TypeAlias = Tensor | tuple[Any, ...] | list[Any] | Mapping[str, Any]
-
-
-def arguments_in(example: Example) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    if isinstance(example, Mapping):
-        return (), dict(example)
-    return (tuple(example) if isinstance(example, tuple | list) else (example,)), {}
-
-
-def own_copy(tensor: Tensor, device: torch.device | str | None = None) -> Tensor:
-    return tensor.detach().to(device, copy=True).requires_grad_(tensor.requires_grad)
-
-
-def ties_in(model: nn.Module) -> dict[str, str]:
-    """The first name for each later name of a tensor."""
-    named = [
-        *model.named_parameters(remove_duplicate=False),
-        *model.named_buffers(remove_duplicate=False),
-    ]
-    first: dict[int, str] = {}
-    return {name: first[id(t)] for name, t in named if first.setdefault(id(t), name) != name}
 
 
 def slots(model: nn.Module) -> Iterator[tuple[str, dict[str, Any], str]]:
@@ -114,6 +97,16 @@ def drop_weights(program: torch.export.ExportedProgram, values: Mapping[str, Ten
             )
 
 
+def state_read_again(model: nn.Module, arguments: Arguments, trace: Trace) -> Changes:
+    """The Python state that a call changes, unless it only overwrites it, as weight_norm does."""
+    if not trace.changes:
+        return {}
+    usual, poisoned = trace_calls(model, arguments), trace_calls(model, arguments, trace.changes)
+    if not usual or not poisoned or poisoned.keeps_poison:
+        return trace.changes
+    return trace.changes if first_difference(usual.calls, poisoned.calls, {}) else {}
+
+
 def export(
     model: nn.Module,
     example: Example,
@@ -121,29 +114,40 @@ def export(
     *,
     dynamic_shapes: Any = None,
     weights: bool = True,
+    check: bool = True,
 ) -> Path:
-    """Saves the model for tcc, and returns the path.
+    """Saves the model for tcc, and returns the path. Raises Error for what no file can keep.
 
     `example` is forward's one argument, a tuple of them, or a dict of keyword arguments. The file
-    has no weights if the model is on the meta device, or with `weights=False`.
+    has no weights if the model is on the meta device, or with `weights=False`. With `check`, the
+    traced program must give the outputs and gradients that the model does for the example.
     """
+    state, given = state_of(model), arguments_in(example)
+    if any(tensor.requires_grad for tensor in [*state.values(), *tensors_in(given)]):
+        require_no_backward_hooks(model)
+    if hasattr(dynamic_shapes, "dynamic_shapes"):  # A ShapesCollection knows the user's tensors.
+        dynamic_shapes = dynamic_shapes.dynamic_shapes(model, *given)
     on_meta = any(parameter.is_meta for parameter in model.parameters())
     with contextlib.ExitStack() as stack, torch.inference_mode(False), torch.enable_grad():
-        ties = ties_in(model)
         values = stack.enter_context(buffers_on_meta(model)) if on_meta else {}
         # Given one tensor twice, export would read only the second input.
-        args, kwargs = tree_map_only(
-            Tensor, lambda t: own_copy(t, "meta" if on_meta else None), arguments_in(example)
-        )
-        with backwards_kept():
-            program = torch.export.export(
-                model, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False
-            )
+        arguments = tree_map_only(Tensor, lambda t: own_copy(t, "meta" if on_meta else None), given)
+        trace = trace_program(model, arguments, dynamic_shapes)
+        doubtful = state_read_again(model, arguments, trace)
+        if check or doubtful:
+            check_against_model(model, arguments, trace, doubtful)
+        if dynamic_shapes is not None:
+            settle_minima(model, arguments, trace, dynamic_shapes)
+
+    program = trace.program
+    listed = {spec.target for spec in program.graph_signature.input_specs}
+    constants = {name: t for name, t in program.constants.items() if isinstance(t, Tensor)}
+    additions = {
+        "ties": {alias: name for alias, name in ties_in(state).items() if {alias, name} <= listed},
+        "overlaps": overlaps_in(constants | state),
+    }
     if on_meta or not weights:
         drop_weights(program, values)
-
-    listed = {spec.target for spec in program.graph_signature.input_specs}
-    additions = {"ties": {alias: name for alias, name in ties.items() if {alias, name} <= listed}}
     path = Path(path)
     partial = path.with_name(f".{path.stem}.{os.urandom(4).hex()}.pt2")
     try:

@@ -1,4 +1,4 @@
-"""Questions about the nodes of an ATen graph from AOTAutograd."""
+"""Questions about the nodes of an ATen graph."""
 
 import operator
 import re
@@ -26,6 +26,12 @@ def value_of(node: fx.Node) -> Any:
 
 def tensors_of(node: fx.Node) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(value_of(node)) if isinstance(leaf, Tensor)]
+
+
+def nodes_in(program: torch.export.ExportedProgram) -> list[fx.Node]:
+    """With those of its regions."""
+    graphs = [m.graph for m in program.graph_module.modules() if isinstance(m, fx.GraphModule)]
+    return [node for graph in graphs for node in graph.nodes]
 
 
 def is_getitem(node: fx.Node) -> bool:

@@ -4,7 +4,6 @@ export alike."""
 import inspect
 from collections import Counter
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -12,9 +11,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from .custom_backward import current
-
-LIBRARIES = tuple(f"{Path(file).parent}/" for file in (torch.__file__, __file__))
+from .grad_modes import current
+from .python_state import LIBRARIES
 
 
 class Site(NamedTuple):

@@ -1,81 +1,22 @@
 """Compares a compiled model with eager PyTorch, and finds where they part."""
 
 import copy
-import math
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch import nn
 
 from . import installation
+from .comparing import Run, errors_of, execute, relative_error, tolerance_for
 from .errors import Mismatch
-from .exporting import Example, arguments_in, export, own_copy
+from .examples import Example, arguments_in, state_of, tensors_in
+from .exporting import export
 from .instance import arch_flag
 from .module import choose_device, load
 from .probes import Probed, Recorder, Site
-
-TOLERANCE = {torch.float64: 1e-10, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
-
-
-@dataclass
-class Run:
-    outputs: list[Tensor]
-    #: Gradients and changed state, by a description.
-    others: dict[str, Tensor]
-    #: Of the inputs that are tensors, or None.
-    input_gradients: list[Tensor | None]
-
-
-def tensors_in(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
-
-
-def size_of(tensor: Tensor) -> float:
-    return (
-        float(tensor.double().nan_to_num(0, 0, 0).square().mean().sqrt()) if tensor.numel() else 0.0
-    )
-
-
-def relative_error(actual: Tensor, expected: Tensor, least_size: float = 0) -> float:
-    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
-        return math.inf
-    if not expected.is_floating_point():
-        return 0.0 if torch.equal(actual, expected) else math.inf
-    actual, expected = actual.detach().double(), expected.detach().double()
-    differs = (actual != expected) & ~(actual.isnan() & expected.isnan())
-    gaps = (actual - expected)[differs]
-    if not gaps.isfinite().all():
-        return math.inf
-    error = float(gaps.norm()) / math.sqrt(max(expected.numel(), 1))
-    return error and error / max(size_of(expected), least_size, 1e-300)
-
-
-def execute(module: nn.Module, call: Any, example: Any, roots: int | None) -> Run:
-    """Backward starts from the first `roots` outputs, or from all, with fixed gradients."""
-    args, kwargs = tree_map_only(Tensor, own_copy, example)
-    inputs = tensors_in((args, kwargs))
-    outputs = tensors_in(call(args, kwargs))
-    ends = {index: y for index, y in enumerate(outputs[:roots]) if y.requires_grad}
-    drawn = [
-        torch.randn(y.shape, generator=torch.Generator().manual_seed(i)) for i, y in ends.items()
-    ]
-    torch.autograd.backward(
-        list(ends.values()), [g.to(y) for g, y in zip(drawn, ends.values(), strict=True)]
-    )
-    others = {f"the buffer '{name}'": buffer for name, buffer in module.named_buffers()}
-    others |= {f"input {index}": x for index, x in enumerate(inputs)}
-    leaves = [(f"'{name}'", p) for name, p in module.named_parameters(remove_duplicate=False)]
-    for name, leaf in [*leaves, *((f"input {index}", x) for index, x in enumerate(inputs))]:
-        if leaf.requires_grad:
-            others[f"the gradient of {name}"] = (
-                torch.zeros_like(leaf) if leaf.grad is None else leaf.grad
-            )
-    return Run(outputs, others, [x.grad for x in inputs])
 
 
 class Verifier:
@@ -85,18 +26,20 @@ class Verifier:
     def eager(self, model: nn.Module, example: Any, roots: int | None = None) -> Run:
         twin = copy.deepcopy(model)
         twin.zero_grad()
-        return execute(twin, lambda args, kwargs: twin(*args, **kwargs), example, roots)
+        return execute(lambda a, k: twin(*a, **k), example, lambda: state_of(twin), roots)
 
     def compiled(self, model: nn.Module, example: Any, eager: Run, roots: int | None = None) -> Run:
         args, kwargs = example
         mode = "grad" if any(y.requires_grad for y in eager.outputs) else "infer"
         with tempfile.TemporaryDirectory() as folder:
-            file = export(model, kwargs or args, Path(folder, "model.pt2"))
+            file = export(model, kwargs or args, Path(folder, "model.pt2"), check=False)
             library, arch = file.with_suffix(".so"), arch_flag(choose_device(self.device))
             installation.run(file, "-o", library, f"--mode={mode}", arch, *self.flags)
             module = load(library, device=self.device)
         with torch.set_grad_enabled(mode == "grad"):
-            return execute(module, lambda a, k: module(*tensors_in((a, k))), example, roots)
+            return execute(
+                lambda a, k: module(*tensors_in((a, k))), example, lambda: state_of(module), roots
+            )
 
     def locate(self, model: nn.Module, example: Any, outputs: int) -> tuple[Site, str] | None:
         """The first value that differs or, failing that, the first gradient in backward's order."""
@@ -139,19 +82,6 @@ class Verifier:
         return (missing[0], "eager mode calls it, and export does not") if missing else None
 
 
-def errors_of(actual: Run, expected: Run) -> dict[str, float]:
-    pairs = zip(actual.outputs, expected.outputs, strict=False)
-    errors = {f"output {index}": relative_error(*pair) for index, pair in enumerate(pairs)}
-    if len(actual.outputs) != len(expected.outputs):
-        errors["the number of outputs"] = math.inf
-    # Terms that cancel exactly, as for the bias of attention's keys, leave only rounding.
-    sizes = [size_of(t) for name, t in expected.others.items() if "gradient" in name]
-    for name in [name for name in expected.others if name in actual.others]:
-        least = 1e-2 * max(sizes) if "gradient" in name else 0
-        errors[name] = relative_error(actual.others[name], expected.others[name], least)
-    return errors
-
-
 def verify(
     model: nn.Module,
     example: Example,
@@ -163,8 +93,7 @@ def verify(
     """Exports, compiles and runs the model. Returns the relative error of each output, gradient and
     buffer, or raises Mismatch if one is over `tolerance`. The model does not change."""
     given = arguments_in(example)
-    types = {tensor.dtype for tensor in [*model.parameters(), *tensors_in(given)]}
-    usual = max((TOLERANCE[t] for t in types if t in TOLERANCE), default=TOLERANCE[torch.float32])
+    usual = tolerance_for([*model.parameters(), *tensors_in(given)])
     verifier = Verifier(flags, device, usual if tolerance is None else tolerance)
     expected = verifier.eager(model, given)
     errors = errors_of(verifier.compiled(model, given, expected), expected)

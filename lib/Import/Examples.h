@@ -1,0 +1,13 @@
+#pragma once
+
+#include "prim/Port.h"
+#include "tcc/Support/Pt2Archive.h"
+
+namespace tcc::importer {
+
+/// Given one tensor for two of its arguments, export makes the graph read only one of them. Throws
+/// tcc::Error if the file's example inputs show that.
+void requireSeparateExamples(mlir::Block &body, llvm::ArrayRef<prim::Port> ports,
+                             Pt2Archive &archive, mlir::Location file);
+
+} // namespace tcc::importer

@@ -154,6 +154,11 @@ def counts_within(m, x):
     return m.first(x)
 
 
+def counts_in_an_array(m, x):
+    m.progress.array[1] += 1
+    return m.first(x)
+
+
 def remembers(m, x):
     y = x + m.previous if isinstance(m.previous, torch.Tensor) else x
     m.previous = x
@@ -186,7 +191,7 @@ def counts_globally(m, x):
 
 
 def stateful(function):
-    progress = types.SimpleNamespace(steps=[0])
+    progress = types.SimpleNamespace(steps=[0], array=torch.zeros(2).numpy())
     return lambda: net(function, steps=0, previous=None, progress=progress, largest=torch.ones(()))
 
 
@@ -218,6 +223,7 @@ REFUSED = {
     ),
     "counter": (stateful(counts), r"Python state \('steps'\)"),
     "nested counter": (stateful(counts_within), r"Python state \('progress.steps\[0\]'\)"),
+    "array": (stateful(counts_in_an_array), r"Python state \('progress.array'\)"),
     "global counter": (stateful(counts_globally), r"Python state \('CALLS'\)"),
     "recurrent": (stateful(remembers), r"Python state \('previous'\)"),
     "first input": (stateful(keeps_first), r"Python state \('previous'\)"),
@@ -268,6 +274,20 @@ def test_cache_is_no_state(exported):
     model = exported(module)
     assert module.table is None
     model.check(widen=False)
+
+
+def test_plain_tensor_that_is_updated_in_place(exported):
+    def forward(m, x):
+        m.total += x.sum()
+        return m.first(x) * m.total
+
+    module = net(forward)
+    module.total = torch.ones(())
+    model = exported(module)
+    assert module.total == 1
+    results = model.run(flags=["--steps=2"])
+    module(**model.inputs)
+    torch.testing.assert_close(results["output.0"], module(**model.inputs))
 
 
 def test_buffer_that_is_assigned(exported):

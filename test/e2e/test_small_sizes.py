@@ -102,6 +102,12 @@ def test_branch_on_two_sizes(minima):
     assert max(found) == 2
 
 
+@pytest.mark.filterwarnings("error:.*the model does something else")
+def test_size_that_a_guard_rules_out_is_no_branch(minima):
+    inputs = {"x": torch.randn(9), "y": torch.randn(3)}
+    assert minima(lambda x, y: x[: y.size(0)] * y, inputs, all_dimensions(inputs)) == [2, 0]
+
+
 def test_batch_of_one_just_works(package, tcc, tmp_path):
     module = Net(lambda m, x: m.layer(x).tanh().sum(), layer=nn.Linear(3, 2))
     marks = {"x": {0: Dim.DYNAMIC}}

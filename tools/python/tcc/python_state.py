@@ -19,6 +19,8 @@ LIBRARIES = tuple(f"{Path(file).parent}/" for file in (torch.__file__, __file__)
 NOT_THE_USERS = (*LIBRARIES, *(sysconfig.get_path(name) for name in ("stdlib", "purelib")))
 #: A recurrent layer rebuilds these lists whenever export swaps its parameters.
 DERIVED = {"_flat_weights", "_flat_weight_refs"}
+#: A larger NumPy array is taken for data, and is not watched.
+MOST_ARRAY_BYTES = 1 << 16
 MEMBERS = {"_parameters", "_buffers", "_modules"}
 
 
@@ -123,6 +125,13 @@ def holders_of(path: str, value: Any) -> Iterator[Holder]:
 
         entries = dict.fromkeys if isinstance(value, set) else enumerate
         yield Holder(id(value), item, lambda: dict(entries(value)), refill)
+    elif type(value).__name__ == "ndarray":
+        if value.dtype.kind in "biuf" and value.nbytes <= MOST_ARRAY_BYTES:
+
+            def refill_array(contents: dict[Any, Any]) -> None:
+                value.flat = sys.modules["numpy"].frombuffer(contents[...], value.dtype)
+
+            yield Holder(id(value), lambda _: path, lambda: {...: value.tobytes()}, refill_array)
     elif isinstance(value, types.FunctionType):
         if not value.__code__.co_filename.startswith(NOT_THE_USERS):
             yield from holders_of_function(value)

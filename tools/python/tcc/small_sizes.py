@@ -30,13 +30,15 @@ def sizes_of(value: Any) -> list[Any]:
     return list(value.shape) if isinstance(value, Tensor) else [value]
 
 
+def evaluate_formula(formula: sympy.Basic, sizes: Sizes) -> sympy.Basic:
+    return sympy.sympify(formula.xreplace({s: sympy.Integer(n) for s, n in sizes.items()}))
+
+
 def evaluate(value: Any, sizes: Sizes) -> Any:
     """Gives `...` for a number that depends on data."""
     if not isinstance(value, SYMBOLIC):
         return value
-    result = sympy.sympify(
-        expression(value).xreplace({s: sympy.Integer(n) for s, n in sizes.items()})
-    )
+    result = evaluate_formula(expression(value), sizes)
     if result.free_symbols:
         return ...
     kinds = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
@@ -117,7 +119,7 @@ class Search:
         self.example: Sizes = {}
         #: The inputs and axes that show each symbol.
         self.places: dict[sympy.Symbol, list[tuple[int, int]]] = {}
-        self.equalities: list[sympy.Eq] = []
+        self.guards: list[sympy.Basic] = []
         self.branches: list[str] = []
         for place, (node, leaf) in enumerate(zip(self.inputs, tree_leaves(arguments), strict=True)):
             for axis, size in enumerate(sizes_of(node.meta.get("val"))):
@@ -130,15 +132,23 @@ class Search:
         offset = expression(size).subs(symbol, 0)
         self.example[symbol] = int((example - offset) / (expression(size).subs(symbol, 1) - offset))
         shapes = size.node.shape_env
-        guards = (shapes.replace(guard.expr) for guard in shapes.guards)
-        self.equalities = [guard for guard in guards if isinstance(guard, sympy.Eq)]
+        self.guards = self.guards or [shapes.replace(guard.expr) for guard in shapes.guards]
+
+    def broken_guards(self, changed: Sizes) -> list[sympy.Basic]:
+        def is_broken(guard: sympy.Basic) -> bool:
+            try:
+                return evaluate_formula(guard, self.example | changed) is sympy.false
+            except ArithmeticError:
+                return True
+
+        return list(filter(is_broken, self.guards))
 
     def group_of(self, symbol: sympy.Symbol) -> list[sympy.Symbol]:
         """The symbols that can be 1 only together with this one. Export does not join them all."""
 
         def broken(group: list[sympy.Symbol]) -> list[sympy.Eq]:
-            sizes = self.example | dict.fromkeys(group, 1)
-            return [rule for rule in self.equalities if rule.subs(sizes) == sympy.false]
+            guards = self.broken_guards(dict.fromkeys(group, 1))
+            return [guard for guard in guards if isinstance(guard, sympy.Eq)]
 
         alike = [s for s, n in self.example.items() if n == self.example[symbol] and s != symbol]
         group = [symbol]
@@ -162,7 +172,7 @@ class Search:
                 leaves[place] = leaf.new_empty(shape).requires_grad_(leaf.requires_grad)
         special = trace_calls(self.model, tree_unflatten(leaves, structure))
         call = special and first_difference(self.trace.calls, special.calls, sizes)
-        if call and 0 not in changed.values():
+        if call and 0 not in changed.values() and not self.broken_guards(changed):
             names = [f"{self.inputs[p].name}.size({a})" for s in changed for p, a in self.places[s]]
             self.branches.append(
                 f"{call.source}: the model does something else from here on when {names[0]} is 1, "

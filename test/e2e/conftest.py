@@ -55,10 +55,20 @@ def simulator_in_process(tcc, monkeypatch):
 
 
 @pytest.fixture
-def package(tcc, monkeypatch, tmp_path_factory):
-    """The Python package, in the simulator, with a cache that lasts for the session."""
+def place(tcc, monkeypatch):
+    """PyTorch's device beside tcc's: "cuda", or "cpu" for the simulator."""
+    if tcc.device == "sim" or (tcc.device == "auto" and not torch.cuda.is_available()):
+        return "cpu"
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    return "cuda"
+
+
+@pytest.fixture
+def package(tcc, place, monkeypatch, tmp_path_factory):
+    """The Python package, with a cache that lasts for the session. It uses a GPU if there is one,
+    so pass what it runs through `against_eager.on_device`."""
     monkeypatch.setenv("TCC_COMPILER", str(tcc.path))
-    monkeypatch.setenv("TCC_DEVICE", "sim")
+    monkeypatch.setenv("TCC_DEVICE", "cuda" if place == "cuda" else "sim")
     monkeypatch.setenv("TCC_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "objects"))
     torch._dynamo.reset()
     return importlib.import_module("tcc")

@@ -1,4 +1,4 @@
-"""torch.compile(backend="tcc"), in the simulator."""
+"""torch.compile(backend="tcc"), on a GPU or else in the simulator."""
 
 import subprocess
 import sys
@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from against_eager import assert_matches_eager, compile_whole
+from against_eager import assert_matches_eager, compile_whole, on_device
 from harness import Function, leaf
 from torch import nn
 from torch.testing._internal.two_tensor import TwoTensor
@@ -65,7 +65,7 @@ def test_sizes_that_depend_on_data():
 def test_autocast():
     class Mixed(nn.Linear):
         def forward(self, x):
-            with torch.autocast("cpu", torch.bfloat16):
+            with torch.autocast(x.device.type, torch.bfloat16):
                 return F.gelu(super().forward(x))
 
     assert_matches_eager(Mixed(16, 8), {"x": leaf(4, 16)}, tolerance=2.5e-2)
@@ -101,7 +101,7 @@ def test_tensor_subclass():
     def function(x):
         return (x @ x.t()).tanh()
 
-    a, b = torch.randn(3, 4), torch.randn(3, 4)
+    a, b = on_device((torch.randn(3, 4), torch.randn(3, 4)))
     result = compile_whole(function)(TwoTensor(a, b))
     torch.testing.assert_close((result.a, result.b), (function(a), function(b)))
 
@@ -111,12 +111,12 @@ def test_operator_that_tcc_lacks(package):
     with pytest.warns(UserWarning, match=r"test_backend.py:\d+: .*linalg_det, so PyTorch runs it"):
         assert_matches_eager(module, inputs, prepare=lambda m: torch.compile(m, backend="tcc"))
     with pytest.raises(Exception, match="tcc does not compile this call"):
-        compile_whole(module)(**inputs)
+        compile_whole(module)(**on_device(inputs))
 
 
 def test_index_out_of_range_is_an_error():
     with pytest.raises(IndexError, match=r"test_backend.py:\d+"):
-        compile_whole(lambda x, at: x[at] + 1)(torch.ones(3), torch.tensor([3]))
+        compile_whole(lambda x, at: x[at] + 1)(*on_device((torch.ones(3), torch.tensor([3]))))
 
 
 def test_simulator_only_when_asked(monkeypatch):
@@ -130,11 +130,12 @@ def test_simulator_only_when_asked(monkeypatch):
         torch.compile(lambda x: x + 2, backend="tcc", options={"max_autotune": True})(torch.ones(2))
 
 
-def test_another_process_finds_the_objects(package, tmp_path, monkeypatch):
+def test_another_process_finds_the_objects(package, place, tmp_path, monkeypatch):
     monkeypatch.setenv("TCC_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("PYTHONPATH", str(Path(package.__file__).parents[1]))
     script = (
-        "import torch, tcc; torch.compile(lambda x: x.sin(), backend='tcc')(torch.ones(2));"
+        f"import torch, tcc; x = torch.ones(2, device='{place}');"
+        "torch.compile(lambda x: x.sin(), backend='tcc')(x);"
         "print(*tcc.cache_info()[1:])"
     )
     runs = [subprocess.check_output([sys.executable, "-c", script], text=True) for _ in range(2)]

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import models
 import pytest
 import torch
-from against_eager import assert_matches_eager, compile_whole, observe
+from against_eager import assert_matches_eager, compile_whole, observe, on_device
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 
@@ -34,7 +34,7 @@ def test_llama_with_each_layer_compiled_checkpointed_and_with_dropout(package, i
     config = models.llama_config(
         attention_dropout=0.2, num_hidden_layers=3, hidden_size=32, intermediate_size=48
     )
-    eager, tokens = models.causal_model(config).train(), torch.randint(50, (2, 8))
+    eager, tokens = on_device((models.causal_model(config).train(), torch.randint(50, (2, 8))))
     inputs = {"input_ids": tokens, "labels": tokens, "use_cache": False}
     ours, before = compile_layers(copy.deepcopy(eager)), package.cache_info()
     actual = names_as_before(observe(ours, ours, inputs))
@@ -72,17 +72,17 @@ def test_inference_mode_and_then_training():
         def forward(self, x):
             return super().forward(x).view(-1, 8).mul_(self.phases.cos())
 
-    module, inputs = Cached(), {"x": torch.randn(2, 3, 8)}
+    module, inputs = on_device((Cached(), {"x": torch.randn(2, 3, 8)}))
     compiled = compile_whole(module)
     with torch.inference_mode():
         torch.testing.assert_close(compiled(inputs["x"].clone()), module(**inputs))
     torch.testing.assert_close(observe(module, compiled, inputs), observe(module, module, inputs))
 
 
-def test_mnist_under_data_parallel(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    module, inputs = models.mnist()
-    assert_matches_eager(nn.DataParallel(module), inputs)
+def test_mnist_under_data_parallel(place, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: place == "cuda")
+    module, inputs = on_device(models.mnist())
+    assert_matches_eager(nn.DataParallel(module, device_ids=[0]), inputs)
 
     # With GPUs, DataParallel calls a replica in a thread for each. Here they also compile at once.
     def run(module, compiles, half):

@@ -53,7 +53,8 @@ def started(installed, tmp_path_factory):
 
 @pytest.mark.usefixtures("package")
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks_of(p) and ROOT / p != FIRST], ids=str)
-def test_commands_work(page, started, installed, tmp_path):
+def test_commands_work(page, started, installed, tmp_path, monkeypatch):
+    monkeypatch.setenv("TCC_DEVICE", "sim")  # The manual's tensors are on the CPU.
     folder, names = started
     shutil.copytree(folder, tmp_path, symlinks=True, dirs_exist_ok=True)
     follow(page, tmp_path, names | {"model": copy.deepcopy(names["model"])}, installed)

@@ -1,4 +1,4 @@
-"""tcc.export and tcc.verify, in the simulator."""
+"""tcc.export and tcc.verify, on a GPU or else in the simulator."""
 
 import inspect
 
@@ -6,6 +6,7 @@ import models
 import pytest
 import torch
 import torch.nn.functional as F
+from against_eager import on_device
 from harness import Function, Model, leaf, write_tensors
 from torch import nn
 from torch.autograd.function import once_differentiable
@@ -123,21 +124,24 @@ class Block(nn.Module):
 
 
 def test_verify_gives_the_errors_of_a_right_model(package):
-    model = Block(nn.BatchNorm1d(32))
-    errors = package.verify(model, leaf(8, 16))
+    model = on_device(Block(nn.BatchNorm1d(32)))
+    errors = package.verify(model, on_device(leaf(8, 16)))
     assert {"output 0", "the gradient of 'last.weight'", "the gradient of input 0"} <= errors.keys()
     assert 0 < max(errors.values()) < 1e-4
     assert model.middle.num_batches_tracked == 0
-    assert package.verify(Custom(), {"x": leaf(5, 6)})
+    assert package.verify(*on_device((Custom(), {"x": leaf(5, 6)})))
 
 
 def test_verify_names_the_first_op_that_differs(package):
     with pytest.raises(package.Mismatch, match="part at linear") as caught:
-        package.verify(Block(nn.Tanh()), leaf(8, 16), flags=["--fp8=rowwise", "--fp8-layers=*last"])
+        package.verify(
+            *on_device((Block(nn.Tanh()), leaf(8, 16))),
+            flags=["--fp8=rowwise", "--fp8-layers=*last"],
+        )
     assert caught.value.source == line_of(Block.forward, "self.last")
 
     with pytest.raises(package.Mismatch, match=r"part at dropout.*call eval"):
-        package.verify(Block(nn.Dropout()), leaf(8, 16))
+        package.verify(*on_device((Block(nn.Dropout()), leaf(8, 16))))
 
 
 def test_verify_names_where_a_gradient_goes_wrong(package):
@@ -148,5 +152,5 @@ def test_verify_names_where_a_gradient_goes_wrong(package):
         return z.exp()
 
     with pytest.raises(package.Mismatch, match="the gradient") as caught:
-        package.verify(Block(Function(hooked)), leaf(8, 16))
+        package.verify(*on_device((Block(Function(hooked)), leaf(8, 16))))
     assert caught.value.source in (line_of(hooked, "y * 3"), line_of(hooked, "x.sin()"))

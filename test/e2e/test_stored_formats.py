@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 import torch
+from against_eager import on_device
 from harness import ROOT, Model, read_tensors, write_tensors
 from ranks import finish, plain_variables, start
 from stored_models import STORED, text
@@ -90,8 +91,8 @@ def test_python_loads_a_library(package):
     module = STORED["vision_library.so"].module()
     batch = STORED["vision_library.so"].inputs()
     expected = module(**batch).detach()
-    loaded = package.load(FORMAT_3 / "vision_library.so", weights=module.state_dict())
-    torch.testing.assert_close(loaded(batch["images"]).cpu(), expected)
+    loaded = package.load(FORMAT_3 / "vision_library.so", on_device(module.state_dict()))
+    torch.testing.assert_close(loaded(on_device(batch["images"])).cpu(), expected)
 
 
 def test_a_checkpoint_in_the_first_format_resumes(tcc, tmp_path):

@@ -1,18 +1,22 @@
 """Turns a Python call into a call of an entry point, and joins its backward to autograd."""
 
+import operator
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.autograd.graph import increment_version
 
 from .errors import Error
-from .instance import Instance, dense, require_tensor
+from .gradient_block import GradientBlock
+from .instance import Instance, all_dense, require_tensor
 from .program import Flag, Layout, Port, Program, Role
 
 Tensors = dict[Port, Tensor]
+PLAIN_TYPES = (nn.Parameter, Tensor)
+FORM = operator.attrgetter("dtype", "shape", "device", "layout")
 
 
 class Caller:
@@ -22,11 +26,32 @@ class Caller:
         self.gradient_of = {program.ports[p.primal]: p for p in program.having(Role.GRADIENT)}
         self.outputs = program.having(Role.OUTPUT)
         self.updated = {port for port in program.ports if port.flags & Flag.UPDATED}
+        self.output_gradients = program.having(Role.OUTPUT_GRADIENT)
+        self.drawn = [] if self.trains else program.having(Role.RANDOM)
         state = program.having(Role.PARAMETER, Role.BUFFER, Role.CONSTANT)
         self.shapes = {port: program.shape_of(port, None) for port in state}
+        # A call takes only a few microseconds for each parameter, so the rest is settled here.
+        self.usual = {
+            p: (p.dtype, shape, device, torch.strided) for p, shape in self.shapes.items()
+        }
+        held = {g: self.shapes[p] for p, g in self.gradient_of.items() if p in self.shapes}
+        self.gradient_block = GradientBlock(held)
+        self.input_gradients = [port for port in self.gradient_of.values() if port not in held]
+        self.needs_no_remark = self.gradient_of.keys() - self.updated
+        if not (read := program.entries.get("backward")):
+            self.needs_no_remark |= set(state)
+        #: Autograd watches what backward reads. What forward overwrote is in the saved block.
+        self.unwatched = {*program.inputs, *self.updated}.difference(read or ())
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Caller":
+        twin = Caller(self.program, self.instance.device, self.check)
+        twin.instance.copy_own_state(self.instance)
+        return twin
 
     def require_state(self, state: Tensors) -> None:
         for port, tensor in state.items():
+            if type(tensor) in PLAIN_TYPES and self.usual[port] == FORM(tensor):
+                continue
             require_tensor(f"'{port.name}'", tensor, port.dtype, self.instance.device)
             if tensor.shape != self.shapes[port]:
                 wanted = list(self.shapes[port])
@@ -36,7 +61,7 @@ class Caller:
 
     def with_state(self, function: str, state: Tensors, writes: bool, *arguments: Any) -> None:
         self.require_state(state)
-        lent = {port: dense(tensor.detach()) for port, tensor in state.items()}
+        lent = all_dense(state)
         with self.instance.holding(lent, written=lent if writes else ()):
             self.program.call(function, self.instance.model, *arguments)
         copy_back(state if writes else {}, lent)
@@ -68,9 +93,12 @@ class Caller:
         layout = self.layout_for(inputs)
         self.require_state(state)
         tensors = {p: t for p, t in inputs.items() if not p.flags & Flag.NUMBER} | state
-        wanted = [p for p, t in tensors.items() if t.requires_grad and torch.is_grad_enabled()]
+        wanted = (
+            [p for p, t in tensors.items() if t.requires_grad] if torch.is_grad_enabled() else []
+        )
         for port in wanted:
-            self.require_gradient(port)
+            if port not in self.needs_no_remark:
+                self.require_gradient(port)
         if wanted and self.gradient_of:
             results = Differentiable.apply(self, layout, list(tensors), *tensors.values())
         else:
@@ -100,17 +128,14 @@ class Caller:
     ) -> tuple[list[Tensor], Tensor, Tensors]:
         """Returns the outputs, the saved block and the random state."""
         instance = self.instance
-        tensors = {port: dense(tensor.detach()) for port, tensor in given.items()}
+        tensors = all_dense(given)
         outputs = {port: instance.empty(port, layout) for port in self.outputs}
         # From PyTorch's generator, so that manual_seed and activation checkpointing work.
-        random = {
-            port: torch.randint(2**62, (2,), device=instance.device)
-            for port in ([] if self.trains else self.program.having(Role.RANDOM))
-        }
+        random = {port: torch.randint(2**62, (2,), device=instance.device) for port in self.drawn}
         saved = instance.block(layout.saved_bytes)
         every = tensors | outputs | random
         instance.call(entry, layout, every, self.updated | set(outputs), saved, self.check)
-        copy_back({port: t for port, t in given.items() if port in self.updated}, tensors)
+        copy_back({port: given[port] for port in self.updated if port in given}, tensors)
         return list(outputs.values()), saved, random
 
     def deliver(self, outputs: Tensors) -> Any:
@@ -125,7 +150,7 @@ class Caller:
 
 def copy_back(changed: Tensors, lent: Tensors) -> None:
     for port, tensor in changed.items():
-        if tensor.data_ptr() != lent[port].data_ptr():
+        if tensor is not lent[port]:
             tensor.detach().copy_(lent[port])
         elif not tensor.is_inference():
             increment_version(tensor)
@@ -138,17 +163,12 @@ class Differentiable(torch.autograd.Function):
     ) -> Any:
         given = dict(zip(ports, values, strict=True))
         outputs, saved, random = caller.forward("forward", layout, given)
-        read = caller.program.entries["backward"]
-        # Autograd watches what backward reads. What forward overwrote is in the saved block.
-        watched = {
-            port: tensor
-            for port, tensor in given.items()
-            if port in read or (port.role != Role.INPUT and port not in caller.updated)
-        }
-        others = {p: t for p, t in given.items() if p not in watched and p.role != Role.INPUT}
-        ctx.call = caller, layout, ports, list(watched), others | random
+        watched = dict(given)
+        others = {port: watched.pop(port) for port in caller.unwatched if port in given}
+        kept = {port: tensor for port, tensor in others.items() if port.role != Role.INPUT}
+        ctx.call = caller, layout, ports, list(watched), kept | random
         ctx.save_for_backward(saved, *watched.values())
-        taken = {caller.program.ports[p.primal] for p in read if p.role == Role.OUTPUT_GRADIENT}
+        taken = {caller.program.ports[p.primal] for p in caller.output_gradients}
         pairs = zip(caller.outputs, outputs, strict=True)
         ctx.mark_non_differentiable(*(tensor for port, tensor in pairs if port not in taken))
         return tuple(outputs)
@@ -160,8 +180,9 @@ class Differentiable(torch.autograd.Function):
         saved, *values = ctx.saved_tensors
         by_output = {port.index: g for port, g in zip(caller.outputs, incoming, strict=True)}
         read = dict(zip(watched, values, strict=True)) | others
-        read |= {p: by_output[p.primal] for p in caller.program.having(Role.OUTPUT_GRADIENT)}
-        gradients = {p: caller.instance.empty(p, layout) for p in caller.gradient_of.values()}
-        tensors = {port: dense(tensor.detach()) for port, tensor in read.items()} | gradients
+        read |= {p: by_output[p.primal] for p in caller.output_gradients}
+        gradients = caller.gradient_block.split(caller.instance.block(caller.gradient_block.bytes))
+        gradients |= {port: caller.instance.empty(port, layout) for port in caller.input_gradients}
+        tensors = all_dense(read) | gradients
         caller.instance.call("backward", layout, tensors, gradients, saved, check=False)
-        return None, None, None, *(gradients.get(caller.gradient_of.get(port)) for port in ports)
+        return None, None, None, *map(gradients.get, map(caller.gradient_of.get, ports))

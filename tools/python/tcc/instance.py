@@ -2,11 +2,12 @@
 
 import contextlib
 import ctypes
+import math
 import os
 import threading
 import weakref
 from collections.abc import Collection, Iterator, Mapping
-from ctypes import byref, c_size_t, c_uint64, c_void_p, sizeof
+from ctypes import byref, c_double, c_size_t, c_uint64, c_void_p, sizeof
 
 import torch
 from torch import Tensor
@@ -48,7 +49,20 @@ def dense(tensor: Tensor) -> Tensor:
     """The tensor itself, unless a compiled model cannot read it where it is."""
     if tensor.is_contiguous() and tensor.data_ptr() % ALIGNMENT == 0 and not tensor.is_neg():
         return tensor
-    return tensor.clone(memory_format=torch.contiguous_format)
+    return tensor.detach().clone(memory_format=torch.contiguous_format)
+
+
+def all_dense(tensors: dict[Port, Tensor]) -> dict[Port, Tensor]:
+    """`dense` of each. Nearly always they all are, which takes no loop in Python to see."""
+    values = tensors.values()
+    is_aligned = math.gcd(*map(Tensor.data_ptr, values)) % ALIGNMENT == 0
+    if (
+        is_aligned
+        and all(map(Tensor.is_contiguous, values))
+        and not any(map(Tensor.is_neg, values))
+    ):
+        return tensors
+    return {port: dense(tensor) for port, tensor in tensors.items()}
 
 
 class Instance:
@@ -74,6 +88,10 @@ class Instance:
         self.opened = c_void_p(program.library.tcc_model_device(self.model))
         weakref.finalize(self, program.library.tcc_model_destroy, self.model).atexit = False
         self.entry_numbers = {name: number for number, name in enumerate(program.entries)}
+        #: What is not among these for an entry point is state, and is bound.
+        self.passed = {name: {*program.inputs, *ports} for name, ports in program.entries.items()}
+        #: The address that the model has for each port. Most calls find the same tensors there.
+        self.bound: dict[Port, int] = {}
         self.lock = threading.RLock()
         self.last_stream: torch.cuda.Stream | None = None
 
@@ -118,15 +136,29 @@ class Instance:
     ) -> Iterator[contextlib.ExitStack]:
         """Binds parameters, buffers and their like, and parameters' gradients."""
         with self.lock, contextlib.ExitStack() as loans:
-            for port, tensor in state.items():
-                is_gradient, has_value = port.role == Role.GRADIENT, port not in unset
-                memory = self.lend(loans, tensor, has_value and not is_gradient, port in written)
-                bound = self.model, port.name.encode(), memory, c_size_t(tensor.nbytes)
-                if is_gradient:
-                    self.program.call("model_bind_gradient", *bound)
-                else:
-                    self.program.call("model_bind_state", *bound, has_value)
+            addresses = dict(zip(state, map(Tensor.data_ptr, state.values()), strict=True))
+            for port, tensor in state.items() if self.simulated else ():
+                is_read = port.role != Role.GRADIENT and port not in unset
+                addresses[port] = self.lend(loans, tensor, is_read, port in written).value or 0
+            if unset or not addresses.items() <= self.bound.items():
+                self.bind(state, addresses, unset)
             yield loans
+
+    def bind(
+        self, state: Mapping[Port, Tensor], addresses: Mapping[Port, int], unset: Collection[Port]
+    ) -> None:
+        program, bound, gradient = self.program, self.bound, Role.GRADIENT
+        for port, address in addresses.items():
+            if bound.get(port) == address and port not in unset:
+                continue
+            given = self.model, port.name.encode(), c_void_p(address), c_size_t(state[port].nbytes)
+            if port.role is gradient:
+                program.require(program.library.tcc_model_bind_gradient(*given))
+            else:
+                program.require(program.library.tcc_model_bind_state(*given, port not in unset))
+            bound[port] = address
+        for port in unset:  # Loading its value may yet fail.
+            del bound[port]
 
     def call(
         self,
@@ -140,7 +172,9 @@ class Instance:
         """`tensors` has the arguments and the state, all dense. With `check`, a model that can meet
         a bad index waits for its result."""
         arguments = self.program.entries[entry]
-        state = {p: t for p, t in tensors.items() if p.role != Role.INPUT and p not in arguments}
+        state = dict(tensors)
+        for port in self.passed[entry]:
+            state.pop(port, None)
         workspace = self.block(layout.workspace_bytes)
         with self.holding(state, written) as loans:
             pointers = [
@@ -168,6 +202,26 @@ class Instance:
     def check(self) -> None:
         with self.lock:
             self.program.call("model_check", self.model, self.stream())
+
+    def set_hyperparameter(self, name: str, value: float) -> None:
+        with self.lock:
+            arguments = name.encode(), c_double(value), self.stream()
+            self.program.call("model_set_hyperparameter", self.model, *arguments)
+
+    def copy_own_state(self, source: "Instance") -> None:
+        """Takes what is in no tensor of PyTorch's: the optimizer, its settings, the generator."""
+        call = self.program.call
+        with source.lock:
+            for port in self.program.having(Role.OPTIMIZER, Role.RANDOM):
+                name, size = port.name.encode(), c_size_t()
+                call("model_state", source.model, name, byref(c_void_p()), byref(size))
+                host = ctypes.create_string_buffer(size.value)
+                call("model_read_state", source.model, name, host, size)
+                call("model_write_state", self.model, name, host, size)
+            for port in self.program.having(Role.HYPERPARAMETER):
+                name, value = port.name.encode(), c_double()
+                call("model_get_hyperparameter", source.model, name, byref(value), source.stream())
+                self.set_hyperparameter(port.name, value.value)
 
 
 def require_tensor(what: str, value: object, dtype: torch.dtype, device: torch.device) -> None:

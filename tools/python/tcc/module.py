@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from ctypes import c_char_p, c_double
+from ctypes import c_char_p
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -13,10 +13,15 @@ from . import cache
 from .calls import Caller
 from .errors import Error
 from .instance import NOT_ASKED, wants_simulator
+from .places import Places
 from .program import Flag, Port, Program, Role, program_at
 
 File = str | os.PathLike[str]
 Weights: TypeAlias = File | Sequence[File] | nn.Module | Mapping[str, Tensor]
+EVALUATE = (
+    "to evaluate, export the model after eval(), compile that with --mode=infer, and give this "
+    "module to tcc.load as its weights"
+)
 
 
 class CompiledModule(nn.Module):
@@ -25,9 +30,11 @@ class CompiledModule(nn.Module):
     def __init__(self, caller: Caller, state: Mapping[Port, Tensor]) -> None:
         super().__init__()
         self._caller = caller
-        self._places = {port: self._register(port, tensor) for port, tensor in state.items()}
+        for port, tensor in state.items():
+            self._register(port, tensor)
+        self._places = Places(list(state))
 
-    def _register(self, port: Port, tensor: Tensor) -> tuple[nn.Module, str]:
+    def _register(self, port: Port, tensor: Tensor) -> None:
         if port.role == Role.PARAMETER and not isinstance(tensor, nn.Parameter):
             tensor = nn.Parameter(tensor, requires_grad=port in self._caller.gradient_of)
         for name in (*port.aliases, port.name):
@@ -40,35 +47,56 @@ class CompiledModule(nn.Module):
             else:
                 is_kept = port.role == Role.BUFFER and not port.flags & Flag.NOT_PERSISTENT
                 owner.register_buffer(last, tensor, persistent=is_kept)
-        return owner, last
 
     def _state(self) -> dict[Port, Tensor]:
-        return {port: getattr(owner, name) for port, (owner, name) in self._places.items()}
+        return self._places.tensors_in(self)
+
+    def _call(self, args: Sequence[Any], kwargs: Mapping[str, Any], entry: str = "") -> Any:
+        if self._caller.trains and not (self.training and torch.is_grad_enabled()):
+            when = "with gradients turned off" if self.training else "after eval()"
+            raise Error(
+                f"a call of this module is a training step, so it is refused {when}; {EVALUATE}"
+            )
+        if not self.training and (cause := sign_of_training(self._caller)):
+            raise Error(
+                f"eval() cannot change a compiled model, and this one {cause}; {EVALUATE}. "
+                "If that is meant, call train() on this module"
+            )
+        return self._caller.call(args, kwargs, self._state(), entry)
 
     @torch.compiler.disable
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Forward or, for --mode=train, a whole step. Several outputs come as a tuple."""
-        return self._caller.call(args, kwargs, self._state())
+        return self._call(args, kwargs)
 
     def accumulate(self, *args: Any, **kwargs: Any) -> Any:
         """Keeps the gradients of a micro-batch for the next step. It needs --accumulate."""
-        return self._caller.call(args, kwargs, self._state(), "accumulate")
+        return self._call(args, kwargs, "accumulate")
 
     def check(self) -> None:
         """Waits for the stream, and raises if a call met an index out of range."""
         self._caller.instance.check()
 
     def set_hyperparameter(self, name: str, value: float) -> None:
-        instance = self._caller.instance
-        with instance.lock:
-            arguments = name.encode(), c_double(value), instance.stream()
-            instance.program.call("model_set_hyperparameter", instance.model, *arguments)
+        self._caller.instance.set_hyperparameter(name, value)
 
     def save_checkpoint(self, path: File) -> None:
         self._caller.with_state("model_save_checkpoint", self._state(), False, os.fsencode(path))
 
     def load_checkpoint(self, path: File) -> None:
         self._caller.with_state("model_load_checkpoint", self._state(), True, os.fsencode(path))
+
+
+def sign_of_training(caller: Caller) -> str | None:
+    """What the program does that eval() would stop in PyTorch. One for inference may well sample,
+    or fill a cache."""
+    has_backward = "backward" in caller.program.entries
+    if has_backward and caller.drawn:
+        return "draws random numbers, as dropout does"
+    for port in caller.shapes:
+        if port in caller.updated and (has_backward or port.name.endswith("running_mean")):
+            return f"updates '{port.name}'"
+    return None
 
 
 def choose_device(device: torch.device | str | None) -> torch.device:

@@ -97,7 +97,10 @@ class Program:
         self.can_fault = ask is None or bool(ask(self.handle))
 
     def call(self, function: str, *arguments: Any) -> None:
-        if status := getattr(self.library, f"tcc_{function}")(*arguments):
+        self.require(getattr(self.library, f"tcc_{function}")(*arguments))
+
+    def require(self, status: int) -> None:
+        if status:
             kinds = {
                 OUT_OF_MEMORY: torch.cuda.OutOfMemoryError,
                 INDEX_OUT_OF_RANGE: IndexOutOfRange,

@@ -26,18 +26,10 @@ MODELS = ("gpt2", "llama7b", "llama7b-x10")
 BUDGET_GIB = {"gpt2": 41, "llama7b": 41, "llama7b-x10": 410}
 VARIANTS = ("grad", "train", "budget")
 
-#: For a total of the report in grad mode: Inductor's figure, and the most that tcc's may be.
+#: The most that a total of the report may be in grad mode.
 PLAN_TARGETS = {
-    "gpt2": {
-        "kernel_bytes": (15.9e9, 9.5e9),
-        "launches": (211, 150),
-        "saved_bytes": (3.29e9, 3.3e9),
-    },
-    "llama7b": {
-        "kernel_bytes": (71.0e9, 55e9),
-        "launches": (527, 400),
-        "saved_bytes": (17.6e9, 17.7e9),
-    },
+    "gpt2": {"kernel_bytes": 9.5e9, "launches": 150, "saved_bytes": 3.3e9},
+    "llama7b": {"kernel_bytes": 55e9, "launches": 400, "saved_bytes": 17.7e9},
 }
 MOST_RECOMPUTED = 0.27
 #: With ten times the layers.
@@ -160,12 +152,10 @@ def plan_table(compiles: Compiles) -> str:
 def target_rows(compiles: Compiles) -> list[list[str]]:
     rows = []
 
-    def add(
-        name: str, value: float | None, most: float, show: Callable[[float], str], theirs: str = ""
-    ) -> None:
+    def add(name: str, value: float | None, most: float, show: Callable[[float], str]) -> None:
         met = value is not None and value <= most
         shown = "failed" if value is None else show(value)
-        rows.append([name, theirs, show(most), shown, verdict(met)])
+        rows.append([name, show(most), shown, verdict(met)])
 
     def ratio(
         a: tuple[str, str], b: tuple[str, str], of: Callable[[Compiled], float]
@@ -174,10 +164,10 @@ def target_rows(compiles: Compiles) -> list[list[str]]:
         return of(over) / of(under) if over and under else None
 
     for model, targets in PLAN_TARGETS.items():
-        for key, (inductor, most) in targets.items() if (model, "grad") in compiles else ():
+        for key, most in targets.items() if (model, "grad") in compiles else ():
             compiled, show = compiles[model, "grad"], str if key == "launches" else gigabytes
             value = compiled.report[key] if compiled else None
-            add(f"{label(model, 'grad')}: `{key}`", value, most, show, show(inductor))
+            add(f"{label(model, 'grad')}: `{key}`", value, most, show)
 
     budget, free = ("llama7b", "budget"), ("llama7b", "train")
     if {budget, free} <= compiles.keys():
@@ -237,7 +227,7 @@ def main() -> int:
     runs = f"the median of {args.runs} runs" if args.runs > 1 else "one run"
     method = f"For {args.arch}, on {machine()}. A time is {runs}."
     sections = {
-        "targets": table(["Figure", "Inductor", "At most", "tcc", ""], target_rows(compiles)),
+        "targets": table(["Figure", "At most", "tcc", ""], target_rows(compiles)),
         "plans": plan_table(compiles),
         "cost": f"{cost_table(compiles)}\n\n{method}",
     }

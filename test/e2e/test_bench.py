@@ -3,17 +3,26 @@
 import json
 import sys
 import time
+import zipfile
 from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
 
 import pytest
+import run
 import torch
 from compile_time import Compiled, Cost, target_rows
 from contenders import PyTorch, compile_library
 from counts import Kernel, count, memory_table, sector_use, total
 from estimate import BYTES_PER_SECOND, LAUNCH_SECONDS, collective_seconds, step_seconds
-from measure import Setup, measure
+from evidence import folder_name
+from float8_baseline import ScaledLinear
+from float8_emulation import Float8Linear
+from inductor_plans import Plan, comparison
+from machine import Setup
+from measure import measure
 from pieces import Task, run_piece
-from results import Outcome, Record, Results, save
+from results import EVIDENCE, RECORD, RESULTS, Outcome, Record, Results, save
 from roofline import Ceilings, Floor, floor_of
 from schedule import BASELINES, MODES, WORKLOAD_NAMES, Job, jobs_for
 from summary import summarize
@@ -74,7 +83,13 @@ def test_estimate_hides_a_collective_only_behind_later_work():
 
 @pytest.mark.parametrize(
     ("name", "batch", "width", "causal_length"),
-    [("mnist", 0, 0, 0), ("gpt2", 2, 128, 64), ("llama_layers", 2, 256, 64), ("t5", 2, 128, 32)],
+    [
+        ("mnist", 0, 0, 0),
+        ("resnet50", 0, 0, 0),
+        ("gpt2", 2, 128, 64),
+        ("llama_layers", 2, 256, 64),
+        ("t5", 2, 128, 32),
+    ],
 )
 def test_floor_has_the_flops_that_pytorch_counts(name, batch, width, causal_length):
     if name != "mnist":
@@ -171,34 +186,124 @@ def test_flags_are_held_against_plain_tcc(name, shown):
     assert shown in summarize(Results({"size": "full"}, Ceilings(1, {"bfloat16": 1}), {"": record}))
 
 
-def test_every_job_is_scheduled_once_and_the_targets_come_first():
+def scheduled(monkeypatch, tcc, device, *options):
+    monkeypatch.setattr(sys, "argv", ["run.py", f"--tcc={tcc.path}", *options])
+    setup = Setup(str(tcc.path), device, "cuda" if device == "cuda" else "cpu")
+    return run.choose_tasks(run.parse_arguments(), setup, Results({}))
+
+
+def test_every_job_is_scheduled_once_and_the_most_telling_come_first(monkeypatch, tcc, tmp_path):
     assert set(WORKLOAD_NAMES) == WORKLOADS.keys()
-    names = [job.name for job in jobs_for(WORKLOAD_NAMES, MODES, BASELINES)]
-    assert len(set(names)) == len(names)
-    assert names[:2] == [f"{m} train: tcc, eager, compile" for m in ("gpt2", "llama_layers")]
+    tasks = scheduled(monkeypatch, tcc, "cuda")
+    names = [task.name for task in tasks]
+    assert len(set(map(folder_name, names))) == len(names)
+    assert names[:5] == [
+        "self-test",
+        "gpt2 train: tcc, eager, compile",
+        "gpt2 example: 100 steps",
+        "gpt2 example: compute-sanitizer",
+        "gpt2 train: tcc, max-autotune",
+    ]
+    assert {job.name for job in jobs_for(WORKLOAD_NAMES, MODES, BASELINES)} < set(names)
+    words = {word for task in tasks for word in task.command(tmp_path)}
+    assert set(map(str, Path(__file__).parent.glob("test_*.py"))) < words
+    assert max(task.seconds_allowed for task in tasks) < 60 * run.MINUTES_IN_A_PIECE
+
+    rehearsed = [task.name for task in scheduled(monkeypatch, tcc, "sim")]
+    assert rehearsed[:2] == names[:2]
+    assert {name.split()[0] for name in rehearsed} == {"self-test", "tests:", *WORKLOAD_NAMES}
 
 
-def python_task(name, code):
-    return Task(name, lambda record: [sys.executable, "-c", code], nothing_to_do=5)
+def python_task(name, code, seconds=60):
+    """The code finds the job's folder in `folder`."""
+    start = "import os, pathlib, sys, time; folder = pathlib.Path(sys.argv[1])\n"
+    return Task(name, lambda at: [sys.executable, "-c", start + code, at], seconds, nothing_to_do=5)
 
 
-def test_run_goes_on_from_its_file(tmp_path):
-    path, setting = tmp_path / "results.json", {"device": "simulator"}
-    tasks = [python_task(f"exit {n}", f"print('bye'); raise SystemExit({n})") for n in (0, 1, 5)]
-    assert run_piece(tasks, Results.resume(path, setting), path, time.monotonic() + 19) == 2
-    tasks[0] = python_task("exit 0", "raise SystemExit('ran twice')")
-    assert run_piece(tasks, Results.resume(path, setting), path, float("inf")) == 0
+def evidence_in(folder):
+    with zipfile.ZipFile(folder / EVIDENCE) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def test_run_goes_on_from_its_folder_and_keeps_the_files_of_failures(tmp_path):
+    path, setting = tmp_path / RESULTS, {"device": "simulator"}
+    code = "print('bye'); (folder / 'profile.json').touch(); (folder / 'model.so').touch()"
+    tasks = [python_task(f"exit {n}", f"{code}; sys.exit({n})") for n in (0, 1, 5)]
+    assert run_piece(tasks, Results.resume(path, setting), tmp_path, time.monotonic() + 19) == 2
+    tasks[0] = python_task("exit 0", "sys.exit('ran twice')")
+    assert run_piece(tasks, Results.resume(path, setting), tmp_path, float("inf")) == 0
     records = Results.load(path).records.values()
     assert [record.status for record in records] == ["passed", "failed", "skipped"]
+    assert {file.name for file in tmp_path.iterdir()} == {RESULTS, EVIDENCE}
+    always = {"log.txt": b"bye\n", "profile.json": b""}
+    expected = {f"exit-{n}/{name}": data for n in (0, 1, 5) for name, data in always.items()}
+    assert evidence_in(tmp_path) == expected | {"exit-1/model.so": b""}
 
     with pytest.raises(SystemExit, match="made with device 'simulator', not 'H100'"):
         Results.resume(path, {"device": "H100"})
 
 
+def test_job_that_hangs_is_stopped_and_shows_where(tmp_path):
+    partly = Record("passed", contenders={"tcc": Outcome(0, samples=[1])}, ceilings=Ceilings(1, {}))
+    code = f"(folder / {RECORD!r}).write_text({json.dumps(asdict(partly))!r})\n"
+    code += "def hang(): time.sleep(600)\nhang()"
+    results, tasks = Results({}), [python_task("slow", code, seconds=3), python_task("next", "")]
+    assert run_piece(tasks, results, tmp_path, float("inf")) == 0
+    slow, following = results.records.values()
+    assert (slow.status, slow.message, following.status) == (
+        "failed",
+        "stopped after 3 s",
+        "passed",
+    )
+    assert (slow.contenders, results.ceilings) == (partly.contenders, partly.ceilings)
+    assert b"in hang" in evidence_in(tmp_path)["slow/log.txt"]
+
+
 def test_job_longer_than_a_piece_does_not_block_the_rest(tmp_path):
-    results, tasks = Results({}), [python_task("slow", "import time; time.sleep(600)")]
-    assert run_piece(tasks, results, tmp_path / "results.json", time.monotonic()) == 0
+    results, tasks = Results({}), [python_task("slow", "time.sleep(600)")]
+    assert run_piece(tasks, results, tmp_path, time.monotonic()) == 0
     assert "needs more time" in results.records["slow"].message
+
+
+def test_archive_stays_under_16_mib_and_names_what_it_lacks(tmp_path):
+    code = """if True:
+        print("first", "x" * 2**21, "last")
+        for mebibytes in (0, 9, 20):
+            (folder / f"{mebibytes}.bin").write_bytes(os.urandom(mebibytes * 2**20))
+        sys.exit(1)
+    """
+    run_piece([python_task(name, code) for name in "ab"], Results({}), tmp_path, float("inf"))
+    assert 9 * 2**20 < (tmp_path / EVIDENCE).stat().st_size < 16 * 2**20
+    kept = evidence_in(tmp_path)
+    for job in "ab":
+        assert kept[f"{job}/log.txt"].split()[::4] == [b"first", b"last"]
+        here = {name.removeprefix(f"{job}/") for name in kept if name.startswith(job)}
+        left_out = set(kept[f"{job}/left-out.txt"].decode().split())
+        assert here ^ left_out == {"log.txt", "left-out.txt", "0.bin", "9.bin", "20.bin"}
+
+
+@pytest.mark.parametrize("recipe", ["tensorwise", "rowwise"])
+def test_float8_baseline_follows_the_recipe(recipe):
+    layer, x = torch.nn.Linear(32, 48), torch.randn(2, 16, 32, requires_grad=True)
+    gradient = torch.randn(2, 16, 48)
+
+    def results(module, x, weight, gradient):
+        y = module(x)
+        return y, *torch.autograd.grad(y, (x, weight), gradient)
+
+    ours = ScaledLinear(layer, recipe == "rowwise")
+    expected = results(Float8Linear(layer, recipe, False), x, layer.weight, gradient)
+    torch.testing.assert_close(results(ours, x, ours.weight, gradient), expected)
+
+    # On the meta device, PyTorch checks the layouts and the scales as it does for a GPU.
+    ours, x, gradient = (each.to("meta", torch.bfloat16) for each in (ours, x, gradient))
+    shapes = [tensor.shape for tensor in results(ours, x, ours.weight, gradient)]
+    assert shapes == [tensor.shape for tensor in expected]
+
+
+def test_plans_that_lose_to_inductor_stand_out():
+    row = comparison({"gpt2": Plan(7.8e9, 294, 3.271e9)}).splitlines()[-1]
+    assert row == "| `gpt2` | 7.80 GB | 11.93 GB | **294** | 293 | 3.27 GB | 3.27 GB |"
 
 
 def test_results_survive_their_file_and_other_files_are_refused(tmp_path):

@@ -29,6 +29,14 @@ def around_the_ties(dtype, wide):
     return torch.cat([points, *(points.nextafter(points * factor) for factor in (0, 2))])
 
 
+def cast_in_pytorch(source, dtype):
+    """e4m3 saturates, as it does in PyTorch 2.14. Older releases overflow to NaN."""
+    wide, limit = source.double(), torch.finfo(dtype).max
+    bits, largest = source.to(dtype).view(torch.uint8), (limit * wide.sign()).to(dtype)
+    saturates = (wide.abs() > limit) & (dtype == E4M3)
+    return torch.where(saturates, largest.view(torch.uint8), bits).view(dtype)
+
+
 def assert_same_bits(actual, expected):
     assert actual.dtype == expected.dtype
     assert actual.view(torch.uint8).tolist() == expected.view(torch.uint8).tolist()
@@ -51,7 +59,7 @@ def test_casts_match_bit_for_bit(export, arch, dtype):
     ]
     results = export(cast, dict(zip("abcdef", sources, strict=True))).run(flags=[f"--arch={arch}"])
     for index, source in enumerate(sources):
-        assert_same_bits(results[f"output.{index}"], source.to(dtype))
+        assert_same_bits(results[f"output.{index}"], cast_in_pytorch(source, dtype))
 
 
 @each_arch

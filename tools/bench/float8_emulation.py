@@ -1,5 +1,7 @@
 """The float8 recipes in plain PyTorch, on any device. It is what tcc's results are held against."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -74,10 +76,13 @@ class Float8Linear(nn.Module):
         return y if self.bias is None else y + self.bias
 
 
-def emulate(recipe: str, module: nn.Module, cold_start: bool = False) -> None:
-    """Replaces every nn.Linear below `module`."""
+def replace_linear_layers(module: nn.Module, make: Callable[[nn.Linear], nn.Module]) -> None:
     for name, child in module.named_children():
         if isinstance(child, nn.Linear):
-            setattr(module, name, Float8Linear(child, recipe, cold_start))
+            setattr(module, name, make(child))
         else:
-            emulate(recipe, child, cold_start)
+            replace_linear_layers(child, make)
+
+
+def emulate(recipe: str, module: nn.Module, cold_start: bool = False) -> None:
+    replace_linear_layers(module, lambda layer: Float8Linear(layer, recipe, cold_start))

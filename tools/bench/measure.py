@@ -1,23 +1,26 @@
 """One job: checks each contender against eager PyTorch and, on a GPU, times those that pass."""
 
+import argparse
 import contextlib
 import json
 import math
+import subprocess
 import sys
-import tempfile
 import traceback
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import torch
 from compiled_model import CompiledModel
 from contenders import Contender, Graphed, PyTorch, Ranks, Tcc, compile_library, output_gradient
-from results import Outcome, Record, save
+from machine import Setup
+from results import RECORD, Outcome, Record, save
 from roofline import floor_of
+from safetensors.torch import save_file
 from schedule import BASELINES, MANY_GPUS, PLAIN, Job
-from timing import Gpu, time_side_by_side
+from timing import Gpu, measure_ceilings, time_side_by_side
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from workloads import WORKLOADS, Workload
@@ -25,22 +28,9 @@ from workloads import WORKLOADS, Workload
 #: A result passes within this relative error, or within twice the error of eager PyTorch.
 TOLERANCE = {torch.float32: 1e-5, torch.bfloat16: 1e-2}
 WIDER = {torch.float32: torch.float64, torch.bfloat16: torch.float32}
+#: The first of them is not timed.
+PROFILED_STEPS = 6
 CUDNN_FIRST = ("CUDNN_ATTENTION", "FLASH_ATTENTION", "EFFICIENT_ATTENTION", "MATH")
-
-
-@dataclass(frozen=True)
-class Setup:
-    tcc: str
-    #: Where tcc runs: "cuda" or "sim".
-    device: str = "sim"
-    #: Where PyTorch runs: "cuda" or "cpu". There are times only if both have the GPU.
-    place: str = "cpu"
-    arch: str = "sm_90"
-    small: bool = True
-
-    @property
-    def ranks(self) -> int:
-        return torch.cuda.device_count() if self.device == "cuda" else 2
 
 
 def second_results(contender: Contender) -> dict[str, Tensor]:
@@ -148,6 +138,10 @@ def measure(job: Job, workload: Workload, file: Path, setup: Setup) -> Iterator[
         if "tcc" not in race.right:
             yield race.verdict()
             return
+        if timed:  # tcc's own time then outlasts a baseline that hangs.
+            gpu = Gpu()
+            race.time(gpu, floor.bytes)
+            yield race.verdict()
         if workload.flags:
             race.admit(PLAIN, partial(load, file.with_name(f"{PLAIN}.so"), False))
         if "compile-cudnn" in job.baselines:
@@ -156,7 +150,6 @@ def measure(job: Job, workload: Workload, file: Path, setup: Setup) -> Iterator[
         for name in job.baselines:
             race.admit(name, partial(baseline, name, workload, job.mode, gradient, setup.place))
         if timed:
-            gpu = Gpu()
             race.time(gpu, floor.bytes)
             yield race.verdict()
             for name, step in list(race.right.items()):
@@ -166,31 +159,57 @@ def measure(job: Job, workload: Workload, file: Path, setup: Setup) -> Iterator[
         yield race.verdict()
 
 
-def run_job(job: Job, setup: Setup) -> Iterator[Record]:
+def profile(job: Job, workload: Workload, file: Path, setup: Setup) -> str | None:
+    """Writes the time of each step to profile.json. Returns what went wrong."""
+    inputs = file.with_name("inputs.safetensors")
+    given = dict(workload.inputs)
+    if job.mode == "grad":
+        given["grad.output.0"] = output_gradient(workload, setup.place)
+    save_file({name: tensor.detach().cpu().contiguous() for name, tensor in given.items()}, inputs)
+    steps = PROFILED_STEPS if setup.device == "cuda" else 1
+    command = [setup.tcc, "run", str(file.with_suffix(".so")), f"--weights={file}"]
+    command += [f"--inputs={inputs}", f"--device={setup.device}", f"--steps={steps}"]
+    status = subprocess.run([*command, f"--profile={file.with_name('profile.json')}"]).returncode
+    return f"the profiled run ended with status {status}" if status else None
+
+
+def main() -> str | None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("job", type=lambda text: Job(**json.loads(text)))
+    parser.add_argument("setup", type=lambda text: Setup(**json.loads(text)))
+    parser.add_argument("folder", type=Path, help="for the record and the compiled files")
+    parser.add_argument("--profile", action="store_true")
+    parser.add_argument("--ceilings", action="store_true", help="measure them, if there are times")
+    args = parser.parse_args()
+    job, setup, path = args.job, args.setup, args.folder / RECORD
+
+    def skip(reason: str) -> None:
+        save(Record("skipped", reason, job.workload, job.mode), path)
+
     if job.workload in MANY_GPUS and setup.ranks < 2:
-        yield Record("skipped", "it needs two GPUs", job.workload, job.mode)
-        return
+        skip("it needs two GPUs")
+        return None
     torch.manual_seed(0)
     try:
         workload = WORKLOADS[job.workload](setup.small, job.mode)
     except ModuleNotFoundError as error:
         if error.name != "transformers":
             raise
-        yield Record("skipped", "transformers is not installed", job.workload, job.mode)
-        return
+        skip("transformers is not installed")
+        return None
+    ceilings = None
     if setup.place == "cuda":
         torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.
-    with tempfile.TemporaryDirectory() as folder:
-        file = compile_library(Path(setup.tcc), workload, job.mode, setup.arch, Path(folder))
-        yield from measure(job, workload, file, setup)
-
-
-def main() -> None:
-    """run.py passes the job and the setup as JSON, and a path for the record."""
-    job, setup, path = sys.argv[1:]
-    for record in run_job(Job(**json.loads(job)), Setup(**json.loads(setup))):
-        save(record, Path(path))
+        torch.backends.cudnn.allow_tf32 = False  # For the reference.
+        torch.backends.cudnn.benchmark = True
+        ceilings = measure_ceilings(Gpu()) if args.ceilings else None
+    file = compile_library(Path(setup.tcc), workload, job.mode, setup.arch, args.folder)
+    profiles = args.profile and not workload.uses_ranks
+    complaint = profile(job, workload, file, setup) if profiles else None
+    for record in measure(job, workload, file, setup):
+        save(replace(record, ceilings=ceilings), path)
+    return complaint
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

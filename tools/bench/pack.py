@@ -12,7 +12,7 @@ from pathlib import Path
 from location import ROOT
 
 NAME = "tcc-bench"
-LIMIT_MIB = 60
+LIMIT_MIB = 50
 SOURCES = (
     "LICENSE",
     "docs/examples",
@@ -29,7 +29,10 @@ PROGRAMS = {
     "lib/libtcc_sim.so": "standalone/libtcc_sim.so",
 }
 #: These work under any Python 3: safetensors through the stable ABI, the rest as plain Python.
-PYTHON_PACKAGES = ("iniconfig", "packaging", "pluggy", "pygments", "pytest", "safetensors")
+PYTHON_PACKAGES = (
+    *("iniconfig", "packaging", "pluggy", "pygments", "pytest"),
+    *("execnet", "pytest-xdist", "expecttest", "safetensors"),
+)
 #: Every machine has these, and a second copy in one process would do harm.
 SYSTEM_LIBRARY = re.compile(r"lib(c|dl|gcc_s|m|pthread|rt|stdc\+\+)\.so")
 
@@ -87,7 +90,7 @@ def main() -> None:
             sys.exit(f"error: the bundle takes {mebibytes:.1f} MiB, and must be under {LIMIT_MIB}")
         shutil.move(archive, args.output)
     print(f"{args.output}: {mebibytes:.1f} MiB. On the other machine, run:")
-    print(f"  tar xf {args.output.name} && python3 {NAME}/tools/bench/run.py")
+    print(f"  tar xf {args.output.name} && python3 {NAME}/tools/bench/run.py --results=results")
 
 
 if __name__ == "__main__":

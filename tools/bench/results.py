@@ -7,7 +7,11 @@ from typing import Any, Self
 
 from roofline import Ceilings, Floor
 
-VERSION = 1
+VERSION = 2
+#: In the folder of the results.
+RESULTS, EVIDENCE = "results.json", "evidence.zip"
+#: In the folder of a job.
+RECORD = "record.json"
 
 
 @dataclass
@@ -25,7 +29,7 @@ class Outcome:
 
 @dataclass
 class Record:
-    """Of one job, or one file of tests."""
+    """Of one job."""
 
     #: "passed", "failed" or "skipped". A baseline that raises or is wrong does not fail it.
     status: str
@@ -34,12 +38,16 @@ class Record:
     mode: str = ""
     floor: Floor | None = None
     contenders: dict[str, Outcome] = field(default_factory=dict)
+    #: The first job that times anything measures these for all.
+    ceilings: Ceilings | None = None
+    seconds: float = 0
 
     @classmethod
     def parse(cls, fields: dict[str, Any]) -> Self:
         floor = fields["floor"] and Floor(**fields["floor"])
         contenders = {name: Outcome(**outcome) for name, outcome in fields["contenders"].items()}
-        return replace(cls(**fields), floor=floor, contenders=contenders)
+        ceilings = fields["ceilings"] and Ceilings(**fields["ceilings"])
+        return replace(cls(**fields), floor=floor, contenders=contenders, ceilings=ceilings)
 
 
 @dataclass
@@ -49,6 +57,10 @@ class Results:
     ceilings: Ceilings | None = None
     records: dict[str, Record] = field(default_factory=dict)
     version: int = VERSION
+
+    def add(self, name: str, record: Record) -> None:
+        self.records[name] = record
+        self.ceilings = self.ceilings or record.ceilings
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -62,7 +74,7 @@ class Results:
             raise SystemExit(f"error: cannot read {path}: {error.strerror}") from None
         except (ValueError, KeyError, TypeError, AttributeError):
             pass
-        raise SystemExit(f"error: {path} holds no results of this version; name another file")
+        raise SystemExit(f"error: {path} holds no results of this version; name another folder")
 
     @classmethod
     def resume(cls, path: Path, setting: dict[str, str]) -> Self:
@@ -73,7 +85,7 @@ class Results:
             if (then := results.setting.get(key)) != now:
                 raise SystemExit(
                     f"error: {path} was made with {key} '{then}', not '{now}'; "
-                    "remove it, or name another file with --json"
+                    "remove it, or name another folder with --results"
                 )
         return results
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-MODELS = ("gpt2", "llama_layers", "t5", "mnist")
+MODELS = ("gpt2", "llama_layers", "resnet50", "t5", "mnist")
 FLOAT8 = ("fp8_tensorwise", "fp8_rowwise", "fp8_delayed")
 MANY_GPUS = ("data_parallel", "sharded")
 ATTENTION = ("attention_64", "attention_128", "attention_dense")
@@ -41,13 +41,23 @@ class Job:
         return f"{self.workload} {self.mode}: {', '.join(('tcc', *self.baselines))}"
 
     @property
+    def is_quick(self) -> bool:
+        return set(self.baselines) <= set(ROUNDS[0])
+
+    @property
     def rank(self) -> int:
-        quick = set(self.baselines) <= set(ROUNDS[0])
-        if self.mode == "train" and self.workload in SPEED_UP_TARGETS:
-            return 0 if quick else 2
-        if quick:
-            return 3 if self.workload in MODELS else 1
-        return 4
+        trains = self.mode == "train"
+        if trains and self.workload == "gpt2":
+            return 0 if self.is_quick else 1
+        if not self.is_quick:
+            return 4 if trains and self.workload in SPEED_UP_TARGETS else 6
+        if trains and self.workload in ("llama_layers", "resnet50"):
+            return 2
+        return 5 if self.workload in MODELS else 3
+
+
+#: The GPT-2 example follows the jobs of the first rank, and the tests those of the second.
+RANK_BEFORE_EXAMPLE, RANK_BEFORE_TESTS = 0, 5
 
 
 def modes_of(workload: str) -> tuple[str, ...]:
@@ -83,3 +93,9 @@ def jobs_for(
         return job.rank, first, job.mode == "infer"
 
     return sorted(jobs, key=order)
+
+
+def rehearsal_jobs() -> list[Job]:
+    """A few minutes in the simulator: each workload once, and only GPT-2 beside torch.compile."""
+    jobs = jobs_for(WORKLOAD_NAMES, ("train", "grad"), ["eager"])
+    return [Job("gpt2", "train", ROUNDS[0]), *jobs[1:]]

@@ -1,5 +1,6 @@
 """What the benchmarks run. Each returns one tensor, and has a small size for the simulator."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -7,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from float8_emulation import emulate
+from float8_baseline import ScaledLinear
+from float8_emulation import emulate, replace_linear_layers
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.utils.flop_counter import FlopCounterMode
 
 
 @dataclass
@@ -192,18 +195,16 @@ def llama_layers(small: bool, mode: str) -> Workload:
 
 
 def in_float8(recipe: str, small: bool, mode: str) -> Workload:
-    def use_torchao(module: nn.Module) -> None:
-        from torchao.float8 import Float8LinearConfig, convert_to_float8_training
-
+    def use_float8(module: nn.Module) -> None:
         use_is_causal(module)
-        name = "rowwise" if recipe == "rowwise" else "tensorwise"  # torchao has no delayed scaling.
-        convert_to_float8_training(module, config=Float8LinearConfig.from_recipe_name(name))
+        # Like torchao, the baseline has no delayed scaling.
+        replace_linear_layers(module, partial(ScaledLinear, rowwise=recipe == "rowwise"))
 
     return replace(
         llama_layers(small, mode),
         flags=(f"--fp8={recipe}", "--fp8-layers=*"),
         round_like_tcc=partial(emulate, recipe),
-        tune_for_pytorch=use_torchao,
+        tune_for_pytorch=use_float8,
     )
 
 
@@ -230,6 +231,34 @@ def t5(small: bool, mode: str) -> Workload:
     return Workload(Call(loss_or_logits, model), inputs, flops)
 
 
+def flops_of(module: nn.Module, images: Tensor) -> int:
+    with FlopCounterMode(display=False) as counter:
+        copy.deepcopy(module).to("meta")(images.to("meta"))
+    return int(counter.get_total_flops())
+
+
+def resnet50(small: bool, mode: str) -> Workload:
+    def classify(model: nn.Module, images: Tensor, labels: Tensor | None = None) -> Tensor:
+        scores = model(images).logits
+        return scores if labels is None else functional.cross_entropy(scores.float(), labels)
+
+    sizes = {"embedding_size": 16, "hidden_sizes": [32, 64], "depths": [1, 1]} if small else {}
+    model = transformer("AutoModelForImageClassification", "resnet", num_labels=1000, **sizes)
+    for name, layer in model.train(mode != "infer").named_modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.float()  # As under autocast.
+            if name.endswith("layer.2.normalization"):
+                # Branches start small, as is usual. Else rounding would swamp the gradients.
+                nn.init.constant_(layer.weight, 0.1)
+    batch, side = (4, 32) if small else (128, 224)
+    inputs = {"images": activations(batch, 3, side, side).detach()}
+    flops, first = (flops_of(m, inputs["images"]) for m in (model, model.resnet.embedder))
+    if mode != "infer":
+        inputs["labels"] = torch.randint(1000, (batch,))
+    channels_last = partial(nn.Module.to, memory_format=torch.channels_last)
+    return Workload(Call(classify, model), inputs, flops, first, channels_last)
+
+
 #: Each takes `small` and the mode. A model gives its loss, except in "infer".
 WORKLOADS: dict[str, Callable[[bool, str], Workload]] = {
     "gpt2": gpt2,
@@ -239,6 +268,7 @@ WORKLOADS: dict[str, Callable[[bool, str], Workload]] = {
     "fp8_delayed": partial(in_float8, "delayed"),
     "data_parallel": partial(on_every_gpu, ()),
     "sharded": partial(on_every_gpu, ("--shard-optimizer",)),
+    "resnet50": resnet50,
     "t5": t5,
     "mnist": mnist,
     "attention_64": partial(attention, (8, 12, 1024, 64), True),

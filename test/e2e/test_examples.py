@@ -247,7 +247,7 @@ def save_small_gpt2(folder):
     return tokenizer, model
 
 
-def fine_tune(model, batches, steps, warmup, lr, clip_norm):
+def fine_tune(model, batches, steps, warmup, lr, clip_norm, bf16=False):
     """PyTorch's losses for the recipe of the gpt2 example."""
     matrices = [p for p in model.parameters() if p.ndim > 1]
     vectors = [p for p in model.parameters() if p.ndim == 1]
@@ -258,7 +258,8 @@ def fine_tune(model, batches, steps, warmup, lr, clip_norm):
         for group in optimizer.param_groups:
             group["lr"] = lr * ((step + 1) / warmup if step < warmup else cosine)
         batch = batches[step % len(batches)]
-        loss = model(batch, labels=batch).loss
+        with torch.autocast(batch.device.type, torch.bfloat16, enabled=bf16):
+            loss = model(batch, labels=batch).loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), clip_norm)
         optimizer.step()

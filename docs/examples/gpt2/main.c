@@ -5,6 +5,7 @@
 #include "training.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -80,6 +81,12 @@ int main(int argc, char **argv) {
     check(gpt2_step(model, tokens, tokens, loss, NULL));
     finish_step(&training, loss);
   }
+
+  tcc_call_counts counts = {.struct_size = sizeof counts};
+  check(tcc_model_call_counts(gpt2_base(model), &counts));
+  if (is_first_rank(&training))
+    printf("%" PRIu64 " of %" PRIu64 " steps were one launch of a CUDA graph\n",
+           counts.replayed_calls, counts.replayed_calls + counts.direct_calls);
 
   free(host_tokens);
   gpt2_destroy(model);

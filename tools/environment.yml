@@ -17,6 +17,7 @@ dependencies:
   - libboost-devel
   - openblas
   - libxml2-devel
+  - openssl
   - zlib
   - zstd
   - cuda-version 13.*

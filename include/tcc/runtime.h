@@ -96,9 +96,12 @@ typedef struct tcc_group_options {
   /* An ncclComm_t to use in place of the three fields before the time limit. It stays the caller's,
    * but after TCC_RANK_LOST it has been aborted. */
   void *nccl_communicator;
+  /* A random text of at least 16 characters that only this job's ranks know. They cannot meet at
+   * an address without one. NULL: what TCC_SECRET says. */
+  const char *secret;
 } tcc_group_options;
 
-#define TCC_GROUP_OPTIONS_INIT {sizeof(tcc_group_options), NULL, 0, 0, NULL, 0, NULL}
+#define TCC_GROUP_OPTIONS_INIT {sizeof(tcc_group_options), NULL, 0, 0, NULL, 0, NULL, NULL}
 
 /* Reads the launcher's variables, and needs no device. Either pointer may be NULL. */
 TCC_API tcc_status tcc_launcher_rank(int *out_rank, int *out_size);
@@ -156,7 +159,9 @@ enum {
   /* An i64 output with the real sizes of the padded output that has the same position. */
   TCC_PORT_SIZES = 16,
   /* Optimizer state of which each rank holds a share. The shape is that of the whole. */
-  TCC_PORT_SHARDED = 32
+  TCC_PORT_SHARDED = 32,
+  /* A trained matrix from a file without weights, which cannot say if another is tied to it. */
+  TCC_PORT_MAY_BE_TIED = 64
 };
 
 /* In every struct that starts with struct_size, the caller sets that field to sizeof the struct,
@@ -258,10 +263,22 @@ TCC_API tcc_device *tcc_model_device(const tcc_model *model);
 /* So does the group. It is NULL if the program uses no ranks. */
 TCC_API tcc_group *tcc_model_group(const tcc_model *model);
 
-/* Loads state from .pt2 files, safetensors files, sharded indexes and Hugging Face folders. Later
- * paths override earlier ones. State that has no value yet must be found in one of them; if the
- * files do not fit, nothing changes. Waits for the device. */
+/* Loads state from .pt2 files, files from safetensors or torch.save, sharded indexes and Hugging
+ * Face folders. Later paths override earlier ones. State that has no value yet must be found in one
+ * of them. Together they must hold all the model's weights, if they hold any beside its own .pt2
+ * file, and no further layers. If they do not fit, nothing changes. Waits for the device. */
 TCC_API tcc_status tcc_model_load_weights(tcc_model *model, const char *const *paths, int count);
+/* The same, with any of these flags. */
+enum {
+  TCC_WEIGHTS_PARTIAL = 1, /* Weights that the files lack keep their values; layers may be left. */
+  TCC_WEIGHTS_SEPARATE = 2 /* Ports with TCC_PORT_MAY_BE_TIED are not tied, even if equal. */
+};
+TCC_API tcc_status tcc_model_load_weights_with_flags(tcc_model *model, const char *const *paths,
+                                                     int count, uint64_t flags);
+/* For weights that the caller will bind or write: finds the port that each of `names` would load
+ * into, or -1, and fails as loading does if the names do not fit. It needs no device. */
+TCC_API tcc_status tcc_program_match_weights(const tcc_program *program, const char *const *names,
+                                             int count, uint64_t flags, int *out_ports);
 /* Gives every rank of a data-parallel model the state of rank 0. All must call it. The first call
  * of an entry point does so by itself. Waits for the device. */
 TCC_API tcc_status tcc_model_broadcast_state(tcc_model *model);

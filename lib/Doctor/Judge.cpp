@@ -1,6 +1,6 @@
 #include "Judge.h"
 
-#include "tcc/Runtime/Convert.h"
+#include "tcc/Support/Convert.h"
 #include "tcc/Support/Error.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -46,7 +46,7 @@ double judge(const SafetensorsFile &results, const Reference &exact, const Refer
     auto found = results.tensors().find(name);
     require(found != results.tensors().end() && found->second.view.layout.sizes == expected.sizes,
             "the run gave no ", name, " of shape ", formatShape(expected.sizes));
-    Values actual = runtime::valuesOf(found->second.view);
+    Values actual = tcc::valuesOf(found->second.view);
 
     // A trained weight is measured by how far it moved.
     llvm::StringRef weight = name;

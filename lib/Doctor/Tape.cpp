@@ -1,6 +1,6 @@
 #include "Tape.h"
 
-#include "tcc/Runtime/Convert.h"
+#include "tcc/Support/Convert.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -31,15 +31,14 @@ std::string encode(const Values &values, DType dtype) {
   std::string scratch;
   std::string_view bytes(reinterpret_cast<const char *>(values.data()),
                          values.size() * sizeof(double));
-  return std::string(runtime::denseAs(
-      dtype, {TensorLayout::dense(DType::F64, {std::ssize(values)}), bytes}, scratch));
+  return std::string(
+      denseAs(dtype, {TensorLayout::dense(DType::F64, {std::ssize(values)}), bytes}, scratch));
 }
 
 Values roundedTo(DType dtype, Values values) {
   if (dtype == DType::F64 || values.empty())
     return values;
-  return runtime::valuesOf(
-      {TensorLayout::dense(dtype, {std::ssize(values)}), encode(values, dtype)});
+  return tcc::valuesOf({TensorLayout::dense(dtype, {std::ssize(values)}), encode(values, dtype)});
 }
 
 Values &Node::gradientToAddTo() {

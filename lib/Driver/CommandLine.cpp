@@ -5,6 +5,10 @@
 #include "Messages.h"
 #include "StageLog.h"
 #include "tcc/Support/Error.h"
+#include "tcc/Support/Paths.h"
+
+#include <fcntl.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <iostream>
@@ -15,7 +19,7 @@ namespace {
 enum ExitStatus : uint8_t { Success = 0, Failure = 1, WrongCommandLine = 2 };
 
 bool isCompiled(const std::filesystem::path &model) {
-  return isCompiledLibrary(model) || model.extension() == ".o";
+  return isCompiledLibrary(model) || hasEnding(model, ".o");
 }
 
 void warn(const std::string &text) { printMessage(std::cerr, "tcc", "warning", text); }
@@ -78,10 +82,14 @@ void listOperators(const std::vector<std::string> &names) {
     std::cout << name << '\n';
 }
 
-} // namespace
+/// Otherwise the next file to be opened would take the place of one, and get what is printed.
+void occupyClosedStreams() {
+  for (int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO})
+    if (fcntl(stream, F_GETFD) < 0)
+      open("/dev/null", O_RDONLY);
+}
 
-int runCommandLine(const std::vector<std::string> &given) {
-  std::signal(SIGXFSZ, SIG_IGN); // A write past `ulimit -f` then fails as on a full disk.
+ExitStatus obey(const std::vector<std::string> &given) {
   std::optional<Request> request;
   try {
     if (!given.empty() && given.front() == crashCommand) {
@@ -103,6 +111,18 @@ int runCommandLine(const std::vector<std::string> &given) {
     return WrongCommandLine;
   }
   return execute(*request) ? Success : Failure;
+}
+
+} // namespace
+
+int runCommandLine(const std::vector<std::string> &given) {
+  std::signal(SIGXFSZ, SIG_IGN); // A write past `ulimit -f` then fails as on a full disk.
+  occupyClosedStreams();
+  ExitStatus status = obey(given);
+  if (status != Success || std::cout.flush().good())
+    return status;
+  printMessage(std::cerr, "tcc", "error", "cannot write to the standard output");
+  return Failure;
 }
 
 } // namespace tcc

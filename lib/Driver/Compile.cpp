@@ -13,6 +13,7 @@
 #include "tcc/Plan/Passes.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Files.h"
+#include "tcc/Support/Paths.h"
 #include "tcc/Target/CustomOps.h"
 #include "tcc/Target/HostCode.h"
 #include "tcc/Target/Variants.h"
@@ -61,19 +62,29 @@ Form formOf(ModuleOp program) {
   return hasAten ? Form::Aten : Form::Prim;
 }
 
+bool hasToolchain(const Toolchain &toolchain) {
+  try {
+    return !toolchain.findPtxas().empty() && !toolchain.findLibdevice().empty();
+  } catch (const Error &) {
+    return false;
+  }
+}
+
 class Compilation {
 public:
   Compilation(const CompileOptions &options, std::ostream &messages)
       : options(options), session(options, messages) {}
 
+  /// As much as can be done without NVIDIA's tools.
   void check() {
     load();
+    requireReachable();
     session.runPasses(*program, [&](PassManager &passes) {
-      if (form == Form::Aten)
-        passes.addPass(createFakePropPass());
-      else if (form == Form::Plan)
-        passes.addPass(createVerifyPlanPass());
+      addPasses(passes);
+      passes.addPass(createAddVariantsPass());
     });
+    customSymbolsOf(plan::Signature(*program), "model");
+    session.stage("emit", [&] { emitDeviceModules(*program, *chooseArchs().begin(), false); });
   }
 
   void compile() {
@@ -90,7 +101,7 @@ public:
 
 private:
   void load() {
-    bool isText = options.model.extension() == ".mlir";
+    bool isText = hasEnding(options.model, ".mlir");
     session.stage(isText ? "parse" : "import", [&] {
       program = isText ? parse() : importProgram(session.context(), options.model, importOptions());
     });
@@ -243,7 +254,7 @@ private:
     if (!options.report.empty())
       session.stage("report", [&] {
         outputs.report = writeReport(signature, code, archs);
-        if (llvm::is_contained({".html", ".htm"}, options.report.extension()))
+        if (hasEnding(options.report, ".html") || hasEnding(options.report, ".htm"))
           outputs.report = renderReportPage(outputs.report, options.model.filename());
       });
     if (options.emit == Form::Ptx && !code.modules.empty())
@@ -283,6 +294,8 @@ bool compile(const CompileOptions &options, std::ostream &messages) {
 }
 
 bool check(const CompileOptions &options, std::ostream &messages) {
+  if (hasToolchain(options.toolchain))
+    return compile(options, messages); // Without an output, it drops the object.
   return attempt(
       messages, [&] { Compilation(options, messages).check(); }, options.onInternalError);
 }

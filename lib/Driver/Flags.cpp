@@ -3,6 +3,7 @@
 #include "FlagValues.h"
 #include "tcc/Runtime/Hyperparameters.h"
 #include "tcc/Support/Error.h"
+#include "tcc/Support/Paths.h"
 
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
@@ -47,13 +48,11 @@ public:
       return;
     }
     addModelFlags();
-    if (command != Command::Check) {
-      addCodeFlags();
-      addTrainingFlags();
-      addHyperparameterFlags();
-      addFloat8Flags();
-      addParallelFlags();
-    }
+    addCodeFlags();
+    addTrainingFlags();
+    addHyperparameterFlags();
+    addFloat8Flags();
+    addParallelFlags();
     if (command == Command::Compile)
       addOutputFlags();
     if (command == Command::Run)
@@ -134,7 +133,8 @@ private:
                : "A .pt2 file from torch.export.save, or a .mlir from --emit")
         ->type_name("");
     if (command == Command::Check) {
-      app.name("tcc check")->description("Imports a model and checks its shapes and operators.");
+      app.name("tcc check")
+          ->description("Lists what keeps a model from compiling with these flags.");
     } else if (command == Command::Run) {
       app.name("tcc run")->description("Compiles a model and runs it on the tensors of a file.");
     } else if (command == Command::Inspect) {
@@ -143,7 +143,7 @@ private:
       app.name("tcc")->description("Compiles an exported PyTorch model for NVIDIA GPUs.");
       app.footer(
           "Other commands, each with its own --help:\n"
-          "  tcc check MODEL               Import and check only\n"
+          "  tcc check MODEL               List what keeps it from compiling\n"
           "  tcc run MODEL --inputs=FILE   Compile and run\n"
           "  tcc inspect MODEL|OBJECT      Print its signature, state and memory\n"
           "  tcc doctor [--test]           Check the tools and libraries, and test the GPU\n"
@@ -383,13 +383,13 @@ private:
   void addSelfTestFlags() {
     group = "Self-test";
     flag("--test", "Run small models on the device, and compare them with the CPU", wantsSelfTest);
-    selfTestOnly = {
-        addDeviceFlag(selfTest.backend),
-        path("-o,--output", "The report (default: tcc-doctor.json)", selfTest.report),
-        value("--only", "GLOB", "The rungs to run (default: all)",
-              [&](Text text) { selfTest.only.push_back(text); }),
-        value("--time-limit", "SECONDS", "For each rung (default: 60)",
-              [&](Text text) { selfTest.secondsAllowed = parseNumber<uint16_t>(text, 1); })};
+    selfTestOnly = {addDeviceFlag(selfTest.backend),
+                    path("-o,--output", "The report (default: tcc-doctor.json)", selfTest.report),
+                    value("--only", "GLOB", "The rungs to run (default: all)",
+                          [&](Text text) { selfTest.only.push_back(text); }),
+                    value("--time-limit", "SECONDS", "For each rung (default: 60)", [&](Text text) {
+                      selfTest.secondsAllowed = parseNumber<uint16_t>(text, 1);
+                    })};
     value("--rung", "NAME", "Run one rung in this process, as under a debugger",
           [&](Text text) { selfTest.rung = text; });
   }
@@ -408,8 +408,11 @@ private:
 
   void addRunFlags() {
     group = "Run";
-    path("--inputs", "Inputs and output gradients, as safetensors", how.inputs);
+    path("--inputs", "Inputs and output gradients, as safetensors or .npz", how.inputs);
     path("--outputs", "Where results go, as safetensors", how.outputs);
+    flag("--partial-weights", "Let --weights cover part of the model, or have more layers",
+         how.partialWeights);
+    flag("--separate-weights", "Matrices that load equal values are not tied", how.separateWeights);
     addDeviceFlag(how.backend);
     value("--steps", "N", "How many times to run (default: 1)",
           [&](Text text) { how.steps = parseNumber<int64_t>(text, 1); });
@@ -453,8 +456,8 @@ private:
 
   void settleOutputs() {
     options.printLocations = !noLocations;
-    std::filesystem::path extension = options.output.extension();
-    bool isBinary = extension == ".o" || extension == ".so";
+    bool isLibrary = hasEnding(options.output, ".so");
+    bool isBinary = isLibrary || hasEnding(options.output, ".o");
     if (options.emit < Form::Object) {
       require(!isBinary, "--emit writes text, so -o cannot name ", options.output.string());
       require(options.report.empty() || options.emit >= Form::Plan,
@@ -467,7 +470,7 @@ private:
       require(!options.report.empty(), "no output was given; add -o NAME.o, or use tcc check");
     } else {
       require(isBinary, "-o must name a .o or .so file, unless --emit is given");
-      options.emit = extension == ".so" ? Form::SharedLibrary : Form::Object;
+      options.emit = isLibrary ? Form::SharedLibrary : Form::Object;
     }
     require(!options.output.empty() || (!wantsDepfile && options.depfile.empty()),
             "a depfile needs -o to name its target");

@@ -5,6 +5,7 @@
 #include "tcc/Runtime/Abi.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Files.h"
+#include "tcc/Support/Paths.h"
 #include "tcc/Target/Scratch.h"
 
 #include "llvm/Object/ObjectFile.h"
@@ -40,7 +41,7 @@ bool inspect(CompileOptions options, std::ostream &text, std::ostream &messages)
   return attempt(messages, [&] {
     Scratch scratch;
     std::filesystem::path file = options.model;
-    if (!isCompiledLibrary(file) && file.extension() != ".o") {
+    if (!isCompiledLibrary(file) && !hasEnding(file, ".o")) {
       options.name = file.stem().string();
       options.output = file = scratch.pathOf("model.o");
       if (!compile(options, messages))

@@ -3,6 +3,7 @@
 #include "Messages.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Files.h"
+#include "tcc/Support/Paths.h"
 #include "tcc/Support/Pt2Archive.h"
 #include "tcc/Support/Reproducer.h"
 
@@ -89,7 +90,7 @@ void writeReproducer(const fs::path &model, const std::vector<std::string> &word
   try {
     std::string folder = fs::temp_directory_path() / "tcc-reproducer-XXXXXX";
     require(mkdtemp(folder.data()) != nullptr, "there is no room for ", folder);
-    bool isText = model.extension() == ".mlir";
+    bool isText = hasEnding(model, ".mlir");
     std::string name = isText ? "model.mlir" : "model.pt2", command = "tcc";
     writeFileAtomically(fs::path(folder) / name,
                         isText ? std::string(MappedFile(model).bytes()) : withoutWeights(model));

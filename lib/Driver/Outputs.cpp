@@ -4,6 +4,7 @@
 #include "tcc/Support/Files.h"
 #include "tcc/Support/Paths.h"
 #include "tcc/Support/Pt2Archive.h"
+#include "tcc/Target/GeneratedHeader.h"
 
 #include <iostream>
 #include <list>
@@ -11,6 +12,16 @@
 namespace fs = std::filesystem;
 
 namespace tcc {
+
+/// The user names the object, and the header's name only follows from that.
+static void requireGenerated(const fs::path &header) {
+  if (std::error_code ignored; !fs::is_regular_file(header, ignored))
+    return;
+  MappedFile file(header);
+  require(file.bytes().empty() || file.bytes().starts_with(generatedHeaderStart), "the header ",
+          header.string(), " would replace a file that tcc did not write; give -o another name or ",
+          "folder, or move that file");
+}
 
 Outputs::Outputs(const CompileOptions &options) : options(options) {
   std::vector<fs::path> written = {options.output, headerPath(), options.report, options.depfile};
@@ -22,6 +33,7 @@ Outputs::Outputs(const CompileOptions &options) : options(options) {
     require(!path.has_parent_path() || fs::is_directory(path.parent_path()), "cannot write ",
             path.string(), ": there is no folder ", path.parent_path().string());
   }
+  requireGenerated(headerPath());
 }
 
 fs::path Outputs::headerPath() const {

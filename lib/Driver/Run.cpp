@@ -1,6 +1,7 @@
 #include "Messages.h"
 #include "tcc/Driver/Compile.h"
 #include "tcc/Support/Error.h"
+#include "tcc/Support/Paths.h"
 #include "tcc/Target/Scratch.h"
 #include "tcc/Target/Toolchain.h"
 
@@ -32,7 +33,7 @@ void fillInRanks(CompileOptions &options, RunOptions &how) {
 }
 
 void compileAndRun(CompileOptions &options, RunOptions &how, std::ostream &messages) {
-  require(options.model.extension() != ".o", "cannot run the object ", options.model.string(),
+  require(!hasEnding(options.model, ".o"), "cannot run the object ", options.model.string(),
           "; give its .pt2, or compile that with -o NAME.so");
   how.checkDestinations(options.report);
 
@@ -47,7 +48,7 @@ void compileAndRun(CompileOptions &options, RunOptions &how, std::ostream &messa
   options.output = how.library = scratch.pathOf("model.so");
   if (!compile(options, messages))
     throw AlreadyReported();
-  if (options.model.extension() != ".mlir")
+  if (!hasEnding(options.model, ".mlir"))
     how.weights.insert(how.weights.begin(), options.model);
   runLibrary(how, messages);
 }
@@ -62,7 +63,7 @@ OpenDevice openDevice(tcc_backend backend, int ordinal) {
   return {device, tcc_device_close};
 }
 
-bool isCompiledLibrary(const std::filesystem::path &model) { return model.extension() == ".so"; }
+bool isCompiledLibrary(const std::filesystem::path &model) { return hasEnding(model, ".so"); }
 
 bool run(CompileOptions options, RunOptions how, std::ostream &messages) {
   return attempt(messages, [&] {
@@ -70,8 +71,7 @@ bool run(CompileOptions options, RunOptions how, std::ostream &messages) {
     how.library = options.model;
     if (!isCompiledLibrary(options.model))
       return compileAndRun(options, how, messages);
-    if (how.profile)
-      how.spareRuntime = findSharedRuntime();
+    how.spareRuntime = findSharedRuntime();
     runLibrary(how, messages);
   });
 }

@@ -4,6 +4,7 @@
 #include "tcc/Driver/Registration.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Locations.h"
+#include "tcc/Support/Paths.h"
 
 #include "mlir/Pass/PassInstrumentation.h"
 #include "llvm/Support/Regex.h"
@@ -63,7 +64,7 @@ void Session::report(const Diagnostic &diagnostic) {
   // MLIR words a broken invariant of an op in this way. Only text can bring one from outside.
   static const llvm::Regex ofVerifier(
       "^'[a-z]+[.][a-z_.]+' op |^operand #[0-9]+ does not dominate");
-  if (options.model.extension() != ".mlir" && ofVerifier.match(diagnostic.str())) {
+  if (!hasEnding(options.model, ".mlir") && ofVerifier.match(diagnostic.str())) {
     brokenInvariant = brokenInvariant.empty() ? where + ": " + diagnostic.str() : brokenInvariant;
     return;
   }

@@ -5,6 +5,7 @@
 #include "CustomCall.h"
 #include "prim/Guards.h"
 #include "prim/Port.h"
+#include "tcc/Import/Refused.h"
 #include "tcc/Ops/DeviceValues.h"
 #include "tcc/Ops/Ensure.h"
 #include "tcc/Support/Locations.h"
@@ -39,19 +40,43 @@ std::string whyUnsupported(StringRef target) {
   return "";
 }
 
+/// The ops that have been reported. Their results are taken as recorded, to check the other ops.
+using FaultyOps = DenseSet<Operation *>;
+
 /// Reports each op without a definition once, at its first call.
-LogicalResult checkSupport(func::FuncOp program, const ops::OpTable &table) {
+FaultyOps checkSupport(func::FuncOp program, const ops::OpTable &table) {
+  FaultyOps faulty;
   llvm::MapVector<StringRef, SmallVector<aten::CallOp>> missing;
   program.walk([&](aten::CallOp call) {
-    if (!table.find(call.getTarget()) && !call->hasAttr(aten::customAttribute))
+    if (table.find(call.getTarget()) || call->hasAttr(aten::customAttribute))
+      return;
+    for (Operation *op = call; op != program; op = op->getParentOp())
+      if (!isa<aten::GradModeOp, aten::AutocastOp>(op))
+        faulty.insert(op);
+    auto refused = call->getAttrOfType<StringAttr>(refusedAttribute);
+    if (!refused)
       missing[call.getTarget()].push_back(call);
+    else if (refused.strref().starts_with("aten::") && !table.find(refused))
+      missing[refused].push_back(call);
   });
   for (auto &[target, calls] : missing)
     report(calls.front().getLoc(),
            concatenate("unsupported op ", target.str(), ", called ",
                        calls.size() == 1 ? "once" : concatenate(calls.size(), " times, first here"),
                        whyUnsupported(target)));
-  return success(missing.empty());
+  return faulty;
+}
+
+/// Adds `op`, and the same call in the model's other layers.
+void addWithRepeats(FaultyOps &faulty, Operation *op, func::FuncOp program) {
+  faulty.insert(op);
+  auto lines = sourceLines(op->getLoc());
+  if (auto call = dyn_cast<aten::CallOp>(op); call && !lines.empty())
+    program.walk([&](aten::CallOp other) {
+      if (other.getTarget() == call.getTarget() && other.getValues() == call.getValues() &&
+          sourceLines(other.getLoc()) == lines)
+        faulty.insert(other);
+    });
 }
 
 /// The signature of `program` in prim's types, with an empty body.
@@ -83,18 +108,25 @@ bool showSameElements(aten::TensorType a, aten::TensorType b) {
 
 class Interpreter {
 public:
-  Interpreter(func::FuncOp program, func::FuncOp function, const ops::OpTable &table)
-      : program(program), function(function), table(table),
+  Interpreter(func::FuncOp program, func::FuncOp function, const ops::OpTable &table,
+              const FaultyOps &faulty)
+      : program(program), function(function), table(table), faulty(faulty),
         state(function.front(), function.getLoc()) {}
 
   Functions takeLoopBodies() { return std::move(state.loopBodies); }
+
+  /// After a failure, the op that it was in, outside any cond or loop. Null if it was in none.
+  Operation *failedOp() const { return running; }
 
   LogicalResult run() {
     try {
       bindArguments();
       state.autocast = inferOuterAutocast(program.front());
       runBlock(state, program.front());
+      running = nullptr;
       requireShapesRestored();
+      if (!faulty.empty())
+        return failure();
       state.builder.setLoc(program.front().getTerminator()->getLoc());
       finish();
       return success();
@@ -137,10 +169,15 @@ private:
   }
 
   /// A loop's body has a state of its own.
-  void runBlock(ProgramState &state, Block &block) const {
+  void runBlock(ProgramState &state, Block &block) {
     auto runNested = [&](ProgramState &nested, Block &body) { runBlock(nested, body); };
     for (Operation &op : block.without_terminator()) {
       state.builder.setLoc(op.getLoc());
+      if (!op.getParentOfType<aten::CondOp>() && !op.getParentOfType<aten::WhileOp>()) {
+        running = &op;
+        if (!faulty.empty() && skipIfFaulty(op))
+          continue;
+      }
       if (auto call = dyn_cast<aten::CallOp>(op)) {
         if (call->hasAttr(aten::customAttribute))
           runCustomCall(state, call);
@@ -166,13 +203,31 @@ private:
     }
   }
 
-  void runRegion(ProgramState &state, Operation &op) const {
+  void runRegion(ProgramState &state, Operation &op) {
     Block &body = op.getRegion(0).front();
     runBlock(state, body);
-    for (auto [result, value] : llvm::zip_equal(op.getResults(), body.back().getOperands())) {
-      Binding binding = state.bindings.at(value);
-      state.bindings.try_emplace(result, std::move(binding));
+    for (auto [result, value] : llvm::zip_equal(op.getResults(), body.back().getOperands()))
+      if (state.bindings.contains(value)) {
+        Binding binding = state.bindings.at(value);
+        state.bindings.try_emplace(result, std::move(binding));
+      }
+  }
+
+  /// A number, or a tensor whose size the op decides, stays unknown. So what uses it is skipped
+  /// too.
+  bool skipIfFaulty(Operation &op) {
+    if (!faulty.contains(&op) &&
+        llvm::all_of(op.getOperands(), [&](Value value) { return state.bindings.contains(value); }))
+      return false;
+    for (Value result : op.getResults()) {
+      auto type = dyn_cast<aten::TensorType>(result.getType());
+      if (!type || op.hasAttr(refusedAttribute) ||
+          llvm::any_of(type.getSizes(), ops::dependsOnData))
+        continue;
+      Value unknown = function.front().addArgument(type.getValueType(), op.getLoc());
+      state.bindings.try_emplace(result, &state.memory.allocate(type, state.builder.use(unknown)));
     }
+    return true;
   }
 
   void addResult(Tensor value, Port port) {
@@ -234,6 +289,8 @@ private:
 
   func::FuncOp program, function;
   const ops::OpTable &table;
+  const FaultyOps &faulty;
+  Operation *running = nullptr;
   ProgramState state;
   SmallVector<Port> argumentPorts, resultPorts;
   SmallVector<Value> results;
@@ -243,14 +300,21 @@ private:
 
 OwningOpRef<func::FuncOp> interpret(func::FuncOp program, Functions &loopBodies) {
   ops::OpTable table = ops::OpTable::standard();
-  if (failed(checkSupport(program, table)))
-    return nullptr;
-  OwningOpRef<func::FuncOp> function = declareLike(program);
-  Interpreter interpreter(program, *function, table);
-  if (failed(interpreter.run()))
-    return nullptr;
-  loopBodies = interpreter.takeLoopBodies();
-  return function;
+  FaultyOps faulty = checkSupport(program, table);
+  // A failure leaves the interpreter in no state to go on, so it starts again without that op.
+  constexpr int mostProblems = 50;
+  for (int round = 0; round < mostProblems; ++round) {
+    OwningOpRef<func::FuncOp> function = declareLike(program);
+    Interpreter interpreter(program, *function, table, faulty);
+    if (succeeded(interpreter.run())) {
+      loopBodies = interpreter.takeLoopBodies();
+      return function;
+    }
+    if (!interpreter.failedOp() || faulty.contains(interpreter.failedOp()))
+      break;
+    addWithRepeats(faulty, interpreter.failedOp(), program);
+  }
+  return nullptr;
 }
 
 } // namespace tcc::fakeprop

@@ -1,6 +1,7 @@
 #include "CustomOps.h"
 
 #include "aten/Aten.h"
+#include "tcc/Import/Refused.h"
 #include "tcc/Support/Locations.h"
 
 #include "llvm/ADT/SetVector.h"
@@ -143,9 +144,16 @@ void markCustomOps(ModuleOp module, const Json &program, const ImportOptions &op
     StringRef name = call.getTarget();
     // PyTorch accepts a backward only for an op that writes to no argument.
     bool hasBackward = llvm::is_contained(options.customBackward, name);
-    checkForWrites(call, allArePure || hasBackward || llvm::is_contained(options.customPure, name),
-                   seen.insert(name));
-    call->setAttr(aten::customAttribute, BoolAttr::get(call.getContext(), hasBackward));
+    bool isFirst = seen.insert(name);
+    try {
+      checkForWrites(
+          call, allArePure || hasBackward || llvm::is_contained(options.customPure, name), isFirst);
+      call->setAttr(aten::customAttribute, BoolAttr::get(call.getContext(), hasBackward));
+    } catch (const ErrorAt &error) {
+      if (isFirst)
+        emitError(error.location, error.what());
+      call->setAttr(refusedAttribute, call.getTargetAttr());
+    }
   }
 
   for (const std::string &name :

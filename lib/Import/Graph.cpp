@@ -1,6 +1,7 @@
 #include "Graph.h"
 
 #include "SourceLocation.h"
+#include "tcc/Import/Refused.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Limits.h"
 #include "tcc/Support/Pt2Archive.h"
@@ -247,11 +248,42 @@ void GraphImporter::importNode(const Json &node) {
 }
 
 void GraphImporter::importNodes() {
+  Block *block = builder.getBlock();
   for (Json node : graph["nodes"].elements()) {
-    builder.setLoc(locationOfNode(*builder.getContext(), node));
-    importNode(node);
-    origins.try_emplace(&builder.getBlock()->back(), node);
+    Location location = locationOfNode(*builder.getContext(), node);
+    builder.setLoc(location);
+    Operation *last = block->empty() ? nullptr : &block->back();
+    try {
+      importNode(node);
+      origins.insert_or_assign(&block->back(), node);
+    } catch (const Error &error) {
+      while (!block->empty() && &block->back() != last)
+        block->back().erase();
+      builder.setLoc(location);
+      refuse(targetName(node["target"].asString()),
+             llvm::map_to_vector(definedBy(node["outputs"]), std::mem_fn(&Defined::name)),
+             error.what());
+    }
   }
+}
+
+void GraphImporter::refuse(StringRef target, ArrayRef<std::string_view> names, const char *reason) {
+  Type any = aten::TensorType::get(builder.getContext(), Shape(), DType::F32, Shape(), 0, "cpu");
+  auto call = aten::CallOp::create(builder, SmallVector<Type>(names.size(), any), "tcc::refused",
+                                   builder.getStrArrayAttr({"reason"}),
+                                   builder.getStrArrayAttr({reason}), ValueRange());
+  origins.erase(call); // An op that a failed node left may have had this address.
+  call->setAttr(refusedAttribute, builder.getStringAttr(target));
+  for (auto [name, result] : llvm::zip_equal(names, call.getResults()))
+    define(name, result);
+}
+
+void reportRefusals(Operation *root) {
+  DenseSet<Attribute> reasons;
+  root->walk([&](aten::CallOp call) {
+    if (call->hasAttr(refusedAttribute) && reasons.insert(call.getValues()[0]).second)
+      emitError(call.getLoc(), cast<StringAttr>(call.getValues()[0]).getValue());
+  });
 }
 
 } // namespace tcc::importer

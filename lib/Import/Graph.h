@@ -11,8 +11,11 @@ namespace tcc::importer {
 /// The node behind each op.
 using Origins = llvm::DenseMap<mlir::Operation *, Json>;
 
-/// Builds the nodes of one graph as aten ops. A fault is a tcc::Error, thrown while the builder's
-/// location is the node's.
+/// Reports each distinct reason for which `GraphImporter::refuse` has built a call under `root`.
+void reportRefusals(mlir::Operation *root);
+
+/// Builds the nodes of one graph as aten ops. A node with a fault becomes a refused call. Any other
+/// fault is a tcc::Error.
 class GraphImporter {
 public:
   GraphImporter(mlir::ImplicitLocOpBuilder &builder, const Json &graph, const Sizes &symbols,
@@ -25,6 +28,8 @@ public:
   mlir::Value lookUp(std::string_view name) const;
 
   void importNodes();
+  /// Defines `names` by a call that tcc/Import/Refused.h describes.
+  void refuse(llvm::StringRef target, llvm::ArrayRef<std::string_view> names, const char *reason);
 
 private:
   /// A value that a node or graph defines.

@@ -14,6 +14,7 @@
 #include "Ties.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Locations.h"
+#include "tcc/Support/UntoldTies.h"
 
 #include "mlir/IR/Verifier.h"
 #include "llvm/ADT/StringSet.h"
@@ -34,7 +35,7 @@ public:
       : builder(builder), archive(archive), program(program), graphModule(program["graph_module"]),
         sizes(sizes), graph(builder, graphModule["graph"], sizes, origins) {}
 
-  LogicalResult run(ImportOptions options) {
+  void run(ImportOptions options) {
     // tcc.export leaves this, and has then kept or refused all that export loses.
     std::optional<std::string_view> additions = archive.extraFile(Pt2Archive::additionsName);
     if (additions)
@@ -45,8 +46,9 @@ public:
     Block &body = *function.addEntryBlock();
     builder.setInsertionPointToStart(&body);
     for (Json spec : graphModule["signature"]["input_specs"].elements())
-      addArgument(spec);
+      addOrRefuseArgument(spec);
     graph.importNodes();
+    reportRefusals(function);
     restoreDetaches(body, origins);
     builder.setLoc(file);
     JointGraph joint(options.wantsGradients);
@@ -54,20 +56,18 @@ public:
 
     unwrapSubclasses(body, argumentPorts, archive, options.wantsGradients);
     joinTies(body, argumentPorts, archive, options);
+    if (hidesTies(body, argumentPorts, archive))
+      function->getParentOp()->setAttr(untoldTiesAttribute, builder.getUnitAttr());
     if (options.wantsGradients && !options.trains)
       restoreInputGradients(argumentPorts, program, archive);
-    if (!additions) {
-      requireSeparateExamples(body, argumentPorts, archive, file);
-      if ((options.wantsGradients || options.becomesText || joint.isJoint()) &&
-          failed(refuseLostGradients({body, argumentPorts, resultPorts, origins, joint.isJoint()},
-                                     archive, options)))
-        return failure();
+    if (!additions && failed(checkForLosses(options, joint.isJoint()))) {
+      builder.setInsertionPointToStart(&body);
+      graph.refuse("", {}, "export has lost part of the model");
     }
     inlineLiterals(body, argumentPorts, archive);
     renameUpdatesOfTies();
     prim::setPorts(function, argumentPorts, resultPorts);
     markOverlaps(options);
-    return success();
   }
 
 private:
@@ -77,6 +77,22 @@ private:
     if (std::optional<Json> overlaps = additions.find("overlaps"))
       for (const auto &[name, other] : overlaps->members())
         knownOverlaps.emplace_back(name, other.asString());
+  }
+
+  /// Reports what a plain export has lost.
+  LogicalResult checkForLosses(const ImportOptions &options, bool isJoint) {
+    Block &body = function.front();
+    bool isWhole = true;
+    try {
+      requireSeparateExamples(body, argumentPorts, archive, builder.getLoc());
+    } catch (const Error &error) {
+      emitError(builder.getLoc(), error.what());
+      isWhole = false;
+    }
+    if (options.wantsGradients || options.becomesText || isJoint)
+      isWhole &= succeeded(refuseLostGradients({body, argumentPorts, resultPorts, origins, isJoint},
+                                               archive, options));
+    return success(isWhole);
   }
 
   void markOverlaps(const ImportOptions &options) {
@@ -91,6 +107,19 @@ private:
               "the parameter '", port.name, "' shares memory with '", other,
               "', so a step in PyTorch changes both, and tcc would train them apart; use one "
               "parameter and take its view in forward, or give each its own with clone()");
+    }
+  }
+
+  void addOrRefuseArgument(const Json &spec) {
+    try {
+      addArgument(spec);
+    } catch (const Error &error) {
+      std::optional<Json> named = spec.asUnion().second.find("arg");
+      if (named && !named->find("name"))
+        named = named->find("as_tensor");
+      if (!named)
+        throw;
+      graph.refuse("", {(*named)["name"].asString()}, error.what());
     }
   }
 
@@ -234,8 +263,7 @@ OwningOpRef<ModuleOp> importProgram(MLIRContext &context, const std::filesystem:
     importer::Sizes sizes(document.root(), options);
     sizes.addGuards(*module);
     importer::ProgramImporter program(builder, archive, document.root(), sizes);
-    if (failed(program.run(options)))
-      return nullptr;
+    program.run(options);
     importer::markUnrecordedOffsets(*module, document.root(), archive);
     importer::markCustomOps(*module, document.root(), options);
     importer::requireOneGroup(*module);

@@ -161,6 +161,19 @@ void joinTies(Block &body, SmallVectorImpl<Port> &ports, const Pt2Archive &archi
   ports = std::move(kept);
 }
 
+bool hidesTies(Block &body, ArrayRef<Port> ports, Pt2Archive &archive) {
+  bool listsTies = archive.extraFile(Pt2Archive::additionsName).has_value();
+  return llvm::any_of(body.getArguments(), [&](BlockArgument argument) {
+    const Port &port = ports[argument.getArgNumber()];
+    const Pt2Tensor *stored = port.role == Role::Parameter ? archive.find(port.name) : nullptr;
+    if (!stored || stored->hasData)
+      return false;
+    // tcc.export and pickles tell the ties that the module had, but to("meta") has undone those.
+    return cast<aten::TensorType>(argument.getType()).getDevice() == "meta" ||
+           (!listsTies && stored->object.empty());
+  });
+}
+
 std::vector<std::string> findOverlaps(ArrayRef<Port> ports, const Pt2Archive &archive,
                                       ArrayRef<NamePair> known) {
   struct Extent {

@@ -12,6 +12,9 @@ namespace tcc::importer {
 void joinTies(mlir::Block &body, llvm::SmallVectorImpl<prim::Port> &ports,
               const Pt2Archive &archive, const ImportOptions &options);
 
+/// Whether parameters may be tied although the file does not show it.
+bool hidesTies(mlir::Block &body, llvm::ArrayRef<prim::Port> ports, Pt2Archive &archive);
+
 /// For each port, the name of another whose memory overlaps its own, or "". `known` are those that
 /// the file's storages may not show.
 std::vector<std::string> findOverlaps(llvm::ArrayRef<prim::Port> ports, const Pt2Archive &archive,

@@ -18,12 +18,14 @@ static Api loadOwnApi(const fs::path &library) {
 
 Api loadApi(const RunOptions &options) {
   Api own = loadOwnApi(options.library);
-  if (!options.profile || own.tcc_model_set_profiling)
+  if (own.tcc_model_load_weights_with_flags)
     return own;
+  if (!options.spareRuntime.empty())
+    return {SharedLibrary({options.spareRuntime}), own.program};
   require(
-      !options.spareRuntime.empty(), "the runtime in ", options.library.string(),
+      !options.profile || own.tcc_model_set_profiling, "the runtime in ", options.library.string(),
       " is too old to profile; compile it again, or keep libtcc_runtime.so in tcc's lib folder");
-  return {SharedLibrary({options.spareRuntime}), own.program};
+  return own;
 }
 
 } // namespace tcc

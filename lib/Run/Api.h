@@ -50,6 +50,8 @@ struct Api {
   TCC_IMPORT_IF_PRESENT(tcc_group_rank);
   TCC_IMPORT_IF_PRESENT(tcc_group_join);
   TCC_IMPORT_IF_PRESENT(tcc_group_leave);
+  // A runtime without this one does not check that weights cover the model.
+  TCC_IMPORT_IF_PRESENT(tcc_model_load_weights_with_flags);
 
   bool usesRanks() const { return tcc_program_uses_ranks && tcc_program_uses_ranks(program); }
 

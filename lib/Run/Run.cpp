@@ -2,8 +2,9 @@
 
 #include "Api.h"
 #include "Profile.h"
+#include "tcc/Support/Convert.h"
 #include "tcc/Support/Paths.h"
-#include "tcc/Support/Safetensors.h"
+#include "tcc/Support/TensorFile.h"
 
 #include <algorithm>
 #include <cstdlib>
@@ -174,7 +175,7 @@ private:
   }
 
   void readInputs() {
-    std::map<std::string, const SafetensorsFile::Entry *> unread;
+    std::map<std::string, const TensorFile::Entry *> unread;
     if (!options.inputs.empty())
       for (const auto &[name, entry] : inputs.emplace(options.inputs).tensors())
         unread.emplace(name, &entry);
@@ -191,12 +192,12 @@ private:
           problems += concatenate("\n  '", name, "' is missing");
         continue;
       }
-      const SafetensorsFile::Entry &entry = *found.mapped();
+      const TensorFile::Entry &entry = *found.mapped();
       port.given = &entry.view;
-      if (!entry.unsupportedType.empty() || entry.view.layout.dtype != port.dtype())
-        problems += concatenate("\n  '", name, "' is ",
-                                entry.unsupportedType.empty() ? nameOf(entry.view.layout.dtype)
-                                                              : entry.unsupportedType,
+      if (!entry.problem.empty())
+        problems += concatenate("\n  '", name, "': ", entry.problem);
+      else if (entry.view.layout.dtype != port.dtype())
+        problems += concatenate("\n  '", name, "' is ", nameOf(entry.view.layout.dtype),
                                 ", but the model takes ", nameOf(port.dtype()));
     }
     for (const Port &port : ports)
@@ -208,7 +209,8 @@ private:
 
     if (problems.empty())
       return;
-    require(inputs.has_value(), "the model needs --inputs, a safetensors file with ", accepted);
+    require(inputs.has_value(), "the model needs --inputs, a safetensors or .npz file with ",
+            accepted);
     fail(options.inputs.string(), " does not fit the model, which reads ",
          accepted.empty() ? "nothing" : accepted, ":", problems);
   }
@@ -219,7 +221,9 @@ private:
     require(port.given->layout.sizes.empty(), options.inputs.string(), ": '", port.info.name,
             "' is a number, and must have no dimensions");
     int64_t number = 0;
-    std::memcpy(&number, port.given->storage.data(), sizeof number);
+    std::string scratch;
+    denseAs(DType::I64, *port.given, scratch)
+        .copy(reinterpret_cast<char *>(&number), sizeof number);
     return {number, 0};
   }
 
@@ -293,13 +297,7 @@ private:
     api.check(api.tcc_model_create(api.program, &settings, &created));
     model.reset(created);
 
-    std::vector<const char *> paths;
-    paths.reserve(options.weights.size());
-    for (const fs::path &path : options.weights)
-      paths.push_back(path.c_str());
-    if (!options.resume.empty()) // It may be the only source of the parameters.
-      paths.push_back(options.resume.c_str());
-    api.check(api.tcc_model_load_weights(created, paths.data(), static_cast<int>(paths.size())));
+    loadWeights();
     if (options.seed)
       api.check(api.tcc_model_set_seed(created, *options.seed));
     if (!options.resume.empty())
@@ -307,6 +305,23 @@ private:
     for (const auto &[name, value] : options.hyperparameters)
       api.check(api.tcc_model_set_hyperparameter(created, name.c_str(), value, nullptr));
     api.check(api.tcc_model_reserve(created, sizes.data()));
+  }
+
+  void loadWeights() const {
+    std::vector<const char *> paths;
+    paths.reserve(options.weights.size());
+    for (const fs::path &path : options.weights)
+      paths.push_back(path.c_str());
+    // A checkpoint may be the only source of the parameters. Resuming checks it more strictly.
+    bool resumes = !options.resume.empty();
+    if (resumes)
+      paths.push_back(options.resume.c_str());
+    uint64_t flags = (options.partialWeights || resumes ? TCC_WEIGHTS_PARTIAL : 0) |
+                     (options.separateWeights ? TCC_WEIGHTS_SEPARATE : 0);
+    auto count = static_cast<int>(paths.size());
+    api.check(api.tcc_model_load_weights_with_flags
+                  ? api.tcc_model_load_weights_with_flags(model.get(), paths.data(), count, flags)
+                  : api.tcc_model_load_weights(model.get(), paths.data(), count));
   }
 
   /// Closing the device frees what this allocates.
@@ -329,15 +344,17 @@ private:
 
   void upload(const Port &port) const {
     std::string made;
-    if (!port.given) {
-      made = port.shape.empty() ? oneOf(port.dtype()) : std::string(port.bytes, '\0');
-    } else if (port.realSizes) {
+    std::string_view bytes;
+    if (port.given)
+      bytes = denseAs(port.dtype(), *port.given, made);
+    else
+      bytes = made = port.shape.empty() ? oneOf(port.dtype()) : std::string(port.bytes, '\0');
+    if (port.given && port.realSizes) {
       std::vector<int64_t> shape = realShape(port);
       requireGivenShape(port, shape);
-      made = resized(port.given->storage, port.dtype(), shape, port.shape);
+      bytes = made = resized(bytes, port.dtype(), shape, port.shape);
     }
-    const char *bytes = port.given && !port.realSizes ? port.given->storage.data() : made.data();
-    api.check(api.tcc_device_upload(device.get(), port.memory, bytes, port.bytes, nullptr));
+    api.check(api.tcc_device_upload(device.get(), port.memory, bytes.data(), port.bytes, nullptr));
   }
 
   void takeStep() const {
@@ -431,7 +448,7 @@ private:
   const RunOptions &options;
   std::ostream &notes;
   Api api;
-  std::optional<SafetensorsFile> inputs;
+  std::optional<TensorFile> inputs;
   std::vector<Entry> entries;
   std::vector<Port> ports;
   std::vector<int64_t> sizes;

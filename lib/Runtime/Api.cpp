@@ -3,6 +3,7 @@
 #include "Failure.h"
 #include "Launcher.h"
 #include "Model.h"
+#include "WeightFit.h"
 #include "Weights.h"
 
 using namespace tcc;
@@ -105,6 +106,20 @@ void locate(const State::Tensor &tensor, void **out_memory, size_t *out_bytes) {
   *TCC_NOT_NULL(out_memory) = toPointer(tensor.address());
   if (out_bytes)
     *out_bytes = tensor.bytes;
+}
+
+template <typename Text>
+std::vector<Text> textsOf(const char *const *texts, int count, const char *what) {
+  std::vector<Text> all;
+  all.reserve(std::max(count, 0));
+  for (int i = 0; i < count; ++i)
+    all.emplace_back(notNull(notNull(texts, what)[i], what));
+  return all;
+}
+
+void requireWeightFlags(uint64_t flags) {
+  require((flags & ~uint64_t{TCC_WEIGHTS_PARTIAL | TCC_WEIGHTS_SEPARATE}) == 0,
+          "there are flags for weights that this runtime does not know");
 }
 
 } // namespace
@@ -338,12 +353,30 @@ tcc_status tcc_model_broadcast_state(tcc_model *model) {
 }
 
 tcc_status tcc_model_load_weights(tcc_model *model, const char *const *paths, int count) {
+  return tcc_model_load_weights_with_flags(model, paths, count, 0);
+}
+
+tcc_status tcc_model_load_weights_with_flags(tcc_model *model, const char *const *paths, int count,
+                                             uint64_t flags) {
   return guarded([&] {
-    std::vector<std::filesystem::path> sources;
-    sources.reserve(std::max(count, 0));
-    for (int i = 0; i < count; ++i)
-      sources.emplace_back(notNull(TCC_NOT_NULL(paths)[i], "a path"));
-    loadWeights(stateOf(model), sources);
+    requireWeightFlags(flags);
+    auto sources = textsOf<std::filesystem::path>(paths, count, "a path");
+    const abi::Program &tables = TCC_NOT_NULL(model)->tables();
+    loadWeights(stateOf(model), tables, sources, flags);
+  });
+}
+
+tcc_status tcc_program_match_weights(const tcc_program *program, const char *const *names,
+                                     int count, uint64_t flags, int *out_ports) {
+  return guarded([&] {
+    requireWeightFlags(flags);
+    const abi::Program &tables = tablesOf(program);
+    auto given = textsOf<std::string>(names, count, "a name");
+    std::vector<int64_t> ports = failingWith(TCC_BAD_WEIGHTS, [&] {
+      return matchWeights(tables, given, (flags & TCC_WEIGHTS_PARTIAL) != 0);
+    });
+    if (!ports.empty())
+      std::ranges::copy(ports, TCC_NOT_NULL(out_ports));
   });
 }
 

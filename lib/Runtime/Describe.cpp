@@ -33,6 +33,10 @@ private:
   template <typename... Parts> void line(const Parts &...parts) {
     text += printable(concatenate(parts...)) + "\n";
   }
+  template <typename... Parts> void section(const Parts &...heading) {
+    text += "\n";
+    line(heading...);
+  }
 
   void addArchitectures() {
     std::set<std::pair<abi::ImageKind, std::pair<int64_t, bool>>> images;
@@ -54,7 +58,7 @@ private:
 
   void addSymbols() {
     if (program.symbols.count > 0)
-      line("\nsizes");
+      section("sizes");
     for (abi::Symbol symbol : program.symbols) {
       bool isOpen = symbol.max == std::numeric_limits<int64_t>::max();
       line("  ", symbol.name, ": from ", symbol.min, isOpen ? "" : concatenate(" to ", symbol.max),
@@ -87,13 +91,13 @@ private:
   }
 
   void addEntry(const abi::Entry &entry) {
-    line("\n", program.name, "_", entry.name, ", in ", entry.steps.count, " steps");
+    section(program.name, "_", entry.name, ", in ", entry.steps.count, " steps");
     for (abi::Argument argument : entry.arguments)
       addPort(program.ports[argument.port]);
   }
 
   void addState() {
-    line("\nstate");
+    section("state");
     for (abi::Port port : program.ports)
       if (isState(port))
         addPort(port);
@@ -107,7 +111,7 @@ private:
       else if (isState(port))
         (port.role == TCC_ROLE_OPTIMIZER ? optimizer : state) += sizes.bytesOf(port);
     }
-    line("\nmemory");
+    section("memory");
     for (auto [name, bytes] :
          {std::pair("state", state), {"optimizer", optimizer}, {"gradients", gradients}})
       if (bytes > 0)

@@ -34,8 +34,19 @@ std::string addressFor(const Launcher &launcher) {
     return chosen;
   require(launcher.isOneMachine || !launcher.address.empty(),
           "the ranks may be on several machines, and the launcher does not say where rank 0 is; "
-          "set TCC_ADDRESS=HOST:PORT for all of them, as with mpirun -x");
+          "set TCC_ADDRESS=HOST:PORT and TCC_SECRET for all of them, as with mpirun -x");
   return launcher.isOneMachine ? "" : launcher.address;
+}
+
+/// On one machine the kernel vouches for the peer. Anyone can reach a port, even on loopback.
+std::optional<Secret> secretFor(const std::string &address, const char *given) {
+  if (address.empty())
+    return std::nullopt;
+  const char *text = given ? given : std::getenv("TCC_SECRET");
+  require(text && *text, "the ranks meet at ", address,
+          ", where anyone could join them and get the weights; give all ranks the same random "
+          "secret, as with TCC_SECRET=$(openssl rand -hex 32) before the launcher starts");
+  return Secret(text);
 }
 
 } // namespace
@@ -85,7 +96,8 @@ void Group::connect(const tcc_group_options &options) {
                         : options.size  ? ""
                                         : addressFor(launcher);
   Device::Scope scope(*gpu);
-  communicator.emplace(*gpu, Rendezvous{ownRank, rankCount, address, launcher.job, timeout});
+  communicator.emplace(*gpu, Rendezvous{ownRank, rankCount, address, launcher.job, timeout,
+                                        secretFor(address, options.secret)});
 }
 
 Group::~Group() {

@@ -60,6 +60,7 @@ void Model::prepareRanks(CUstream stream) {
           "its collectives there; make the call outside the capture");
   if (isReplicated(program) && !isBroadcast)
     broadcastState();
+  heldState.unsentMasters.clear();
 }
 
 void Model::broadcastState() {

@@ -27,6 +27,8 @@ using Deadline = std::chrono::time_point<Clock, Seconds>;
 constexpr Seconds grace(2);
 constexpr size_t longestReply = 4096;
 constexpr char accepted = '+', refused = '-';
+/// The only reply that is not sealed, since its reader could not open it.
+constexpr std::string_view wrongSecret = "?";
 
 struct Hello {
   uint64_t job;
@@ -166,6 +168,45 @@ private:
   int descriptor;
 };
 
+/// One message each way: a guest's, then that of rank 0. With a secret, the two first exchange
+/// nonces, and seal each message under both. So a message proves its sender, no one else can read
+/// it, and a recorded one is of no use. Rank 0 seals nothing for a peer that has not proved itself.
+class Conversation {
+public:
+  Conversation(Socket connected, const std::optional<Secret> &secret, bool isHost,
+               Deadline deadline)
+      : socket(std::move(connected)), secret(secret), isHost(isHost) {
+    if (!secret)
+      return;
+    std::string own = secret->makeNonce();
+    socket.write(own);
+    std::string other = socket.read(Secret::nonceBytes, deadline);
+    nonces = isHost ? own + other : other + own;
+  }
+
+  void say(std::string_view message) const {
+    socket.write(secret ? secret->seal(contextOf(isHost), message) : message);
+  }
+
+  /// Empty if the peer has left, and none if it does not hold the secret.
+  std::optional<std::string> hear(size_t most, Deadline deadline) const {
+    std::string bytes = socket.read(most + (secret ? Secret::tagBytes : 0), deadline);
+    return secret && !bytes.empty() ? secret->open(contextOf(!isHost), bytes) : bytes;
+  }
+
+  void turnAway() const { socket.write(wrongSecret); }
+
+private:
+  std::string contextOf(bool isFromHost) const {
+    return (isFromHost ? "tcc rendezvous host " : "tcc rendezvous guest ") + nonces;
+  }
+
+  Socket socket;
+  const std::optional<Secret> &secret;
+  bool isHost;
+  std::string nonces;
+};
+
 class Meeting {
 public:
   explicit Meeting(const Rendezvous &plan)
@@ -175,7 +216,7 @@ public:
   void host(const std::string &message) const {
     std::optional<Endpoint> endpoint = find(/*toListen=*/true);
     require(endpoint.has_value(), "the host in '", plan.address, "' is not known");
-    std::map<int, Socket> guests;
+    std::map<int, Conversation> guests;
     std::string problem;
     { // It closes before anyone leaves, so no rank can come to it again for a later group.
       Socket listener(*endpoint);
@@ -185,7 +226,7 @@ public:
       problem = admitAll(listener, guests);
     }
     for (const auto &[rank, guest] : guests)
-      guest.write(problem.empty() ? accepted + message : refused + problem);
+      guest.say(problem.empty() ? accepted + message : refused + problem);
     if (!problem.empty())
       failWith(TCC_RANK_LOST, problem);
   }
@@ -198,9 +239,15 @@ public:
       Socket socket(*endpoint);
       if (!socket.connectTo(*endpoint, deadline) || !isTrusted(socket))
         continue;
+      Conversation host(std::move(socket), plan.secret, /*isHost=*/false, deadline);
       Hello hello{job, plan.rank, plan.size};
-      socket.write({reinterpret_cast<const char *>(&hello), sizeof hello});
-      std::string reply = socket.read(longestReply, deadline + grace);
+      host.say({reinterpret_cast<const char *>(&hello), sizeof hello});
+      std::optional<std::string> heard = host.hear(longestReply, deadline + grace);
+      if (!heard)
+        failWith(TCC_RANK_LOST, "the process that listens", where(),
+                 " has another secret than rank ", plan.rank,
+                 "; give all ranks of a job the same TCC_SECRET, and each job its own port");
+      const std::string &reply = *heard;
       if (reply.starts_with(accepted))
         return reply.substr(1);
       if (reply.starts_with(refused))
@@ -214,7 +261,7 @@ private:
     return plan.address.empty() ? localEndpoint(job) : networkEndpoint(plan.address, toListen);
   }
   bool isTrusted(const Socket &socket) const {
-    return !plan.address.empty() || socket.peerIsSameUser();
+    return plan.address.empty() ? socket.peerIsSameUser() : plan.secret.has_value();
   }
   std::string where() const { return plan.address.empty() ? "" : " at " + plan.address; }
   std::string limit() const {
@@ -222,15 +269,21 @@ private:
   }
 
   /// Returns what went wrong, or nothing.
-  std::string admitAll(const Socket &listener, std::map<int, Socket> &guests) const {
+  std::string admitAll(const Socket &listener, std::map<int, Conversation> &guests) const {
     while (std::ssize(guests) + 1 < plan.size) {
-      std::optional<Socket> guest = listener.acceptOne(deadline);
-      if (!guest)
+      std::optional<Socket> socket = listener.acceptOne(deadline);
+      if (!socket)
         return describeAbsent(guests);
+      if (!isTrusted(*socket))
+        continue;
+      Deadline soon = Clock::now() + grace;
+      Conversation guest(std::move(*socket), plan.secret, /*isHost=*/true, soon);
       Hello hello{};
-      std::string bytes = guest->read(sizeof hello, Clock::now() + grace);
-      std::memcpy(&hello, bytes.data(), bytes.size());
-      if (bytes.size() < sizeof hello || hello.job != job || !isTrusted(*guest))
+      std::optional<std::string> bytes = guest.hear(sizeof hello, soon);
+      if (!bytes)
+        guest.turnAway();
+      if (!bytes || bytes->copy(reinterpret_cast<char *>(&hello), sizeof hello) < sizeof hello ||
+          hello.job != job)
         continue;
       std::string problem;
       if (hello.size != plan.size || hello.rank <= 0 || hello.rank >= plan.size)
@@ -238,14 +291,14 @@ private:
                               plan.size);
       else if (guests.contains(hello.rank))
         problem = concatenate("two processes or threads say that they are rank ", hello.rank);
-      guests.emplace(problem.empty() ? hello.rank : 0, std::move(*guest));
+      guests.emplace(problem.empty() ? hello.rank : 0, std::move(guest));
       if (!problem.empty())
         return problem;
     }
     return "";
   }
 
-  std::string describeAbsent(const std::map<int, Socket> &guests) const {
+  std::string describeAbsent(const std::map<int, Conversation> &guests) const {
     constexpr int mostListed = 16;
     std::string list;
     int count = 0;

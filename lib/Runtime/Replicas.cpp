@@ -45,6 +45,37 @@ void requireAgreement(const State &state, const abi::Program &program) {
   failWith(TCC_NOT_READY, "rank 0 has no weights yet, or another rank no memory for them");
 }
 
+/// Gives each rank its share of the master weights that rank 0 has just loaded.
+void scatterMasters(const State &state) {
+  Group &group = *state.group();
+  std::vector<const State::Tensor *> masters;
+  std::vector<double> isUnsent;
+  for (const State::Tensor &tensor : state.values())
+    if (tensor.isSharded() && std::string_view(tensor.port.name).starts_with(abi::masterPrefix)) {
+      masters.push_back(&tensor);
+      isUnsent.push_back(state.unsentMasters.contains(&tensor));
+    }
+  if (masters.empty())
+    return;
+  group.combine(isUnsent, abi::RankReduction::Max);
+  for (size_t i = 0; i < masters.size(); ++i) {
+    if (isUnsent[i] == 0)
+      continue;
+    const State::Tensor &master = *masters[i];
+    size_t bytes = master.wholeBytes;
+    Allocation whole(group.device(), bytes, "a master weight");
+    if (group.rank() == 0)
+      group.device()->upload(whole.address(), state.unsentMasters.at(&master)().data(), bytes,
+                             group.stream());
+    Exchange::Piece piece{whole.address(), whole.address(), bytes, bytes, DType::U8};
+    group.run({abi::CollectiveKind::Broadcast, abi::RankReduction::Sum, 0, {&piece, 1}});
+    std::string share(master.bytes, '\0');
+    group.device()->download(share.data(), whole.address() + master.offset, share.size(),
+                             group.stream());
+    state.write(master, share);
+  }
+}
+
 } // namespace
 
 void broadcastState(const State &state, const abi::Program &program) {
@@ -54,6 +85,7 @@ void broadcastState(const State &state, const abi::Program &program) {
     return;
   group.device()->synchronizeAllStreams();
   requireAgreement(state, program);
+  scatterMasters(state);
 
   std::vector<Exchange::Piece> pieces;
   for (const State::Tensor &tensor : state.values())

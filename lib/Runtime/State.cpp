@@ -1,8 +1,8 @@
 #include "State.h"
 
 #include "Failure.h"
-#include "tcc/Runtime/Convert.h"
 #include "tcc/Runtime/Hyperparameters.h"
+#include "tcc/Support/Convert.h"
 
 #include <array>
 #include <bit>

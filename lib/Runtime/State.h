@@ -4,6 +4,7 @@
 #include "Program.h"
 
 #include <atomic>
+#include <functional>
 #include <map>
 #include <optional>
 #include <span>
@@ -49,7 +50,14 @@ public:
   /// Whether the ranks are replicas, and there are several.
   bool hasReplicas() const { return isReplicated(program) && ranks->size() > 1; }
   bool isResumed() const { return resumed; }
-  void markResumed() { resumed = true; }
+  void markResumed() {
+    resumed = true;
+    unsentMasters.clear();
+  }
+
+  /// On rank 0, between loading weights and the next call: reads the whole of each sharded master
+  /// weight, for the ranks that have not loaded the file.
+  std::map<const Tensor *, std::function<std::string()>> unsentMasters;
 
   std::span<const Tensor> values() const { return stateTensors; }
   std::span<const Tensor> gradients() const { return gradientTensors; }

@@ -5,7 +5,7 @@
 #include "Environment.h"
 #include "Failure.h"
 #include "StableHash.h"
-#include "tcc/Runtime/Convert.h"
+#include "tcc/Support/Convert.h"
 #include "tcc/Support/Safetensors.h"
 
 #include <charconv>

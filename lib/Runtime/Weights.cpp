@@ -1,9 +1,10 @@
 #include "Weights.h"
 
 #include "Failure.h"
-#include "NameMatching.h"
+#include "LostTies.h"
+#include "WeightFit.h"
 #include "WeightSource.h"
-#include "tcc/Runtime/Convert.h"
+#include "tcc/Support/Convert.h"
 
 namespace tcc::runtime {
 namespace {
@@ -11,41 +12,60 @@ namespace {
 /// A piece of state, and where its value will come from.
 struct Assignment {
   const State::Tensor *tensor;
-  WeightSource *source = nullptr;
+  std::shared_ptr<WeightSource> source;
   std::vector<std::string> names; ///< In the source. Several for a tied parameter.
+  /// The source is an export of this model, whose weights are often not the trained ones.
+  bool isFromExport = false;
 
   const abi::Port &port() const { return tensor->port; }
   const std::vector<int64_t> &shape() const { return tensor->shape; }
   bool isMissing() const { return !source && !tensor->isReady(); }
+  bool isGiven() const { return source && !isFromExport; }
+  TensorView values() const { return source->read(names[0]); }
 };
 
-void assignFrom(WeightSource &source, std::vector<Assignment> &assignments) {
-  std::vector<NamedTensor> wanted;
-  wanted.reserve(assignments.size());
-  for (const Assignment &assignment : assignments)
-    wanted.push_back({namesOf(assignment.port()), isInStateDict(assignment.port())});
+/// Ignoring a wrong file would leave the model with the weights of an earlier one.
+void requireAnyMatch(const WeightSource &source, const NameMatches &matches,
+                     const std::vector<Assignment> &assignments) {
   std::vector<std::string> names = source.names();
-  std::vector<std::vector<std::string>> matches;
-  try {
-    matches = matchNames(wanted, names);
-  } catch (const Error &error) {
-    fail(source.path(), ": ", error.what());
-  }
-
-  // Ignoring a wrong file would leave the model with the weights of an earlier one.
-  bool mayHoldNone = source.isExportedProgram() && (names.empty() || wanted.empty());
-  if (!mayHoldNone && std::ranges::all_of(matches, &std::vector<std::string>::empty))
+  bool mayHoldNone = source.isExportedProgram() && (names.empty() || assignments.empty());
+  if (!mayHoldNone && std::ranges::all_of(matches.names, &std::vector<std::string>::empty))
     fail(source.path(), " holds none of the model's tensors: it has ",
          names.empty() ? "none at all" : "names such as '" + names[0] + "'", ", and the model has ",
-         wanted.empty() ? "no weights" : "names such as '" + wanted[0].names[0] + "'");
+         assignments.empty() ? "no weights"
+                             : concatenate("names such as '", assignments[0].port().name, "'"));
+}
 
-  for (size_t i = 0; i < matches.size(); ++i) {
-    std::erase_if(matches[i], [&](const std::string &name) { return !source.hasData(name); });
-    if (!matches[i].empty()) {
-      assignments[i].source = &source;
-      assignments[i].names = std::move(matches[i]);
-    }
+/// Returns the source's names in layers that the model lacks.
+std::vector<std::string> assignFrom(const std::shared_ptr<WeightSource> &source, bool isFirst,
+                                    const WeightFit &fit, std::vector<Assignment> &assignments) {
+  NameMatches matches;
+  try {
+    matches = fit.match(source->names());
+  } catch (const Error &error) {
+    fail(source->path(), ": ", error.what());
   }
+  requireAnyMatch(*source, matches, assignments);
+
+  // A later export that has values for only some weights would be mixed with the first.
+  bool isWeightless = source->isWeightless(), isExport = source->isExportedProgram();
+  for (size_t i = 0; i < assignments.size(); ++i) {
+    std::vector<std::string> &names = matches.names[i];
+    bool mayLackData = !names.empty() && (isFirst || isWeightless);
+    std::erase_if(names, [&](const std::string &name) { return !source->hasData(name); });
+    isExport &= !names.empty() || mayLackData || !fit.mustBeGiven(i);
+  }
+
+  for (size_t i = 0; i < assignments.size(); ++i) {
+    Assignment &assignment = assignments[i];
+    // The buffers that a file without weights keeps must not replace trained ones.
+    bool yields = isWeightless && isInStateDict(assignment.port()) && !assignment.isMissing();
+    if (!matches.names[i].empty() && !yields)
+      assignment = {assignment.tensor, source, std::move(matches.names[i]), isExport};
+  }
+  std::erase_if(matches.ofExtraLayers,
+                [&](const std::string &name) { return source->isOutsideGraph(name); });
+  return matches.ofExtraLayers;
 }
 
 /// Throws if the value cannot be loaded. Converts only what it must to find out.
@@ -63,6 +83,8 @@ void verify(const Assignment &assignment) {
     // Such a file keeps a scale beside each weight, and loading it alone would drop that.
     require(isFloat8(dtype) || !isFloat8(view.layout.dtype), "it is ", nameOf(view.layout.dtype),
             " there and ", nameOf(dtype), " in the model, and quantized weights are not supported");
+    if (isFloat(dtype))
+      requireNoOverflow(dtype, view);
     if (isFloat(dtype) && assignment.names.size() == 1)
       return;
     std::string_view values = denseAs(dtype, view, first ? scratch : firstScratch);
@@ -92,7 +114,7 @@ std::string describeMissing(const std::vector<Assignment> &assignments) {
   bool foundAnyWeight = false;
   for (const Assignment &assignment : assignments) {
     bool isWeight = isInStateDict(assignment.port());
-    foundAnyWeight |= isWeight && assignment.source;
+    foundAnyWeight |= isWeight && assignment.isGiven();
     if (!assignment.isMissing())
       continue;
     (isWeight ? weights : others) +=
@@ -108,7 +130,7 @@ std::string describeMissing(const std::vector<Assignment> &assignments) {
     text += foundAnyWeight
                 ? "Add a file that holds them. If one is tied to another weight, which a model "
                   "exported without weights does not record, compile with --tie=NAME=OTHER."
-                : "Give safetensors files or a Hugging Face folder with --weights or to "
+                : "Give files of weights or a Hugging Face folder with --weights or to "
                   "tcc_model_load_weights. A model exported on the meta device holds none itself.";
     if (!ties.empty())
       text += " By their shapes, these could be meant:" + ties;
@@ -122,7 +144,7 @@ std::string describeMissing(const std::vector<Assignment> &assignments) {
   return text;
 }
 
-void verifyAll(const std::vector<Assignment> &assignments) {
+std::string describeMisfits(const std::vector<Assignment> &assignments) {
   std::string problems;
   for (const Assignment &assignment : assignments) {
     try {
@@ -132,13 +154,59 @@ void verifyAll(const std::vector<Assignment> &assignments) {
                               " does not fit ", describe(assignment.port()), ": ", error.what());
     }
   }
-  problems += describeMissing(assignments);
-  require(problems.empty(), "cannot load the weights:", problems);
+  return problems;
+}
+
+/// What would keep a value from the export or from before, beside weights from the files.
+std::vector<std::string> findUncovered(const WeightFit &fit,
+                                       const std::vector<Assignment> &assignments) {
+  std::vector<std::string> names;
+  bool givesAny = false;
+  for (size_t i = 0; i < assignments.size(); ++i) {
+    const Assignment &assignment = assignments[i];
+    givesAny |= assignment.isGiven() && isInStateDict(assignment.port());
+    if (fit.mustBeGiven(i) && !assignment.isGiven() && !assignment.isMissing())
+      names.emplace_back(assignment.port().name);
+  }
+  return givesAny ? names : std::vector<std::string>();
+}
+
+std::vector<LoadedParameter> possiblyTied(const std::vector<Assignment> &assignments) {
+  std::vector<LoadedParameter> parameters;
+  for (const Assignment &assignment : assignments)
+    if (assignment.source && (assignment.port().flags & TCC_PORT_MAY_BE_TIED) &&
+        assignment.tensor->bytes > 0)
+      parameters.push_back({assignment.port(), assignment.values()});
+  return parameters;
+}
+
+/// A master weight starts from the file's value, not from the parameter's rounding of it.
+void loadMasters(State &state, const std::vector<Assignment> &assignments) {
+  std::map<std::string, const Assignment *> byMasterName;
+  for (const Assignment &assignment : assignments)
+    if (assignment.source)
+      byMasterName[concatenate(abi::masterPrefix, assignment.port().name)] = &assignment;
+  for (const State::Tensor &master : state.values()) {
+    auto found = byMasterName.find(master.port.name);
+    if (master.port.role != TCC_ROLE_OPTIMIZER || found == byMasterName.end())
+      continue;
+    const Assignment &parameter = *found->second;
+    auto read = [parameter, dtype = dtypeOf(master.port)] {
+      std::string scratch;
+      return std::string(denseAs(dtype, parameter.values(), scratch));
+    };
+    state.restore(master, read());
+    state.unsentMasters.erase(&master);
+    if (master.isSharded() && state.hasReplicas() && state.group()->rank() == 0 &&
+        parameter.values().layout.dtype != dtypeOf(parameter.port()))
+      state.unsentMasters[&master] = read;
+  }
 }
 
 } // namespace
 
-void loadWeights(const State &state, const std::vector<std::filesystem::path> &paths) {
+void loadWeights(State &state, const abi::Program &program,
+                 const std::vector<std::filesystem::path> &paths, uint64_t flags) {
   std::vector<Assignment> assignments;
   for (const State::Tensor &tensor : state.values()) {
     if (!isModuleState(tensor.port))
@@ -147,19 +215,26 @@ void loadWeights(const State &state, const std::vector<std::filesystem::path> &p
     assignments.push_back({&tensor});
   }
 
-  std::list<WeightSource> sources;
   failingWith(TCC_BAD_WEIGHTS, [&] {
+    WeightFit fit(program);
+    std::string extraLayers;
     for (const std::filesystem::path &path : paths)
-      assignFrom(sources.emplace_back(path), assignments);
-    verifyAll(assignments);
+      extraLayers += describeExtraLayers(path, assignFrom(std::make_shared<WeightSource>(path),
+                                                          &path == paths.data(), fit, assignments));
+    std::string problems = describeMisfits(assignments) + describeMissing(assignments);
+    if (!(flags & TCC_WEIGHTS_PARTIAL))
+      problems += describeUncovered(findUncovered(fit, assignments)) + extraLayers;
+    if (problems.empty() && !(flags & TCC_WEIGHTS_SEPARATE))
+      problems = describeLostTies(possiblyTied(assignments));
+    require(problems.empty(), "cannot load the weights:", problems);
   });
 
   std::string scratch;
   for (const Assignment &assignment : assignments)
     if (assignment.source)
       state.write(*assignment.tensor,
-                  denseAs(dtypeOf(assignment.port()), assignment.source->read(assignment.names[0]),
-                          scratch));
+                  denseAs(dtypeOf(assignment.port()), assignment.values(), scratch));
+  loadMasters(state, assignments);
 }
 
 } // namespace tcc::runtime

@@ -1,6 +1,7 @@
 #include "FileKinds.h"
 
 #include "tcc/Support/Error.h"
+#include "tcc/Support/Paths.h"
 
 #include <algorithm>
 
@@ -38,7 +39,7 @@ bool isOnnx(std::string_view bytes) {
   if (fs::exists(folder / "archive_format", ignored))
     refuse(folder, "a folder with an unpacked archive", "zip it again");
   for (const fs::directory_entry &entry : fs::directory_iterator(folder, ignored))
-    if (entry.path().extension() == ".pt2")
+    if (hasEnding(entry.path(), ".pt2"))
       refuse(folder, "a folder", concatenate("name a file in it, such as ", entry.path().string()));
   refuse(folder, fs::exists(folder / "config.json", ignored) ? "a folder of Hugging Face weights"
                                                              : "a folder");

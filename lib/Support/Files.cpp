@@ -3,8 +3,10 @@
 #include "tcc/Support/Error.h"
 
 #include <fcntl.h>
+#include <linux/limits.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <array>
@@ -25,6 +27,34 @@ struct CloseOnExit {
   int descriptor;
   ~CloseOnExit() { close(descriptor); }
 };
+
+/// What the last of a chain of symbolic links names, even if that does not exist yet.
+fs::path followLinks(fs::path path) {
+  constexpr int longestChain = 40;
+  std::error_code notALink;
+  for (int count = 0; count < longestChain; ++count) {
+    fs::path next = fs::read_symlink(path, notALink);
+    if (notALink)
+      return path;
+    path = path.parent_path() / next;
+  }
+  fail("cannot write ", path.string(), ": ", std::generic_category().message(ELOOP));
+}
+
+/// Gives a new file the owner, group, access list and mode of the one that it will replace, as far
+/// as this user and the file system allow. It never opens the file to more people.
+void copyPermissions(const fs::path &from, const struct stat &old, int to) {
+  constexpr const char *listName = "system.posix_acl_access";
+  constexpr auto sameOwner = static_cast<uid_t>(-1);
+  bool keepsGroup =
+      fchown(to, old.st_uid, old.st_gid) == 0 || fchown(to, sameOwner, old.st_gid) == 0;
+  std::string list(XATTR_SIZE_MAX, '\0');
+  if (ssize_t size = getxattr(from.c_str(), listName, list.data(), list.size()); size > 0)
+    keepsGroup = keepsGroup && fsetxattr(to, listName, list.data(), size, 0) == 0;
+  else
+    fremovexattr(to, listName); // The folder may have given it one.
+  fchmod(to, old.st_mode & (S_IRWXU | (keepsGroup ? S_IRWXG : 0) | S_IRWXO));
+}
 
 } // namespace
 
@@ -60,22 +90,23 @@ MappedFile::~MappedFile() {
 }
 
 AtomicFile::AtomicFile(const fs::path &path) : target(path) {
-  std::error_code ignored;
-  fs::file_status status = fs::status(path, ignored);
-  if (fs::exists(status) && !fs::is_regular_file(status)) {
+  struct stat old{};
+  bool exists = stat(path.c_str(), &old) == 0;
+  if (exists && !S_ISREG(old.st_mode)) {
     descriptor = open(path.c_str(), O_WRONLY | O_CLOEXEC);
   } else {
-    if (fs::is_symlink(path, ignored))
-      if (fs::path resolved = fs::canonical(path, ignored); !resolved.empty())
-        target = resolved;
+    target = followLinks(path);
+    mode_t mode = exists ? 0600 : 0666;
     std::random_device random;
     temporary = target.parent_path() / concatenate(".tcc-", std::hex, random(), random(), ".tmp");
     // Where the file system allows it, the file has no name yet, so a kill leaves nothing.
     if (access(openFiles, X_OK) == 0)
       descriptor =
-          open((temporary.parent_path() / ".").c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+          open((temporary.parent_path() / ".").c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, mode);
     if (descriptor < 0)
-      descriptor = open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+      descriptor = open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    if (exists && descriptor >= 0)
+      copyPermissions(target, old, descriptor);
   }
   if (descriptor < 0)
     failWithErrno();

@@ -6,6 +6,7 @@
 #include "tcc/Support/Pt2Archive.h"
 
 #include <algorithm>
+#include <functional>
 #include <set>
 
 namespace fs = std::filesystem;
@@ -13,38 +14,35 @@ namespace fs = std::filesystem;
 namespace tcc {
 namespace {
 
-constexpr std::string_view howToConvert =
-    "convert it with safetensors.torch.save_file(torch.load(path), \"model.safetensors\")";
-
-bool isPickled(const fs::path &file) {
-  fs::path extension = file.extension();
-  return extension == ".bin" || extension == ".pt" || extension == ".pth" || extension == ".ckpt";
-}
-
-/// Hugging Face's usual names come first; then the only index; then the only safetensors file.
+/// Hugging Face's usual names come first; then the only index; then the only file. Safetensors go
+/// before what torch.save wrote.
 fs::path weightsInFolder(const fs::path &folder) {
   std::error_code error;
-  for (const char *name : {"model.safetensors", "model.safetensors.index.json"})
-    if (fs::exists(folder / name, error))
-      return folder / name;
-
   std::vector<fs::path> files(fs::directory_iterator(folder, error), {});
   require(!error, "cannot read ", folder.string(), ": ", error.message());
   std::ranges::sort(files);
-  for (std::string_view ending : {".safetensors.index.json", ".safetensors"}) {
+  // Transformers' Trainer leaves these beside the weights.
+  std::erase_if(files, [](const fs::path &file) {
+    return file.filename() == "training_args.bin" || file.filename().native().starts_with('.');
+  });
+
+  const std::vector<std::vector<std::string_view>> choices = {
+      {"/model.safetensors"},          {"/model.safetensors.index.json"},
+      {".safetensors.index.json"},     {".safetensors"},
+      {"/pytorch_model.bin"},          {".bin.index.json"},
+      {".bin", ".pt", ".pth", ".ckpt"}};
+  for (const std::vector<std::string_view> &endings : choices) {
     std::vector<fs::path> found;
-    std::ranges::copy_if(files, std::back_inserter(found),
-                         [&](const fs::path &file) { return file.native().ends_with(ending); });
+    std::ranges::copy_if(files, std::back_inserter(found), [&](const fs::path &file) {
+      return std::ranges::any_of(endings, std::bind_front(hasEnding, file));
+    });
     if (found.size() > 1)
       fail(folder.string(), " holds several sets of weights, such as ", found[0].filename(),
            " and ", found[1].filename(), ", and no index of them; name the files to load");
     if (!found.empty())
       return found[0];
   }
-  if (auto pickled = std::ranges::find_if(files, isPickled); pickled != files.end())
-    fail(folder.string(), " holds no safetensors file, only the pickled ", pickled->filename(),
-         "; ", howToConvert);
-  fail(folder.string(), " holds no safetensors file");
+  fail(folder.string(), " holds no safetensors file, and none from torch.save");
 }
 
 fs::path resolved(const fs::path &path) {
@@ -61,6 +59,13 @@ bool isSameFile(const fs::path &a, const fs::path &b) {
 }
 
 } // namespace
+
+bool hasEnding(const fs::path &path, std::string_view ending) {
+  std::string_view text = path.native();
+  return text.size() >= ending.size() &&
+         std::ranges::equal(text.substr(text.size() - ending.size()), ending, {},
+                            [](char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; });
+}
 
 void requireDistinct(const std::vector<fs::path> &written, const std::vector<fs::path> &read) {
   for (auto path = written.begin(); path != written.end(); ++path) {
@@ -80,7 +85,7 @@ fs::path weightsAt(const fs::path &path) {
 std::vector<fs::path> filesOfWeights(const fs::path &path) try {
   fs::path file = weightsAt(path);
   std::set<fs::path> files = {file};
-  if (file.extension() == ".json") {
+  if (hasEnding(file, ".json")) {
     JsonDocument index(MappedFile(file).bytes(), file.string());
     for (const auto &[name, shard] : index.root()["weight_map"].members())
       files.insert(file.parent_path() / shard.asString());
@@ -88,11 +93,6 @@ std::vector<fs::path> filesOfWeights(const fs::path &path) try {
   return {files.begin(), files.end()};
 } catch (const Error &) {
   return {};
-}
-
-void rejectPickledWeights(const fs::path &file) {
-  require(!isPickled(file), file.string(), " is neither safetensors nor an exported program. ",
-          "If it is from torch.save, ", howToConvert);
 }
 
 } // namespace tcc

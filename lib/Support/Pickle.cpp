@@ -27,6 +27,8 @@ enum class Opcode : uint8_t {
   None = 'N',
   PersistentId = 'Q',
   Reduce = 'R',
+  OldString4 = 'T',
+  OldString1 = 'U',
   Unicode = 'X',
   EmptyList = ']',
   Append = 'a',
@@ -55,10 +57,11 @@ class Machine {
 public:
   Machine(std::string_view bytes, std::deque<PickleValue> &values,
           bool (*isKnown)(std::string_view))
-      : rest(bytes), values(values), isKnown(isKnown) {}
+      : rest(bytes), size(bytes.size()), values(values), isKnown(isKnown) {}
+
+  size_t consumed() const { return size - rest.size(); }
 
   const PickleValue *run() {
-    require(rest.size() <= mostBytes, "the pickle is over ", mostBytes >> 20, " MiB");
     for (Opcode opcode = next(); opcode != Opcode::Stop; opcode = next())
       step(opcode);
     require(stack.size() == 1 && marks.empty(), "the pickle does not end with one value");
@@ -68,7 +71,7 @@ public:
 private:
   using Items = std::vector<PickleValue *>;
 
-  /// Marks the only calls that may take attributes, which are dropped.
+  /// Marks a call that makes no tensor. What the pickle goes on to put in it is dropped.
   static constexpr int64_t isObject = 1;
 
   Opcode next() { return static_cast<Opcode>(readUnsigned(1)); }
@@ -92,11 +95,14 @@ private:
     case Opcode::Int4:
       return make({.kind = Kind::Int, .integer = readSigned(4)});
     case Opcode::Long:
-      return make({.kind = Kind::Int, .integer = readSigned(readUnsigned(1))});
+      return readLong(readUnsigned(1));
     case Opcode::Float:
       return make({.kind = Kind::Float, .text = take(sizeof(double))});
     case Opcode::Unicode:
-      return make({.kind = Kind::String, .text = take(readUnsigned(4))});
+    case Opcode::OldString4:
+    case Opcode::OldString1:
+      return make(
+          {.kind = Kind::String, .text = take(readUnsigned(opcode == Opcode::OldString1 ? 1 : 4))});
     case Opcode::EmptyTuple:
       return make({.kind = Kind::Tuple});
     case Opcode::EmptyList:
@@ -121,7 +127,7 @@ private:
       return extend(Kind::Dict, popToMark());
     case Opcode::Build: // Attributes, such as a state dict's `_metadata`, or a subclass's settings.
       pop(1);
-      return extend(top().integer == isObject ? Kind::Call : Kind::Dict, {});
+      return extend(Kind::Dict, {});
     case Opcode::Put1:
     case Opcode::Put4:
       return remember(readUnsigned(opcode == Opcode::Put1 ? 1 : 4));
@@ -152,13 +158,13 @@ private:
 
   std::string_view take(uint64_t count) {
     require(count <= rest.size(), "the pickle is cut short");
+    require(consumed() + count <= mostBytes, "the pickle is over ", mostBytes >> 20, " MiB");
     std::string_view taken = rest.substr(0, count);
     rest.remove_prefix(count);
     return taken;
   }
 
   uint64_t readUnsigned(uint64_t width) {
-    require(width <= sizeof(uint64_t), "the pickle has an integer of more than 64 bits");
     uint64_t value = 0;
     take(width).copy(reinterpret_cast<char *>(&value), width);
     return value;
@@ -167,6 +173,12 @@ private:
   int64_t readSigned(uint64_t width) {
     uint64_t value = readUnsigned(width), unused = (64 - 8 * width) % 64;
     return static_cast<int64_t>(value << unused) >> unused;
+  }
+
+  void readLong(uint64_t width) {
+    if (width > sizeof(int64_t))
+      return make({.kind = Kind::HugeInt, .text = take(width)});
+    make({.kind = Kind::Int, .integer = readSigned(width)});
   }
 
   std::string_view readGlobal() {
@@ -222,6 +234,8 @@ private:
 
   void extend(Kind kind, const Items &items) const {
     PickleValue &container = top();
+    if (container.kind == Kind::Call && container.integer == isObject)
+      return;
     require(container.kind == kind && (kind != Kind::Dict || items.size() % 2 == 0),
             "the pickle adds to a value that cannot take it");
     container.items.insert(container.items.end(), items.begin(), items.end());
@@ -246,14 +260,33 @@ private:
 
   void call(const Items &calleeAndArguments) {
     const PickleValue &callee = *calleeAndArguments[0];
-    require(callee.kind == Kind::Global, "the pickle calls a value that is not a global");
+    require(callee.kind == Kind::Global || callee.kind == Kind::Call,
+            "the pickle calls a value that is not a global");
     Items arguments = copyOfTuple(*calleeAndArguments[1]);
-    if (callee.text == "collections\nOrderedDict" && arguments.empty())
-      return make({.kind = Kind::Dict});
-    make({.kind = Kind::Call, .text = callee.text, .items = std::move(arguments)});
+    std::string_view name = callee.kind == Kind::Global ? callee.text : "";
+    if (name == "collections\nOrderedDict")
+      return makeOrderedDict(arguments);
+    make({.kind = Kind::Call,
+          .integer = makesTensor(name) ? 0 : isObject,
+          .text = name,
+          .items = std::move(arguments)});
+  }
+
+  /// Python 2 passes a list of pairs.
+  void makeOrderedDict(const Items &arguments) {
+    Items items;
+    for (const PickleValue *pairs : arguments) {
+      spend(pairs->items.size());
+      for (const PickleValue *pair : pairs->items) {
+        require(pair->items.size() == 2, "the pickle has another value where a pair belongs");
+        items.insert(items.end(), pair->items.begin(), pair->items.end());
+      }
+    }
+    make({.kind = Kind::Dict, .items = std::move(items)});
   }
 
   std::string_view rest;
+  size_t size;
   std::deque<PickleValue> &values;
   bool (*isKnown)(std::string_view);
   Items stack;
@@ -264,7 +297,10 @@ private:
 
 } // namespace
 
-Pickle::Pickle(std::string_view bytes, bool (*isKnown)(std::string_view global))
-    : result(Machine(bytes, values, isKnown).run()) {}
+Pickle::Pickle(std::string_view bytes, bool (*isKnown)(std::string_view global)) {
+  Machine machine(bytes, values, isKnown);
+  result = machine.run();
+  length = machine.consumed();
+}
 
 } // namespace tcc

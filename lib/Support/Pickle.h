@@ -1,5 +1,5 @@
 // Reads the pickle that torch.save writes for a dict of tensors. Nothing is imported or called: a
-// global is a name from a fixed list, and a call is a record of its callee and its arguments.
+// global is only a name, and a call is a record of its callee and its arguments.
 #pragma once
 
 #include <cstdint>
@@ -14,6 +14,7 @@ struct PickleValue {
     None,
     Bool,
     Int,
+    HugeInt,
     Float,
     String,
     Tuple,
@@ -33,6 +34,12 @@ struct PickleValue {
   std::vector<PickleValue *> items;
 };
 
+/// Whether a global is one of the functions with which PyTorch rebuilds a tensor of any kind.
+inline bool makesTensor(std::string_view global) {
+  return global.starts_with("torch._utils\n") || global.starts_with("torch._tensor\n") ||
+         global.starts_with("torch._export.");
+}
+
 /// Its values point into the bytes that it was made from.
 class Pickle {
 public:
@@ -42,10 +49,14 @@ public:
   Pickle &operator=(const Pickle &) = delete;
 
   const PickleValue &root() const { return *result; }
+  const std::deque<PickleValue> &all() const { return values; }
+  /// In bytes. Others may follow it.
+  size_t size() const { return length; }
 
 private:
   std::deque<PickleValue> values;
   const PickleValue *result;
+  size_t length;
 };
 
 } // namespace tcc

@@ -24,6 +24,7 @@ constexpr auto parameterWithAttributes = "torch._utils\n_rebuild_parameter_with_
 constexpr auto tensorWithAttributes = "torch._tensor\n_rebuild_from_type_v2"sv;
 constexpr auto wrapperSubclass = "torch._utils\n_rebuild_wrapper_subclass"sv;
 constexpr auto tensorClass = "torch\nTensor"sv;
+constexpr size_t longestName = 1024;
 
 /// The rest appear as arguments of these, or in attributes, which are ignored.
 constexpr std::array knownGlobals = {
@@ -61,7 +62,8 @@ constexpr std::array<ElementType, 20> elementTypes = {{{"uint8", "ByteStorage", 
 
 /// Null unless the global is a dtype or a typed storage.
 const ElementType *elementTypeOf(std::string_view global) {
-  constexpr auto module = "torch\n"sv;
+  // Old releases name the device in the storage's class.
+  std::string_view module = global.starts_with("torch.cuda\n") ? "torch.cuda\n" : "torch\n";
   if (!global.starts_with(module) || global == module)
     return nullptr;
   global.remove_prefix(module.size());
@@ -74,6 +76,9 @@ const ElementType *elementTypeOf(std::string_view global) {
 bool isKnown(std::string_view global) {
   return elementTypeOf(global) || std::ranges::count(knownGlobals, global) > 0;
 }
+
+/// For a pickle in which other objects surround the tensors. Their names mean nothing here.
+bool acceptAny(std::string_view) { return true; }
 
 const PickleValue &at(Arguments arguments, size_t index, Kind kind, const char *what) {
   require(index < arguments.size() && arguments[index]->kind == kind, "it has no valid ", what);
@@ -165,7 +170,7 @@ bool isWrapperSubclass(const PickleValue &value) {
 /// (constructor, class, arguments, attributes)
 void readAttributes(const PickleValue &wrapper, const std::string &owner,
                     std::vector<Pt2Tensor> &tensors) {
-  constexpr size_t mostTensors = 64, longestName = 1024;
+  constexpr size_t mostTensors = 64;
   Arguments items = at(wrapper.items, 3, Kind::Dict, "attributes").items;
   for (size_t i = 0; i < items.size(); i += 2) {
     const PickleValue &value = *items[i + 1];
@@ -184,11 +189,87 @@ void readAttributes(const PickleValue &wrapper, const std::string &owner,
   }
 }
 
+const PickleValue *memberOf(const PickleValue &dict, std::string_view key) {
+  for (size_t i = 0; i < dict.items.size(); i += 2)
+    if (dict.items[i]->kind == Kind::String && dict.items[i]->text == key &&
+        dict.items[i + 1]->kind == Kind::Dict)
+      return dict.items[i + 1];
+  return nullptr;
+}
+
+void collect(const PickleValue &dict, const std::string &prefix, std::vector<Pt2Tensor> &tensors,
+             int &budget) {
+  for (size_t i = 0; i < dict.items.size(); i += 2) {
+    const PickleValue &key = *dict.items[i], &value = *dict.items[i + 1];
+    require(--budget >= 0, "its dicts hold too much");
+    if (key.kind != Kind::String || prefix.size() + key.text.size() > longestName)
+      continue;
+    std::string name = prefix + std::string(key.text);
+    if (value.kind == Kind::Dict)
+      collect(value, name + ".", tensors, budget);
+    if (value.kind != Kind::Call || !makesTensor(value.text))
+      continue;
+    Pt2Tensor &tensor = tensors.emplace_back(Pt2Tensor{.name = name});
+    try {
+      readTensor(tensor, value);
+      require(tensor.storage.size() <= longestName, "it has no valid storage");
+    } catch (const Error &) {
+      tensor.problem = "it is not a plain tensor, but a sparse, quantized or distributed one, or "
+                       "another subclass; convert it before saving";
+    }
+  }
+}
+
 } // namespace
 
+std::vector<Pt2Tensor> readSavedTensors(std::string_view bytes, std::string_view key) {
+  Pickle pickle(bytes, acceptAny);
+  require(pickle.root().kind == Kind::Dict,
+          "it holds an object or a list, not a dict of tensors, and tcc runs no pickled code; "
+          "write it with torch.save(model.state_dict(), path)");
+  const PickleValue *chosen = memberOf(pickle.root(), key.empty() ? "state_dict" : key);
+  require(chosen || key.empty(), "it has no dict under the key '", key, "'");
+  std::vector<Pt2Tensor> tensors;
+  int budget = 1 << 19;
+  collect(chosen ? *chosen : pickle.root(), "", tensors, budget);
+  return tensors;
+}
+
+OldSavedFile splitOldSavedFile(std::string_view bytes) {
+  auto next = [&](std::optional<Pickle> &pickle) {
+    std::string_view taken = bytes.substr(0, pickle.emplace(bytes, acceptAny).size());
+    bytes.remove_prefix(taken.size());
+    return taken;
+  };
+  // A magic number, a version and the machine's properties come first.
+  std::optional<Pickle> contents, keys;
+  for (int skipped = 0; skipped < 3; ++skipped)
+    next(keys);
+  OldSavedFile file{.pickle = next(contents)};
+  next(keys);
+
+  // Each storage is a count and the elements. Only the tensors that use it say how wide those are.
+  std::map<std::string_view, const ElementType *> types;
+  for (const PickleValue &value : contents->all())
+    if (value.kind == Kind::Persistent && value.items.size() > 2 &&
+        value.items[0]->text == "storage") {
+      require(value.items.size() < 6 || value.items[5]->kind == Kind::None,
+              "it is from before PyTorch 0.4; load it and save it again");
+      types[value.items[2]->text] = elementTypeOf(value.items[1]->text);
+    }
+  for (const PickleValue *key : keys->root().items) {
+    const ElementType *type = types[key->text];
+    uint64_t count = 0, width = type ? byteWidth(dtypeFromPt2(type->pt2Code)) : 1;
+    bytes.remove_prefix(bytes.copy(reinterpret_cast<char *>(&count), sizeof count));
+    require(count <= bytes.size() / width, "it is truncated; copy or download it again");
+    file.storages[std::string(key->text)] = bytes.substr(0, count * width);
+    bytes.remove_prefix(count * width);
+  }
+  return file;
+}
+
 std::vector<Pt2Tensor> readPickledSubclass(std::string_view bytes, const std::string &owner) {
-  // Its class and its settings have names of their own, which mean nothing here.
-  Pickle pickle(bytes, [](std::string_view) { return true; });
+  Pickle pickle(bytes, acceptAny);
   require(isWrapperSubclass(pickle.root()), "it wraps no tensors");
   std::vector<Pt2Tensor> tensors;
   readAttributes(pickle.root(), owner, tensors);
@@ -210,7 +291,7 @@ std::vector<Pt2Tensor> readPickledExamples(std::string_view bytes) {
 }
 
 std::vector<Pt2Tensor> readPickledTensors(std::string_view bytes) {
-  constexpr size_t mostTensors = 1 << 18, longestName = 1024;
+  constexpr size_t mostTensors = 1 << 18;
   Pickle pickle(bytes, isKnown);
   require(pickle.root().kind == Kind::Dict, "the pickle does not hold a dict");
   Arguments items = pickle.root().items;

@@ -14,4 +14,16 @@ std::vector<Pt2Tensor> readPickledSubclass(std::string_view pickle, const std::s
 /// Likewise the tensors in nested tuples, lists and dicts, flattened and without names.
 std::vector<Pt2Tensor> readPickledExamples(std::string_view pickle);
 
+/// Likewise those of a user's checkpoint: the tensors under `key`, or else under "state_dict", or
+/// else all. Nested dicts give dotted names, and other objects are skipped.
+std::vector<Pt2Tensor> readSavedTensors(std::string_view pickle, std::string_view key);
+
+/// What torch.save wrote before PyTorch 1.6, as many published weights are: no zip, but a row of
+/// pickles and storages.
+struct OldSavedFile {
+  std::string_view pickle;
+  std::map<std::string, std::string_view> storages;
+};
+OldSavedFile splitOldSavedFile(std::string_view bytes);
+
 } // namespace tcc

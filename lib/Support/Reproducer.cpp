@@ -6,12 +6,83 @@
 #include "tcc/Support/Pt2Archive.h"
 #include "tcc/Support/ZipWriter.h"
 
+#include <cmath>
+#include <iomanip>
 #include <set>
+#include <utility>
 
 namespace tcc {
 namespace {
 
 using Files = std::map<std::string, std::string>;
+
+/// Writes a program again, without the strings and Python numbers that were among its example
+/// inputs. Those that an operator takes stay in its node.
+class Redactor {
+public:
+  explicit Redactor(const Json &program) {
+    // Guards on sizes may refer to an int by its name.
+    std::optional<Json> guards = program.find("guards_code");
+    keepsInts = guards && !guards->elements().empty();
+    text << std::setprecision(std::numeric_limits<double>::max_digits10) << std::boolalpha;
+    write(program, "", false);
+  }
+
+  std::string str() const { return text.str(); }
+
+private:
+  void write(const Json &value, const std::string &path, bool redacts) {
+    if (value.isObject())
+      return writeObject(value, path, redacts);
+    if (value.isArray()) {
+      const char *comma = "";
+      text << "[";
+      for (Json element : value.elements()) {
+        text << std::exchange(comma, ",");
+        write(element, path, redacts);
+      }
+      text << "]";
+    } else if (value.isString()) {
+      text << quoteJson(value.asString());
+    } else if (value.isBool()) {
+      text << value.asBool();
+    } else if (value.isNumber()) {
+      writeNumber(value);
+    } else {
+      text << "null";
+    }
+  }
+
+  void writeNumber(const Json &value) {
+    if (value.isInt())
+      text << value.asInt();
+    else if (double real = value.asDouble(); std::isfinite(real))
+      text << std::showpoint << real;
+    else
+      text << (std::isnan(real) ? "NaN" : real < 0 ? "-Infinity" : "Infinity");
+  }
+
+  void writeObject(const Json &object, const std::string &path, bool redacts) {
+    const char *comma = "";
+    text << "{";
+    for (const auto &[key, value] : object.members()) {
+      text << std::exchange(comma, ",") << quoteJson(key) << ":";
+      std::string inner = concatenate(path, "/", key);
+      if (redacts && key == "as_string")
+        text << R"("")";
+      else if (redacts && (key == "as_float" || (key == "as_int" && !keepsInts)))
+        text << "0";
+      else
+        write(value, inner,
+              redacts || inner == "/graph_module/signature" ||
+                  inner == "/graph_module/graph/inputs" || inner == "/graph_module/graph/outputs");
+    }
+    text << "}";
+  }
+
+  std::ostringstream text;
+  bool keepsInts;
+};
 
 /// Keeps what describes tensors, and empties the rest. `literals` are storages, under `prefix`.
 Files emptied(ZipArchive &zip, const std::string &folder, const std::string &prefix,
@@ -57,6 +128,12 @@ std::string withoutWeights(const std::filesystem::path &model) {
 
   ZipArchive zip(Pt2Archive::fileOf(model));
   Files files = emptied(zip, archive.folder(), "", literals, archive.innerArchives());
+  // The archive's other programs play no part.
+  std::erase_if(files, [&](const auto &file) {
+    return file.first.starts_with(archive.folder() + "models/");
+  });
+  files[archive.programName()] =
+      Redactor(JsonDocument(archive.programJson(), archive.programName()).root()).str();
   std::string ties;
   for (const auto &[alias, name] : tiedTo)
     ties += concatenate(ties.empty() ? "" : ", ", quoteJson(alias), ": ", quoteJson(name));

@@ -60,9 +60,11 @@ SafetensorsMetadata readMetadata(const Json &description) {
 
 } // namespace
 
-SafetensorsFile::SafetensorsFile(const std::filesystem::path &path) : file(path) {
-  std::string_view bytes = file.bytes();
-  std::string name = path.string();
+SafetensorsFile::SafetensorsFile(const std::filesystem::path &path) {
+  read(file.emplace(path).bytes(), path.string());
+}
+
+void SafetensorsFile::read(std::string_view bytes, const std::string &name) {
   require(!bytes.starts_with("version https://git-lfs"), name,
           " is a Git LFS pointer, not a safetensors file; fetch the file with `git lfs pull`");
   if (bytes.size() <= lengthBytes || bytes[lengthBytes] != '{')

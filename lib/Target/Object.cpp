@@ -9,6 +9,7 @@
 #include "prim/Guards.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Locations.h"
+#include "tcc/Support/UntoldTies.h"
 #include "tcc/Target/HostCode.h"
 
 #include "llvm/Support/Path.h"
@@ -208,12 +209,20 @@ private:
                                        symbol.offset});
   }
 
+  bool mayBeTied(const Signature::Tensor &tensor) const {
+    return signature.program->hasAttr(untoldTiesAttribute) &&
+           (signature.trains() || signature.hasBackward()) &&
+           tensor.port.role == prim::Role::Parameter && tensor.port.requiresGrad &&
+           tensor.type.getSizes().size() >= 2;
+  }
+
   Constant *port(const Signature::Tensor &tensor) {
     int64_t flags = (tensor.port.requiresGrad ? TCC_PORT_REQUIRES_GRAD : 0) |
                     (tensor.updated ? TCC_PORT_UPDATED : 0) |
                     (tensor.port.persistent ? 0 : TCC_PORT_NOT_PERSISTENT) |
                     (tensor.port.meaning == prim::Meaning::Number ? TCC_PORT_NUMBER : 0) |
                     (tensor.port.meaning == prim::Meaning::Sizes ? TCC_PORT_SIZES : 0) |
+                    (mayBeTied(tensor) ? TCC_PORT_MAY_BE_TIED : 0) |
                     (tensor.port.isSharded() ? TCC_PORT_SHARDED : 0);
     Shape sizes = tensor.port.isSharded() ? llvm::to_vector_of<Expr, 4>(tensor.port.wholeSizes)
                                           : Shape(tensor.type.getSizes());

@@ -135,7 +135,7 @@ std::string linkSharedLibrary(std::string_view object, const std::vector<std::st
     bool isFlag = other.starts_with('-');
     require(isFlag || isFile(other), "--link: there is no file ", other);
     arguments.push_back(isFlag ? other : fs::absolute(other).string());
-    if (!isFlag && fs::path(other).filename().native().find(".so") != std::string::npos)
+    if (!isFlag && llvm::StringRef(fs::path(other).filename().native()).contains_insensitive(".so"))
       arguments.push_back("-Wl,-rpath," + fs::absolute(other).parent_path().string());
   }
   // Naming libstdc++ by its file needs no C++ development package.

@@ -195,3 +195,19 @@ def test_crash_leaves_a_reproducer_without_weights(tcc, good, tmp_path, source):
         if w.ndim > 1
     )
     assert zipfile.ZipFile(folder / "model.pt2").testzip() is None
+
+
+def test_reproducer_holds_no_example_input(tcc, export, tmp_path):
+    x = torch.tensor([1234.5, 4321.25])
+    inputs = {"x": x, "prompt": "a private text", "salary": 98765.5, "account": 424242}
+    model = export(lambda x, prompt, salary, account: x * 0.1 + float("-inf"), inputs)
+    ptxas = tmp_path / "ptxas"
+    ptxas.write_text("#!/bin/sh\nkill -SEGV $PPID\n")
+    ptxas.chmod(0o755)
+    flags = [f"--ptxas={ptxas}", "--arch=sm_80", "-j1", "-o", tmp_path / "m.o"]
+    message = tcc(model.path, *flags, status=1, env={"TMPDIR": tmp_path}).stderr
+    kept = Path(re.search(r"please report it with (\S+),", message)[1], "model.pt2")
+    for private in (x.numpy().tobytes(), b"a private text", b"98765", b"424242"):
+        assert private in model.path.read_bytes()
+        assert private not in kept.read_bytes()
+    assert tcc(kept, "--emit=prim").stdout == tcc(model.path, "--emit=prim").stdout

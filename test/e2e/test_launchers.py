@@ -1,6 +1,8 @@
 """The ways to start ranks, and what happens when one is lost. They meet on loopback only."""
 
 import ctypes
+import secrets
+import socket
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -63,6 +65,10 @@ def test_torchrun(job):
     assert_averaged(job)
 
 
+def new_secret():
+    return {"TCC_SECRET": secrets.token_hex(32)}
+
+
 def slurm(rank, machines):
     step = {"SLURM_STEP_NUM_TASKS": 2, "SLURM_STEP_NUM_NODES": machines, "SLURM_STEP_ID": 0}
     return step | {"SLURM_PROCID": rank, "SLURM_LOCALID": rank % (3 - machines)}
@@ -84,9 +90,67 @@ def slurm(rank, machines):
     ids=["srun", "srun_on_two_machines", "torchrun_on_two_machines", "given_address"],
 )
 def test_variables_of_launchers(job, variables):
-    command, port = job.command(INPUTS), free_port()
-    finish([start(command, variables(rank, port)) for rank in (1, 0)])
+    command, port, secret = job.command(INPUTS), free_port(), new_secret()
+    finish([start(command, variables(rank, port) | secret) for rank in (1, 0)])
     assert_averaged(job)
+
+
+def at_port(rank, port):
+    return {"RANK": rank, "WORLD_SIZE": 2, "TCC_ADDRESS": f"127.0.0.1:{port}"}
+
+
+def test_rank_of_another_job_is_turned_away(job):
+    command, port, secret = job.command(INPUTS), free_port(), new_secret()
+    first = start(command, at_port(0, port) | secret)
+    stranger = start(command, at_port(1, port) | new_secret())
+    try:
+        assert "has another secret" in finish([stranger], status=1)[0]
+        assert not job.file("outputs", 1).exists()
+    finally:
+        finish([first, start(command, at_port(1, port) | secret)])
+    assert_averaged(job)
+
+
+def test_recorded_messages_prove_nothing(job):
+    """The test stands between two ranks, and then repeats what each said to a later one."""
+    nonce_bytes, hello_bytes = 32, 32
+    command, port, secret = job.command(INPUTS), free_port(), new_secret()
+
+    def connect():
+        deadline = time.monotonic() + SECONDS_ALLOWED
+        while True:
+            try:
+                return socket.create_connection(("127.0.0.1", port))
+            except ConnectionRefusedError:
+                assert time.monotonic() < deadline
+                time.sleep(0.02)
+
+    def receive(peer, count=4096):
+        return peer.recv(count, socket.MSG_WAITALL)
+
+    with socket.create_server(("127.0.0.1", 0)) as relay:
+        relay.settimeout(SECONDS_ALLOWED)
+        relayed = at_port(1, relay.getsockname()[1]) | secret
+        ranks = [start(command, at_port(0, port) | secret), start(command, relayed)]
+        with relay.accept()[0] as guest, connect() as host:
+            guest.sendall(from_host := receive(host, nonce_bytes))
+            host.sendall(from_guest := receive(guest, nonce_bytes + hello_bytes))
+            guest.sendall(reply := receive(host))
+        finish(ranks)
+
+        deceived = start(command, relayed)
+        with relay.accept()[0] as guest:
+            guest.sendall(from_host)
+            receive(guest, nonce_bytes + hello_bytes)
+            guest.sendall(reply)
+        assert "has another secret" in finish([deceived], status=1)[0]
+
+    first = start(command, at_port(0, port) | secret)
+    with connect() as host:
+        host.sendall(from_guest)
+        answer = receive(host)
+    finish([first, start(command, at_port(1, port) | secret)])
+    assert answer[nonce_bytes:] == b"?"
 
 
 @pytest.mark.usefixtures("simulator_in_process")
@@ -179,7 +243,12 @@ def test_ranks_with_different_models_are_refused(job, export):
         ({"RANK": 2, "WORLD_SIZE": 2}, "RANK is 2, but WORLD_SIZE is only 2"),
         ({"RANK": "first", "WORLD_SIZE": 2}, "RANK is 'first', but must be a whole number"),
         ({"RANK": 0, "WORLD_SIZE": 2}, "set TCC_ADDRESS=HOST:PORT"),
-        ({"RANK": 0, "WORLD_SIZE": 2, "TCC_ADDRESS": "localhost"}, "HOST:PORT"),
+        (
+            {"RANK": 0, "WORLD_SIZE": 2, "TCC_ADDRESS": "localhost", "TCC_SECRET": "x" * 16},
+            "HOST:PORT",
+        ),
+        (at_port(0, 0), "TCC_SECRET"),
+        (at_port(1, 0) | {"TCC_SECRET": "short"}, "at least 16 characters"),
         ({"TCC_TIMEOUT": "soon"}, "must be a positive number of seconds"),
     ],
 )

@@ -278,7 +278,7 @@ def test_mistakes_are_named(package, library, place, monkeypatch, tmp_path):
         (lambda: ours(rows[:1]), "input"),
         (lambda: ours(rows + 1), "out of range"),
         (lambda: package.load(path, on_device(nn.Embedding(5, 2))), r"has the shape \[5, 2\]"),
-        (lambda: package.load(path, {"other": rows}), "needs 'weight'"),
+        (lambda: package.load(path, {"other": rows}), "lack:\n  weight"),
         (lambda: package.load(path.with_suffix(".pt2")), "not a library"),
         (lambda: package.load(adds)(on_device(leaf(2))), "requires a gradient"),
     ]:

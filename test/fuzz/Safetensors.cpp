@@ -1,11 +1,10 @@
-#include "tcc/Support/Safetensors.h"
-
 #include "Target.h"
 #include "Views.h"
+#include "tcc/Support/TensorFile.h"
 
 void tryInput(std::string_view bytes) {
-  tcc::SafetensorsFile file(fileWith(bytes));
+  tcc::TensorFile file(fileWith(bytes));
   for (const auto &[name, entry] : file.tensors())
-    if (entry.unsupportedType.empty())
+    if (entry.problem.empty())
       checkExtent(entry.view);
 }

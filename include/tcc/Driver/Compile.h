@@ -78,7 +78,7 @@ struct CompileOptions {
 
 bool compile(const CompileOptions &options, std::ostream &messages);
 
-/// Imports the model and runs fake propagation.
+/// Compiles the model, whose options name no output. Without ptxas it stops before the PTX.
 bool check(const CompileOptions &options, std::ostream &messages);
 
 /// Writes the signature, state, architectures and memory of a model, an object or a shared library.

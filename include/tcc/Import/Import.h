@@ -42,7 +42,8 @@ struct ImportOptions {
 };
 
 /// Reads a .pt2 file, but none of its weights, into a module with `func.func @forward` in the aten
-/// dialect. On failure it reports through the context's diagnostics and returns null.
+/// dialect. On failure it reports through the context's diagnostics, and returns null or a
+/// module with the calls that Refused.h describes.
 mlir::OwningOpRef<mlir::ModuleOp> importProgram(mlir::MLIRContext &context,
                                                 const std::filesystem::path &path,
                                                 const ImportOptions &options = {});

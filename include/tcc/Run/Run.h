@@ -17,7 +17,9 @@ struct RunOptions {
   std::filesystem::path library;
   /// Sources of weights, the .pt2 first if there is one. Later ones override earlier ones.
   std::vector<std::filesystem::path> weights;
-  /// A safetensors file. May be empty if the model takes no inputs.
+  /// As TCC_WEIGHTS_PARTIAL and TCC_WEIGHTS_SEPARATE.
+  bool partialWeights = false, separateWeights = false;
+  /// A file from safetensors, numpy.savez or torch.save. May be empty if the model takes no inputs.
   std::filesystem::path inputs;
   /// The safetensors file to write. If empty, the results are dropped.
   std::filesystem::path outputs;
@@ -49,7 +51,7 @@ struct RunOptions {
   std::ostream *profile = nullptr;
   /// With `profile`, a JSON file that gets the times too, if not empty.
   std::filesystem::path profileFile;
-  /// A libtcc_runtime.so that profiles a library whose own runtime is too old to.
+  /// A libtcc_runtime.so that runs a library whose own runtime is from an earlier release.
   std::filesystem::path spareRuntime;
 
   /// Finds a wrong path before a long run. The caller will write `another`. Throws tcc::Error.

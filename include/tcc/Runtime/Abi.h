@@ -57,6 +57,8 @@ constexpr const char *libraryProgramSymbol = "tcc_library_program";
 
 /// The state that counts the micro-batches since the last step.
 constexpr const char *accumulatedName = "optimizer.accumulated";
+/// With a parameter's name, the state that holds its master weight.
+constexpr const char *masterPrefix = "optimizer.master.";
 
 /// A cubin runs on the later minor revisions of its major one, unless it is specific, as sm_90a is.
 constexpr bool cubinRunsOn(int64_t arch, bool isSpecific, int64_t device) {

@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 
 namespace tcc {
 
@@ -20,12 +21,16 @@ public:
   };
 
   explicit SafetensorsFile(const std::filesystem::path &path);
+  /// The bytes must outlive it, and `name` is for messages.
+  SafetensorsFile(std::string_view bytes, const std::string &name) { read(bytes, name); }
 
   const std::map<std::string, Entry, std::less<>> &tensors() const { return entries; }
   const SafetensorsMetadata &metadata() const { return notes; }
 
 private:
-  MappedFile file;
+  void read(std::string_view bytes, const std::string &name);
+
+  std::optional<MappedFile> file;
   std::map<std::string, Entry, std::less<>> entries;
   SafetensorsMetadata notes;
 };

@@ -65,12 +65,13 @@ struct Harness {
     return get<T>(memory, bytes / sizeof(T));
   }
 
-  tcc_status load(const std::vector<std::filesystem::path> &files) const {
+  tcc_status load(const std::vector<std::filesystem::path> &files, uint64_t flags = 0) const {
     std::vector<const char *> paths;
     paths.reserve(files.size());
     for (const auto &file : files)
       paths.push_back(file.c_str());
-    return tcc_model_load_weights(model, paths.data(), static_cast<int>(paths.size()));
+    return tcc_model_load_weights_with_flags(model, paths.data(), static_cast<int>(paths.size()),
+                                             flags);
   }
   tcc_status call(int entry, const std::vector<void *> &arguments, int64_t n, void *saved) const {
     return tcc_model_call(model, entry, arguments.data(), &n, saved, nullptr);

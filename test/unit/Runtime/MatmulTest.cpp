@@ -1,5 +1,5 @@
 #include "Harness.h"
-#include "tcc/Runtime/Convert.h"
+#include "tcc/Support/Convert.h"
 
 #include <catch2/catch.hpp>
 
@@ -12,8 +12,8 @@ namespace {
 
 std::vector<char> encode(const std::vector<double> &values, DType type) {
   std::string bytes = bytesOf(values), scratch;
-  return valuesOf<char>(runtime::denseAs(
-      type, {TensorLayout::dense(DType::F64, {std::ssize(values)}), bytes}, scratch));
+  return valuesOf<char>(
+      denseAs(type, {TensorLayout::dense(DType::F64, {std::ssize(values)}), bytes}, scratch));
 }
 
 /// A batch of matrices at a random offset, with random padding. The values are small integers, so

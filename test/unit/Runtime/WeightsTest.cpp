@@ -1,6 +1,6 @@
 #include "Harness.h"
 #include "NameMatching.h"
-#include "tcc/Runtime/Convert.h"
+#include "tcc/Support/Convert.h"
 
 #include <catch2/catch.hpp>
 
@@ -17,18 +17,23 @@ template <typename To, typename From>
 std::vector<To> convert(DType to, DType from, const std::vector<From> &values) {
   std::string bytes = bytesOf(values), scratch;
   return valuesOf<To>(
-      runtime::denseAs(to, {TensorLayout::dense(from, {std::ssize(values)}), bytes}, scratch));
+      denseAs(to, {TensorLayout::dense(from, {std::ssize(values)}), bytes}, scratch));
 }
 
 using Names = std::vector<std::string>;
 
-/// For each of the model's names, the checkpoint's, or "".
-Names match(const Names &model, const Names &checkpoint) {
+runtime::NameMatches matchAll(const Names &model, const Names &checkpoint) {
   std::vector<runtime::NamedTensor> tensors;
   for (const std::string &name : model)
     tensors.push_back({{name}});
+  return runtime::matchNames(tensors, checkpoint);
+}
+
+/// For each of the model's names, the checkpoint's, or "".
+Names match(const Names &model, const Names &checkpoint) {
   Names found;
-  for (const Names &names : runtime::matchNames(tensors, checkpoint))
+  runtime::NameMatches matches = matchAll(model, checkpoint);
+  for (const Names &names : matches.names)
     found.push_back(names.empty() ? "" : names[0]);
   return found;
 }
@@ -89,16 +94,49 @@ TEST_CASE("no layer is taken for another") {
   CHECK_THROWS_WITH(match({"w", "b"}, {"w", "ema.w", "ema.b"}), Contains("in two ways"));
 }
 
+TEST_CASE("wrappers are seen through, unless they tell two names apart") {
+  CHECK(match({"a._orig_mod.w", "b.w"}, {"a.w", "b.module.module.w"}) ==
+        Names{"a.w", "b.module.module.w"});
+  CHECK(match({"a.w", "a.module.w"}, {"a.module.w"}) == Names{"", "a.module.w"});
+  CHECK(match({"a.w"}, {"a.module.w", "a.w"}) == Names{"a.w"});
+}
+
+TEST_CASE("extra layers are told from other unused tensors") {
+  Names model = {"net.h.0.w", "net.h.1.fc1.w", "net.rnn.weight_l0"};
+  auto isExtra = [&](const std::string &name) {
+    return matchAll(model, {"h.0.w", "h.1.fc1.w", "rnn.weight_l0", name}).ofExtraLayers ==
+           Names{name};
+  };
+  for (const char *name : {"h.2.w", "h.10.other.w", "h.1.fc2.w", "rnn.weight_l1"})
+    CHECK(isExtra(name));
+  for (const char *name : {"h.0.attn.w", "h.2.mask", "aux1.w", "vision.h.2.w"})
+    CHECK_FALSE(isExtra(name));
+}
+
+TEST_CASE("a finite value must not round to infinity") {
+  auto check = [](DType to, float value) {
+    std::string bytes = bytesOf(Floats{0, 1e30F, value});
+    requireNoOverflow(to, {{DType::F32, {2}, {2}}, bytes});
+  };
+  for (float value : {65519.0F, -HUGE_VALF, NAN})
+    CHECK_NOTHROW(check(DType::F16, value));
+  CHECK_THROWS_WITH(check(DType::F16, -65520), Contains("-65520 overflows f16"));
+  CHECK_THROWS_WITH(check(DType::BF16, 3.4e38F), Contains("overflows bf16"));
+  CHECK_THROWS_WITH(check(DType::F8E4M3, 500), Contains("overflows f8e4m3"));
+}
+
 TEST_CASE("later sources fill and override earlier ones") {
   Harness h;
   std::string views =
       pt2Tensor("head", "w", {2, 3}, {1, 2}, 1) + "," + pt2Tensor("table", "w", {4}, {0}, 6) + "," +
       pt2Tensor("bias", "w", {2}, {1}) + "," + pt2Tensor("calls", "meta", {}, {}, 0, 5);
-  succeed(h.load(
-      {h.folder.write("m.pt2",
-                      pt2Of(views, {{"w", bytesOf(Floats{0, 1, 2, 3, 4, 5, 6})}, {"meta", ""}})),
-       h.folder.save("w", {tensor<uint16_t>("module.bias", {2}, {0x3f80, 0x4000}, DType::BF16),
-                           tensor<int32_t>("module.calls", {}, {5}, DType::I32)})}));
+  std::vector<std::filesystem::path> files = {
+      h.folder.write("m.pt2",
+                     pt2Of(views, {{"w", bytesOf(Floats{0, 1, 2, 3, 4, 5, 6})}, {"meta", ""}})),
+      h.folder.save("w", {tensor<uint16_t>("module.bias", {2}, {0x3f80, 0x4000}, DType::BF16),
+                          tensor<int32_t>("module.calls", {}, {5}, DType::I32)})};
+  CHECK_THAT(messageOf(h.load(files), TCC_BAD_WEIGHTS), Contains("only part of the model"));
+  succeed(h.load(files, TCC_WEIGHTS_PARTIAL));
   CHECK(h.held("weight") == Floats{1, 3, 5, 2, 4, 6});
   CHECK(h.held("table") == Floats{6, 6, 6, 6});
   CHECK(h.held("bias") == Floats{1, 2});
@@ -109,7 +147,7 @@ TEST_CASE("a folder's shards load through their index") {
   Harness h;
   h.folder.write("pytorch_model.bin", "");
   auto refusal = [&] { return messageOf(h.load({h.folder.path}), TCC_BAD_WEIGHTS); };
-  CHECK_THAT(refusal(), Contains("only the pickled \"pytorch_model.bin\""));
+  CHECK_THAT(refusal(), Contains("pytorch_model.bin is empty"));
   std::vector<TensorToWrite> all = sampleWeights();
   h.folder.save("a.safetensors", {all[0], all[1]});
   h.folder.save("b.safetensors", {all[2], all[3]});
@@ -143,6 +181,7 @@ TEST_CASE("a load that fails changes nothing") {
   auto [faulty, message] = GENERATE(table<TensorToWrite, std::string>({
       {tensor("bias", {1, 2}, {0, 0}), "shape [1, 2] there and [2] in the model"},
       {tensor<int8_t>("bias", {2}, {0, 0}, DType::I8), "quantized"},
+      {tensor<double>("bias", {2}, {0, 1e39}, DType::F64), "overflows f32"},
       {tensor("calls", {}, {0.5}), "0.5 does not fit in i64"},
       {tensor("head", {2, 3}, Floats(6, 1)), "ties it to 'head', which has other values"},
   }));

@@ -24,6 +24,10 @@ TEST_CASE("writing follows a symbolic link") {
   folder.write("link", "new");
   CHECK(MappedFile(real).bytes() == "new");
   CHECK(fs::is_symlink(folder.path / "link"));
+
+  fs::create_symlink("later", folder.path / "dangling");
+  folder.write("dangling", "new");
+  CHECK(MappedFile(folder.path / "later").bytes() == "new");
 }
 
 TEST_CASE("file errors name the path and the cause") {

@@ -1,7 +1,10 @@
 """Compiled libraries on disk, named by all that went into them. Processes may share the folder."""
 
+import atexit
+import functools
 import hashlib
 import os
+import shutil
 import tempfile
 import threading
 from collections import Counter, defaultdict
@@ -25,19 +28,44 @@ locks: defaultdict[Path, threading.Lock] = defaultdict(threading.Lock)
 
 
 def folder() -> Path:
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tcc/objects")
-    return Path(os.environ.get("TCC_CACHE_DIR") or usual).absolute()
+    if chosen := os.environ.get("TCC_CACHE_DIR"):
+        return Path(chosen).absolute()
+    try:
+        caches = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    except RuntimeError:  # A container's user may have no home.
+        return private_folder(os.getpid())
+    return Path(caches, "tcc/objects").absolute()
 
 
 def cache_info() -> CacheInfo:
     return CacheInfo(folder(), counts["compiled"], counts["reused"])
 
 
+@functools.cache
+def private_folder(process: int) -> Path:
+    """For what a cache cannot take. A forked child has its own, and leaves its parent's."""
+    made = Path(tempfile.mkdtemp(prefix="tcc-objects-"))
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == process:
+            shutil.rmtree(made, ignore_errors=True)
+
+    return made
+
+
 def ensure(content: bytes, write: Callable[[Path], object]) -> tuple[Path, bool]:
     """The file for `content`, and whether `write` had to make it."""
-    path = folder() / f"{hashlib.sha256(content).hexdigest()[:32]}.so"
+    name = f"{hashlib.sha256(content).hexdigest()[:32]}.so"
+    try:
+        return ensure_at(folder() / name, write)
+    except OSError:  # The cache is read-only, full or another user's.
+        return ensure_at(private_folder(os.getpid()) / name, write)
+
+
+def ensure_at(path: Path, write: Callable[[Path], object]) -> tuple[Path, bool]:
     with locks[path]:
-        if path.exists():
+        if os.access(path, os.R_OK):
             return path, False
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as scratch:

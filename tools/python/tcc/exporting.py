@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from .examples import Arguments, Example, arguments_in, own_copy, state_of, tensors_in
+from .files import replacing
 from .live_check import check_against_model
 from .python_state import Changes
 from .sharing import overlaps_in, ties_in
@@ -148,11 +149,6 @@ def export(
     }
     if on_meta or not weights:
         drop_weights(program, values)
-    path = Path(path)
-    partial = path.with_name(f".{path.stem}.{os.urandom(4).hex()}.pt2")
-    try:
-        with partial.open("wb") as file:
-            torch.export.save(program, file, extra_files={"tcc.json": json.dumps(additions)})
-        return partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(Path(path)) as file:
+        torch.export.save(program, file, extra_files={"tcc.json": json.dumps(additions)})
+    return Path(path)

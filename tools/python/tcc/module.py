@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from ctypes import c_char_p
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,9 +14,8 @@ from .errors import Error
 from .instance import NOT_ASKED, wants_simulator
 from .places import Places
 from .program import Flag, Port, Program, Role, program_at
+from .weights import Allow, File, Weights, find_state
 
-File = str | os.PathLike[str]
-Weights: TypeAlias = File | Sequence[File] | nn.Module | Mapping[str, Tensor]
 EVALUATE = (
     "to evaluate, export the model after eval(), compile that with --mode=infer, and give this "
     "module to tcc.load as its weights"
@@ -110,33 +108,6 @@ def choose_device(device: torch.device | str | None) -> torch.device:
     )
 
 
-def tensors_of(weights: nn.Module | Mapping[str, Tensor]) -> Mapping[str, Tensor]:
-    if not isinstance(weights, nn.Module):
-        return weights
-    found = {
-        f"{path}.{name}".lstrip("."): value
-        for path, owner in weights.named_modules(remove_duplicate=False)
-        for members in (vars(owner), owner._parameters, owner._buffers)
-        for name, value in members.items()
-    }
-    return {name: value for name, value in found.items() if isinstance(value, Tensor)}
-
-
-def read_files(caller: Caller, ports: list[Port], files: Sequence[File]) -> dict[Port, Tensor]:
-    """The files must hold `ports`. What they hold of the other state is dropped."""
-    instance = caller.instance
-    state = {
-        port: torch.zeros(shape, dtype=port.dtype, device=instance.device)
-        for port, shape in caller.shapes.items()
-    }
-    paths = (c_char_p * len(files))(*map(os.fsencode, files))
-    if not instance.simulated:
-        torch.cuda.current_stream(instance.device).synchronize()
-    with instance.holding(state, written=state, unset=set(ports)):
-        instance.program.call("model_load_weights", instance.model, paths, len(files))
-    return {port: state[port] for port in ports}
-
-
 def open_program(library: Path) -> Program:
     try:
         return program_at(cache.snapshot(library))
@@ -150,28 +121,17 @@ def load(
     *,
     device: torch.device | str | None = None,
     check: bool = True,
+    partial: bool = False,
+    separate: bool = False,
 ) -> CompiledModule:
     """Loads a library from `tcc MODEL -o NAME.so`.
 
     `weights` are files to read, or a module or a dict whose tensors it shares. The .pt2 file
-    beside the library is the default, and gives what a module or a dict lacks. With `check`, a call
-    that can meet an index out of range waits for its result.
+    beside the library is the default, and gives the constants that a module or a dict lacks. With
+    `partial` it gives any weight that they lack, and they may have more layers. `separate` says
+    that equal matrices are not tied. With `check`, a call that can meet an index out of range waits
+    for its result.
     """
     caller = Caller(open_program(Path(library)), choose_device(device), check)
-    ports = list(caller.shapes)
-    if isinstance(weights, str | os.PathLike):
-        weights = [weights]
-    if isinstance(weights, Sequence):
-        return CompiledModule(caller, read_files(caller, ports, weights))
-
-    given = {} if weights is None else tensors_of(weights)
-    shared = {p: given[name] for p in ports for name in (*p.aliases, p.name) if name in given}
-    missing = [port for port in ports if port not in shared]
-    beside = Path(library).with_suffix(".pt2")
-    if missing and (not beside.exists() or (given and missing[0].role == Role.PARAMETER)):
-        where = "`weights` lacks it" if given else f"there is no {beside}; give `weights`"
-        raise Error(f"the model needs '{missing[0].name}', and {where}")
-    state = (read_files(caller, missing, [beside]) if missing else {}) | shared
-    state = {port: state[port] for port in ports}
-    caller.require_state(state)
-    return CompiledModule(caller, state)
+    allow = Allow(Allow.PARTIAL * partial | Allow.SEPARATE * separate)
+    return CompiledModule(caller, find_state(caller, Path(library), weights, allow))

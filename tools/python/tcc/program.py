@@ -31,6 +31,7 @@ class Role(enum.IntEnum):
 
 class Flag(enum.IntFlag):
     REQUIRES_GRAD, UPDATED, NOT_PERSISTENT, NUMBER, SIZES = 1, 2, 4, 8, 16
+    MAY_BE_TIED = 64
 
 
 class PortInfo(ctypes.Structure):

@@ -1,4 +1,4 @@
-#include "tcc/Runtime/Convert.h"
+#include "tcc/Support/Convert.h"
 
 #include "tcc/Support/Error.h"
 
@@ -8,7 +8,7 @@
 #include <cstring>
 #include <limits>
 
-namespace tcc::runtime {
+namespace tcc {
 namespace {
 
 /// A 16-bit float. Going straight from double avoids the double rounding of a stop at f32.
@@ -172,6 +172,24 @@ RowConverter rowConverter(DType to, DType from) {
   return converter;
 }
 
+/// Calls `visit(start, count, stride)` for runs of elements that make up the tensor, in order.
+template <typename Visit> void forEachRow(const TensorView &tensor, Visit visit) {
+  const TensorLayout &layout = tensor.layout;
+  int64_t count = layout.elementCount();
+  if (count == 0)
+    return;
+  bool isDense = layout.isDense();
+  size_t outerRank = isDense ? 0 : layout.sizes.size() - 1;
+  int64_t rowLength = isDense ? count : layout.sizes.back();
+  for (int64_t row = 0; row < count / rowLength; ++row) {
+    int64_t offset = layout.offset, rest = row;
+    for (size_t dim = outerRank; dim-- > 0; rest /= layout.sizes[dim])
+      offset += rest % layout.sizes[dim] * layout.strides[dim];
+    visit(tensor.storage.data() + offset * byteWidth(layout.dtype), rowLength,
+          isDense ? 1 : layout.strides.back());
+  }
+}
+
 } // namespace
 
 std::string_view denseAs(DType to, const TensorView &tensor, std::string &scratch) {
@@ -179,22 +197,16 @@ std::string_view denseAs(DType to, const TensorView &tensor, std::string &scratc
   int64_t count = layout.elementCount(), width = byteWidth(layout.dtype);
   if (count == 0)
     return {};
-  bool isDense = layout.isDense();
-  if (isDense && to == layout.dtype)
+  if (layout.isDense() && to == layout.dtype)
     return tensor.storage.substr(layout.offset * width, count * width);
 
   RowConverter converter = rowConverter(to, layout.dtype);
-  size_t outerRank = isDense ? 0 : layout.sizes.size() - 1;
-  int64_t rowLength = isDense ? count : layout.sizes.back();
-  int64_t rowStride = isDense ? 1 : layout.strides.back();
-  scratch.resize(count * byteWidth(to));
-  for (int64_t row = 0; row < count / rowLength; ++row) {
-    int64_t offset = layout.offset, rest = row;
-    for (size_t dim = outerRank; dim-- > 0; rest /= layout.sizes[dim])
-      offset += rest % layout.sizes[dim] * layout.strides[dim];
-    converter(scratch.data() + row * rowLength * byteWidth(to),
-              tensor.storage.data() + offset * width, rowLength, rowStride, to);
-  }
+  scratch.resize(TensorLayout::dense(to, {count}).denseBytes());
+  char *out = scratch.data();
+  forEachRow(tensor, [&](const char *in, int64_t length, int64_t stride) {
+    converter(out, in, length, stride, to);
+    out += length * byteWidth(to);
+  });
   return scratch;
 }
 
@@ -206,4 +218,23 @@ std::vector<double> valuesOf(const TensorView &tensor) {
   return values;
 }
 
-} // namespace tcc::runtime
+void requireNoOverflow(DType to, const TensorView &tensor) {
+  double largest = largestFinite(to);
+  if (largestFinite(tensor.layout.dtype) <= largest)
+    return;
+  // Less than half a step beyond the largest value still rounds to it.
+  double limit = largest + std::ldexp(1.0, std::ilogb(largest) - significantBits(to));
+  withType(tensor.layout.dtype, [&]<typename From>(From value) {
+    forEachRow(tensor, [&](const char *in, int64_t length, int64_t stride) {
+      for (int64_t i = 0; i < length; ++i) {
+        std::memcpy(&value, in + i * stride * sizeof value, sizeof value);
+        if (auto real = convert<double>(value, DType::F64);
+            std::fabs(real) >= limit && std::isfinite(real))
+          fail("its value ", real, " overflows ", nameOf(to), ", which ends at ", largest,
+               "; export the model with a wider type for it, or clamp the value");
+      }
+    });
+  });
+}
+
+} // namespace tcc

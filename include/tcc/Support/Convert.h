@@ -2,7 +2,7 @@
 
 #include "tcc/Support/TensorLayout.h"
 
-namespace tcc::runtime {
+namespace tcc {
 
 /// The values of `tensor`, dense and of type `to`: its own bytes if they are that already, or else
 /// the contents of `scratch`. Floats round to nearest even: once, but to float8 by way of f32, as
@@ -12,4 +12,7 @@ std::string_view denseAs(DType to, const TensorView &tensor, std::string &scratc
 /// In row-major order.
 std::vector<double> valuesOf(const TensorView &tensor);
 
-} // namespace tcc::runtime
+/// Throws tcc::Error if a finite value of `tensor` is too large for the float type `to`.
+void requireNoOverflow(DType to, const TensorView &tensor);
+
+} // namespace tcc

@@ -21,6 +21,16 @@ Tensor convolveAsStored(ConvolutionRole yields, Tensor first, Tensor second, Sha
       ArrayRef(window.padding), ArrayRef(window.dilations), channelsLast);
 }
 
+Tensor convolveInOrder(ConvolutionRole yields, Tensor first, Tensor second, ShapeRef sizes,
+                       const ConvolutionWindow &window, bool channelsLast) {
+  SmallVector<int64_t> order = storageOrder(first.rank(), channelsLast);
+  Tensor left = transpose(first, order);
+  Tensor right = transpose(second, order);
+  Tensor result =
+      convolveAsStored(yields, left, right, applyPermutation(sizes, order), window, channelsLast);
+  return transpose(result, invertPermutationVector(order));
+}
+
 } // namespace
 
 SmallVector<int64_t> storageOrder(int64_t rank, bool channelsLast) {
@@ -35,13 +45,12 @@ Tensor convolve(ConvolutionRole yields, Tensor first, Tensor second, ShapeRef si
   require(!isFloat8(first.dtype()), "a convolution does not take ", nameOf(first.dtype()));
   // Tensor cores read the channels of a pixel together. Given the other order, cuDNN would
   // transpose each operand in its workspace.
-  bool channelsLast = byteWidth(first.dtype()) == 2;
-  SmallVector<int64_t> order = storageOrder(first.rank(), channelsLast);
-  Tensor left = transpose(first, order);
-  Tensor right = transpose(second, order);
-  Tensor result =
-      convolveAsStored(yields, left, right, applyPermutation(sizes, order), window, channelsLast);
-  return transpose(result, invertPermutationVector(order));
+  return convolveInOrder(yields, first, second, sizes, window, byteWidth(first.dtype()) == 2);
+}
+
+Tensor withChannelsLast(Builder &b, ConvolutionOp op) {
+  return convolveInOrder(op.getYields(), b.use(op.getFirst()), b.use(op.getSecond()),
+                         op.getType().getSizes(), windowOf(op), /*channelsLast=*/true);
 }
 
 std::array<Shape, 3> sizesByRole(ConvolutionOp op) {

@@ -29,6 +29,9 @@ llvm::SmallVector<int64_t> storageOrder(int64_t rank, bool channelsLast);
 Tensor convolve(ConvolutionRole yields, Tensor first, Tensor second, ShapeRef sizes,
                 const ConvolutionWindow &window);
 
+/// What `op`, which has its channels second, yields when it is computed with them last.
+Tensor withChannelsLast(Builder &b, ConvolutionOp op);
+
 /// The input's, the weight's and the output's, from the operands' and the result's.
 template <typename T>
 std::array<T, 3> byRole(ConvolutionRole yields, const T &first, const T &second, const T &result) {

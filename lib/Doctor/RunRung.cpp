@@ -34,6 +34,7 @@ public:
     options.emit = Form::SharedLibrary;
     options.mode = rung.mode;
     options.deviceArch = tcc_device_arch(device);
+    options.archs = toolchain.archsToRunOn({*options.deviceArch});
     options.toolchain = toolchain;
     rung.setFlags(options);
   }

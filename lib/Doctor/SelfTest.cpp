@@ -100,6 +100,8 @@ private:
          {std::pair("--ptxas=", toolchain.ptxas), std::pair("--libdevice=", toolchain.libdevice)})
       if (!path.empty())
         command.push_back(flag + path.string());
+    if (toolchain.ptxasUnoptimized)
+      command.emplace_back("--ptxas-unoptimized");
     // Of two settings of a variable, the first counts.
     variables.push_back("TMPDIR=" + temporary.pathOf("").string());
     for (char **variable = environ; *variable; ++variable)

@@ -229,7 +229,10 @@ private:
   }
 
   DeviceCode generateDeviceCode(Arch oldest, ArrayRef<Arch> archs) {
-    std::filesystem::path ptxas = archs.empty() ? "" : options.toolchain.findPtxas();
+    auto assemblers = llvm::map_to_vector(archs, [&](Arch arch) {
+      return Assembler{arch, options.toolchain.findPtxasFor(arch),
+                       !options.toolchain.ptxasUnoptimized};
+    });
     std::filesystem::path libdevice = options.toolchain.findLibdevice();
 
     OwningOpRef<ModuleOp> device;
@@ -239,7 +242,7 @@ private:
     session.runPasses(*device, addNvvmPasses, "nvvm");
     session.stage("ptx", [&] { code = generatePtx(*device, oldest, libdevice); });
     if (!archs.empty())
-      session.stage("ptxas", [&] { assemble(session.context(), code, archs, ptxas); });
+      session.stage("ptxas", [&] { assemble(session.context(), code, assemblers); });
     return code;
   }
 

@@ -233,6 +233,9 @@ private:
   void addToolchainFlags() {
     path("--ptxas", "NVIDIA's assembler (default: search)", options.toolchain.ptxas);
     path("--libdevice", "NVIDIA's libdevice.10.bc (default: search)", options.toolchain.libdevice);
+    compileOnly.push_back(flag("--ptxas-unoptimized",
+                               "Assemble with -O0, to rule out a fault of ptxas",
+                               options.toolchain.ptxasUnoptimized));
   }
 
   void addTrainingFlags() {

@@ -7,6 +7,7 @@
 #include "tcc/Train/Passes.h"
 #include "tcc/Transforms/Float8.h"
 #include "tcc/Transforms/Passes.h"
+#include "tcc/Transforms/Tf32Layout.h"
 
 #include "mlir/Pass/PassRegistry.h"
 
@@ -62,6 +63,8 @@ void addPrimPasses(OpPassManager &passes, const CompileOptions &options) {
   passes.addPass(createSimplifyAttentionPass(/*softMasks=*/!options.exactRounding));
   if (!options.float8.recipe.empty())
     passes.addPass(createConvertToFloat8Pass(options.float8, options.mode != Mode::Infer));
+  if (options.tf32)
+    passes.addPass(createLayOutForTf32Pass());
   addGradientPasses(passes, options);
   passes.addPass(createPadSizesPass());
   if (!options.exactRounding && libraryFusesGelu(options))
@@ -104,6 +107,7 @@ void registerMiddlePasses() {
   registerPass([] { return createEmulateFloat8Pass("sm_80"); });
   registerPass([] { return createChooseProductsPass(); });
   registerPass([] { return createReplicatePass(); });
+  registerPass(createLayOutForTf32Pass);
   for (auto *create :
        {createFoldCoordinatesPass, createRaisePass, createRaiseAttentionPass,
         createArrangeAttentionPass, createKeepChannelsLastPass, createFuseGeluPass,

@@ -39,8 +39,8 @@ void compileAndRun(CompileOptions &options, RunOptions &how, std::ostream &messa
 
   // It stays open, since a GPU's context is slow to make again.
   OpenDevice device = openDevice(how.backend, options.train.parallel.isOn ? TCC_RANK_DEVICE : 0);
-  if (options.archs.empty() && !Arch{tcc_device_arch(device.get())}.hasFloat8())
-    options.archs = defaultArchs(/*needsFloat8=*/false);
+  if (options.archs.empty())
+    options.archs = options.toolchain.archsToRunOn({tcc_device_arch(device.get())});
   if (options.report.empty())
     options.deviceArch = tcc_device_arch(device.get());
   Scratch scratch;

@@ -1,3 +1,4 @@
+#include "LibraryWorkspace.h"
 #include "Loops.h"
 #include "Memory.h"
 #include "Siblings.h"
@@ -265,20 +266,6 @@ private:
   SmallVector<Copy> updateCopies;
 };
 
-/// NVIDIA recommends 32 MiB on Hopper. That would be most of a small model's memory, and cuBLASLt
-/// offers only algorithms that fit, so small products get less.
-int64_t libraryScratchFor(const Expr &flops) {
-  constexpr int64_t mebibyte = 1 << 20;
-  constexpr int64_t largeProduct = 1 << 28;
-  return flops.range().max >= largeProduct ? 32 * mebibyte : mebibyte;
-}
-
-/// Some of cuDNN's engines copy their operands, to pad the channels or to change their order.
-int64_t libraryScratchFor(plan::ConvolutionOp convolution) {
-  constexpr int64_t mebibyte = 1 << 20;
-  return (4 + 2 * std::min<int64_t>(convolution.getBytes().range().max / mebibyte, 62)) * mebibyte;
-}
-
 } // namespace
 
 struct PlanProgram : Stage<PlanProgram> {
@@ -292,26 +279,20 @@ struct PlanProgram : Stage<PlanProgram> {
   void run(ModuleOp program) {
     require(!plan::memoryOf(program), "the program is planned already");
     SavedBlock saved;
-    int64_t library = 0;
     SymbolTable kernels(program);
     LoopBodies bodies;
     for (func::FuncOp pure : prim::entryPointsOf(program)) {
       require(pure.getBody().hasOneBlock(), "an entry point must have one block");
       func::FuncOp entry = Bufferizer(pure, saved, kernels, bodies).run();
       plan::insertWaits(entry);
-      for (auto matmul : entry.getOps<plan::MatmulOp>())
-        library = std::max(library, libraryScratchFor(matmul.getFlops()));
-      for (auto matmul : entry.getOps<plan::ScaledMatmulOp>())
-        library = std::max(library, libraryScratchFor(matmul.getFlops()));
-      for (auto convolution : entry.getOps<plan::ConvolutionOp>())
-        library = std::max(library, libraryScratchFor(convolution));
     }
     for (auto &body : bodies)
       body.second.erase();
     Expr temporaries = plan::placeTemporaries(program);
     plan::joinSiblings(program);
     auto builder = OpBuilder::atBlockBegin(program.getBody());
-    plan::MemoryOp::create(builder, program.getLoc(), saved.bytes(), temporaries, Expr(library));
+    plan::MemoryOp::create(builder, program.getLoc(), saved.bytes(), temporaries,
+                           plan::libraryWorkspaceOf(program));
   }
 };
 

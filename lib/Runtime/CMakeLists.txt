@@ -1,10 +1,11 @@
 # The runtime uses neither LLVM nor MLIR, and takes only headers from the CUDA toolkit.
 add_library(TccRuntimeObjects OBJECT
-            Api.cpp Blas.cpp Checkpoint.cpp Collectives.cpp Communicator.cpp CustomOps.cpp
-            Device.cpp Dispatcher.cpp Dnn.cpp Executor.cpp GraphCache.cpp Group.cpp Kernels.cpp
-            Launcher.cpp Libraries.cpp Model.cpp NameMatching.cpp Products.cpp Program.cpp
-            Rendezvous.cpp Replicas.cpp State.cpp StepChecker.cpp StepTimer.cpp
-            LostTies.cpp Secret.cpp Trace.cpp WeightFit.cpp Weights.cpp WeightSource.cpp)
+            Api.cpp Blas.cpp BlasDescriptors.cpp Checkpoint.cpp Collectives.cpp Communicator.cpp
+            CustomOps.cpp Device.cpp Dispatcher.cpp Dnn.cpp DnnDescriptors.cpp DnnPlanner.cpp
+            Executor.cpp GraphCache.cpp Group.cpp Kernels.cpp Launcher.cpp Libraries.cpp
+            LibraryLog.cpp LostTies.cpp Model.cpp NameMatching.cpp Products.cpp Program.cpp
+            Rendezvous.cpp Replicas.cpp Secret.cpp Shortcuts.cpp State.cpp StepChecker.cpp
+            StepTimer.cpp Trace.cpp WeightFit.cpp Weights.cpp WeightSource.cpp)
 set_target_properties(TccRuntimeObjects PROPERTIES CXX_VISIBILITY_PRESET hidden)
 target_include_directories(TccRuntimeObjects SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS}
                                                             ${CUDNN_INCLUDE_DIR} ${NCCL_INCLUDE_DIR}

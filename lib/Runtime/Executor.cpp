@@ -41,11 +41,11 @@ Executor::Executor(const std::shared_ptr<Device> &device, const std::shared_ptr<
   resetControl(nullptr);
   if (program.matmuls.count > 0) {
     Device::Scope scope(*device);
-    blas.emplace(*device);
+    blas.emplace(*device, shortcuts);
   }
   if (program.version >= 3 && program.convolutions.count > 0) {
     Device::Scope scope(*device);
-    dnn = std::make_unique<Dnn>(*device);
+    dnn = std::make_unique<Dnn>(*device, shortcuts);
   }
   if (group) {
     require(group->device()->isSameAs(*device), "the model and its group are on different devices");
@@ -116,7 +116,9 @@ static abi::Launch chooseVariant(const abi::Program &program, abi::Launch launch
 }
 
 void Executor::launch(const abi::Launch &general, uint32_t launchId, const Frame &frame) {
-  abi::Launch launch = chooseVariant(program, general, frame.sizes);
+  abi::Launch launch = shortcuts.allow(Shortcut::KernelVariants)
+                           ? chooseVariant(program, general, frame.sizes)
+                           : general;
   int64_t grid = frame.sizes(launch.grid);
   if (grid == 0)
     return;

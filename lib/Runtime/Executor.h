@@ -49,6 +49,7 @@ private:
   std::shared_ptr<Device> owner;
   const Device &device;
   const abi::Program &program;
+  Shortcuts shortcuts = Shortcuts::fromEnvironment();
   Kernels kernels;
   std::optional<Blas> blas;
   std::unique_ptr<Dnn> dnn;

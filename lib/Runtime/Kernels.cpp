@@ -1,6 +1,7 @@
 #include "Kernels.h"
 
 #include "Failure.h"
+#include "tcc/Support/PtxasFault.h"
 
 #include <array>
 #include <limits>
@@ -26,6 +27,20 @@ std::vector<abi::Image> imagesFor(const abi::Module &module, int arch) {
     return std::tuple(image.kind, -image.arch, -image.archSpecific);
   });
   return images;
+}
+
+/// Whether the ptxas that made the image, or that the driver would compile it with, is sound.
+bool isTrusted(const abi::Image &image, const Device &device) {
+  if (!meetsPtxasFault(device.arch()))
+    return true;
+  if (image.kind == abi::ImageKind::Cubin)
+    return showsFixedPtxas(
+        {static_cast<const char *>(image.data), static_cast<size_t>(image.bytes)});
+  const Driver &cuda = device.driver();
+  int version = 0;
+  cuda.check(cuda.library.get<decltype(cuDriverGetVersion)>("cuDriverGetVersion")(&version),
+             "query the driver");
+  return isFixedDriver(version);
 }
 
 /// Whether the driver only refused this image, so that another may load.
@@ -60,7 +75,12 @@ Kernels::Kernels(const Device &device, const abi::Program &program)
 CUmodule Kernels::load(const abi::Module &module) const {
   const Driver &cuda = device.driver();
   CUresult result = CUDA_ERROR_NO_BINARY_FOR_GPU;
+  bool distrusts = false;
   for (const abi::Image &image : imagesFor(module, device.arch())) {
+    if (!isTrusted(image, device)) {
+      distrusts = true;
+      continue;
+    }
     std::array<char, 2048> log{};
     std::array options = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
     std::array<void *, 2> values = {log.data(), toPointer(log.size() - 1)};
@@ -73,6 +93,12 @@ CUmodule Kernels::load(const abi::Module &module) const {
       cuda.check(result, log[0] ? concatenate("load the model's kernels (", log.data(), ")")
                                 : "load the model's kernels");
   }
+  if (distrusts)
+    failWith(
+        TCC_INCOMPATIBLE, "the model's kernels could give wrong results on ", device.description(),
+        ", for which ptxas before CUDA 13.2.2 and drivers before CUDA ",
+        "13.3 miscompile nested branches; update the driver to CUDA 13.3, or with a driver for ",
+        "13.0 or later compile the model with --arch=sm_", device.arch(), " and a newer ptxas");
   if (result == CUDA_ERROR_NO_BINARY_FOR_GPU)
     failWith(TCC_INCOMPATIBLE, "the model has no code for ", device.description(),
              device.arch() < 80 ? "; tcc needs sm_80 or later"

@@ -1,9 +1,11 @@
 #include "Libraries.h"
 
+#include "tcc/Support/CudaSearch.h"
 #include "tcc/Support/Error.h"
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 
@@ -44,14 +46,35 @@ SharedLibrary loadSimulator() {
               "set TCC_SIM_LIBRARY to the path of libtcc_sim.so");
 }
 
-SharedLibrary loadFromToolkit(std::string_view what, std::initializer_list<const char *> names) {
-  const char *home = std::getenv("CUDA_HOME");
-  std::vector<std::string> candidates;
-  for (const fs::path &folder : {fs::path(), fs::path(home ? home : "/usr/local/cuda") / "lib64"})
-    for (const char *name : names)
-      candidates.push_back(folder / name);
-  return load(what, candidates, "add its folder to LD_LIBRARY_PATH, or set CUDA_HOME");
+bool isLoaded(const std::string &name) {
+  void *handle = dlopen(name.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  return handle && dlclose(handle) == 0;
 }
+
+/// `names` are those of the library's file in each release of CUDA that the driver runs, best
+/// first.
+SharedLibrary loadFromToolkit(std::string_view what, const std::vector<std::string> &names,
+                              std::string_view wheel) {
+  // A second copy beside PyTorch's would double the memory of its kernels.
+  if (auto loaded = std::ranges::find_if(names, isLoaded); loaded != names.end())
+    return SharedLibrary({*loaded});
+  int driver = cudaDriverVersion();
+  std::vector<CudaInstallation> installations = findCudaInstallations(driver);
+  std::vector<std::string> candidates;
+  for (const std::string &name : names) {
+    candidates.push_back(name);
+    for (const CudaInstallation &installation : installations)
+      if (installation.suits(driver))
+        for (const char *folder : {"lib64", "lib"})
+          candidates.push_back(installation.root / folder / name);
+  }
+  return load(what, candidates,
+              concatenate("`pip install ", wheel, "` in the active Python environment, or add its ",
+                          "folder to LD_LIBRARY_PATH, or set CUDA_HOME"));
+}
+
+/// The functions that the runtime calls are the same in CUDA 12 and 13.
+bool driverRunsCuda13() { return CudaInstallation{.major = 13}.suits(cudaDriverVersion()); }
 
 } // namespace
 
@@ -65,17 +88,30 @@ SharedLibrary loadDriver(tcc_backend backend) {
 SharedLibrary loadCublasLt(tcc_backend backend) {
   if (backend == TCC_BACKEND_SIM)
     return loadSimulator();
-  // The functions that the runtime calls are the same in CUDA 12 and 13.
-  return loadFromToolkit("cuBLASLt", {"libcublasLt.so.13", "libcublasLt.so.12"});
+  if (driverRunsCuda13())
+    return loadFromToolkit("cuBLASLt", {"libcublasLt.so.13", "libcublasLt.so.12"}, "nvidia-cublas");
+  return loadFromToolkit("cuBLASLt for CUDA 12", {"libcublasLt.so.12"}, "nvidia-cublas-cu12");
 }
 
 SharedLibrary loadCudnn(tcc_backend backend) {
-  return backend == TCC_BACKEND_SIM ? loadSimulator()
-                                    : loadFromToolkit("cuDNN 9", {"libcudnn.so.9"});
+  if (backend == TCC_BACKEND_SIM)
+    return loadSimulator();
+  std::string wheel = driverRunsCuda13() ? "nvidia-cudnn-cu13" : "nvidia-cudnn-cu12";
+  SharedLibrary cudnn = loadFromToolkit("cuDNN 9", {"libcudnn.so.9"}, wheel);
+  // Its file has one name for both releases, so the loader's path may lead to the wrong one.
+  int major = static_cast<int>(cudnn.get<size_t()>("cudnnGetCudartVersion")() / 1000);
+  require(
+      CudaInstallation{.major = major}.suits(cudaDriverVersion()),
+      "the cuDNN on the loader's path is for CUDA ", major, ", which the driver is too old for; ",
+      "update the driver, or put the lib folder of the wheel ", wheel, " first in LD_LIBRARY_PATH");
+  return cudnn;
 }
 
 SharedLibrary loadNccl(tcc_backend backend) {
-  return backend == TCC_BACKEND_SIM ? loadSimulator() : loadFromToolkit("NCCL", {"libnccl.so.2"});
+  if (backend == TCC_BACKEND_SIM)
+    return loadSimulator();
+  return loadFromToolkit("NCCL", {"libnccl.so.2"},
+                         driverRunsCuda13() ? "nvidia-nccl-cu13" : "nvidia-nccl-cu12");
 }
 
 } // namespace tcc::runtime

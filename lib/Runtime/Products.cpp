@@ -9,7 +9,7 @@ Blas::Product productOf(const abi::Program &program, const abi::Matmul &matmul,
   const Sizes &sizes = frame.sizes;
   auto inputType = static_cast<DType>(matmul.inputType);
   auto layoutOf = [&](const abi::Matrix &matrix) {
-    return Blas::Layout{sizes(matrix.leadingDimension), sizes(matrix.batchStride),
+    return MatrixLayout{sizes(matrix.leadingDimension), sizes(matrix.batchStride),
                         matrix.transposed != 0};
   };
   auto startOf = [&](const abi::Matrix &matrix) {
@@ -46,7 +46,7 @@ Blas::Product productOf(const abi::Program &program, const abi::Matmul &matmul,
           .workspaceBytes = scratchBytes};
 }
 
-bool isEmpty(const Blas::Shape &shape) { return shape.batch * shape.m * shape.n == 0; }
+bool isEmpty(const ProductShape &shape) { return shape.batch * shape.m * shape.n == 0; }
 
 } // namespace
 
@@ -75,7 +75,7 @@ int64_t Executor::multiplyJoined(int64_t first, const Frame &frame) {
     if (next.b != batch.b + count * weightStep || next.bias != batch.bias + count * biasStep)
       break;
   }
-  Blas::Shape &shape = batch.shape;
+  ProductShape &shape = batch.shape;
   if (count == 1 || isEmpty(shape) || shape.k == 0)
     return 0;
   batch.joined = true;
@@ -89,7 +89,7 @@ int64_t Executor::multiplyJoined(int64_t first, const Frame &frame) {
 
 void Executor::multiplyAlone(const abi::Matmul &matmul, uint32_t launchId, const Frame &frame) {
   Blas::Product product = productOf(program, matmul, frame);
-  const Blas::Shape &shape = product.shape;
+  const ProductShape &shape = product.shape;
   auto attempt = [&] { return shape.k > 0 && blas.value().multiply(product, frame.stream); };
   if (isEmpty(shape) || attempt())
     return;

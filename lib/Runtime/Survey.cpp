@@ -54,12 +54,11 @@ std::vector<Finding> surveyRuntime() {
   constexpr tcc_backend cuda = TCC_BACKEND_CUDA;
   add("driver", "", [] { return versionThroughPointer(loadDriver(cuda), "cuDriverGetVersion"); });
   add("GPUs", "", listGpus);
-  add("cuBLASLt",
-      ". Matrix products need it; it is in the CUDA toolkit and the wheel nvidia-cublas",
+  add("cuBLASLt", ". Matrix products need it",
       [] { return versionOf(loadCublasLt(cuda), "cublasLtGetVersion"); });
-  add("cuDNN", ". Convolutions need it; it is in the wheel nvidia-cudnn-cu13",
+  add("cuDNN", ". Convolutions need it",
       [] { return versionOf(loadCudnn(cuda), "cudnnGetVersion"); });
-  add("NCCL", ". Two or more ranks need it; it is in the wheel nvidia-nccl-cu13",
+  add("NCCL", ". Two or more ranks need it",
       [] { return versionThroughPointer(loadNccl(cuda), "ncclGetVersion"); });
   add("simulator", "", [] { return fileOf(loadDriver(TCC_BACKEND_SIM).get<char>("cuInit")); });
   return findings;

@@ -35,13 +35,19 @@ static Resources readResources(StringRef log) {
   return resources;
 }
 
-static Resources runPtxas(const std::filesystem::path &ptxas, StringRef ptx,
-                          DeviceModule::Cubin &cubin) {
+static Resources runPtxas(const Assembler &assembler, StringRef ptx, DeviceModule::Cubin &cubin) {
   Scratch scratch;
+  std::vector<std::string> arguments = {"-v",
+                                        "-arch",
+                                        cubin.arch.name(),
+                                        "-o",
+                                        scratch.pathOf("k.cubin"),
+                                        scratch.write("k.ptx", ptx)};
+  if (!assembler.optimizes)
+    arguments.emplace_back("-O0");
   std::string log;
   try {
-    log = scratch.run(ptxas, {"-v", "-arch", cubin.arch.name(), "-o", scratch.pathOf("k.cubin"),
-                              scratch.write("k.ptx", ptx)});
+    log = scratch.run(assembler.ptxas, arguments);
   } catch (const Error &error) {
     // Too old a ptxas complains of the first lines, which name a version and a target.
     StringRef text = error.what();
@@ -49,7 +55,8 @@ static Resources runPtxas(const std::filesystem::path &ptxas, StringRef ptx,
       throw std::logic_error(error.what());
     throw;
   }
-  require(std::filesystem::exists(scratch.pathOf("k.cubin")), ptxas.string(), " wrote no cubin");
+  require(std::filesystem::exists(scratch.pathOf("k.cubin")), assembler.ptxas.string(),
+          " wrote no cubin");
   cubin.bytes = scratch.read("k.cubin");
   return readResources(log);
 }
@@ -66,18 +73,18 @@ static std::string withRoomForSpills(std::string ptx, const Resources &resources
   return ptx;
 }
 
-void assemble(mlir::MLIRContext &context, DeviceCode &code, llvm::ArrayRef<Arch> archs,
-              const std::filesystem::path &ptxas) {
+void assemble(mlir::MLIRContext &context, DeviceCode &code, llvm::ArrayRef<Assembler> assemblers) {
   for (DeviceModule &module : code.modules)
-    for (Arch arch : archs)
-      module.cubins.push_back({arch});
-  std::vector<Resources> results(code.modules.size() * archs.size());
+    for (const Assembler &assembler : assemblers)
+      module.cubins.push_back({assembler.arch});
+  std::vector<Resources> results(code.modules.size() * assemblers.size());
   runTasks(context, results.size(), [&](size_t task) {
-    DeviceModule &module = code.modules[task / archs.size()];
-    DeviceModule::Cubin &cubin = module.cubins[task % archs.size()];
-    results[task] = runPtxas(ptxas, module.ptx, cubin);
+    DeviceModule &module = code.modules[task / assemblers.size()];
+    DeviceModule::Cubin &cubin = module.cubins[task % assemblers.size()];
+    const Assembler &assembler = assemblers[task % assemblers.size()];
+    results[task] = runPtxas(assembler, module.ptx, cubin);
     if (std::string roomier = withRoomForSpills(module.ptx, results[task]); roomier != module.ptx)
-      results[task] = runPtxas(ptxas, roomier, cubin);
+      results[task] = runPtxas(assembler, roomier, cubin);
   });
 
   for (const Resources &result : results) {

@@ -1,6 +1,8 @@
 #include "tcc/Target/Toolchain.h"
 
+#include "tcc/Support/CudaSearch.h"
 #include "tcc/Support/Error.h"
+#include "tcc/Support/PtxasFault.h"
 #include "tcc/Target/Scratch.h"
 
 #include "llvm/Support/FileSystem.h"
@@ -36,29 +38,11 @@ fs::path prefixOf(const fs::path &program) {
 
 fs::path ownPrefix() { return prefixOf(llvm::sys::fs::getMainExecutable("tcc", nullptr)); }
 
-/// NVIDIA's wheels put a toolkit under site-packages: nvidia/cu13, or nvidia/cuda_nvcc for CUDA 12.
-void addWheels(Paths &roots, const fs::path &environment) {
-  if (environment.empty())
-    return;
-  std::error_code ignored;
-  std::set<fs::path> pythons;
-  for (const fs::directory_entry &entry : fs::directory_iterator(environment / "lib", ignored))
-    if (entry.path().filename().native().starts_with("python"))
-      pythons.insert(entry.path());
-  for (const fs::path &python : pythons)
-    for (const char *wheel : {"cu13", "cuda_nvcc"})
-      roots.push_back(python / "site-packages/nvidia" / wheel);
-}
-
 Paths toolkits() {
-  Paths roots = {fromEnvironment("CUDA_HOME"), fromEnvironment("CUDA_PATH"),
-                 prefixOf(onPath("ptxas")), TCC_BUILD_TOOLKIT, "/usr/local/cuda"};
-  roots.push_back(fromEnvironment("CONDA_PREFIX"));
-  addWheels(roots, ownPrefix());
-  addWheels(roots, fromEnvironment("VIRTUAL_ENV"));
-  addWheels(roots, fromEnvironment("CONDA_PREFIX"));
-  addWheels(roots, onPath("python3").parent_path().parent_path());
-  std::erase(roots, fs::path());
+  Paths roots;
+  for (const CudaInstallation &found :
+       findCudaInstallations(cudaDriverVersion(), TCC_BUILD_TOOLKIT))
+    roots.push_back(found.root);
   return roots;
 }
 
@@ -110,6 +94,29 @@ fs::path Toolchain::findPtxas() const {
   return found;
 }
 
+fs::path Toolchain::findPtxasFor(Arch arch) const {
+  fs::path first = findPtxas();
+  if (!meetsPtxasFault(arch.number))
+    return first;
+  Paths candidates = {first};
+  bool isNamed = !chosen(ptxas, "TCC_PTXAS", "ptxas").empty();
+  if (!isNamed) {
+    for (const fs::path &root : toolkits())
+      candidates.push_back(root / "bin/ptxas");
+    for (const fs::path &packages : findSitePackages()) // Triton comes with PyTorch.
+      candidates.push_back(packages / "triton/backends/nvidia/bin/ptxas-blackwell");
+  }
+  for (const fs::path &candidate : candidates)
+    if (isFile(candidate) && showsFixedPtxas(Scratch().run(candidate, {"--version"})))
+      return candidate;
+  fail(first.string(), " is from before CUDA 13.2.2, and miscompiles nested branches for ",
+       arch.name(), "; ",
+       isNamed ? "name a newer one"
+               : "`pip install 'nvidia-cuda-nvcc>=13.2.86'` in the active Python environment, or "
+                 "name a newer one with --ptxas",
+       ", or compile with --arch=sm_90 and run with a driver for CUDA 13.3 or later");
+}
+
 fs::path Toolchain::findLibdevice() const {
   fs::path found = chosen(libdevice, "TCC_LIBDEVICE", "libdevice");
   if (found.empty()) {
@@ -121,6 +128,15 @@ fs::path Toolchain::findLibdevice() const {
   }
   require(!found.empty(), "cannot find libdevice.10.bc", toolkitRemedy, "--libdevice");
   return found;
+}
+
+std::vector<Arch> Toolchain::archsToRunOn(Arch device) const {
+  if (!device.hasFloat8())
+    return defaultArchs(/*needsFloat8=*/false);
+  // By default it would get PTX, which an older driver miscompiles and any driver optimizes.
+  if (meetsPtxasFault(device.number) && (ptxasUnoptimized || !isFixedDriver(cudaDriverVersion())))
+    return {device};
+  return {};
 }
 
 fs::path findSharedRuntime() {

@@ -7,6 +7,8 @@
 // - GELU with its input as a second result, and GELU's gradient. They save one pass over the
 //   activation, but the library applies GELU to the sum before rounding it. So no kernel could
 //   recompute the same bits, and a memory budget would lose the cheapest value to drop.
+// - The bias gradient in bf16, until it has been timed. By the names of its kernels, cuBLAS 13 has
+//   it on Hopper only for f16, so a bf16 product would fall back to a kernel for Ampere.
 #include "Products.h"
 #include "tcc/Support/Stage.h"
 #include "tcc/Transforms/Layout.h"
@@ -139,7 +141,8 @@ void sumFactor(Operation *op, const DenseSet<Value> &inBackward) {
     return;
   auto [product, right] = productOverRowsOf(gradient);
   Value result = op->getResult(0);
-  if (!product || !hasHalfMatrices(product) || !product.isLinear() || product.getBias() ||
+  if (!product || !hasHalfMatrices(product) || typeOf(gradient).getDtype() != DType::F16 ||
+      !product.isLinear() || product.getBias() ||
       product.getType().getDtype() != typeOf(result).getDtype() ||
       llvm::any_of(product->getUsers(), llvm::IsaPred<FactorSumOp>))
     return;

@@ -1,7 +1,7 @@
-// A 16-bit convolution stands between two transposes. Kernels read through those for nothing, but
-// a value that is stored or reduced between two convolutions would take PyTorch's order, and need
-// a transposing kernel on each side. So the transpose of a result moves on past its users, until it
-// meets the transpose of the next operand.
+// A 16-bit or TF32 convolution stands between two transposes. Kernels read through those for
+// nothing, but a value that is stored or reduced between two convolutions would take PyTorch's
+// order, and need a transposing kernel on each side. So the transpose of a result moves on past its
+// users, until it meets the transpose of the next operand.
 #include "prim/Convolution.h"
 #include "tcc/Support/Stage.h"
 #include "tcc/Transforms/Passes.h"

@@ -6,12 +6,16 @@
 // CHECK: .target [[ARCH]]{{$}}
 
 // Each architecture gets one cubin, which records the flags that ptxas was given.
-// RUN: tcc %s -o %t.o --arch=sm_120,sm_80,sm_90a,sm_80
+// RUN: tcc %s -o %t.o --arch=sm_89,sm_80,sm_90a,sm_80
 // RUN: llvm-strings %t.o | FileCheck %s --check-prefix=CUBIN --implicit-check-not=-arch
 // CUBIN: -arch sm_80
+// CUBIN: -arch sm_89
 // CUBIN: -arch sm_90a
-// CUBIN: -arch sm_120
 // CUBIN: .target sm_80
+
+// RUN: tcc %s -o %t.o --arch=sm_90 --ptxas-unoptimized
+// RUN: llvm-strings %t.o | FileCheck %s --check-prefix=UNOPTIMIZED
+// UNOPTIMIZED: -O 0 -arch sm_90
 
 !t = !prim.tensor<[8], f32>
 func.func @forward(%x: !t) -> !t {

@@ -97,6 +97,17 @@ def test_channels_stay_last_under_autocast(export):
     assert sum("[2, 32, 8, 8]" in line for line in work) == 1
 
 
+def test_channels_stay_last_with_tf32(export):
+    layers = nn.Sequential(nn.Conv2d(3, 32, 3), nn.Tanh(), nn.ConvTranspose2d(32, 8, 2, 2))
+    model = export(layers, {"input": leaf(2, 3, 9, 8)})
+    model.check(flags=["--tf32"], precision=torch.float16)  # It has as many bits as TF32.
+    for flags, is_last in [([], False), (["--tf32"], True)]:
+        steps = model.report("grad", flags=["--arch=sm_80", *flags])["steps"]
+        assert [s["channels_last"] for s in steps if s["kind"] == "convolution"] == [is_last] * 6
+    lines = model.emit("prim", flags=["--tf32"]).splitlines()
+    assert all("[2, 7, 6, 32]" in line for line in lines if "prim.tanh" in line)
+
+
 @pytest.mark.slow
 def test_tf32_is_opt_in(export):
     model = export(

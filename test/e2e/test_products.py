@@ -100,8 +100,12 @@ def test_bias_gradient_of_either_factor(export):
 
     shapes = {"x": (70, 16), "first": (24, 16), "first_bias": (24,)}
     shapes |= {"second": (24, 40), "second_bias": (40,)}
-    model = export(layers, {name: leaf(*shape, dtype=HALF) for name, shape in shapes.items()})
-    assert count(check(model, "grad"), "bias_gradient") == 2
+    f16, bf16 = (
+        export(layers, {name: leaf(*shape, dtype=dtype) for name, shape in shapes.items()})
+        for dtype in (torch.float16, torch.bfloat16)
+    )
+    assert count(check(f16, "grad"), "bias_gradient") == 2
+    assert count(check(bf16, "grad"), "bias_gradient") == 0
 
 
 #: The least that make a product worth aligning.

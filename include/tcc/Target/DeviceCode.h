@@ -48,8 +48,14 @@ mlir::OwningOpRef<mlir::ModuleOp> emitDeviceModules(mlir::ModuleOp program, Arch
 void addNvvmPasses(mlir::OpPassManager &passes);
 /// Gives each lowered gpu.module its PTX, for `oldest` and all later architectures.
 DeviceCode generatePtx(mlir::ModuleOp lowered, Arch oldest, const std::filesystem::path &libdevice);
-/// Adds a cubin for each of `archs` to each module, and the kernels' resources.
-void assemble(mlir::MLIRContext &context, DeviceCode &code, llvm::ArrayRef<Arch> archs,
-              const std::filesystem::path &ptxas);
+
+/// How the cubins for one architecture are made.
+struct Assembler {
+  Arch arch;
+  std::filesystem::path ptxas;
+  bool optimizes;
+};
+/// Adds a cubin from each of `assemblers` to each module, and the kernels' resources.
+void assemble(mlir::MLIRContext &context, DeviceCode &code, llvm::ArrayRef<Assembler> assemblers);
 
 } // namespace tcc

@@ -2,6 +2,8 @@
 // the remedy, if it finds nothing.
 #pragma once
 
+#include "tcc/Target/Arch.h"
+
 #include <filesystem>
 #include <string>
 #include <vector>
@@ -12,9 +14,16 @@ namespace tcc {
 struct Toolchain {
   std::filesystem::path ptxas;
   std::filesystem::path libdevice;
+  /// Assembles with -O0, to tell a fault of ptxas from one of tcc.
+  bool ptxasUnoptimized = false;
 
   std::filesystem::path findPtxas() const;
+  /// It passes over any that would miscompile for `arch`.
+  std::filesystem::path findPtxasFor(Arch arch) const;
   std::filesystem::path findLibdevice() const;
+
+  /// What to compile for, to run on this machine's `device`. Empty if the default will do.
+  std::vector<Arch> archsToRunOn(Arch device) const;
 };
 
 /// A C compiler, and the libtcc_runtime.a that came with tcc.

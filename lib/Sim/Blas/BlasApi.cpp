@@ -294,10 +294,14 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
     Algorithm algorithm = chooseAlgorithm(
         {contentsOf(operation), contentsOf(a), contentsOf(b), contentsOf(c), contentsOf(d)},
         contentsOf(preference));
-    required(results) = {
-        .workspaceSize = algorithm.workspaceBytes, .state = CUBLAS_STATUS_SUCCESS, .wavesCount = 1};
-    std::memcpy(&results->algo, &algorithm, sizeof algorithm);
-    *found = 1;
+    // The two that it has differ only in their rank.
+    for (auto &result : std::span(&required(results), std::min(requested, 2))) {
+      algorithm.isRankedFirst = (*found)++ == 0;
+      result = {.workspaceSize = algorithm.workspaceBytes,
+                .state = CUBLAS_STATUS_SUCCESS,
+                .wavesCount = 1};
+      std::memcpy(&result.algo, &algorithm, sizeof algorithm);
+    }
   });
 }
 

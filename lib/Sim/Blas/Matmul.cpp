@@ -89,6 +89,22 @@ void plantFault(Device &device, const Problem &problem, Operands &operands) {
     pause();
 }
 
+bool isRefusedOnRequest(const Problem &problem, const Algorithm &algorithm) {
+  switch (simulator().settings.refused) {
+  case Refused::None:
+    return false;
+  case Refused::First:
+    return algorithm.isRankedFirst;
+  case Refused::Shortcuts:
+    return problem.hasEpilogue() || problem.d.batchCount > 1 || problem.operation.fastAccumulation;
+  case Refused::Narrow:
+    return std::min({problem.m(), problem.n(), problem.k()}) < 8;
+  case Refused::All:
+    break;
+  }
+  return true;
+}
+
 } // namespace
 
 Algorithm chooseAlgorithm(const Problem &problem, const Preference &preference) {
@@ -127,6 +143,7 @@ void checkAlgorithm(const Problem &problem, const Algorithm &algorithm) {
 void runMatmul(Device &device, const Problem &problem, const Algorithm &algorithm,
                const Arguments &arguments) {
   checkAlgorithm(problem, algorithm);
+  demand(!isRefusedOnRequest(problem, algorithm), kUnsupported, "TCC_SIM_REFUSE refuses this call");
   demand(arguments.workspaceBytes >= algorithm.workspaceBytes, kInvalid, "the algorithm needs ",
          algorithm.workspaceBytes, " bytes of workspace, but has ", arguments.workspaceBytes);
   Stream &stream = device.stream(arguments.stream);

@@ -25,6 +25,7 @@ struct Algorithm {
   std::array<uint32_t, 4> alignments{};
   uint32_t biasAlignment = 0;
   bool takesBatches = true;
+  bool isRankedFirst = true;
 };
 static_assert(sizeof(Algorithm) <= sizeof(cublasLtMatmulAlgo_t));
 

@@ -50,6 +50,22 @@ int64_t tensorBytes(const Convolution &convolution) {
   return static_cast<int64_t>(x.bytes() + w.bytes() + y.bytes());
 }
 
+/// An engine on tensor cores copies its tensors, and pads the images' channels to a multiple of 8.
+int64_t paddedBytes(const Convolution &convolution) {
+  auto padded = [](const Tensor &images) {
+    int64_t channels = images.sizes[1];
+    return images.bytes() / channels * ((channels + 7) / 8 * 8);
+  };
+  const auto &[x, w, y] = convolution.tensors;
+  return static_cast<int64_t>(padded(x) + w.bytes() + padded(y));
+}
+
+bool isRefusedOnRequest(const Engine &engine) {
+  Refused refused = simulator().settings.refused;
+  return refused == Refused::All || (refused == Refused::First && engine.isRankedFirst) ||
+         (refused == Refused::Shortcuts && !engine.notes.empty());
+}
+
 void run(Device &device, Stream &stream, const Engine &engine, const Pointers &pointers) {
   const Convolution &convolution = engine.convolution;
   const auto &[x, w, y] = convolution.tensors;
@@ -71,8 +87,13 @@ void run(Device &device, Stream &stream, const Engine &engine, const Pointers &p
 std::vector<Engine> rankEngines(const Convolution &convolution, cudnnBackendHeurMode_t mode) {
   if (simulator().settings.refuseEpilogues && convolution.tensors[X].sizes[0] > 1)
     return {};
+  auto twice = [](const Engine &engine) {
+    std::vector both = {engine, engine};
+    both.back().isRankedFirst = false;
+    return both;
+  };
   if (mode == CUDNN_HEUR_MODE_FALLBACK)
-    return {{convolution, {}, kSmallWorkspace}};
+    return twice({convolution, {}, kSmallWorkspace});
   std::vector<Engine> engines = {
       {convolution, {CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC}, kSmallWorkspace},
       {convolution, {CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS}, kSmallWorkspace},
@@ -80,15 +101,19 @@ std::vector<Engine> rankEngines(const Convolution &convolution, cudnnBackendHeur
       {convolution, {}, kSmallWorkspace, /*builds=*/false},
       {convolution, {}, kHugeWorkspace}};
   if (convolution.tensors[X].type != CUDNN_DATA_DOUBLE)
-    engines.push_back({convolution, {CUDNN_NUMERICAL_NOTE_TENSOR_CORE}, tensorBytes(convolution)});
+    std::ranges::copy(
+        twice({convolution, {CUDNN_NUMERICAL_NOTE_TENSOR_CORE}, paddedBytes(convolution)}),
+        std::back_inserter(engines));
   return engines;
 }
 
 void submitConvolution(Device &device, CUstream stream, const Engine &engine,
                        const Pointers &pointers, const std::weak_ptr<void> &plan) {
+  // This is a failure, since a caller would answer a refusal with the next engine and hide it.
   for (cudnnBackendNumericalNote_t note : engine.notes)
-    demand(note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE, kUnsupported,
+    demand(note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE, CUDNN_STATUS_EXECUTION_FAILED,
            "the simulator does not run an engine that is nondeterministic or loses precision");
+  demand(!isRefusedOnRequest(engine), kUnsupported, "TCC_SIM_REFUSE refuses this call");
   // A mistake belongs to this call, even if the work only runs in a graph.
   Binding checked(device, engine, pointers);
   device.submit(stream, [=, &device](Stream &target) {

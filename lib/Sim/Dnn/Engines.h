@@ -9,7 +9,8 @@ struct Engine {
   Convolution convolution;
   std::vector<cudnnBackendNumericalNote_t> notes;
   int64_t workspaceBytes = 0;
-  bool builds = true; ///< Whether an execution plan can be made of it.
+  bool builds = true;        ///< Whether an execution plan can be made of it.
+  bool isRankedFirst = true; ///< Among those that are otherwise the same.
 };
 
 std::vector<Engine> rankEngines(const Convolution &convolution, cudnnBackendHeurMode_t mode);

@@ -64,6 +64,20 @@ Planted chosenFault() {
   return static_cast<Planted>(found - names.begin());
 }
 
+Refused chosenRefusals() {
+  using enum Refused;
+  std::string name = variable("TCC_SIM_REFUSE");
+  for (auto [known, refused] : {std::pair("", None),
+                                {"first", First},
+                                {"shortcuts", Shortcuts},
+                                {"narrow", Narrow},
+                                {"all", All}})
+    if (name == known)
+      return refused;
+  fault(CUDA_ERROR_INVALID_VALUE, "TCC_SIM_REFUSE is '", name,
+        "', but must be one of first, shortcuts, narrow, all");
+}
+
 } // namespace
 
 Settings Settings::fromEnvironment() {
@@ -72,6 +86,7 @@ Settings Settings::fromEnvironment() {
                     .seed = numberIn("TCC_SIM_SEED", 0, UINT64_MAX),
                     .refuseEpilogues = numberIn("TCC_SIM_NO_EPILOGUES", 0, 1) != 0,
                     .planted = chosenFault(),
+                    .refused = chosenRefusals(),
                     .failCaptures = numberIn("TCC_SIM_FAIL_CAPTURES", 0, 1) != 0,
                     .checkGlobalRaces = numberIn("TCC_SIM_GLOBAL_RACES", 0, 1) != 0,
                     .stalledCollective = numberIn("TCC_SIM_STALL_COLLECTIVE", 0, UINT64_MAX),

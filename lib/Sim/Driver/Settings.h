@@ -44,6 +44,9 @@ enum class Planted : uint8_t {
 /// What a wrong result is multiplied by.
 inline constexpr float kPlantedScale = 1.03F;
 
+/// Which calls cuBLASLt and cuDNN refuse to run, although their heuristics made the offer.
+enum class Refused : uint8_t { None, First, Shortcuts, Narrow, All };
+
 struct Settings {
   /// Reads the TCC_SIM_* variables. Faults on a value that makes no sense.
   static Settings fromEnvironment();
@@ -53,6 +56,7 @@ struct Settings {
   uint64_t seed;
   bool refuseEpilogues;
   Planted planted;
+  Refused refused;
   bool failCaptures;
   bool checkGlobalRaces;
   uint64_t stalledCollective; ///< Counted from 1; 0 for none.

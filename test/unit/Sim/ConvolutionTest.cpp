@@ -158,7 +158,8 @@ TEST_CASE("cuDNN refuses a planted fault") {
   refuses([](Call &c) { c.padding = {0}; }, kBad, "has a list of 1");
   refuses([](Call &c) { c.rowGap = 1; }, kUnsupported, "packed");
   refuses([](Call &c) { c.computeType = CUDNN_DATA_HALF; }, kUnsupported, "compute type");
-  refuses([](Call &c) { c.heuristic = CUDNN_HEUR_MODE_A; }, kUnsupported, "nondeterministic");
+  refuses([](Call &c) { c.heuristic = CUDNN_HEUR_MODE_A; }, CUDNN_STATUS_EXECUTION_FAILED,
+          "nondeterministic");
   refuses([](Call &c) { c.ids[2] = 7; }, kBad, "lacks the output");
   refuses([](Call &c) { c.ids[2] = 0; }, CUDNN_STATUS_BAD_PARAM_DUPLICATED_ENTRIES, "twice");
   refuses([](Call &c) { c.x += 4; }, CUDNN_STATUS_BAD_PARAM_MISALIGNED_POINTER, "the input at");

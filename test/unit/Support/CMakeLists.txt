@@ -2,6 +2,6 @@ add_library(TccTestFiles STATIC TestFiles.cpp)
 target_include_directories(TccTestFiles PUBLIC .)
 target_link_libraries(TccTestFiles PUBLIC TccSupport)
 
-tcc_add_unit_test(support ArchiveTest.cpp FilesTest.cpp JsonTest.cpp PickleTest.cpp
+tcc_add_unit_test(support ArchiveTest.cpp CudaSearchTest.cpp FilesTest.cpp JsonTest.cpp PickleTest.cpp
                   LINK TccTestFiles)
 target_compile_definitions(support-test PRIVATE TCC_TEST_INPUTS="${PROJECT_SOURCE_DIR}/test/inputs")

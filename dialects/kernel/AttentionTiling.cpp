@@ -104,8 +104,10 @@ int64_t registersOf(AttentionOp op, const AttentionTiling &tiling, const Work &w
   // Forward has the running softmax, and all of a step's scores are alive at its maximum.
   if (op.getPart() == AttentionPart::Forward)
     perSquareRow += 8 + (tiling.holdsResidents ? 2 * work.depth : 0);
-  // Beside an output wider than 64, ptxas needs the rounded weights of a wide step on top.
-  if (op.getPart() == AttentionPart::Forward && work.results > 4 && tiling.columns == 64)
+  // Beside results wider than 64, ptxas needs the rounded weights of a wide step on top.
+  bool hasWideResults = (op.getPart() == AttentionPart::Forward && work.results > 4) ||
+                        (isTransposed(op) && work.results > 2 * 4);
+  if (hasWideResults && tiling.columns == 64)
     perSquareRow += 4 * tiling.columns / square;
   int64_t features = (op.find(State) ? 32 : 0) + (op.find(Mask) || op.find(Bias) ? 16 : 0);
   return perSquareRow * tiling.rowsPerWarp / square + features;

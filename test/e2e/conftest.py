@@ -1,6 +1,7 @@
 import fcntl
 import importlib
 import itertools
+import re
 import subprocess
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import torch
 pytest.register_assert_rewrite("comparison", "harness")
 
 from harness import ROOT, Model, Tcc  # noqa: E402
+from library_judge import LibraryJudge, is_later_part, read_log  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -35,6 +37,30 @@ def global_races_checked(request, monkeypatch):
 @pytest.fixture(scope="session")
 def tcc(pytestconfig):
     return Tcc(pytestconfig.getoption("tcc").absolute(), pytestconfig.getoption("device"))
+
+
+@pytest.fixture(scope="session")
+def library_judge(tcc):
+    judge = LibraryJudge(tcc.path.with_name("library-judge"))
+    yield judge
+    judge.close()
+
+
+@pytest.fixture(autouse=True)
+def library_log(library_judge, tmp_path_factory):
+    """Whatever a test asks of cuDNN and cuBLASLt, the real ones must accept too."""
+    log = tmp_path_factory.getbasetemp() / "libraries.log"
+    log.unlink(missing_ok=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TCC_LIBRARY_LOG", str(log))
+        yield log
+    lines = read_log(log)
+    # The runtime works around a refusal, and so would hide a call that is wrong.
+    wrong = re.compile(r"refused to run: \w+_(INVALID_VALUE|BAD_PARAM)")
+    assert [line for line in lines if wrong.match(line["outcome"])] == []
+    if library_judge.program.exists():  # A bundle has none; test_real_libraries.py says so.
+        problems = itertools.filterfalse(is_later_part, lines)
+        assert library_judge.faults(problems, where_offered=True) == []
 
 
 @pytest.fixture

@@ -136,11 +136,11 @@ std::string describeMissing(const std::vector<Assignment> &assignments) {
       text += " By their shapes, these could be meant:" + ties;
   }
   if (!others.empty())
-    text +=
-        "\nthese constants and non-persistent buffers are missing:" + others +
-        "\nFiles of weights do not hold them, so load the .pt2 file too. If it was exported on the "
-        "meta device, put real tensors in its ExportedProgram's constants[NAME] before "
-        "torch.export.save, or add a safetensors file with these names.";
+    text += "\nthese constants and non-persistent buffers are missing:" + others +
+            "\nFiles of weights do not hold them, so load the .pt2 file first. If it was exported "
+            "on the "
+            "meta device, put real tensors in its ExportedProgram's constants[NAME] before "
+            "torch.export.save, or add a safetensors file with these names.";
   return text;
 }
 

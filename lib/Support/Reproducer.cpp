@@ -21,9 +21,9 @@ using Files = std::map<std::string, std::string>;
 class Redactor {
 public:
   explicit Redactor(const Json &program) {
-    // Guards on sizes may refer to an int by its name.
-    std::optional<Json> guards = program.find("guards_code");
-    keepsInts = guards && !guards->elements().empty();
+    if (std::optional<Json> code = program.find("guards_code"))
+      for (Json guard : code->elements())
+        guards += guard.asString();
     text << std::setprecision(std::numeric_limits<double>::max_digits10) << std::boolalpha;
     write(program, "", false);
   }
@@ -53,6 +53,11 @@ private:
     }
   }
 
+  /// Then it is a size, and the guard must still hold.
+  bool isInGuards(const Json &number) const {
+    return guards.find(std::to_string(number.asInt())) != std::string::npos;
+  }
+
   void writeNumber(const Json &value) {
     if (value.isInt())
       text << value.asInt();
@@ -70,7 +75,7 @@ private:
       std::string inner = concatenate(path, "/", key);
       if (redacts && key == "as_string")
         text << R"("")";
-      else if (redacts && (key == "as_float" || (key == "as_int" && !keepsInts)))
+      else if (redacts && (key == "as_float" || (key == "as_int" && !isInGuards(value))))
         text << "0";
       else
         write(value, inner,
@@ -81,7 +86,7 @@ private:
   }
 
   std::ostringstream text;
-  bool keepsInts;
+  std::string guards;
 };
 
 /// Keeps what describes tensors, and empties the rest. `literals` are storages, under `prefix`.

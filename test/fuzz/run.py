@@ -40,6 +40,9 @@ def seeds(build):
     yield from (("safetensors", path.read_bytes()) for path in INPUTS.rglob("*.safetensors"))
     for path in INPUTS.rglob("*.pt2"):
         yield "archive", path.read_bytes()
+        with zipfile.ZipFile(path) as archive:
+            from_torch_save = [name for name in archive.namelist() if name.endswith(".pt")]
+            yield from (("safetensors", archive.read(name)) for name in from_torch_save)
         for name, data in entries_of(path.read_bytes()):
             if name.endswith("data.pkl"):
                 yield "pickle", data

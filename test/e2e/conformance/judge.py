@@ -207,7 +207,7 @@ class Judge:
     def missing(self, case):
         """The operators of the case that tcc lacks. It compiles nothing."""
         samples = [sample for sample in case.samples if not sample.obstacle]
-        failure = samples and self._failure("check", case.file(samples))
+        failure = samples and self._failure(case.file(samples), "--emit=aten", "-o", os.devnull)
         return missing_targets(failure[1]) if failure else set()
 
     def verdicts(self, case):

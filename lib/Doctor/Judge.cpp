@@ -46,7 +46,7 @@ double judge(const SafetensorsFile &results, const Reference &exact, const Refer
     auto found = results.tensors().find(name);
     require(found != results.tensors().end() && found->second.view.layout.sizes == expected.sizes,
             "the run gave no ", name, " of shape ", formatShape(expected.sizes));
-    Values actual = tcc::valuesOf(found->second.view);
+    Values actual = valuesOf(found->second.view);
 
     // A trained weight is measured by how far it moved.
     llvm::StringRef weight = name;

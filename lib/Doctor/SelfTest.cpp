@@ -32,7 +32,9 @@ struct Retry {
   std::string name() const { return variables.empty() ? flags.front() : variables.front(); }
 };
 
-std::vector<Retry> retries() { return {{.variables = {"TCC_DISABLE=all"}}}; }
+std::vector<Retry> retries() {
+  return {{.variables = {"TCC_DISABLE=all"}}, {.flags = {"--ptxas-unoptimized"}}};
+}
 
 struct Stopwatch {
   double seconds() const {

@@ -38,7 +38,7 @@ std::string encode(const Values &values, DType dtype) {
 Values roundedTo(DType dtype, Values values) {
   if (dtype == DType::F64 || values.empty())
     return values;
-  return tcc::valuesOf({TensorLayout::dense(dtype, {std::ssize(values)}), encode(values, dtype)});
+  return valuesOf({TensorLayout::dense(dtype, {std::ssize(values)}), encode(values, dtype)});
 }
 
 Values &Node::gradientToAddTo() {

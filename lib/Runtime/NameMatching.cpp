@@ -228,6 +228,13 @@ private:
   std::set<std::string_view> lists, members;
 };
 
+/// Whether `name` is a bias, or a quantization scale, of a weight that the model has.
+bool amendsWeight(std::string_view name, const std::set<std::string> &modelNames) {
+  size_t start = name.rfind('.') + 1;
+  return (name.substr(start) == "bias" || name.substr(start).starts_with("weight_scale")) &&
+         modelNames.contains(concatenate(name.substr(0, start), "weight"));
+}
+
 } // namespace
 
 NameMatches matchNames(const std::vector<NamedTensor> &tensors,
@@ -249,12 +256,17 @@ NameMatches matchNames(const std::vector<NamedTensor> &tensors,
     }
 
   Numbering numbering(ours);
+  std::set<std::string> modelNames;
+  for (const NamedTensor &tensor : ours)
+    modelNames.insert(tensor.names.begin(), tensor.names.end());
+  auto isLacking = [&](std::string_view name) {
+    return numbering.goesBeyond(name) || amendsWeight(name, modelNames);
+  };
   auto [model, checkpoint] = matcher.chosen;
   for (const auto &[name, spelling] : spellings)
     if (!taken.contains(name) &&
-        (numbering.goesBeyond(name) ||
-         (name.starts_with(checkpoint) &&
-          numbering.goesBeyond(concatenate(model, name.substr(checkpoint.size()))))))
+        (isLacking(name) || (name.starts_with(checkpoint) &&
+                             isLacking(concatenate(model, name.substr(checkpoint.size()))))))
       matches.ofExtraLayers.push_back(spelling);
   return matches;
 }

@@ -14,7 +14,8 @@ struct NamedTensor {
 struct NameMatches {
   /// For each tensor, the names in the checkpoint that stand for it.
   std::vector<std::vector<std::string>> names;
-  /// Those of its other names that lie in a numbered layer which the model lacks.
+  /// Those of its other names that lie in a numbered layer which the model lacks, or that are a
+  /// bias or a scale which the model's layer lacks.
   std::vector<std::string> ofExtraLayers;
 };
 

@@ -50,9 +50,9 @@ std::string describeUncovered(const std::vector<std::string> &names) {
 std::string describeExtraLayers(const std::string &source, const std::vector<std::string> &names) {
   if (names.empty())
     return "";
-  return concatenate("\n", source, " has layers that the model lacks:", listSome(names),
-                     "\nExport the model that these weights are of. To drop the layers, ",
-                     howToLoadPart);
+  return concatenate("\n", source,
+                     " has layers, or parts of layers, that the model lacks:", listSome(names),
+                     "\nExport the model that these weights are of. To drop them, ", howToLoadPart);
 }
 
 std::vector<int64_t> matchWeights(const abi::Program &program,

@@ -95,6 +95,7 @@ MISFITS = {
     "layers.1.bias": lambda m: Stack(1).state_dict(),
     "norm.running_mean": lambda m: dict(m.named_parameters()),
     "layers.2.weight": lambda m: Stack(4).state_dict(),
+    "head.weight_scale": lambda m: m.state_dict() | {"head.weight_scale": torch.ones(())},
     "module.layers.2.bias": lambda m: prefixed(Stack(3), "module."),
     "layers.2._orig_mod.weight": lambda m: renamed(Stack(3), "s.2.", "s.2._orig_mod."),
 }
@@ -105,6 +106,12 @@ def test_weights_that_fit(stack, trained, package, tmp_path, kind):
     weights = FITTING[kind](trained)
     assert_close(stack.run(write_tensors(tmp_path / "w", weights)), trained(X))
     assert_close(package.load(stack.path, weights)(X), trained(X))
+
+
+def test_a_bias_that_the_layer_lacks_is_refused(export, tmp_path):
+    model = export(nn.Sequential(nn.Linear(3, 2, bias=False)), {"input": X})
+    path = write_tensors(tmp_path / "w", prefixed(nn.Sequential(nn.Linear(3, 2)), "model."))
+    assert "\n  model.0.bias\n" in model.run_error(flags=[f"--weights={path}"])
 
 
 @pytest.mark.parametrize("name", MISFITS)

@@ -109,7 +109,7 @@ void unwrap(aten::CallOp call, const ImportOptions &options) {
     passBasesByName(call);
 }
 
-void checkForWrites(aten::CallOp call, bool isKnownToBePure, bool isFirst) {
+void checkForWrites(aten::CallOp call, bool isKnownToBePure) {
   std::string name = call.getTarget().str();
   bool hasResults = call.getNumResults() > 0;
   if (hasResults && isKnownToBePure)
@@ -120,16 +120,18 @@ void checkForWrites(aten::CallOp call, bool isKnownToBePure, bool isFirst) {
                               hasResults ? " is named as" : " returns nothing, as",
                               " one that writes to an argument, and the file does not say which; "
                               "save the program after run_decompositions()"));
-  if (isFirst)
-    emitWarning(call.getLoc())
-        << "the file does not say whether the custom op " << name
-        << " writes to its arguments, and tcc assumes that it does not. If so, give --custom-pure="
-        << name << "; if it does, save the program after run_decompositions()";
+  throw ErrorAt(
+      call.getLoc(),
+      concatenate("the file does not say whether the custom op ", name,
+                  " writes to its arguments. If it does not, give --custom-pure=", name,
+                  " or save the model with tcc.export; if it does, save the program after "
+                  "run_decompositions()"));
 }
 
 } // namespace
 
-void markCustomOps(ModuleOp module, const Json &program, const ImportOptions &options) {
+void markCustomOps(ModuleOp module, const Json &program, const ImportOptions &options,
+                   bool areKnownToBePure) {
   SmallVector<aten::CallOp> calls;
   module.walk([&](aten::CallOp call) { calls.push_back(call); });
   for (aten::CallOp call : calls)
@@ -138,7 +140,7 @@ void markCustomOps(ModuleOp module, const Json &program, const ImportOptions &op
       unwrap(call, options);
   llvm::erase_if(calls, [&](aten::CallOp call) { return !isCustom(call.getTarget(), options); });
 
-  bool allArePure = !calls.empty() && isFunctional(program);
+  bool allArePure = areKnownToBePure || (!calls.empty() && isFunctional(program));
   llvm::SetVector<StringRef> seen;
   for (aten::CallOp call : calls) {
     StringRef name = call.getTarget();
@@ -146,8 +148,8 @@ void markCustomOps(ModuleOp module, const Json &program, const ImportOptions &op
     bool hasBackward = llvm::is_contained(options.customBackward, name);
     bool isFirst = seen.insert(name);
     try {
-      checkForWrites(
-          call, allArePure || hasBackward || llvm::is_contained(options.customPure, name), isFirst);
+      checkForWrites(call,
+                     allArePure || hasBackward || llvm::is_contained(options.customPure, name));
       call->setAttr(aten::customAttribute, BoolAttr::get(call.getContext(), hasBackward));
     } catch (const ErrorAt &error) {
       if (isFirst)

@@ -2,8 +2,6 @@
 
 #include "tcc/Support/Error.h"
 
-#include "mlir/IR/Diagnostics.h"
-
 using namespace mlir;
 using tcc::prim::Role;
 
@@ -20,8 +18,7 @@ static std::vector<Pt2Tensor> examplesOf(Pt2Archive &archive, size_t count) {
   }
 }
 
-void requireSeparateExamples(Block &body, ArrayRef<prim::Port> ports, Pt2Archive &archive,
-                             Location file) {
+void requireSeparateExamples(Block &body, ArrayRef<prim::Port> ports, Pt2Archive &archive) {
   auto portOf = [&](BlockArgument argument) -> const prim::Port & {
     return ports[argument.getArgNumber()];
   };
@@ -41,12 +38,15 @@ void requireSeparateExamples(Block &body, ArrayRef<prim::Port> ports, Pt2Archive
     for (auto [index, input] : llvm::enumerate(inputs)) {
       bool isAlike = input.getType() == unread.getType();
       if (examples->empty()) {
-        if (isInput && isAlike && input.hasNUsesOrMore(2) &&
-            input.getArgNumber() > unread.getArgNumber())
-          emitWarning(file) << "the model never reads its input '" << port.name
-                            << "'; if one tensor was the example for it and for '"
-                            << portOf(input).name
-                            << "', export merged the two: pass a clone() and export again";
+        require(!isInput || !isAlike || !input.hasNUsesOrMore(2) ||
+                    input.getArgNumber() < unread.getArgNumber(),
+                "the model never reads its input '", port.name,
+                "', as if one tensor was the example "
+                "for it and for '",
+                portOf(input).name,
+                "', and the file has no example inputs that "
+                "could tell; pass a clone() or leave that input out and export again, or use "
+                "tcc.export");
         continue;
       }
       const Pt2Tensor &example = (*examples)[index];

@@ -70,8 +70,13 @@ public:
     markOverlaps(options);
   }
 
+  /// Whether tcc.export has seen that no custom op writes to an argument.
+  bool hasOnlyPureOps() const { return opsArePure; }
+
 private:
   void readAdditions(const Json &additions, ImportOptions &options) {
+    if (std::optional<Json> pure = additions.find("pure_ops"))
+      opsArePure = pure->asBool();
     for (const auto &[alias, name] : additions["ties"].members())
       options.ties.emplace_back(name.asString(), alias);
     if (std::optional<Json> overlaps = additions.find("overlaps"))
@@ -84,7 +89,7 @@ private:
     Block &body = function.front();
     bool isWhole = true;
     try {
-      requireSeparateExamples(body, argumentPorts, archive, builder.getLoc());
+      requireSeparateExamples(body, argumentPorts, archive);
     } catch (const Error &error) {
       emitError(builder.getLoc(), error.what());
       isWhole = false;
@@ -246,6 +251,7 @@ private:
   SmallVector<Port> argumentPorts, resultPorts;
   llvm::StringSet<> takenNames;
   std::vector<NamePair> knownOverlaps;
+  bool opsArePure = false;
 };
 
 } // namespace
@@ -265,7 +271,7 @@ OwningOpRef<ModuleOp> importProgram(MLIRContext &context, const std::filesystem:
     importer::ProgramImporter program(builder, archive, document.root(), sizes);
     program.run(options);
     importer::markUnrecordedOffsets(*module, document.root(), archive);
-    importer::markCustomOps(*module, document.root(), options);
+    importer::markCustomOps(*module, document.root(), options, program.hasOnlyPureOps());
     importer::requireOneGroup(*module);
   } catch (const ErrorAt &error) {
     emitError(error.location, error.what());

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from torch.export.experimental import _export_forward_backward
 from torch.library import custom_op
 
+PURE_PAIR = "--custom-pure=test::pair"
+
 
 @custom_op("test::pair", mutates_args=())
 def pair(a: Tensor, b: Tensor, scale: float = 3) -> tuple[Tensor, Tensor]:
@@ -101,10 +103,10 @@ def test_backward_by_flag(export, link):
     assert calls == 2 * ["test::pair"] + 2 * ["test::pair_backward"]
     assert "int test_pair_backward(const tcc_op_call *" in model.path.with_suffix(".h").read_text()
 
-    message = model.run_error("grad", flags=[link, "--custom-pure=test::pair"])
+    message = model.run_error("grad", flags=[link, PURE_PAIR])
     assert "test_custom_ops.py:" in message
     assert "error: the custom op test::pair has no backward" in message
-    assert "needs the C functions test_pair; " in model.run_error()
+    assert "needs the C functions test_pair; " in model.run_error(flags=[PURE_PAIR])
     assert "no custom op 'pair'; it calls test::pair" in model.run_error(
         flags=["--custom-pure=pair"]
     )
@@ -131,8 +133,9 @@ def test_arguments_of_every_kind_with_dynamic_sizes(export, link):
         return describe([x, x.t()], None, [-5, 2 * x.shape[0]], 0.25, True, "four"), *pair(x, x)
 
     model = export(function, {"x": torch.randn(3, 2)}, dynamic={"x": {0: torch.export.Dim("n")}})
+    flags = [link, PURE_PAIR, "--custom-pure=test::describe"]
     for rows in (7, 0):
-        model.check(inputs={"x": torch.randn(rows, 2)}, flags=[link], widen=False)
+        model.check(inputs={"x": torch.randn(rows, 2)}, flags=flags, widen=False)
 
 
 def test_write_to_an_argument_is_a_result_after_decomposition(export, link):
@@ -148,7 +151,7 @@ def test_write_to_an_argument_is_a_result_after_decomposition(export, link):
     inputs = {"x": torch.randn(3), "total": torch.randn(3)}
     export(function, inputs, decompose=True).check(flags=[link])
     message = export(function, inputs).run_error(flags=[link])
-    assert "warning: the file does not say whether the custom op test::tally writes" in message
+    assert "error: the file does not say whether the custom op test::tally writes" in message
     assert "error: the custom op test::clear returns nothing" in message
     message = export(through_a_view, {"x": torch.randn(3)}, decompose=True).run_error(flags=[link])
     assert "test::clear writes to a view" in message
@@ -156,7 +159,15 @@ def test_write_to_an_argument_is_a_result_after_decomposition(export, link):
 
 def test_failure_names_the_op(export, link):
     model = export(lambda x, total: tally(x, total), {"x": torch.ones(3), "total": torch.ones(3)})
-    assert "the custom op test_tally returned 42" in model.run_error(flags=[link])
+    assert "the custom op test_tally returned 42" in model.run_error(
+        flags=[link, "--custom-pure=test::tally"]
+    )
+
+
+def test_tcc_export_vouches_that_an_op_writes_nothing(tcc, package, tmp_path, link):
+    model = Model(tcc, tmp_path / "model.pt2", Pairs(), {"x": torch.randn(4, 4)})
+    package.export(model.module, model.inputs, model.path)
+    model.check("infer", flags=[link])
 
 
 @pytest.mark.slow
@@ -168,7 +179,7 @@ def test_inside_a_loop(export, link):
 
         return torch.while_loop(lambda count, y: count < 3, trip, (torch.tensor(0), x.tanh()))[1]
 
-    export(function, {"x": torch.randn(4)}).check(flags=[link])
+    export(function, {"x": torch.randn(4)}).check(flags=[link, PURE_PAIR])
 
 
 def test_size_that_depends_on_data_is_refused(export, link):
@@ -179,6 +190,7 @@ def test_size_that_depends_on_data_is_refused(export, link):
     def counted(x):
         return describe([x], None, [x[x > 0].shape[0]], 0.0, False, "")
 
-    for function in (selected, counted):
-        message = export(function, {"x": torch.randn(4)}).run_error(flags=[link])
+    for function, op in ((selected, "pair"), (counted, "describe")):
+        flags = [link, f"--custom-pure=test::{op}"]
+        message = export(function, {"x": torch.randn(4)}).run_error(flags=flags)
         assert re.search(r"error: .*(depends on data|only the device)", message)

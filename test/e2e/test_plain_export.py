@@ -320,6 +320,15 @@ def test_one_tensor_as_two_examples_is_refused(saved, device):
     assert re.search("the input 'a' and the input 'b'.*clone", message)
 
 
+def test_file_without_examples_that_looks_merged_is_refused(tcc, tmp_path):
+    x = torch.ones(4)
+    program = torch.export.export(Function(lambda a, b: a * 2 - b), (x, x))
+    program.example_inputs = None
+    torch.export.save(program, tmp_path / "model.pt2")
+    message = tcc("check", tmp_path / "model.pt2", status=1).stderr
+    assert re.search("error: the model never reads its input 'a'.*for 'b'.*clone", message)
+
+
 def test_parameter_as_an_example_is_refused(saved):
     module = net(lambda m, x: m.last(x) * m.first.bias)
     model = saved(module, {"x": module.first.bias})

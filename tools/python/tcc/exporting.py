@@ -146,6 +146,7 @@ def export(
     additions = {
         "ties": {alias: name for alias, name in ties_in(state).items() if {alias, name} <= listed},
         "overlaps": overlaps_in(constants | state),
+        "pure_ops": True,  # Tracing has refused any custom op that writes.
     }
     if on_meta or not weights:
         drop_weights(program, values)

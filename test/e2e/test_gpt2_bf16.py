@@ -14,7 +14,7 @@ import models
 import pytest
 import torch
 from harness import Tcc
-from machine import SANITIZERS, sanitizer_command
+from machine import SANITIZERS, sanitizer_command, toolkit_program
 from test_examples import EXAMPLES, fine_tune, losses, pytestmark  # noqa: F401
 
 PRETRAINED = "openai-community/gpt2"
@@ -118,6 +118,7 @@ def gpu(place):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("gpu")
+@pytest.mark.skipif(not toolkit_program("compute-sanitizer"), reason="needs compute-sanitizer")
 def test_small_gpt2_is_clean_under_compute_sanitizer(small, tmp_path):
     for tool in SANITIZERS:
         log = tmp_path / f"{tool}.log"

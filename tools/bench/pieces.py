@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from evidence import LOG, add_to_archive, gather
+from evidence import LOG, add_to_archive, folder_name, gather
 from results import EVIDENCE, RECORD, RESULTS, Record, Results, save
 
 #: With less time left than this, a task would hardly get past its imports.
@@ -65,7 +65,8 @@ def run_task(task: Task, seconds: float, archive: Path) -> tuple[Record, bool]:
         folder = Path(name)
         status = run_process(task, folder, seconds)
         output = (folder / LOG).read_text(errors="replace").strip()
-        last_line = output.rpartition("\n")[2][:200]
+        output = output.replace(name, f"{archive.name}/{folder_name(task.name)}")
+        last_line = output.rpartition("\n")[2].strip("= ")[:200]
         record = Record("passed", last_line)
         if (folder / RECORD).exists():
             record = Record.parse(json.loads((folder / RECORD).read_text()))

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 import torch
+from against_eager import on_device
 from harness import INPUTS, leaf
 from torch import nn
 
@@ -71,7 +72,7 @@ def test_failed_write_to_the_standard_output(tcc, words, redirection):
 def test_cache_that_cannot_be_written(package, monkeypatch, tmp_path):
     (tmp_path / "file").touch()  # Permissions would not stop root.
     monkeypatch.setenv("TCC_CACHE_DIR", str(tmp_path / "file/cache"))
-    x = torch.randn(3)
+    x = on_device(torch.randn(3))
     torch.testing.assert_close(torch.compile(torch.tanh, backend="tcc")(x), x.tanh())
 
 

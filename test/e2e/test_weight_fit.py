@@ -19,6 +19,12 @@ from torch.testing import assert_close
 X = torch.tensor([[1.0, 2.0, -1.0], [0.5, 0.0, 3.0]])
 
 
+@pytest.fixture
+def place():
+    """The package gets the libraries that `tcc run` gets here, which are for the simulator."""
+    return "cpu"
+
+
 class Stack(nn.Module):
     def __init__(self, depth=2):
         super().__init__()

@@ -16,6 +16,32 @@ Tensor checkIndex(Tensor indices, const Expr &size, bool wrapNegative) {
   return b.make<CheckIndexOp>(wide.type(), wide.value(), size);
 }
 
+static Tensor wereInRange(Builder &b, Value value, DenseMap<Value, Tensor> &known) {
+  Operation *op = value.getDefiningOp();
+  if (auto check = dyn_cast_or_null<CheckIndexOp>(op))
+    return equal(b.use(check.getInput()), b.use(value));
+  if (!isa_and_nonnull<Elementwise, View>(op) || !isInteger(typeOf(value).getDtype()))
+    return {};
+  if (auto found = known.find(value); found != known.end())
+    return found->second;
+  Tensor all;
+  for (Value operand : op->getOperands())
+    if (Tensor own = wereInRange(b, operand, known))
+      all = all ? all & own : own;
+  if (all && isa<View>(op)) {
+    Operation *same = b.clone(*op);
+    same->setOperand(0, all.value());
+    same->getResult(0).setType(typeOf(value).with(DType::Bool));
+    all = b.use(same->getResult(0));
+  }
+  return known[value] = all;
+}
+
+Tensor wereInRange(Tensor indices) {
+  DenseMap<Value, Tensor> known;
+  return wereInRange(indices.builder(), indices.value(), known);
+}
+
 static TensorType gatheredType(TensorType input, TensorType indices, int64_t axis) {
   requireAxis(input, axis);
   requireElements(indices, Elements::Index);
@@ -134,6 +160,11 @@ void ScatterOp::vjp(Gradients &grads) {
   Tensor g = grads.of(getResult());
   Tensor indices = grads.use(getIndices());
   Tensor ofUpdates = gather(g, indices, getAxis());
+  if (Tensor isValid = grads.wants(getUpdates()) ? wereInRange(indices) : Tensor()) {
+    Shape sizes(isValid.sizes());
+    sizes.append(g.rank() - getAxis() - 1, 1);
+    ofUpdates = select(reshape(isValid, sizes), ofUpdates, 0);
+  }
   grads.add(getUpdates(), ofUpdates);
   grads.add(getBase(),
             getAdd() ? g : scatterReplace(g, indices, fullLike(ofUpdates, 0), getAxis()));

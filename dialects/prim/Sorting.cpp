@@ -134,6 +134,8 @@ int64_t selectionRun(int64_t count) { return std::max<int64_t>(64, 4 * count); }
 Sorted sortRows(Tensor keys) { return sortPairs({keys, keys.builder().iota(keys.sizes(), 1)}); }
 
 Sorted sortIndices(Tensor indices, const Expr &limit) {
+  if (Tensor isValid = wereInRange(indices))
+    indices = select(isValid, indices, -1);
   bool fitsI32 = limit.range().max < std::numeric_limits<int32_t>::max();
   Sorted sorted = sortRows(unsqueeze(convert(indices, fitsI32 ? DType::I32 : DType::I64), 0));
   return {asVector(sorted.keys), asVector(sorted.order)};

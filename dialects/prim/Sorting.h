@@ -18,7 +18,11 @@ struct Sorted {
 
 /// A stable sort of each row.
 Sorted sortRows(Tensor keys);
-/// A stable sort of a vector of indices below `limit`.
+/// Whether each of the integers comes from indices that were all in range. Null if none was
+/// checked.
+Tensor wereInRange(Tensor indices);
+/// A stable sort of a vector of indices below `limit`. One that stands for an index out of range
+/// has the key -1, so that a write drops it.
 Sorted sortIndices(Tensor indices, const Expr &limit);
 /// Whether `smallestOfRows` does less work than a sort.
 bool isWorthSelecting(const Expr &length, const Expr &count);

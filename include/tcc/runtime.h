@@ -1,7 +1,8 @@
 /* The C API of libtcc_runtime, which runs the objects that tcc compiles. See docs/c-api.md.
  *
  * No function throws, exits or prints. A pointer is a host pointer unless it is called device
- * memory. A model is used by one thread at a time; everything else may be shared. */
+ * memory. A model is used by one thread at a time, and gives a second TCC_IN_USE; everything else
+ * may be shared. */
 #ifndef TCC_RUNTIME_H
 #define TCC_RUNTIME_H
 
@@ -34,7 +35,8 @@ typedef enum tcc_status {
   TCC_INDEX_OUT_OF_RANGE = 8, /* A kernel met an index outside its tensor. */
   TCC_INTERNAL_ERROR = 9,
   TCC_CANNOT_WRITE = 10, /* A checkpoint could not be saved. */
-  TCC_RANK_LOST = 11     /* Another rank died, never came, or does not fit this one. */
+  TCC_RANK_LOST = 11,    /* Another rank died, never came, or does not fit this one. */
+  TCC_IN_USE = 12        /* Another thread is in a function of this model. Nothing was done. */
 } tcc_status;
 
 /* Describes this thread's latest failure. The text lasts until the thread's next failure. */
@@ -208,6 +210,8 @@ typedef struct tcc_memory_info {
 TCC_API int tcc_program_uses_ranks(const tcc_program *program);
 /* 0 if no kernel checks an index or an assertion, so that tcc_model_check has nothing to find. */
 TCC_API int tcc_program_can_fault(const tcc_program *program);
+/* What its random numbers start from: the compiler's --seed. */
+TCC_API uint64_t tcc_program_seed(const tcc_program *program);
 TCC_API int tcc_program_port_count(const tcc_program *program);
 TCC_API tcc_status tcc_program_port(const tcc_program *program, int port, tcc_port_info *out_info);
 TCC_API int tcc_program_entry_count(const tcc_program *program);
@@ -305,11 +309,17 @@ TCC_API tcc_status tcc_model_set_hyperparameter(tcc_model *model, const char *na
 TCC_API tcc_status tcc_model_get_hyperparameter(const tcc_model *model, const char *name,
                                                 double *out_value, tcc_stream stream);
 
+/* How many calls of a training step and of its `accumulate` were skipped, and so changed nothing.
+ * A checkpoint keeps the counts. Either pointer may be NULL. Waits for the device. */
+TCC_API tcc_status tcc_model_skipped_steps(const tcc_model *model, uint64_t *out_steps,
+                                           uint64_t *out_micro_batches);
+
 /* Writes all that a run needs to resume, as a safetensors file. The file appears whole or not at
  * all, and is on the disk on return. Waits for the device. With a sharded optimizer every rank
  * calls it, and rank 0 writes. */
 TCC_API tcc_status tcc_model_save_checkpoint(const tcc_model *model, const char *path);
-/* Restores it, hyper-parameters included. If the file does not fit exactly, nothing changes.
+/* Restores it, hyper-parameters included. If the file does not fit exactly, or was written with
+ * other training flags, nothing changes.
  * Constants still come from tcc_model_load_weights, so call that first. Waits for the device. */
 TCC_API tcc_status tcc_model_load_checkpoint(tcc_model *model, const char *path);
 

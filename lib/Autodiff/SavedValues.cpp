@@ -13,6 +13,7 @@
 #include "MinCut.h"
 #include "prim/Attention.h"
 #include "prim/Custom.h"
+#include "prim/Marks.h"
 #include "tcc/Transforms/Layout.h"
 #include "tcc/Transforms/Rewrite.h"
 
@@ -163,6 +164,9 @@ private:
         keep(baseOfViews(handoff.getInput()),
              "it is a gradient that forward computes with the loss");
     }
+    for (CollectiveOp op : body.getOps<CollectiveOp>())
+      if (op->hasAttr(awaitedAttribute))
+        inForward.insert(op);
     for (CarriedOp carried : body.getOps<CarriedOp>()) {
       inForward.insert(carried);
       keep(carried, "it is the result of a loop");

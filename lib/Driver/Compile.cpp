@@ -38,7 +38,8 @@ bool changesTheStep(const TrainOptions &train, ModuleOp step) {
   bool addsEntry = train.accumulate && !step.lookupSymbol(prim::accumulateName);
   return train.optimizer != Optimizer::AdamW || !train.hyperparameters.empty() ||
          !train.noDecay.empty() || addsEntry || train.wideState || train.masterWeights ||
-         train.lossScale || !train.keepOutputs.empty();
+         train.lossScale || !train.keepOutputs.empty() ||
+         train.batchWeight.kind != BatchWeight::Kind::Inferred;
 }
 
 /// The form of a program read from text. What is left of the earliest dialect decides.
@@ -166,6 +167,8 @@ private:
     require(options.emit >= form, model, " is already past the stage that --emit names");
     require(options.report.empty() || options.emit >= Form::Plan,
             "a report needs the compile to go at least as far as the plan");
+    require(options.seed == 0 || options.emit >= Form::Object,
+            "text holds no seed; give --seed when the object is made");
     bool hasBackward = program->lookupSymbol(prim::backwardName) != nullptr;
     require(options.mode != Mode::Grad || !isStep(), model,
             " is a training step; make it again with --mode=grad");
@@ -250,6 +253,10 @@ private:
     session.runPasses(*program,
                       [](PassManager &passes) { passes.addPass(createAddVariantsPass()); });
     plan::Signature signature(*program);
+    auto isRandom = [](const auto &tensor) { return tensor.port.role == prim::Role::Random; };
+    if (options.seed != 0 && llvm::none_of(signature.tensors, isRandom))
+      emitWarning(program->getLoc(),
+                  "--seed changes nothing, because the model draws no random numbers");
     bool needsCubins = options.emit >= Form::Object || !options.report.empty();
     std::set<Arch> all = chooseArchs();
     std::vector<Arch> archs = needsCubins ? cubinArchs(all) : std::vector<Arch>();

@@ -270,6 +270,16 @@ private:
             train.keepOutputs.push_back(parseNumber<int64_t>(number, 0));
         })};
     compileOnly.insert(compileOnly.end(), trainingOnly.begin(), trainingOnly.end());
+    compileOnly.push_back(
+        value("--weigh-by", "N|each|equal|sum",
+              "What weighs a micro-batch or a rank (default: infer it)", [&](Text text) {
+                using enum BatchWeight::Kind;
+                if (!text.empty() && std::isdigit(static_cast<unsigned char>(text.front())))
+                  train.batchWeight = {Numbered, parseNumber<int64_t>(text, 1)};
+                else
+                  train.batchWeight = {parseChoice<BatchWeight::Kind>(
+                      text, {{"each", Each}, {"equal", Equal}, {"sum", Sum}})};
+              }));
   }
 
   /// These give a new object its first values, and override those of one that `tcc run` loads.
@@ -316,7 +326,7 @@ private:
     group = "Many GPUs";
     ParallelOptions &parallel = options.train.parallel;
     compileOnly.push_back(
-        flag("--data-parallel", "Average the gradients over all ranks", parallel.isOn));
+        flag("--data-parallel", "Train all ranks as one large batch", parallel.isOn));
     trainingOnly.push_back(flag("--shard-optimizer", "Also divide the optimizer's state among them",
                                 parallel.shardsOptimizer));
     parallelOnly = {value("--min-ranks", "N", "Plan memory for at least N ranks (default: 1)",
@@ -351,6 +361,9 @@ private:
     train.parallel.isOn |= train.parallel.shardsOptimizer;
     require(!train.parallel.isOn || options.mode != Mode::Infer,
             "--data-parallel needs --mode=grad or --mode=train");
+    require(train.batchWeight.kind == BatchWeight::Kind::Inferred || train.parallel.isOn ||
+                options.mode == Mode::Train,
+            "--weigh-by needs --mode=train or --data-parallel");
     for (const CLI::Option *flag : parallelOnly)
       require(flag->count() == 0 || train.parallel.isOn, flag->get_name(),
               " needs --data-parallel");

@@ -6,6 +6,7 @@
 #include "tcc/Plan/Passes.h"
 #include "tcc/Train/Passes.h"
 #include "tcc/Transforms/Float8.h"
+#include "tcc/Transforms/GuardState.h"
 #include "tcc/Transforms/Passes.h"
 #include "tcc/Transforms/Tf32Layout.h"
 
@@ -22,6 +23,8 @@ static void addGradientPasses(OpPassManager &passes, const CompileOptions &optio
     passes.addPass(createDifferentiateLossPass(options.train));
   if (options.mode != Mode::Grad)
     return;
+  if (options.train.parallel.isOn)
+    passes.addPass(createWeighRanksPass(options.train.batchWeight, options.gradOutputs));
   std::optional<SmallVector<int64_t>> gradOutputs;
   if (options.gradOutputs)
     gradOutputs.emplace(options.gradOutputs->begin(), options.gradOutputs->end());
@@ -67,6 +70,8 @@ void addPrimPasses(OpPassManager &passes, const CompileOptions &options) {
     passes.addPass(createLayOutForTf32Pass());
   addGradientPasses(passes, options);
   passes.addPass(createPadSizesPass());
+  if (options.mode != Mode::Train)
+    passes.addPass(createGuardStatePass());
   if (!options.exactRounding && libraryFusesGelu(options))
     passes.addPass(createFuseGeluPass());
   passes.addPass(createDecomposePass());
@@ -101,6 +106,8 @@ void addPlanPasses(OpPassManager &passes) {
 void registerMiddlePasses() {
   registerPass([] { return createDifferentiatePass(); });
   registerPass([] { return createDifferentiateLossPass(); });
+  registerPass([] { return createWeighRanksPass(); });
+  registerPass(createGuardStatePass);
   registerPass([] { return createBuildStepPass(); });
   registerPass([] { return createSimplifyAttentionPass(); });
   registerPass([] { return createConvertToFloat8Pass({"tensorwise", {"*"}}, true); });

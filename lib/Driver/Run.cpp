@@ -44,6 +44,7 @@ void compileAndRun(CompileOptions &options, RunOptions &how, std::ostream &messa
   if (options.report.empty())
     options.deviceArch = tcc_device_arch(device.get());
   Scratch scratch;
+  options.seed = 0; // The run sets it.
   options.emit = Form::SharedLibrary;
   options.output = how.library = scratch.pathOf("model.so");
   if (!compile(options, messages))

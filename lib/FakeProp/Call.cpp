@@ -1,6 +1,7 @@
 #include "Call.h"
 
 #include "EqualSizes.h"
+#include "ZeroGradients.h"
 #include "tcc/Ops/DeviceValues.h"
 #include "tcc/Ops/Ensure.h"
 
@@ -235,13 +236,26 @@ private:
   }
 
   ops::Results evaluate() {
+    Block *block = builder().getBlock();
+    Operation *lastBefore = block->empty() ? nullptr : &block->back();
     ops::Results results = runWithEqualSizes(*match.definition, *this, arguments);
+    if (state.gradEnabled && !isSelf && !schema().viewed && hasZeroGradients(op.getTarget()))
+      addZeroGradients(results.front(), lastBefore);
     // The importer gives a None no result.
     llvm::erase_if(results,
                    [](const Argument &r) { return r.getIf<Tensor>() && !*r.getIf<Tensor>(); });
     for (auto [object, value] : sideEffects)
       state.memory.write(*object, prim::convert(value, object->recorded.getDtype()), false);
     return results;
+  }
+
+  void addZeroGradients(Argument &result, Operation *lastBefore) {
+    ops::Tensors tensors;
+    for (const Argument &argument : arguments)
+      if (const auto *tensor = argument.getIf<Tensor>())
+        tensors.push_back(*tensor);
+    if (const auto *tensor = result.getIf<Tensor>())
+      result = {withZeroGradients(*tensor, tensors, lastBefore, state.memory)};
   }
 
   void runPure() {

@@ -81,7 +81,10 @@ Tensor Memory::readToUpdate(TensorObject &object) {
 bool Memory::needsGradient(Tensor x) {
   auto first = scanned ? std::next(scanned->getIterator()) : block.begin();
   for (mlir::Operation &op : llvm::make_range(first, block.end())) {
-    if (mlir::isa<prim::Differentiable>(op) && isFloat(prim::typeOf(op.getResult(0)).getDtype()) &&
+    // Rounding has a gradient, of zeros.
+    if (mlir::isa<prim::Differentiable, prim::FloorOp, prim::CeilOp, prim::TruncOp, prim::RoundOp>(
+            op) &&
+        isFloat(prim::typeOf(op.getResult(0)).getDtype()) &&
         llvm::any_of(op.getOperands(), [&](mlir::Value v) { return differentiable.contains(v); }))
       differentiable.insert(op.getResult(0));
     if (mlir::isa<prim::PrimDialect>(op.getDialect())) // Stand-ins are erased later.

@@ -5,6 +5,7 @@
 #include "WriteProduct.h"
 #include "prim/Convolution.h"
 #include "prim/Custom.h"
+#include "prim/Marks.h"
 #include "tcc/Fusion/KernelTable.h"
 #include "tcc/Fusion/Passes.h"
 #include "tcc/Support/Stage.h"
@@ -37,6 +38,8 @@ public:
     for (OpOperand &result : exit->getOpOperands())
       result.set(written.lookup(bufferOf(result.get())));
     eraseDeadOps(body);
+    for (auto call : body.getOps<kernel::CollectiveOp>())
+      call->removeAttr(awaitedAttribute);
   }
 
 private:
@@ -72,6 +75,8 @@ private:
     auto call =
         kernel::CollectiveOp::create(b, op.getLoc(), resultTypeFor(op), denseOperandsOf(op),
                                      op.getKind(), op.getReduction(), op.getRoot(), op.getRanks());
+    if (Attribute number = op->removeAttr(awaitedAttribute))
+      call->setAttr(awaitedAttribute, number);
     written.map(op.getResult(), call.getResult(0));
   }
 

@@ -1,5 +1,6 @@
 #include "Families.h"
 #include "Pointwise.h"
+#include "prim/Marks.h"
 
 namespace tcc::ops {
 namespace {
@@ -36,7 +37,14 @@ Tensor subtractFrom(OpContext &ctx, const TensorOrNumber &subtrahend, const Tens
 Tensor trueDivide(OpContext &ctx, const TensorOrNumber &self, const TensorOrNumber &other) {
   auto body = [&](Tensor a, Tensor b) {
     const Number *divisor = other.number();
-    return divisor && !divisor->isSymbolic() ? a * (1 / divisor->toDouble()) : a / b;
+    if (!divisor || divisor->isSymbolic())
+      return a / b;
+    double number = divisor->toDouble();
+    Tensor quotient = a * (1 / number);
+    if (number >= 1 && number < 0x1p53 && number == std::floor(number))
+      quotient.value().getDefiningOp()->setAttr(
+          prim::divisorAttribute, ctx.builder().getI64IntegerAttr(static_cast<int64_t>(number)));
+    return quotient;
   };
   return pointwise(ctx, Promotion::ToFloat, body, self, other);
 }

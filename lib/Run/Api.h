@@ -44,7 +44,7 @@ struct Api {
   TCC_IMPORT_IF_PRESENT(tcc_model_set_profiling);
   TCC_IMPORT_IF_PRESENT(tcc_model_step_time);
   TCC_IMPORT_IF_PRESENT(tcc_model_call_counts);
-  // Only the third has these.
+  // Those before the third lack these.
   TCC_IMPORT_IF_PRESENT(tcc_program_uses_ranks);
   TCC_IMPORT_IF_PRESENT(tcc_model_group);
   TCC_IMPORT_IF_PRESENT(tcc_group_rank);
@@ -52,6 +52,9 @@ struct Api {
   TCC_IMPORT_IF_PRESENT(tcc_group_leave);
   // A runtime without this one does not check that weights cover the model.
   TCC_IMPORT_IF_PRESENT(tcc_model_load_weights_with_flags);
+  TCC_IMPORT_IF_PRESENT(tcc_launcher_rank);
+  // Those before the fourth lack this.
+  TCC_IMPORT_IF_PRESENT(tcc_model_skipped_steps);
 
   bool usesRanks() const { return tcc_program_uses_ranks && tcc_program_uses_ranks(program); }
 

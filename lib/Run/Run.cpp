@@ -2,6 +2,7 @@
 
 #include "Api.h"
 #include "Profile.h"
+#include "tcc/Runtime/Ranks.h"
 #include "tcc/Support/Convert.h"
 #include "tcc/Support/Paths.h"
 #include "tcc/Support/TensorFile.h"
@@ -83,6 +84,7 @@ public:
 
   tcc_call_counts perform() {
     listEntries();
+    requireRanksToMeet();
     listPorts();
     readInputs();
     findShapes();
@@ -91,12 +93,14 @@ public:
       joinThreads();
     createModel();
     placePorts();
+    Skipped earlier = skipped();
     for (int64_t step = 0; step < options.steps; ++step) {
       if (options.profile && step == untimedSteps())
         api.check(api.tcc_model_set_profiling(model.get(), 1));
       takeStep();
     }
     bool isFirst = !api.usesRanks() || api.tcc_group_rank(api.tcc_model_group(model.get())) == 0;
+    reportSkipped(earlier);
     auto isSharded = [](const Port &port) { return (port.info.flags & TCC_PORT_SHARDED) != 0; };
     if (!options.checkpoint.empty() &&
         (isFirst || options.checkpointIsOwn || std::ranges::any_of(ports, isSharded)))
@@ -132,6 +136,55 @@ private:
   }
   bool hasEntry(std::string_view name) const { return findEntry(name) != entries.end(); }
   bool hasBackward() const { return hasEntry("backward"); }
+
+  void requireRanksToMeet() const {
+    if (api.usesRanks() || !api.tcc_launcher_rank || !(hasBackward() || hasEntry("step")))
+      return;
+    int ranks = 1;
+    api.check(api.tcc_launcher_rank(nullptr, &ranks));
+    runtime::requireOneRank(ranks);
+  }
+
+  /// Without results to write, as for a profile, zeros serve as well as any.
+  void requireOutputGradient() const {
+    std::string names;
+    for (const Port &port : ports) {
+      if (port.info.role != TCC_ROLE_OUTPUT_GRADIENT)
+        continue;
+      if (port.given || port.shape.empty())
+        return;
+      names += concatenate(names.empty() ? "'" : " or '", port.nameToRead(), "'");
+    }
+    require(names.empty() || options.outputs.empty(),
+            "no output is a scalar and none is given a gradient, so every gradient would be zero; "
+            "add ",
+            names, " to --inputs, or export a model that returns its loss");
+  }
+
+  struct Skipped {
+    uint64_t steps = 0, microBatches = 0;
+  };
+
+  /// An object from before the fourth format does not count them.
+  Skipped skipped() const {
+    Skipped counts;
+    if (!hasEntry("step") || !api.tcc_model_skipped_steps)
+      return counts;
+    tcc_status status =
+        api.tcc_model_skipped_steps(model.get(), &counts.steps, &counts.microBatches);
+    api.check(status == TCC_INCOMPATIBLE ? TCC_OK : status);
+    return counts;
+  }
+
+  void reportSkipped(Skipped earlier) const {
+    Skipped now = skipped();
+    if (now.steps > earlier.steps)
+      notes << "tcc: warning: " << now.steps - earlier.steps << " of " << options.steps
+            << " steps were skipped, because the loss or the gradients were not finite\n";
+    if (now.microBatches > earlier.microBatches)
+      notes << "tcc: warning: " << now.microBatches - earlier.microBatches
+            << " micro-batches were skipped, because their loss was not finite\n";
+  }
 
   void listPorts() {
     ports.resize(api.tcc_program_port_count(api.program), {{sizeof(tcc_port_info)}});
@@ -298,10 +351,10 @@ private:
     model.reset(created);
 
     loadWeights();
-    if (options.seed)
-      api.check(api.tcc_model_set_seed(created, *options.seed));
     if (!options.resume.empty())
       api.check(api.tcc_model_load_checkpoint(created, options.resume.c_str()));
+    if (options.seed)
+      applySeed(*options.seed);
     for (const auto &[name, value] : options.hyperparameters)
       api.check(api.tcc_model_set_hyperparameter(created, name.c_str(), value, nullptr));
     api.check(api.tcc_model_reserve(created, sizes.data()));
@@ -322,6 +375,18 @@ private:
     api.check(api.tcc_model_load_weights_with_flags
                   ? api.tcc_model_load_weights_with_flags(model.get(), paths.data(), count, flags)
                   : api.tcc_model_load_weights(model.get(), paths.data(), count));
+  }
+
+  /// A resumed run with the seed that it started from goes on where its numbers stopped.
+  void applySeed(uint64_t seed) const {
+    if (std::ranges::none_of(ports, [](const Port &p) { return p.info.role == TCC_ROLE_RANDOM; })) {
+      notes << "tcc: warning: --seed changes nothing, because the model draws no random numbers\n";
+      return;
+    }
+    std::string_view bytes(reinterpret_cast<const char *>(&seed), sizeof seed);
+    if (options.resume.empty() ||
+        !SafetensorsFile(options.resume).tensors().at(".random").view.storage.starts_with(bytes))
+      api.check(api.tcc_model_set_seed(model.get(), seed));
   }
 
   /// Closing the device frees what this allocates.
@@ -363,6 +428,7 @@ private:
     call(entries[0].name);
     if (!hasBackward())
       return;
+    requireOutputGradient();
     for (const Port &port : ports)
       if (port.isRead() && port.realSizes)
         upload(port);

@@ -5,6 +5,9 @@
 #include "Model.h"
 #include "WeightFit.h"
 #include "Weights.h"
+#include "tcc/Runtime/Ranks.h"
+
+#include <mutex>
 
 using namespace tcc;
 using namespace tcc::runtime;
@@ -17,6 +20,8 @@ static_assert(TCC_BOOL == static_cast<int>(DType::Bool) &&
 
 struct tcc_model : Model {
   using Model::Model;
+  /// Held by the thread that is in a function of the model. A custom op may call back.
+  mutable std::recursive_mutex user;
 };
 
 namespace {
@@ -52,6 +57,16 @@ template <typename T> T *notNull(T *pointer, const char *name) {
   return pointer;
 }
 #define TCC_NOT_NULL(pointer) notNull(pointer, #pointer)
+
+template <typename Body> tcc_status exclusively(const tcc_model *model, Body body) noexcept {
+  return guarded([&] {
+    std::unique_lock lock(TCC_NOT_NULL(model)->user, std::try_to_lock);
+    if (!lock)
+      failWith(TCC_IN_USE, "another thread is using this model; let one thread at a time call it, "
+                           "or give each a model of its own with share_state");
+    body();
+  });
+}
 
 /// Fills as much of the caller's struct as both sides know.
 template <typename Info> void deliver(Info *out_info, Info info) {
@@ -216,6 +231,12 @@ int tcc_program_can_fault(const tcc_program *program) {
   return can;
 }
 
+uint64_t tcc_program_seed(const tcc_program *program) {
+  uint64_t seed = 0;
+  guarded([&] { seed = tablesOf(program).seed; });
+  return seed;
+}
+
 int tcc_program_port_count(const tcc_program *program) {
   return countOf(program, &abi::Program::ports);
 }
@@ -326,6 +347,8 @@ tcc_status tcc_model_create(const tcc_program *program, const tcc_options *optio
     if (!chosen.device && donor)
       chosen.device = &donor->device();
     std::shared_ptr<Group> group = chosen.group ? chosen.group->shared : nullptr;
+    if (trains(tables) && !usesRanks(tables))
+      requireOneRank(group ? group->size() : Launcher::fromEnvironment().size);
     if (!group && usesRanks(tables))
       group = std::make_shared<Group>(tcc_group_options{.device = chosen.device});
     std::shared_ptr<Device> device = chosen.device ? chosen.device->shared
@@ -338,7 +361,11 @@ tcc_status tcc_model_create(const tcc_program *program, const tcc_options *optio
   });
 }
 
-void tcc_model_destroy(tcc_model *model) { delete model; }
+void tcc_model_destroy(tcc_model *model) {
+  if (model)
+    std::scoped_lock afterAnyOtherThread(model->user);
+  delete model;
+}
 
 tcc_device *tcc_model_device(const tcc_model *model) {
   return model ? &const_cast<tcc_model *>(model)->device() : nullptr;
@@ -349,7 +376,7 @@ tcc_group *tcc_model_group(const tcc_model *model) {
 }
 
 tcc_status tcc_model_broadcast_state(tcc_model *model) {
-  return guarded([&] { TCC_NOT_NULL(model)->broadcastState(); });
+  return exclusively(model, [&] { TCC_NOT_NULL(model)->broadcastState(); });
 }
 
 tcc_status tcc_model_load_weights(tcc_model *model, const char *const *paths, int count) {
@@ -358,7 +385,7 @@ tcc_status tcc_model_load_weights(tcc_model *model, const char *const *paths, in
 
 tcc_status tcc_model_load_weights_with_flags(tcc_model *model, const char *const *paths, int count,
                                              uint64_t flags) {
-  return guarded([&] {
+  return exclusively(model, [&] {
     requireWeightFlags(flags);
     auto sources = textsOf<std::filesystem::path>(paths, count, "a path");
     const abi::Program &tables = TCC_NOT_NULL(model)->tables();
@@ -381,22 +408,23 @@ tcc_status tcc_program_match_weights(const tcc_program *program, const char *con
 }
 
 tcc_status tcc_model_set_seed(tcc_model *model, uint64_t seed) {
-  return guarded([&] { stateOf(model).seed(seed); });
+  return exclusively(model, [&] { stateOf(model).seed(seed); });
 }
 
 tcc_status tcc_model_state(const tcc_model *model, const char *name, void **out_memory,
                            size_t *out_bytes) {
-  return guarded([&] { locate(stateOf(model).value(TCC_NOT_NULL(name)), out_memory, out_bytes); });
+  return exclusively(
+      model, [&] { locate(stateOf(model).value(TCC_NOT_NULL(name)), out_memory, out_bytes); });
 }
 
 tcc_status tcc_model_gradient(const tcc_model *model, const char *name, void **out_memory,
                               size_t *out_bytes) {
-  return guarded(
-      [&] { locate(stateOf(model).gradient(TCC_NOT_NULL(name)), out_memory, out_bytes); });
+  return exclusively(
+      model, [&] { locate(stateOf(model).gradient(TCC_NOT_NULL(name)), out_memory, out_bytes); });
 }
 
 tcc_status tcc_model_read_state(const tcc_model *model, const char *name, void *to, size_t bytes) {
-  return guarded([&] {
+  return exclusively(model, [&] {
     State &state = stateOf(model);
     state.read(state.value(TCC_NOT_NULL(name)),
                {static_cast<char *>(bytes ? TCC_NOT_NULL(to) : to), bytes});
@@ -405,7 +433,7 @@ tcc_status tcc_model_read_state(const tcc_model *model, const char *name, void *
 
 tcc_status tcc_model_write_state(tcc_model *model, const char *name, const void *from,
                                  size_t bytes) {
-  return guarded([&] {
+  return exclusively(model, [&] {
     State &state = stateOf(model);
     state.write(state.value(TCC_NOT_NULL(name)),
                 {static_cast<const char *>(bytes ? TCC_NOT_NULL(from) : from), bytes});
@@ -414,65 +442,82 @@ tcc_status tcc_model_write_state(tcc_model *model, const char *name, const void 
 
 tcc_status tcc_model_set_hyperparameter(tcc_model *model, const char *name, double value,
                                         tcc_stream stream) {
-  return guarded([&] { stateOf(model).setHyperparameter(TCC_NOT_NULL(name), value, stream); });
+  return exclusively(model,
+                     [&] { stateOf(model).setHyperparameter(TCC_NOT_NULL(name), value, stream); });
 }
 
 tcc_status tcc_model_get_hyperparameter(const tcc_model *model, const char *name, double *out_value,
                                         tcc_stream stream) {
-  return guarded([&] {
+  return exclusively(model, [&] {
     *TCC_NOT_NULL(out_value) = stateOf(model).getHyperparameter(TCC_NOT_NULL(name), stream);
   });
 }
 
+tcc_status tcc_model_skipped_steps(const tcc_model *model, uint64_t *out_steps,
+                                   uint64_t *out_micro_batches) {
+  return exclusively(model, [&] {
+    require(trains(model->tables()), "the model takes no steps; only --mode=train gives it any");
+    std::optional<int64_t> steps = stateOf(model).counter(abi::skippedStepsName);
+    if (!steps)
+      failWith(TCC_INCOMPATIBLE, "this object does not count skipped steps; compile it again");
+    if (out_steps)
+      *out_steps = *steps;
+    if (out_micro_batches)
+      *out_micro_batches = stateOf(model).counter(abi::skippedMicroBatchesName).value_or(0);
+  });
+}
+
 tcc_status tcc_model_save_checkpoint(const tcc_model *model, const char *path) {
-  return guarded([&] { saveCheckpoint(stateOf(model), TCC_NOT_NULL(path)); });
+  return exclusively(model, [&] { saveCheckpoint(stateOf(model), TCC_NOT_NULL(path)); });
 }
 
 tcc_status tcc_model_load_checkpoint(tcc_model *model, const char *path) {
-  return guarded([&] { loadCheckpoint(stateOf(model), TCC_NOT_NULL(path)); });
+  return exclusively(model, [&] { loadCheckpoint(stateOf(model), TCC_NOT_NULL(path)); });
 }
 
 tcc_status tcc_model_bind_state(tcc_model *model, const char *name, void *memory, size_t bytes,
                                 int has_value) {
-  return guarded([&] {
+  return exclusively(model, [&] {
     stateOf(model).value(TCC_NOT_NULL(name)).bind(toAddress(memory), bytes, has_value != 0);
   });
 }
 
 tcc_status tcc_model_bind_gradient(tcc_model *model, const char *name, void *memory, size_t bytes) {
-  return guarded(
-      [&] { stateOf(model).gradient(TCC_NOT_NULL(name)).bind(toAddress(memory), bytes, false); });
+  return exclusively(model, [&] {
+    stateOf(model).gradient(TCC_NOT_NULL(name)).bind(toAddress(memory), bytes, false);
+  });
 }
 
 tcc_status tcc_model_bind_workspace(tcc_model *model, void *memory, size_t bytes) {
-  return guarded([&] { TCC_NOT_NULL(model)->bindWorkspace(toAddress(memory), bytes); });
+  return exclusively(model, [&] { TCC_NOT_NULL(model)->bindWorkspace(toAddress(memory), bytes); });
 }
 
 tcc_status tcc_model_reserve(tcc_model *model, const int64_t *sizes) {
-  return guarded([&] { TCC_NOT_NULL(model)->reserveWorkspace(sizes); });
+  return exclusively(model, [&] { TCC_NOT_NULL(model)->reserveWorkspace(sizes); });
 }
 
 tcc_status tcc_model_call(tcc_model *model, int entry, void *const *arguments, const int64_t *sizes,
                           void *saved, tcc_stream stream) {
-  return guarded(
-      [&] { TCC_NOT_NULL(model)->call(entry, arguments, sizes, toAddress(saved), stream); });
+  return exclusively(
+      model, [&] { TCC_NOT_NULL(model)->call(entry, arguments, sizes, toAddress(saved), stream); });
 }
 
 tcc_status tcc_model_check(tcc_model *model, tcc_stream stream) {
-  return guarded([&] { TCC_NOT_NULL(model)->check(stream); });
+  return exclusively(model, [&] { TCC_NOT_NULL(model)->check(stream); });
 }
 
 tcc_status tcc_model_call_counts(const tcc_model *model, tcc_call_counts *out_counts) {
-  return guarded([&] { deliver(out_counts, TCC_NOT_NULL(model)->dispatcher().counts()); });
+  return exclusively(model,
+                     [&] { deliver(out_counts, TCC_NOT_NULL(model)->dispatcher().counts()); });
 }
 
 tcc_status tcc_model_set_profiling(tcc_model *model, int on) {
-  return guarded([&] { TCC_NOT_NULL(model)->dispatcher().setProfiling(on != 0); });
+  return exclusively(model, [&] { TCC_NOT_NULL(model)->dispatcher().setProfiling(on != 0); });
 }
 
 tcc_status tcc_model_step_time(const tcc_model *model, int entry, int step, double *out_seconds,
                                uint64_t *out_calls) {
-  return guarded([&] {
+  return exclusively(model, [&] {
     elementOf(elementOf(TCC_NOT_NULL(model)->tables().entries, entry, "entry").steps, step, "step");
     const StepTimer::Totals &totals = model->dispatcher().times().totalsOf(entry);
     *TCC_NOT_NULL(out_seconds) = totals.seconds[step];

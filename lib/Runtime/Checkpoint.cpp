@@ -5,14 +5,18 @@
 #include "tcc/Runtime/Hyperparameters.h"
 
 #include <charconv>
+#include <iterator>
 #include <set>
+#include <sstream>
 
 namespace fs = std::filesystem;
 
 namespace tcc::runtime {
 namespace {
 
-constexpr int formatVersion = 1;
+/// The second format adds the settings. An object that has none to record writes the first.
+constexpr int formatVersion = 2;
+constexpr std::string_view settingPrefix = "tcc.setting.";
 constexpr const char *versionKey = "tcc.checkpoint";
 
 /// PyTorch allows no module an empty name, so no key of a state_dict() starts with this.
@@ -31,7 +35,7 @@ std::vector<std::string> keysOf(const abi::Port &port) {
   return {};
 }
 
-void checkVersion(const SafetensorsFile &file, const fs::path &path) {
+int versionOf(const SafetensorsFile &file, const fs::path &path) {
   auto found = file.metadata().find(versionKey);
   require(found != file.metadata().end(), path.string(), " is not a checkpoint that tcc wrote; ",
           "load plain weights with --weights or tcc_model_load_weights");
@@ -43,6 +47,64 @@ void checkVersion(const SafetensorsFile &file, const fs::path &path) {
     failWith(TCC_INCOMPATIBLE, path.string(), " has checkpoint format version ", text,
              ", but this runtime reads up to version ", formatVersion,
              "; load it with the tcc that wrote it");
+  return version;
+}
+
+SafetensorsMetadata metadataOf(const abi::Program &program) {
+  SafetensorsMetadata metadata = {
+      {versionKey, std::to_string(program.version >= 4 ? formatVersion : 1)}};
+  for (abi::Setting setting : settingsOf(program))
+    metadata[concatenate(settingPrefix, setting.flag)] = setting.value;
+  return metadata;
+}
+
+std::set<std::string> wordsOf(const SafetensorsMetadata &metadata, const std::string &key) {
+  auto found = metadata.find(key);
+  std::istringstream text(found == metadata.end() ? "" : found->second);
+  return {std::istream_iterator<std::string>(text), {}};
+}
+
+/// What a setting has on one side and not on the other.
+std::string describeSurplus(const std::set<std::string> &words,
+                            const std::set<std::string> &others) {
+  std::vector<std::string> surplus;
+  std::ranges::set_difference(words, others, std::back_inserter(surplus));
+  if (surplus.empty())
+    return words.empty() ? "not given" : "without that";
+  return concatenate("'", surplus.front(), "'",
+                     surplus.size() > 1 ? concatenate(" and ", surplus.size() - 1, " more") : "");
+}
+
+std::vector<std::string> compareSettings(const SafetensorsMetadata &stored,
+                                         const SafetensorsMetadata &own) {
+  SafetensorsMetadata both = stored;
+  both.insert(own.begin(), own.end());
+  std::vector<std::string> differences;
+  for (const auto &[key, value] : both) {
+    std::set<std::string> there = wordsOf(stored, key), here = wordsOf(own, key);
+    if (key.starts_with(settingPrefix) && there != here)
+      differences.push_back(concatenate(key.substr(settingPrefix.size()), " is ",
+                                        describeSurplus(there, here), " there, and ",
+                                        describeSurplus(here, there), " in the model"));
+  }
+  return differences;
+}
+
+/// Whether only one of the file and the model may have this key. Between steps nothing is
+/// accumulated, so accumulation may start or stop there, as when the number of ranks changes.
+bool isOptional(std::string_view key, const SafetensorsFile &file, int version) {
+  if (!key.starts_with(reservedStart))
+    return false;
+  std::string_view name = key.substr(1);
+  if (name == abi::skippedStepsName || name == abi::skippedMicroBatchesName)
+    return true;
+  auto count = file.tensors().find(concatenate(reservedStart, abi::accumulatedName));
+  bool isBetweenSteps = count == file.tensors().end() ||
+                        count->second.view.storage.find_first_not_of('\0') == std::string::npos;
+  if (name.starts_with(abi::lossPartPrefix))
+    return isBetweenSteps || version == 1;
+  return isBetweenSteps &&
+         (name == abi::accumulatedName || name.starts_with(abi::accumulatorPrefix));
 }
 
 /// The bytes that `file` has for `tensor`. Throws if they do not fit.
@@ -83,10 +145,13 @@ std::string listSome(const std::vector<std::string> &problems) {
 
 void restore(const State &state, const fs::path &path) {
   SafetensorsFile file(path);
-  checkVersion(file, path);
+  int version = versionOf(file, path);
 
   std::vector<std::pair<const State::Tensor *, std::string_view>> values;
+  std::vector<const State::Tensor *> absent;
   std::vector<std::string> problems;
+  if (version > 1 && state.tables().version >= 4)
+    problems = compareSettings(file.metadata(), metadataOf(state.tables()));
   std::set<std::string> expected;
   for (const State::Tensor &tensor : state.values()) {
     std::vector<std::string> keys = keysOf(tensor.port);
@@ -94,6 +159,10 @@ void restore(const State &state, const fs::path &path) {
       continue;
     expected.insert(keys.begin(), keys.end());
     tensor.address(); // Throws if there is no memory to load into.
+    if (!file.tensors().contains(keys[0]) && isOptional(keys[0], file, version)) {
+      absent.push_back(&tensor);
+      continue;
+    }
     try {
       values.emplace_back(&tensor, valueIn(file, tensor, keys));
     } catch (const Error &error) {
@@ -101,14 +170,17 @@ void restore(const State &state, const fs::path &path) {
     }
   }
   for (const auto &named : file.tensors())
-    if (!expected.contains(named.first))
+    if (!expected.contains(named.first) && !isOptional(named.first, file, version))
       problems.push_back(concatenate("'", named.first, "' is not in the model"));
   require(problems.empty(), path.string(),
           " is a checkpoint of another model, or of other training flags:", listSome(problems),
-          "\nTo take only its weights, load it with --weights or tcc_model_load_weights.");
+          "\nResume with the flags that wrote it. To take only its weights, load it with --weights "
+          "or tcc_model_load_weights.");
 
   for (auto [tensor, bytes] : values)
     state.restore(*tensor, bytes);
+  for (const State::Tensor *tensor : absent)
+    state.reset(*tensor);
 }
 
 using Reader = std::function<std::string(const State::Tensor &)>;
@@ -120,19 +192,13 @@ void write(const State &state, const fs::path &path, const Reader &read) {
       tensors.push_back({std::move(key), dtypeOf(tensor.port), tensor.shape,
                          [&read, &tensor] { return read(tensor); }});
   failingWith(TCC_CANNOT_WRITE, [&] {
-    writeSafetensors(path, std::move(tensors), {{versionKey, std::to_string(formatVersion)}},
-                     Durability::OnDisk);
+    writeSafetensors(path, std::move(tensors), metadataOf(state.tables()), Durability::OnDisk);
   });
 }
 
 /// Each rank has accumulated gradients of its own, and a checkpoint holds one set.
 void requireWholeStep(const State &state, bool allRanksAsk) {
-  int64_t kept = 0;
-  for (const State::Tensor &tensor : state.values())
-    if (tensor.port.role == TCC_ROLE_OPTIMIZER &&
-        tensor.port.name == std::string_view(abi::accumulatedName))
-      state.read(tensor, {reinterpret_cast<char *>(&kept), sizeof kept});
-  auto most = static_cast<double>(kept);
+  auto most = static_cast<double>(state.counter(abi::accumulatedName).value_or(0));
   if (allRanksAsk)
     state.group()->combine({&most, 1}, abi::RankReduction::Max);
   if (most > 0)

@@ -20,6 +20,13 @@ inline bool usesRanks(const abi::Program &program) {
   return isReplicated(program) || (program.version >= 3 && program.collectives.count > 0);
 }
 
+inline abi::Table<abi::Setting> settingsOf(const abi::Program &program) {
+  return program.version >= 4 ? program.settings : abi::Table<abi::Setting>{};
+}
+inline bool trains(const abi::Program &program) {
+  return program.entries.count > 0 && std::string_view(program.entries[0].name) == "step";
+}
+
 /// A parameter, buffer or constant: state that the PyTorch module has too.
 bool isModuleState(const abi::Port &port);
 /// Those, and random state, optimizer state and hyper-parameters.

@@ -13,6 +13,8 @@ double fingerprintOf(const State &state, const abi::Program &program) {
   std::string text;
   for (const State::Tensor &tensor : state.values())
     text += concatenate(tensor.port.name, tensor.type(), tensor.port.flags, tensor.needsValue);
+  for (abi::Setting setting : settingsOf(program))
+    text += concatenate(setting.flag, setting.value);
   for (abi::Collective collective : program.collectives)
     text += concatenate(static_cast<int>(collective.kind), ":", collective.transfers.count, " ");
   return static_cast<double>(stableHash(text) >> 12);

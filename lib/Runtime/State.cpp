@@ -136,6 +136,12 @@ void State::initialize(const Tensor &tensor) const {
   write(tensor, denseAs(dtypeOf(port), repeated, scratch));
 }
 
+void State::reset(const Tensor &tensor) const {
+  device->synchronizeAllStreams();
+  initialize(tensor);
+  device->synchronize(nullptr);
+}
+
 std::shared_ptr<State::Memory> State::allocate(const Tensor &tensor) const {
   auto owned = std::make_shared<Allocation>(device, tensor.bytes, describe(tensor.port));
   return std::make_shared<Memory>(owned, owned->address());
@@ -211,6 +217,17 @@ void State::read(const Tensor &tensor, std::span<char> bytes) const {
   if (ranks)
     ranks->requireAlive();
   device->download(bytes.data(), tensor.address(), bytes.size(), nullptr);
+}
+
+std::optional<int64_t> State::counter(std::string_view name) const {
+  auto found = std::ranges::find_if(stateTensors, [&](const Tensor &tensor) {
+    return tensor.port.role == TCC_ROLE_OPTIMIZER && tensor.port.name == name;
+  });
+  if (found == stateTensors.end())
+    return std::nullopt;
+  int64_t value = 0;
+  read(*found, {reinterpret_cast<char *>(&value), sizeof value});
+  return value;
 }
 
 void State::write(const Tensor &tensor, std::string_view bytes) const {

@@ -46,6 +46,7 @@ public:
   State(std::shared_ptr<Device> device, std::shared_ptr<Group> group, const abi::Program &program,
         uint64_t flags, const State *donor);
 
+  const abi::Program &tables() const { return program; }
   Group *group() const { return ranks.get(); }
   /// Whether the ranks are replicas, and there are several.
   bool hasReplicas() const { return isReplicated(program) && ranks->size() > 1; }
@@ -70,6 +71,10 @@ public:
   void read(const Tensor &tensor, std::span<char> bytes) const;
   void write(const Tensor &tensor, std::string_view bytes) const;
   void seed(uint64_t seed) const;
+  /// Gives state that the module does not have its first value again.
+  void reset(const Tensor &tensor) const;
+  /// The value of an i64 scalar of the optimizer, if the model has it.
+  std::optional<int64_t> counter(std::string_view name) const;
   /// A checkpoint is the same for any number of ranks. `store` gives what it holds of a tensor that
   /// is not sharded, and `restore` takes this rank's part of what it holds.
   std::string store(const Tensor &tensor) const;

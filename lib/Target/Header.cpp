@@ -203,12 +203,13 @@ static inline tcc_status {0}_reserve({0}_model *model, {1}) {{
     if (entry == prim::stepName)
       return "One training step: the loss, its gradients and the update. If the loss is not "
              "finite\n"
-             " * or an index is out of range, no parameter and no optimizer state changes. See "
+             " * or an index is out of range, no parameter, buffer or optimizer state changes. See "
              "also\n"
-             " * tcc_model_set_hyperparameter and tcc_model_save_checkpoint.";
+             " * tcc_model_skipped_steps, tcc_model_set_hyperparameter and "
+             "tcc_model_save_checkpoint.";
     if (entry == prim::accumulateName)
-      return "Keeps the gradients of a micro-batch. The next step uses the mean of those kept and\n"
-             " * its own.";
+      return "Keeps the gradients of a micro-batch. The next step updates as one large batch of\n"
+             " * those kept and its own would.";
     if (entry == prim::backwardName)
       return "Overwrites the gradients, given those of the outputs. The parameters' gradients "
              "stay\n"

@@ -9,6 +9,7 @@
 #include "prim/Guards.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Locations.h"
+#include "tcc/Support/Settings.h"
 #include "tcc/Support/UntoldTies.h"
 #include "tcc/Target/HostCode.h"
 
@@ -126,7 +127,12 @@ public:
          tables.table<abi::Collective>(collectives),
          tables.table<int64_t>(signature.shares, [](int64_t elements) { return elements; }),
          replication ? replication->fewestRanks : 0,
-         word(neverFaults())});
+         word(neverFaults()),
+         tables.table<abi::Setting>(settingsOf(signature.program), [&](mlir::NamedAttribute one) {
+           auto value = llvm::dyn_cast<mlir::StringAttr>(one.getValue());
+           require(value != nullptr, "each setting must be a string");
+           return tables.record<abi::Setting>({tables.string(one.getName()), tables.string(value)});
+         })});
   }
 
 private:
@@ -147,6 +153,7 @@ private:
   /// In the order in which abi::Program::evaluate takes them.
   std::vector<std::string> symbolNames() const {
     std::vector<std::string> names;
+    names.reserve(signature.symbols.size() + 2 * signature.shares.size());
     for (const Signature::Symbol &symbol : signature.symbols)
       names.push_back(symbol.atom->name);
     for (int64_t elements : signature.shares) {

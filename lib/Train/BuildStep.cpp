@@ -2,11 +2,13 @@
 #include "Names.h"
 #include "Optimizer.h"
 #include "tcc/Support/Notes.h"
+#include "tcc/Support/Settings.h"
 #include "tcc/Support/Stage.h"
 #include "tcc/Train/Passes.h"
 #include "tcc/Transforms/Rewrite.h"
 
 #include "mlir/IR/IRMapping.h"
+#include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;
 using namespace tcc::prim;
@@ -91,12 +93,50 @@ struct BuildStep : Stage<BuildStep> {
       program.push_back(entry);
       train::addOptimizer(entry, join(entry, backward), options);
       eraseDeadOps(entry.front());
+      if (name == stepName)
+        recordSettings(program, portsOf(entry));
     }
     forward.erase();
     backward.erase();
   }
 
 private:
+  /// By their effect, so that two spellings of a glob agree.
+  void recordSettings(ModuleOp program, const Ports &step) const {
+    auto addIf = [&](bool isOn, StringRef flag) {
+      isOn ? addSetting(program, flag, "on") : void();
+    };
+    addSetting(program, "--optimizer", options.optimizer == Optimizer::Sgd ? "sgd" : "adamw");
+    addIf(options.nesterov, "--nesterov");
+    addIf(options.hyperparameters.contains("momentum"), "--momentum");
+    addIf(options.hyperparameters.contains("clip_norm"), "--clip-norm");
+    auto hasState = [&](StringRef prefix) {
+      return llvm::any_of(step.arguments, [&](const Port &port) {
+        return port.role == Role::Optimizer && StringRef(port.name).starts_with(prefix);
+      });
+    };
+    addIf(hasState(train::stateName(train::master, "")), "--master-weights");
+    addIf(hasState(train::lossScaleName), "--loss-scale");
+    using enum BatchWeight::Kind;
+    if (auto [kind, number] = options.batchWeight; kind != Inferred && kind != Each)
+      addSetting(program, "--weigh-by",
+                 kind == Numbered ? std::to_string(number)
+                 : kind == Sum    ? "sum"
+                                  : "equal");
+
+    llvm::StringMap<bool> decays;
+    for (const Port &port : step.results)
+      if (port.role == Role::Gradient)
+        decays[port.name] = port.decays;
+    SmallVector<StringRef> frozen, undecayed;
+    for (const Port &port : step.arguments)
+      if (port.role == Role::Parameter && !decays.lookup(port.name))
+        (decays.contains(port.name) ? undecayed : frozen).push_back(port.name);
+    for (auto [flag, names] : {std::pair("--freeze", frozen), {"--no-decay", undecayed}})
+      if (!names.empty())
+        addSetting(program, flag, llvm::join(names, " "));
+  }
+
   void explainTiming(ModuleOp program, ArrayRef<Port> arguments) const {
     if (options.hyperparameters.contains("clip_norm"))
       addNote(program, "all gradients exist at once, because clipping needs their norm first");

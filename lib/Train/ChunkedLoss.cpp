@@ -239,7 +239,8 @@ private:
 
 } // namespace
 
-SmallVector<KnownGradient> chunkFinalLoss(func::FuncOp function, Value loss, Value seed) {
+SmallVector<KnownGradient> chunkFinalLoss(func::FuncOp function, Value loss, Value seed,
+                                          ValueRange otherLosses) {
   Block &body = function.front();
   DenseSet<Value> active = findActiveValues(function);
   std::optional<Head> head = findHead(body, active);
@@ -251,13 +252,19 @@ SmallVector<KnownGradient> chunkFinalLoss(func::FuncOp function, Value loss, Val
     return {};
   }
 
+  llvm::SetVector<Operation *> dependents = dependentsOf(head->entropy);
+  if (llvm::any_of(otherLosses, [&](Value v) { return dependents.contains(v.getDefiningOp()); })) {
+    addNote(program, "the logits exist whole, because their loss is not the first mean");
+    return {};
+  }
+
   prim::Builder b(head->entropy.getLoc(), body.getTerminator());
   Gradients grads(b, active);
   SmallVector<Operation *> later = opsAfter(head->entropy);
   grads.add(loss, b.use(seed));
   sweepBack(later, grads, b);
   Tensor rowGradients = grads.of(head->entropy);
-  llvm::SetVector<Operation *> dependents = dependentsOf(head->entropy);
+  dependents = dependentsOf(head->entropy);
   if (!rowGradients || dependents.contains(rowGradients.value().getDefiningOp())) {
     addNote(program, "the logits exist whole, because the loss is not linear in the cross entropy");
     return {};

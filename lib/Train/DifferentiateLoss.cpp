@@ -1,5 +1,6 @@
 #include "ChunkedLoss.h"
 #include "Names.h"
+#include "Weighing.h"
 #include "tcc/Autodiff/Sweep.h"
 #include "tcc/Support/Stage.h"
 #include "tcc/Train/Passes.h"
@@ -38,6 +39,36 @@ Operation *findGradientStop(Value loss, const DenseSet<Value> &active) {
   return nullptr;
 }
 
+void moveToFirstUse(Operation *op) {
+  auto users = op->getUsers();
+  if (!users.empty())
+    op->moveBefore(*llvm::min_element(users, std::mem_fn(&Operation::isBeforeInBlock)));
+}
+
+/// Returns the gradients of one more part of the loss.
+void sweepPart(size_t part, Value objective, Tensor start, ArrayRef<Operation *> forwardOps,
+               const DenseSet<Value> &active, Ports &ports) {
+  prim::Builder &b = start.builder();
+  Block &body = *b.getBlock();
+  Operation *exit = body.getTerminator(), *lastBefore = exit->getPrevNode();
+  Gradients grads(b, active);
+  grads.add(objective, start);
+  sweepBack(forwardOps, grads, b);
+  require(grads.updates().empty(),
+          "--fp8=delayed keeps one history of each gradient, but the terms "
+          "of this loss need a backward pass each; choose one weight for "
+          "the micro-batches with --weigh-by, or another recipe");
+  for (Operation *op = lastBefore->getNextNode(); op != exit; op = op->getNextNode())
+    if (auto call = dyn_cast<CustomOp>(op)) // Ops with one site would become one call.
+      call.setSite(call.getSite() + static_cast<int64_t>(part << 32));
+  for (auto [argument, port] : llvm::zip_equal(body.getArguments(), ports.arguments)) {
+    if (Tensor gradient = grads.of(argument)) {
+      exit->insertOperands(exit->getNumOperands(), gradient.value());
+      ports.results.push_back(train::gradientPort(part, port.name));
+    }
+  }
+}
+
 } // namespace
 
 struct DifferentiateLoss : Stage<DifferentiateLoss> {
@@ -63,16 +94,29 @@ struct DifferentiateLoss : Stage<DifferentiateLoss> {
       return signalPassFailure();
     DenseSet<Value> reached = findReached(body, loss(), active);
     Value seed = makeSeed(function, ports, typeOf(loss()));
-    SmallVector<train::KnownGradient> known = train::chunkFinalLoss(function, loss(), seed);
+    Operation *lastOfModel = body.getTerminator()->getPrevNode();
+    train::Objectives objectives = train::weighLoss(function, ports, loss(), options);
+    auto weighing = llvm::to_vector(llvm::make_pointer_range(
+        llvm::make_range(std::next(lastOfModel->getIterator()), std::prev(body.end()))));
+    bool isPlain = objectives.ofSamples.front() == loss();
+    SmallVector<train::KnownGradient> known = train::chunkFinalLoss(
+        function, objectives.ofSamples.front(), seed, ArrayRef(objectives.ofSamples).drop_front());
+    // A scalar that fusion moves past the chunks of the loss would make their lives overlap.
+    llvm::for_each(llvm::reverse(weighing), moveToFirstUse);
 
     active = findActiveValues(function);
     auto forwardOps = llvm::to_vector(llvm::make_pointer_range(body.without_terminator()));
     prim::Builder b(loss().getLoc(), body.getTerminator());
     Gradients grads(b, active);
-    grads.add(loss(), b.make<HandoffOp>(typeOf(seed), seed));
+    Tensor start = b.make<HandoffOp>(typeOf(seed), seed);
+    grads.add(isPlain ? loss() : objectives.ofSamples.front(), start);
     for (auto [value, gradient] : known)
       grads.add(value, b.use(gradient));
     sweepBack(forwardOps, grads, b);
+    for (size_t part : llvm::seq<size_t>(1, objectives.ofSamples.size()))
+      sweepPart(part, objectives.ofSamples[part], start, forwardOps, active, ports);
+    if (objectives.regularizer)
+      sweepPart(train::regularizerPart, objectives.regularizer, start, forwardOps, active, ports);
     returnGradients(function, ports.arguments, ports.results, reached, grads);
   }
 

@@ -2,6 +2,9 @@
 #pragma once
 
 #include "prim/Port.h"
+#include "prim/Tensor.h"
+#include "tcc/Runtime/Abi.h"
+#include "tcc/Support/Error.h"
 
 #include <map>
 #include <set>
@@ -17,10 +20,53 @@ inline constexpr llvm::StringLiteral firstMoment = "exp_avg";
 inline constexpr llvm::StringLiteral secondMoment = "exp_avg_sq";
 inline constexpr llvm::StringLiteral velocity = "momentum_buffer";
 inline constexpr llvm::StringLiteral master = "master";
-inline constexpr llvm::StringLiteral accumulator = "grad";
 
 inline std::string stateName(llvm::StringRef kind, llvm::StringRef parameter) {
   return ("optimizer." + kind + "." + parameter).str();
+}
+
+// With accumulation, each part of the loss (LossParts.h) has state of its own.
+inline std::string accumulatorName(size_t part, llvm::StringRef parameter) {
+  return part == 0 ? abi::accumulatorPrefix + parameter.str()
+                   : concatenate(abi::lossPartPrefix, part, ".grad.", parameter.str());
+}
+/// The sum of the denominators of the micro-batches so far, or `noTotal`.
+inline std::string totalName(size_t part) {
+  return concatenate(abi::lossPartPrefix, part, ".total");
+}
+inline constexpr double noTotal = -1;
+
+/// Stands for the regularizer among the numbers of parts.
+inline constexpr size_t regularizerPart = std::numeric_limits<uint16_t>::max();
+/// The result with a parameter's gradient from one part. That of part 0 is an ordinary one.
+inline prim::Port gradientPort(size_t part, llvm::StringRef parameter) {
+  return {.role = prim::Role::Gradient,
+          .name = concatenate(part, ".", parameter.str()),
+          .of = prim::Role::Optimizer};
+}
+inline std::pair<size_t, std::string> partAndParameter(const prim::Port &gradient) {
+  auto [number, parameter] = llvm::StringRef(gradient.name).split('.');
+  size_t part = 0;
+  if (gradient.of != prim::Role::Optimizer || number.getAsInteger(10, part))
+    return {0, gradient.name};
+  return {part, parameter.str()};
+}
+
+// Hidden scalar results of `@forward`, from which each entry point takes its own.
+inline std::string resultFor(llvm::StringRef entry, llvm::StringRef name) {
+  return (entry + ":" + name).str();
+}
+/// A bool: the loss is not finite only because the batch has nothing to count.
+inline constexpr const char *excusedName = "excused";
+/// The f64 factors of what a part has accumulated, and of its new gradient.
+inline std::string keptName(size_t part) { return concatenate("kept", part); }
+inline std::string addedName(size_t part) { return concatenate("added", part); }
+
+/// On a program whose ranks add their gradients up, where others average them.
+inline constexpr llvm::StringLiteral sumsGradientsAttribute = "prim.sums_gradients";
+
+inline prim::Tensor isFinite(prim::Tensor x) {
+  return abs(widen(x)) < std::numeric_limits<double>::infinity();
 }
 
 /// Places in the vector of scalars that all updates share. AdamW and SGD use different ones.
@@ -29,7 +75,7 @@ enum Coefficient : uint8_t {
   Applies,
   /// Not zero if the accumulated gradients are used up.
   Clears,
-  /// Undoes loss scaling, averages over micro-batches and clips.
+  /// Undoes loss scaling, and clips.
   GradientScale,
   StepSize,
   /// In AdamW what multiplies the parameter; in SGD what it adds to the gradient.
@@ -43,7 +89,10 @@ enum Coefficient : uint8_t {
   /// SGD moves along GradientShare * gradient + VelocityShare * velocity.
   GradientShare,
   VelocityShare,
-  NumCoefficients,
+  /// With accumulation, the factors of the accumulator and the gradient. Each further part of the
+  /// loss has two more after these.
+  Kept,
+  Added,
 };
 
 using ValuesByPort = std::map<std::pair<prim::Role, std::string>, mlir::Value>;

@@ -6,6 +6,7 @@
 #include "prim/Collective.h"
 #include "tcc/Runtime/Abi.h"
 #include "tcc/Support/Error.h"
+#include "tcc/Transforms/GuardState.h"
 #include "tcc/Transforms/Rewrite.h"
 
 using namespace mlir;
@@ -16,8 +17,6 @@ namespace {
 
 /// A smaller parameter is updated by every rank: its share would not be worth two collectives.
 constexpr int64_t mostToLeaveUnsharded = 4096;
-
-Tensor isFinite(Tensor x) { return abs(widen(x)) < std::numeric_limits<double>::infinity(); }
 
 Tensor reduceAll(Reduction kind, Tensor x) {
   return reshape(reduce(kind, reshape(x, x.numElements()), {0}), {});
@@ -30,19 +29,20 @@ public:
         b(entry.getLoc(), firstBackwardOp), arguments(argumentsByPort(entry)) {}
 
   void write() {
+    takeResultsOfWeighing();
+    size_t numOfModel = ports.results.size();
     Tensor usable = isBatchUsable();
     addParameterState();
-    Tensor earlier = options.accumulate ? state(abi::accumulatedName, DType::I64) : Tensor();
-    Tensor batches = earlier ? convert(earlier + 1, DType::F64) : b.constant(1, DType::F64);
-    if (spansRanks())
-      agreeOnBatch(usable, batches);
+    if (spansRanks()) // No rank updates unless all can.
+      usable = reshape(allReduce(reshape(usable, Expr(1)), RankReduction::Min), {});
     coefficients[Applies] = coefficients[Clears] = usable;
-    if (earlier)
-      update(abi::accumulatedName,
-             isStep() ? select(usable, 0, earlier) : earlier + convert(usable, DType::I64));
+    if (options.accumulate)
+      countMicroBatch(usable);
     if (isStep())
-      addStep(usable, batches);
+      addStep(usable);
+    guardState(numOfModel);
     returnCoefficients();
+    dropUsedGradients();
     setPorts(entry, ports.arguments, ports.results);
   }
 
@@ -52,16 +52,81 @@ private:
     Tensor gradient;
     bool isShare;
   };
+  struct Factors {
+    Tensor kept, added;
+  };
 
   bool isStep() { return entry.getName() == stepName; }
   bool spansRanks() { return options.parallel.isOn && isStep(); }
 
-  /// No rank updates unless all can. The gradients are means over the ranks, and so is the count.
-  void agreeOnBatch(Tensor &usable, Tensor &batches) {
-    Tensor faults = reshape(convert(~usable, DType::F64), Expr(1));
-    Tensor means = allReduce(concat({faults, reshape(batches, Expr(1))}, 0), RankReduction::Mean);
-    usable = equal(reshape(slice(means, 0, 0, 1), {}), 0);
-    batches = reshape(slice(means, 0, 1, 1), {});
+  void eraseResults(function_ref<bool(const Port &)> isErased) {
+    BitVector erased;
+    for (const Port &port : ports.results)
+      erased.push_back(isErased(port));
+    exit->eraseOperands(erased);
+    llvm::erase_if(ports.results, isErased);
+  }
+
+  void takeResultsOfWeighing() {
+    auto isOfWeighing = [](const Port &port) {
+      return port.role == Role::Hidden && port.name.find(':') != std::string::npos;
+    };
+    for (auto [value, port] : llvm::zip_equal(exit->getOperands(), ports.results)) {
+      if (isOfWeighing(port))
+        ofWeighing[port.name] = b.use(value);
+      else if (port.role == Role::Gradient && port.of == Role::Optimizer)
+        laterParts[partAndParameter(port).second].emplace_back(partAndParameter(port).first,
+                                                               b.use(value));
+    }
+    eraseResults(isOfWeighing);
+    for (size_t part = 0; weighed(keptName(part)); ++part)
+      factors.push_back({weighed(keptName(part)), weighed(addedName(part))});
+    require(options.accumulate == !factors.empty(),
+            "give --accumulate to --tcc-differentiate-loss too");
+  }
+
+  /// Null if there is no such result.
+  Tensor weighed(StringRef name) { return ofWeighing.lookup(resultFor(entry.getName(), name)); }
+
+  /// A step has added the gradients of the later parts up. A micro-batch has no use for that of the
+  /// regularizer.
+  void dropUsedGradients() {
+    eraseResults([&](const Port &port) {
+      size_t part = port.role == Role::Gradient ? partAndParameter(port).first : 0;
+      return isStep() ? part > 0 : part == regularizerPart;
+    });
+  }
+
+  void countMicroBatch(Tensor usable) {
+    Tensor earlier = state(abi::accumulatedName, DType::I64);
+    Tensor skipped = state(abi::skippedMicroBatchesName, DType::I64);
+    update(abi::accumulatedName,
+           isStep() ? select(usable, 0, earlier) : earlier + convert(usable, DType::I64));
+    if (!isStep())
+      update(abi::skippedMicroBatchesName, skipped + convert(~usable, DType::I64));
+    for (size_t part : llvm::seq(factors.size())) {
+      std::string name = totalName(part);
+      if (arguments.contains({Role::Optimizer, name}))
+        update(name, select(usable, isStep() ? Operand(noTotal) : weighed(name),
+                            state(name, DType::F64)));
+    }
+  }
+
+  /// What the model itself updates, which the first `count` results hold, stays unless the call
+  /// counts.
+  void guardState(size_t count) {
+    Tensor applies = coefficients[Applies];
+    for (auto [result, port] : llvm::zip(exit->getOpOperands().take_front(count), ports.results)) {
+      if (!isGuarded(port))
+        continue;
+      OpBuilder::InsertionGuard guard(b);
+      if (port.isLate)
+        b.setInsertionPoint(exit);
+      b.setLoc(result.get().getLoc());
+      Tensor before = b.use(arguments.at({port.of, port.name}));
+      result.set(select(applies, b.use(result.get()), before).value());
+    }
+    b.setLoc(entry.getLoc());
   }
 
   Tensor argument(Role role, const std::string &name, prim::TensorType type, double initial) {
@@ -94,19 +159,15 @@ private:
 
   /// Whether the loss is finite and every index in range. Backward checks no others.
   Tensor isBatchUsable() {
-    auto checks = llvm::to_vector(llvm::make_filter_range(
-        llvm::make_pointer_range(llvm::make_range(entry.front().begin(), b.getInsertionPoint())),
-        llvm::IsaPred<CheckIndexOp>));
+    auto checks = llvm::filter_to_vector(entry.getOps<CheckIndexOp>(), [&](CheckIndexOp op) {
+      return op->isBeforeInBlock(&*b.getInsertionPoint());
+    });
     auto *loss = llvm::find_if(ports.results,
                                [](Port &p) { return p.role == Role::Output && p.position == 0; });
     Tensor usable = reshape(isFinite(b.use(exit->getOperand(loss - ports.results.begin()))), {});
-    for (Operation *check : checks) {
-      b.setLoc(check->getLoc());
-      usable = usable & reduceAll(Reduction::Min,
-                                  equal(b.use(check->getOperand(0)), b.use(check->getResult(0))));
-    }
-    b.setLoc(entry.getLoc());
-    return usable;
+    if (Tensor excused = weighed(excusedName))
+      usable = usable | excused;
+    return checks.empty() ? usable : usable & allPass(b, checks);
   }
 
   void addParameterState() {
@@ -115,7 +176,7 @@ private:
     for (auto [result, port] : llvm::zip_equal(exit->getOpOperands(), ports.results)) {
       if (port.role == Role::Update && port.of == Role::Parameter)
         updatedByForward.insert(port.name);
-      if (port.role != Role::Gradient)
+      if (port.role != Role::Gradient || port.of != Role::Parameter)
         continue;
       require(!updatedByForward.contains(port.name), "the model changes its parameter ", port.name,
               " in place, so the optimizer cannot also update it; freeze it with --freeze");
@@ -126,10 +187,12 @@ private:
       bool isShare = options.parallel.shardsOptimizer &&
                      type.getNumElements().constantTerm() > mostToLeaveUnsharded;
       addStateOf(port.name, type, isShare);
-      if (spansRanks())
-        result.set(meanOverRanks(port.name, b.use(result.get()), isShare).value());
+      if (isStep())
+        result.set(gradientOfStep(port.name, b.use(result.get()), isShare).value());
       trained.push_back({port.name, b.use(result.get()), isShare});
     }
+    for (auto [kept, added] : factors)
+      coefficients.append({kept, weighsEarly() ? b.constant(1, DType::F64) : added});
   }
 
   void addStateOf(const std::string &parameter, prim::TensorType type, bool isShare) {
@@ -148,7 +211,10 @@ private:
     if (hasMaster)
       add(master);
     if (options.accumulate)
-      state(stateName(accumulator, parameter), dtype, type.getSizes());
+      state(accumulatorName(0, parameter), dtype, type.getSizes());
+    for (auto [part, gradient] : laterParts.lookup(parameter))
+      if (part != regularizerPart)
+        state(accumulatorName(part, parameter), dtype, type.getSizes());
     if (options.optimizer == Optimizer::AdamW) {
       add(firstMoment);
       add(secondMoment);
@@ -157,25 +223,51 @@ private:
     }
   }
 
-  Tensor accumulated(const std::string &parameter) {
-    return b.use(arguments.at({Role::Optimizer, stateName(accumulator, parameter)}));
+  Tensor accumulated(const std::string &parameter, size_t part = 0) {
+    return b.use(arguments.at({Role::Optimizer, accumulatorName(part, parameter)}));
   }
 
-  /// It includes what earlier micro-batches left, and starts as soon as the gradient is there.
-  Tensor meanOverRanks(const std::string &parameter, Tensor gradient, bool isShare) {
+  static Tensor times(Tensor factor, Tensor gradient) {
+    return convert(factor, computeType(gradient.dtype())) * widen(gradient);
+  }
+
+  /// Whether a step weighs its new gradients before the pass over the parameters, and not in it.
+  bool weighsEarly() {
+    return isStep() && options.accumulate && (spansRanks() || !laterParts.empty());
+  }
+
+  /// What the step adds to the first part's accumulator, or with ranks their mean of the two. It
+  /// starts as soon as the gradients are there.
+  Tensor gradientOfStep(const std::string &parameter, Tensor gradient, bool isShare) {
+    auto later = laterParts.lookup(parameter);
+    Operation *last = b.getInsertionPoint()->getPrevNode();
+    auto waitFor = [&](Tensor x) {
+      if (Operation *op = x.value().getDefiningOp(); op && last->isBeforeInBlock(op))
+        last = op;
+    };
+    waitFor(gradient);
+    llvm::for_each(llvm::make_second_range(later), waitFor);
     OpBuilder::InsertionGuard guard(b);
-    b.setInsertionPointAfterValue(gradient.value());
+    b.setInsertionPointAfter(last);
     b.setLoc(NameLoc::get(b.getStringAttr(parameter)));
-    if (options.accumulate)
-      gradient =
-          convert(widen(accumulated(parameter)) + widen(gradient), accumulated(parameter).dtype());
-    Tensor mean = isShare ? meanOfShare(gradient, options.parallel.fewestRanks)
-                          : allReduce(gradient, RankReduction::Mean);
+    if (weighsEarly())
+      gradient = times(factors[0].added, gradient);
+    for (auto [part, own] : later)
+      gradient = gradient + (part == regularizerPart
+                                 ? widen(own)
+                                 : times(factors[part].kept, accumulated(parameter, part)) +
+                                       times(factors[part].added, own));
+    if (spansRanks() && options.accumulate)
+      gradient = convert(times(factors[0].kept, accumulated(parameter)) + gradient,
+                         accumulated(parameter).dtype());
+    if (spansRanks())
+      gradient = isShare ? meanOfShare(gradient, options.parallel.fewestRanks)
+                         : allReduce(gradient, RankReduction::Mean);
     b.setLoc(entry.getLoc());
-    return mean;
+    return gradient;
   }
 
-  /// Of the gradients as they are stored: summed over micro-batches, and times the loss scale.
+  /// Of the gradients of the whole step, times the loss scale.
   Tensor gradientNorm() {
     constexpr int64_t mostToJoin = 1 << 14; // Smaller ones share one reduction.
     SmallVector<Tensor> small, totals, ofShares;
@@ -183,7 +275,8 @@ private:
     for (const auto &[name, gradient, isShare] : trained) {
       Tensor whole = convert(gradient, coefficientType);
       if (options.accumulate && !spansRanks())
-        whole = whole + convert(accumulated(name), coefficientType);
+        whole = times(coefficients[Added], whole) +
+                times(coefficients[Kept], convert(accumulated(name), coefficientType));
       if (!isShare && provablyLessOrEqual(whole.numElements(), mostToJoin))
         small.push_back(reshape(whole, whole.numElements()));
       else
@@ -208,12 +301,12 @@ private:
     update("optimizer.steps_at_scale", select(usable, select(grows, 0, count), before));
   }
 
-  void addStep(Tensor usable, Tensor batches) {
-    Tensor divisor = batches;
+  void addStep(Tensor usable) {
+    Tensor divisor = b.constant(1, DType::F64);
     auto scale = arguments.find({Role::Optimizer, lossScaleName.str()});
     bool scalesLoss = scale != arguments.end();
     if (scalesLoss)
-      divisor = divisor * convert(b.use(scale->second), DType::F64);
+      divisor = convert(b.use(scale->second), DType::F64);
     Tensor applies = usable;
     coefficients[GradientScale] = 1 / divisor;
     if (scalesLoss || has("clip_norm")) {
@@ -229,6 +322,8 @@ private:
 
     Tensor steps = state("optimizer.step", DType::I64);
     update("optimizer.step", steps + convert(applies, DType::I64));
+    update(abi::skippedStepsName,
+           state(abi::skippedStepsName, DType::I64) + convert(~applies, DType::I64));
     if (options.optimizer == Optimizer::AdamW)
       addAdamW(convert(steps + 1, DType::F64));
     else
@@ -274,7 +369,12 @@ private:
   ValuesByPort arguments;
   std::set<std::string> updatedByForward;
   SmallVector<Trained> trained;
-  std::array<Tensor, NumCoefficients> coefficients;
+  llvm::StringMap<Tensor> ofWeighing;
+  /// For each part of the loss, if there is accumulation.
+  SmallVector<Factors> factors;
+  /// By parameter, its gradients from the parts after the first.
+  llvm::StringMap<SmallVector<std::pair<size_t, Tensor>, 1>> laterParts;
+  SmallVector<Tensor> coefficients = SmallVector<Tensor>(Kept);
   DType coefficientType = DType::F32;
 };
 

@@ -1,3 +1,4 @@
+#include "Names.h"
 #include "prim/Collective.h"
 #include "prim/Float8.h"
 #include "tcc/Support/Notes.h"
@@ -12,9 +13,9 @@ namespace tcc {
 namespace {
 
 /// What a result becomes on every rank, or null if it is the rank's own or equal already.
-Tensor agreeOn(Tensor value, const Port &port, bool isStep) {
+Tensor agreeOn(Tensor value, const Port &port, bool isStep, RankReduction ofGradients) {
   if (port.role == Role::Gradient)
-    return port.of == Role::Parameter && !isStep ? allReduce(value, RankReduction::Mean) : Tensor();
+    return port.of == Role::Parameter && !isStep ? allReduce(value, ofGradients) : Tensor();
   if (port.role != Role::Update || port.of == Role::Input || port.of == Role::Random)
     return {};
   // As in DistributedDataParallel, a batch norm's statistics are those of rank 0.
@@ -34,6 +35,9 @@ struct Replicate : Stage<Replicate> {
 
   void run(ModuleOp program) {
     require(!Replication::of(program), "the program is data-parallel already");
+    RankReduction ofGradients = program->removeAttr(train::sumsGradientsAttribute)
+                                    ? RankReduction::Sum
+                                    : RankReduction::Mean;
     for (func::FuncOp entry : entryPointsOf(program)) {
       // A micro-batch talks to no one, so the ranks may take different numbers of them.
       if (entry.getName() == accumulateName)
@@ -44,7 +48,7 @@ struct Replicate : Stage<Replicate> {
         b.setInsertionPointAfterValue(result.get());
         if (Tensor agreed =
                 agreeOn(b.use(result.get()), resultPort(entry, result.getOperandNumber()),
-                        entry.getName() == stepName))
+                        entry.getName() == stepName, ofGradients))
           result.set(agreed.value());
       }
     }

@@ -33,6 +33,8 @@ struct Update {
   /// The arguments that it changes, each with its part in the rule.
   SmallVector<std::pair<Value Element::*, BlockArgument>> targets;
   bool decays = true;
+  /// The part of the loss whose accumulator it has.
+  size_t lossPart = 0;
   /// If the gradient and the optimizer's state are a share, where that lies in the parameter.
   std::optional<Expr> start;
 
@@ -55,7 +57,7 @@ struct Update {
 
   /// Updates with equal keys can run the same code.
   std::vector<int64_t> key() const {
-    std::vector<int64_t> key = {decays, lanes(),
+    std::vector<int64_t> key = {decays, static_cast<int64_t>(lossPart), lanes(),
                                 gradient ? static_cast<int64_t>(extent().getDtype()) : -1};
     for (auto [part, argument] : targets)
       key.push_back(static_cast<int64_t>(typeOf(argument).getDtype()));
@@ -98,12 +100,12 @@ private:
     delayResultsOfCollectives();
     ValuesByPort arguments = argumentsByPort(entry);
 
-    SmallVector<Update> updates;
+    SmallVector<std::pair<Value, Port>, 0> gradients;
     for (auto [value, port] : llvm::zip_equal(exit->getOperands(), ports.results)) {
       if (port.role == Role::Saved && port.name == coefficientsName) {
         coefficients = value;
       } else if (port.role == Role::Gradient) {
-        addUpdates(updates, value, port, arguments);
+        gradients.emplace_back(value, port);
       } else {
         values.push_back(value);
         results.push_back(port);
@@ -111,6 +113,9 @@ private:
     }
     require(coefficients && coefficients.getDefiningOp(),
             "run --tcc-build-step and --tcc-fuse first");
+    SmallVector<Update> updates;
+    for (const auto &[gradient, port] : gradients)
+      addUpdates(updates, gradient, port, arguments);
     return updates;
   }
 
@@ -124,7 +129,8 @@ private:
 
   void addUpdates(SmallVector<Update> &updates, Value gradient, const Port &port,
                   const ValuesByPort &arguments) {
-    Update update{.gradient = gradient, .decays = port.decays}, clearing;
+    auto [lossPart, parameter] = partAndParameter(port);
+    Update update{.gradient = gradient, .decays = port.decays, .lossPart = lossPart};
     auto add = [&](Update &to, Value Element::*part, Role role, const std::string &name) {
       if (auto found = arguments.find({role, name}); found != arguments.end())
         to.targets.emplace_back(part, cast<BlockArgument>(found->second));
@@ -137,18 +143,25 @@ private:
       add(update, &Element::secondMoment, Role::Optimizer, stateName(secondMoment, port.name));
       add(update, &Element::velocity, Role::Optimizer, stateName(velocity, port.name));
     }
-    // The mean over the ranks includes what was accumulated.
-    add(isStep && replication ? clearing : update, &Element::accumulator, Role::Optimizer,
-        stateName(accumulator, port.name));
+    // A step's gradient includes what the other parts have accumulated, and with ranks the first.
+    size_t firstIncluded = replication ? 0 : 1;
+    if (!isStep || firstIncluded > 0)
+      add(update, &Element::accumulator, Role::Optimizer, accumulatorName(lossPart, parameter));
     require(!update.targets.empty(), "the gradient of ", port.name, " has nothing to update");
     if (replication && !update.extent().getNumElements().isConstant())
       update.start = shareOf(typeOf(update.targets.front().second).getNumElements().constantTerm(),
                              replication->fewestRanks)
                          .start;
     updates.push_back(std::move(update));
-    if (!clearing.targets.empty())
-      updates.push_back(std::move(clearing));
+    for (size_t part = firstIncluded; isStep && Kept + 2 * part < numCoefficients(); ++part) {
+      Update clearing;
+      add(clearing, &Element::accumulator, Role::Optimizer, accumulatorName(part, parameter));
+      if (!clearing.targets.empty())
+        updates.push_back(std::move(clearing));
+    }
   }
+
+  size_t numCoefficients() const { return typeOf(coefficients).getNumElements().constantTerm(); }
 
   /// The last step that must come before the update.
   size_t timeOf(const Update &update) const {
@@ -263,6 +276,7 @@ private:
       before.*target.first = load(buffer, positionIn(target.first));
     std::map<int64_t, Value> read;
     auto coefficient = [&](int64_t which) {
+      which += which >= Kept ? 2 * static_cast<int64_t>(update.lossPart) : 0;
       return read[which] ? read[which] : read[which] = load(inputs[0], which);
     };
     Element after = applyUpdate(b, before, coefficient, elementOf(outputs[0]), update.decays);

@@ -23,7 +23,7 @@ public:
     if (!gradient)
       return {.accumulator = when(Clears, zero, before.accumulator)};
     if (before.accumulator)
-      gradient = arith::AddFOp::create(b, before.accumulator, gradient);
+      gradient = fma(read(Kept), before.accumulator, times(read(Added), gradient));
     if (!before.parameter) {
       after.accumulator = when(Applies, gradient, before.accumulator);
       return after;

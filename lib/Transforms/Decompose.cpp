@@ -1,3 +1,4 @@
+#include "prim/Marks.h"
 #include "tcc/Support/Stage.h"
 #include "tcc/Transforms/Passes.h"
 #include "tcc/Transforms/Rewrite.h"
@@ -13,6 +14,7 @@ struct Decompose : Stage<Decompose> {
 
   void run(ModuleOp program) {
     rewriteEachOp(program, [](prim::Builder &b, Operation *op) {
+      op->removeAttr(divisorAttribute);
       if (auto composite = dyn_cast<Composite>(op))
         return composite.decompose(b);
       return isa<DetachOp>(op) ? b.use(op->getOperand(0)) : Tensor();

@@ -3,6 +3,7 @@
 #include "Float8Layers.h"
 #include "prim/Float8.h"
 #include "tcc/Support/Notes.h"
+#include "tcc/Support/Settings.h"
 #include "tcc/Support/Stage.h"
 #include "tcc/Transforms/Passes.h"
 #include "tcc/Transforms/Rewrite.h"
@@ -146,13 +147,17 @@ struct ConvertToFloat8 : Stage<ConvertToFloat8> {
       const auto &[name, isConverted, reason] = layer.decision;
       decisions.push_back(b.getArrayAttr(
           {b.getStringAttr(name), b.getBoolAttr(isConverted), b.getStringAttr(reason)}));
-      if (isConverted)
+      if (isConverted) {
         converter.convertLayer(layer);
+        addSetting(program, "--fp8-layers", name);
+      }
       convertsAny |= isConverted;
     }
     converter.finish();
     program->setAttr(decisionsAttribute, b.getArrayAttr(decisions));
-    if (!convertsAny)
+    if (convertsAny)
+      addSetting(program, "--fp8", options.recipe);
+    else
       emitWarning(program.getLoc(), "--fp8 converts no layer; `fp8_layers` in the report says why, "
                                     "and --fp8-layers=GLOB chooses them");
   }

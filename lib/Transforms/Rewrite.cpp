@@ -1,5 +1,6 @@
 #include "tcc/Transforms/Rewrite.h"
 
+#include "prim/Marks.h"
 #include "tcc/Support/Error.h"
 
 using namespace mlir;
@@ -48,7 +49,7 @@ void rewriteEachOp(ModuleOp program, RewriteRule rule) {
 
 void eraseDeadOps(Block &block) {
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
-    if (op.use_empty() && op.getNumResults() > 0)
+    if (op.use_empty() && op.getNumResults() > 0 && !op.hasAttr(awaitedAttribute))
       op.erase();
 }
 

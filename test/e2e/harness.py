@@ -28,7 +28,7 @@ def leaf(*shape, dtype=torch.float32):
     return torch.randn(shape).to(dtype).requires_grad_()
 
 
-def write_tensors(path, values):
+def write_tensors(path, values, metadata=None):
     """Saves the tensors among `values`, and returns the path."""
     dense = {name: t.detach().contiguous() for name, t in values.items() if torch.is_tensor(t)}
     # safetensors.torch.save_file would need NumPy, and refuses tensors that share memory.
@@ -41,7 +41,7 @@ def write_tensors(path, values):
         )
         for name, t in dense.items()
     }
-    serialize_file(specs, path)
+    serialize_file(specs, path, metadata)
     return path
 
 
@@ -193,7 +193,7 @@ class Model:
         """What the simulator counts during one run."""
         path = self.path.with_name("counters.json")
         env = (env or {}) | {"TCC_SIM_COUNTERS": path}
-        self.run(mode, inputs=inputs, flags=flags, env=env, device="sim")
+        self.tcc(*self._run_command(mode, inputs, "sim"), *flags, env=env)
         return json.loads(path.read_text())
 
     def report(self, mode="infer", *, flags=("--arch=sm_80",)):

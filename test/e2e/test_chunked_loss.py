@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from comparison import assert_identical
 from torch import nn
-from training import Trainer, check_training, report_of, sgd
+from training import Trainer, check_training, report_of, sgd, without_skips
 
 VOCABULARY = 1531
 #: Its 57 rows make chunks of 16, 16, 16 and 9.
@@ -146,4 +146,4 @@ def test_a_bad_label_in_the_last_chunk_changes_nothing(export):
         before = trainer.checkpoint()
         with pytest.raises(RuntimeError, match="out of range"):
             trainer.step(model.inputs | {"labels": spoiled})
-        assert_identical(trainer.checkpoint(), before)
+        assert_identical(without_skips(trainer.checkpoint()), without_skips(before))

@@ -3,8 +3,8 @@
 import pytest
 import torch
 import torch.distributed as dist
-from harness import leaf
-from ranks import Job, finish, start
+from harness import leaf, read_tensors
+from ranks import Job, finish, plain_variables, start
 from torch.distributed import _functional_collectives as collectives
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils._pytree import tree_leaves
@@ -69,6 +69,24 @@ def test_another_number_of_ranks_is_refused(export, world):
     model = export(lambda x: collectives.all_gather_tensor(x, 0, world), {"x": torch.ones(2)})
     command = Job(model, [], "infer").command([model.inputs])
     assert "3 ranks" in finish([start(command, {})], status=1)[0]
+
+
+@pytest.mark.parametrize("mode", ["infer", "train"])
+def test_a_collective_runs_even_if_only_another_rank_uses_it(export, world, mode):
+    class Sender(torch.nn.Linear):
+        def forward(self, x):
+            for _ in range(2):
+                collectives.all_reduce(x + 1, "sum", world)
+            return super().forward(x).sum()
+
+    def receive(x):
+        return collectives.all_reduce(collectives.all_reduce(x, "sum", world), "sum", world)
+
+    inputs = {"x": torch.ones(2)}
+    jobs = [Job(export(Sender(2, 2), inputs), [], mode), Job(export(receive, inputs), [], "infer")]
+    commands = [job.command([inputs] * 2) for job in jobs]
+    finish(list(map(start, commands, plain_variables(2))))
+    assert read_tensors(jobs[1].file("outputs", 1))["output.0"].tolist() == [5, 5]
 
 
 def test_two_groups_are_refused(export, world):

@@ -15,7 +15,7 @@ from harness import Function, leaf
 from torch import nn
 from torch._higher_order_ops import while_loop as exported_while_loop
 from torch.export import Dim
-from training import Trainer
+from training import Trainer, without_skips
 
 
 def cond(predicate, on_true, on_false, operands):
@@ -176,7 +176,7 @@ def test_a_bad_index_in_a_loop_changes_no_parameter(export, simulator_in_process
         before = trainer.checkpoint()
         with pytest.raises(RuntimeError, match="out of range"):
             trainer.step(good | {"n": torch.tensor(6)})
-        assert_identical(trainer.checkpoint(), before)
+        assert_identical(without_skips(trainer.checkpoint()), without_skips(before))
         trainer.step(good)
         assert trainer.checkpoint()[".optimizer.step"] == 2
 

@@ -111,8 +111,8 @@ def test_collectives_overlap_backward(export):
     kinds = [step["kind"] for step in steps]
     first = next(i for i, step in enumerate(steps) if step.get("op") and step["bytes"] > 1024)
     assert "matmul" in kinds[first : kinds.index("wait", first)]
-    # One more tells whether any rank must skip the step.
-    assert report_of(model, ["--data-parallel"])["collectives"] == 2 < kinds.count("collective")
+    # Two more count the labels, and tell whether any rank must skip the step.
+    assert report_of(model, ["--data-parallel"])["collectives"] == 3 < kinds.count("collective")
 
 
 def test_buffers_are_those_of_rank_0(export):

@@ -158,6 +158,13 @@ def test_mnist_follows_pytorch_and_resumes(mnist, fashion_slice, tmp_path):
     assert (losses(finished), accuracies(finished)) == ([], accuracies(printed)[-1:])
 
 
+def test_mnist_reports_skipped_steps_and_resumes_after_them(mnist, fashion_slice, tmp_path):
+    """Its first step overflows the weights."""
+    flags = [tmp_path / "diverged.safetensors", f"--data={tmp_path}", "--lr=1e30"]
+    assert "step 2 was skipped, 1 in all" in mnist(*flags, "--stop-at=2")
+    assert "step 3 was skipped, 2 in all" in mnist(*flags, "--stop-at=3")
+
+
 def test_mnist_epoch_is_within_a_point_of_pytorch(mnist, fashion, tmp_path):
     (ours,) = accuracies(mnist(tmp_path / "epoch.safetensors"))
     pytorch = accuracy(train_classifier(fashion, 1)[0], fashion)

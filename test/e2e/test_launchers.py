@@ -27,7 +27,7 @@ from torch import nn
 
 
 class Dot(nn.Module):
-    """One step of SGD at a rate of 1 takes the mean of the ranks' inputs from its weight."""
+    """One step of SGD at a rate of 1 takes the sum of the ranks' inputs from its weight."""
 
     def __init__(self, size=5000):
         super().__init__()
@@ -39,7 +39,7 @@ class Dot(nn.Module):
 
 FLAGS = ["--optimizer=sgd", "--lr=1", "--momentum=0.5"]
 INPUTS = [{"x": torch.full((5000,), value)} for value in (1.0, 3.0)]
-AFTER_ONE_STEP = torch.full((5000,), -2.0)
+AFTER_ONE_STEP = torch.full((5000,), -4.0)
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def job(export):
     return Job(export(Dot(), INPUTS[0]), ["--shard-optimizer", *FLAGS])
 
 
-def assert_averaged(job):
+def assert_summed(job):
     for results in job.results(2):
         assert torch.equal(results["state.weight"], AFTER_ONE_STEP)
 
@@ -55,14 +55,14 @@ def assert_averaged(job):
 @needs_mpirun
 def test_mpirun(job):
     finish([start([*MPIRUN, "-n", 2, *job.command(INPUTS)], {})])
-    assert_averaged(job)
+    assert_summed(job)
 
 
 def test_torchrun(job):
     where = ["--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={free_port()}"]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *where]
     finish([start([*torchrun, "--no-python", *job.command(INPUTS)], {})])
-    assert_averaged(job)
+    assert_summed(job)
 
 
 def new_secret():
@@ -92,7 +92,7 @@ def slurm(rank, machines):
 def test_variables_of_launchers(job, variables):
     command, port, secret = job.command(INPUTS), free_port(), new_secret()
     finish([start(command, variables(rank, port) | secret) for rank in (1, 0)])
-    assert_averaged(job)
+    assert_summed(job)
 
 
 def at_port(rank, port):
@@ -108,7 +108,7 @@ def test_rank_of_another_job_is_turned_away(job):
         assert not job.file("outputs", 1).exists()
     finally:
         finish([first, start(command, at_port(1, port) | secret)])
-    assert_averaged(job)
+    assert_summed(job)
 
 
 def test_recorded_messages_prove_nothing(job):

@@ -60,7 +60,8 @@ def test_mutation_is_functionalized_once(export):
     x = torch.randn(5, 16)
     model = export(DelayedScaling(), {"x": x})
     model.check("grad")
-    twice = model.run("grad", flags=["--steps=2"])
+    given = {"x": x, "grad.output.0": torch.ones_like(model.module.linear(x))}
+    twice = model.run("grad", inputs=given, flags=["--steps=2"])
     assert twice["state.maxima"].tolist() == [x.abs().max(), x.abs().max(), 2]
 
 

@@ -22,6 +22,7 @@ from training import (
     sgd,
     train,
     train_eager,
+    without_skips,
 )
 
 CLASSES = 5
@@ -123,6 +124,27 @@ def test_unused_parameters_stay_and_outputs_have_the_old_weights(export):
         assert torch.equal(checkpoint[name], getattr(model.module, name))
 
 
+class Flat(nn.Module):
+    """PyTorch gives most of these parameters a gradient of zeros, and the last two none."""
+
+    def __init__(self):
+        super().__init__()
+        self.parts = nn.ParameterList(torch.rand(3, 3) + 0.1 for _ in range(10))
+
+    def forward(self, x):
+        a, b, c, d, e, f, g, h, i, j = self.parts
+        terms = [a.sign(), b**0, c.round(), torch.copysign(x, d), torch.addmm(e, x, x, beta=0)]
+        terms += [(f * 2).zero_(), (g * 2).copy_(x), F.dropout(h, 1.0)]
+        return (x * sum([*terms, i.floor().detach(), j.norm(0)])).sum()
+
+
+def test_a_gradient_of_zeros_still_decays(export):
+    model = export(Flat(), {"x": torch.randn(3, 3)})
+    checkpoint = check_training(model, Recipe("sgd", {"lr": 0.1, "weight_decay": 0.5}))
+    kept = [torch.equal(checkpoint[name], p) for name, p in model.module.named_parameters()]
+    assert kept == [False] * 8 + [True] * 2
+
+
 class Tied(nn.Module):
     def __init__(self):
         super().__init__()
@@ -218,7 +240,8 @@ def test_an_overflow_skips_the_step_and_halves_the_loss_scale(export):
         assert before[".optimizer.loss_scale"] == 65536  # More than float16 holds.
         trainer.step(*steps[0])
         halved = {".optimizer.loss_scale": torch.tensor(32768.0)}
-        assert_identical(trainer.checkpoint(), before | halved)
+        counted = {".optimizer.skipped_steps": torch.tensor(1)}
+        assert_identical(trainer.checkpoint(), before | halved | counted)
 
         for batches in steps:
             trainer.step(*batches)
@@ -266,10 +289,11 @@ def test_a_bad_batch_changes_nothing(export, flags):
     spoiled = [
         ({"labels": bad_index}, True),
         ({"tokens": -bad_index}, True),
-        ({"labels": torch.full((9,), -100)}, False),
         ({"weight": torch.tensor(torch.nan)}, False),
         ({"weight": torch.tensor(torch.inf)}, False),
     ]
+    if not flags:  # A micro-batch may have nothing to count.
+        spoiled.append(({"labels": torch.full((9,), -100)}, False))
     with Trainer(export(Weighted(), good), flags) as trainer:
         calls = [trainer.step, trainer.accumulate] if flags else [trainer.step]
         for call in calls:
@@ -280,9 +304,10 @@ def test_a_bad_batch_changes_nothing(export, flags):
                 reported = pytest.raises(RuntimeError, match="out of range")
                 with reported if is_reported else contextlib.nullcontext():
                     call(good | changes)
-                assert_identical(trainer.checkpoint(), before)
+                assert_identical(without_skips(trainer.checkpoint()), without_skips(before))
         trainer.step(good)
         assert trainer.checkpoint()[".optimizer.step"] == 2
+        assert trainer.skipped() == (len(spoiled), len(spoiled) if flags else 0)
 
 
 def test_a_resumed_run_equals_an_unbroken_one(export):

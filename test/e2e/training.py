@@ -3,7 +3,7 @@
 import copy
 import json
 import tempfile
-from ctypes import c_double
+from ctypes import byref, c_double, c_uint64
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -105,6 +105,10 @@ def moments_in(checkpoint):
     return {name: t for name, t in checkpoint.items() if name.startswith(prefixes)}
 
 
+def without_skips(checkpoint):
+    return {name: t for name, t in checkpoint.items() if not name.startswith(".optimizer.skipped")}
+
+
 def assert_follows_pytorch(results, module, recipe, steps, *, rates=None, precision=None):
     """`results` has the last outputs, the state and the moments, and they are PyTorch's."""
     eager = train_eager(module, recipe, steps, rates=rates)
@@ -162,6 +166,12 @@ class Trainer(CompiledModel):
 
     def set(self, name, value):
         self.api("model_set_hyperparameter", self.model, name.encode(), c_double(value), None)
+
+    def skipped(self):
+        """The numbers of steps and of micro-batches."""
+        steps, micro_batches = c_uint64(), c_uint64()
+        self.api("model_skipped_steps", self.model, byref(steps), byref(micro_batches))
+        return steps.value, micro_batches.value
 
     def loss(self, dtype=torch.float32):
         return self.download("output", torch.empty((), dtype=dtype))

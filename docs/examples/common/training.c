@@ -3,7 +3,6 @@
 #include "example.h"
 
 #include <errno.h>
-#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -21,16 +20,13 @@ static bool exists(const char *path) {
 void start_training(Training *training, tcc_model *model, long steps) {
   training->model = model;
   training->steps = steps;
-  int processes;
-  check(tcc_launcher_rank(NULL, &processes));
-  if (processes > 1 && !tcc_model_group(model))
-    die("%d processes were started, but the model was compiled without --data-parallel", processes);
   if (!exists(training->checkpoint))
     return;
   int64_t step;
   check(tcc_model_load_checkpoint(model, training->checkpoint));
   check(tcc_model_read_state(model, "optimizer.step", &step, sizeof step));
-  training->step = (long)step;
+  check(tcc_model_skipped_steps(model, &training->skipped_steps, NULL));
+  training->step = (long)step + (long)training->skipped_steps;
   if (is_first_rank(training))
     printf("resuming from %s after step %ld\n", training->checkpoint, training->step);
 }
@@ -59,16 +55,32 @@ static double mean_loss(const Training *training, const float *device_loss) {
   return sum / tcc_group_size(group);
 }
 
+/* Says so if the step changed nothing. A few may, as while a loss scale settles. */
+static bool was_skipped(Training *training, double loss) {
+  enum { MOST_IN_A_ROW = 50 };
+  const uint64_t before = training->skipped_steps;
+  check(tcc_model_skipped_steps(training->model, &training->skipped_steps, NULL));
+  if (training->skipped_steps == before) {
+    training->skipped_in_a_row = 0;
+    return false;
+  }
+  if (is_first_rank(training))
+    printf("step %ld was skipped, %llu in all: its loss (%f) or its gradients are not finite\n",
+           training->step, (unsigned long long)training->skipped_steps, loss);
+  if (++training->skipped_in_a_row == MOST_IN_A_ROW)
+    die("%d steps in a row were skipped; try a lower learning rate", MOST_IN_A_ROW);
+  return true;
+}
+
 void finish_step(Training *training, const float *device_loss) {
   check(tcc_model_check(training->model, NULL));
   const double loss = mean_loss(training, device_loss);
   ++training->step;
-  if (!isfinite(loss))
-    die("the loss of step %ld is %f; try a lower learning rate", training->step, loss);
-
-  training->unreported_loss += loss;
-  ++training->unreported_steps;
-  if (is_due(training, training->log_every)) {
+  if (!was_skipped(training, loss)) {
+    training->unreported_loss += loss;
+    ++training->unreported_steps;
+  }
+  if (is_due(training, training->log_every) && training->unreported_steps > 0) {
     if (is_first_rank(training))
       printf("step %ld/%ld: loss %.6f\n", training->step, training->steps,
              training->unreported_loss / (double)training->unreported_steps);

@@ -6,8 +6,8 @@
  *     finish_step(&training, loss);
  *   }
  *
- * A checkpoint holds the optimizer's step count. So where each batch and learning rate follows from
- * the step's number alone, a resumed run equals an unbroken one with no other file to keep. */
+ * A checkpoint counts the steps, taken and skipped. So where each batch and learning rate follows
+ * from the step's number alone, a resumed run equals an unbroken one with no other file to keep. */
 #ifndef TRAINING_H
 #define TRAINING_H
 
@@ -22,6 +22,8 @@ typedef struct Training {
   tcc_model *model;
   long step; /* How many are done, those of earlier runs included. */
   long steps;
+  uint64_t skipped_steps;
+  long skipped_in_a_row;
   long unreported_steps;
   double unreported_loss;
 } Training;

@@ -28,12 +28,12 @@ struct RunOptions {
   /// Every call takes the same input tensors. As in a Python loop, it finds them and the state as
   /// the last call left them.
   int64_t steps = 1;
-  /// Replaces the seed that the library was compiled with.
+  /// Replaces the seed that the library was compiled with, or that of `resume` if it differs.
   std::optional<uint64_t> seed;
 
   /// In a training step, all but the last of these are calls of "accumulate".
   int64_t microBatches = 1;
-  /// A checkpoint to start from, if not empty. It overrides `weights` and `seed`.
+  /// A checkpoint to start from, if not empty. It overrides `weights`.
   std::filesystem::path resume;
   /// The checkpoint to write after the last step, if not empty. It may be `resume`.
   std::filesystem::path checkpoint;

@@ -59,6 +59,12 @@ constexpr const char *libraryProgramSymbol = "tcc_library_program";
 constexpr const char *accumulatedName = "optimizer.accumulated";
 /// With a parameter's name, the state that holds its master weight.
 constexpr const char *masterPrefix = "optimizer.master.";
+/// What the names of the other state of those micro-batches start with.
+constexpr const char *accumulatorPrefix = "optimizer.grad.";
+constexpr const char *lossPartPrefix = "optimizer.part";
+/// Since version 4: the state that counts the calls that changed nothing.
+constexpr const char *skippedStepsName = "optimizer.skipped_steps";
+constexpr const char *skippedMicroBatchesName = "optimizer.skipped_micro_batches";
 
 /// A cubin runs on the later minor revisions of its major one, unless it is specific, as sm_90a is.
 constexpr bool cubinRunsOn(int64_t arch, bool isSpecific, int64_t device) {
@@ -393,6 +399,12 @@ struct Entry {
   Table<Step> steps;
 };
 
+/// A flag that shapes the updates. A checkpoint resumes only with the same ones.
+struct Setting {
+  const char *flag;  ///< Such as "--no-decay".
+  const char *value; ///< Words with a space between them, in any order.
+};
+
 struct Program {
   int64_t magic;
   int64_t version;
@@ -429,6 +441,9 @@ struct Program {
   /// Not 0 if the ranks are replicas of one model, and then the fewest that its memory allows.
   int64_t fewestReplicas;
   int64_t neverFaults; ///< No kernel sets ControlBlock::failedLaunch.
+
+  // Since version 4.
+  Table<Setting> settings;
 };
 
 } // namespace tcc::abi

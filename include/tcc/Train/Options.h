@@ -21,6 +21,21 @@ struct ParallelOptions {
   int64_t bucketBytes = 25 << 20;
 };
 
+/// What weighs a micro-batch or a rank.
+struct BatchWeight {
+  enum class Kind : uint8_t {
+    /// Each mean has its own denominator, but micro-batches take only one that depends on data.
+    Inferred,
+    Each,
+    /// The denominator with this number, from 1, weighs the whole loss.
+    Numbered,
+    Equal,
+    Sum,
+  };
+  Kind kind = Kind::Inferred;
+  int64_t number = 0;
+};
+
 struct TrainOptions {
   Optimizer optimizer = Optimizer::AdamW;
   /// What the hyper-parameters start from, where not torch.optim's default. Giving "momentum" or
@@ -31,6 +46,7 @@ struct TrainOptions {
   std::vector<std::string> noDecay;
   /// Adds the entry point `accumulate`.
   bool accumulate = false;
+  BatchWeight batchWeight;
   /// Keeps moments in f32 for f16 and bf16 parameters.
   bool wideState = false;
   /// Updates an f32 copy of each f16 and bf16 parameter.

@@ -10,6 +10,12 @@ namespace tcc {
 /// Takes the gradient away from the parameters that match a glob.
 std::unique_ptr<mlir::Pass> createFreezePass(const std::vector<std::string> &globs);
 
+/// For `--mode=grad` on several ranks: weighs the gradient of each output that is one float, as a
+/// training step does that of its loss.
+std::unique_ptr<mlir::Pass>
+createWeighRanksPass(const BatchWeight &choice = {},
+                     const std::optional<std::vector<int64_t>> &gradOutputs = {});
+
 /// Extends `@forward` to a joint function that also returns the gradients of output 0.
 std::unique_ptr<mlir::Pass> createDifferentiateLossPass(const TrainOptions &options = {});
 

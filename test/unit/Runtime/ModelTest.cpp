@@ -4,7 +4,9 @@
 
 #include <catch2/catch.hpp>
 
+#include <atomic>
 #include <future>
+#include <thread>
 
 using namespace tcc;
 using namespace tcc::test;
@@ -196,6 +198,27 @@ TEST_CASE("threads run models at once, on one device or on two") {
   auto other = std::async(std::launch::async, work, 2.0F, GENERATE(0, 1));
   CHECK(work(1, 0) == Floats{11, 24});
   CHECK(other.get() == Floats{12, 28});
+}
+
+TEST_CASE("of several threads in one model, all but one are refused") {
+  Harness h;
+  h.prepare();
+  Row row(h, {1, 0, 0});
+  std::atomic<int64_t> done = 0, refused = 0, failed = 0;
+  auto work = [&] {
+    while (done < 20 || (refused == 0 && done < 100'000)) {
+      tcc_status status = row.forward(h);
+      ++(status == TCC_OK ? done : status == TCC_IN_USE ? refused : failed);
+      std::this_thread::yield();
+    }
+  };
+  int64_t before = h.held<int64_t>("calls")[0];
+  std::vector<std::jthread> threads;
+  std::generate_n(std::back_inserter(threads), 8, [&] { return std::jthread(work); });
+  threads.clear();
+  CHECK((refused > 0 && failed == 0));
+  CHECK(h.held<int64_t>("calls")[0] == before + done);
+  CHECK(h.get(row.y, 2) == Floats{11, 24});
 }
 
 TEST_CASE("objects that cannot run here are refused") {

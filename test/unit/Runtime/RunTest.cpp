@@ -54,14 +54,16 @@ TEST_CASE_METHOD(SampleRun, "a run writes outputs, changed state and gradients u
   CHECK(notes.str().empty());
 }
 
-TEST_CASE_METHOD(SampleRun, "an absent output gradient is zero, and a needless one is mentioned") {
-  run({x, ids, tensor("grad.output.1", {1}, {1})});
-  CHECK(result("grad.input.x") == Floats{0, 0, 0});
+TEST_CASE_METHOD(SampleRun,
+                 "an absent output gradient is refused, and a needless one is mentioned") {
+  CHECK_THROWS_WITH(run({x, ids, tensor("grad.output.1", {1}, {1})}),
+                    Contains("every gradient would be zero; add 'grad.output.0'"));
   CHECK_THAT(notes.str(), Contains("'grad.output.1' is ignored"));
 }
 
 TEST_CASE_METHOD(SampleRun, "a run that picks its own device says which") {
   options.backend = TCC_BACKEND_AUTO;
+  options.outputs.clear();
   run({x, ids});
   CHECK_THAT(notes.str(), Contains("in the simulator") || Contains("on the GPU"));
 }

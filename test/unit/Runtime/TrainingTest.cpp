@@ -135,7 +135,7 @@ TEST_CASE_METHOD(Trainer, "a checkpoint has the documented keys and version") {
                                          ".hyperparameter.lr", ".optimizer.gradient.weight",
                                          ".optimizer.scales", ".optimizer.step", ".random", "head",
                                          "lr", "optimizer.step", "weight"});
-  CHECK(file.metadata() == SafetensorsMetadata{{"format", "pt"}, {"tcc.checkpoint", "1"}});
+  CHECK(file.metadata() == SafetensorsMetadata{{"format", "pt"}, {"tcc.checkpoint", "2"}});
   CHECK(valuesOf<int64_t>(file.tensors().at(".optimizer.step").view.storage)[0] == 1);
 }
 
@@ -169,8 +169,8 @@ TEST_CASE_METHOD(Trainer, "a checkpoint that does not fit changes nothing") {
   CHECK_THAT(refusal(altered(good, ".hyperparameter.lr",
                              {tensor<double>(".hyperparameter.lr", {}, {-1}, DType::F64)})),
              Contains("'lr' is -1"));
-  CHECK_THAT(refusal(altered(good, "", {}, {{"tcc.checkpoint", "2"}}), TCC_INCOMPATIBLE),
-             Contains("format version 2"));
+  CHECK_THAT(refusal(altered(good, "", {}, {{"tcc.checkpoint", "3"}}), TCC_INCOMPATIBLE),
+             Contains("format version 3"));
   CHECK_THAT(refusal(folder.path / "weights"), Contains("not a checkpoint"));
 
   std::string whole(MappedFile(good).bytes());

@@ -208,6 +208,14 @@ class Instance:
             arguments = name.encode(), c_double(value), self.stream()
             self.program.call("model_set_hyperparameter", self.model, *arguments)
 
+    def skipped_steps(self) -> int:
+        if not hasattr(self.program.library, "tcc_model_skipped_steps"):
+            raise Error("this library does not count skipped steps; compile it again")
+        count = c_uint64()
+        with self.lock:
+            self.program.call("model_skipped_steps", self.model, byref(count), None)
+        return count.value
+
     def copy_own_state(self, source: "Instance") -> None:
         """Takes what is in no tensor of PyTorch's: the optimizer, its settings, the generator."""
         call = self.program.call

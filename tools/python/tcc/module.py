@@ -78,6 +78,10 @@ class CompiledModule(nn.Module):
     def set_hyperparameter(self, name: str, value: float) -> None:
         self._caller.instance.set_hyperparameter(name, value)
 
+    def skipped_steps(self) -> int:
+        """How many steps changed nothing, because of a bad batch or an overflow. It waits."""
+        return self._caller.instance.skipped_steps()
+
     def save_checkpoint(self, path: File) -> None:
         self._caller.with_state("model_save_checkpoint", self._state(), False, os.fsencode(path))
 
@@ -133,5 +137,10 @@ def load(
     for its result.
     """
     caller = Caller(open_program(Path(library)), choose_device(device), check)
+    if caller.program.seed and caller.program.having(Role.RANDOM) and not caller.trains:
+        raise Error(
+            f"{library} was compiled with --seed, but here its random numbers come from PyTorch's "
+            "generator; compile it without that flag, and call torch.manual_seed"
+        )
     allow = Allow(Allow.PARTIAL * partial | Allow.SEPARATE * separate)
     return CompiledModule(caller, find_state(caller, Path(library), weights, allow))

@@ -96,6 +96,10 @@ class Program:
         # An older library cannot say.
         ask = getattr(self.library, "tcc_program_can_fault", None)
         self.can_fault = ask is None or bool(ask(self.handle))
+        self.seed = 0
+        if ask := getattr(self.library, "tcc_program_seed", None):
+            ask.restype = ctypes.c_uint64
+            self.seed = ask(self.handle)
 
     def call(self, function: str, *arguments: Any) -> None:
         self.require(getattr(self.library, f"tcc_{function}")(*arguments))

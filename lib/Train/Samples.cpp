@@ -1,0 +1,109 @@
+#include "Samples.h"
+
+#include "prim/Port.h"
+#include "tcc/Ops/DeviceValues.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace tcc::prim;
+
+namespace tcc::train {
+namespace {
+
+Origin pooled(const Origin &from) { return {Origin::Pooled, from.input, from.samples}; }
+Origin oneSample(const Origin &from) { return {Origin::PerSample, from.input}; }
+Origin movedTo(Origin from, int64_t axis) {
+  from.axis = axis;
+  return from;
+}
+
+Origin originOf(BlockArgument argument, const Port &port) {
+  ShapeRef sizes = typeOf(argument).getSizes();
+  if (port.role != Role::Input || sizes.empty())
+    return {port.role == Role::Input || port.role == Role::Random ? Origin::PerCall
+                                                                  : Origin::Fixed};
+  Origin origin{Origin::PerSample, argument.getArgNumber(), sizes.front()};
+  return sizes.front() == 1 ? origin : movedTo(origin, 0);
+}
+
+Origin afterReshape(ReshapeOp op, Origin from, int64_t axis) {
+  int64_t before =
+      from.outer * product(op.getInput().getType().getSizes().take_front(axis)).typical();
+  int64_t passed = 1;
+  for (auto [index, size] : llvm::enumerate(op.getType().getSizes())) {
+    if (passed * size.typical() > before) {
+      from.outer = before / passed;
+      // The model takes the axis apart, as a recurrent layer does the steps of time.
+      if (op.getInput().getType().getSizes()[axis] == 1)
+        from.samples = size;
+      return movedTo(from, static_cast<int64_t>(index));
+    }
+    passed *= size.typical();
+  }
+  return oneSample(from);
+}
+
+/// What the samples of one operand become in the result.
+Origin follow(OpOperand &operand, const Origins &origins) {
+  Origin from = origins.lookup(operand.get());
+  Operation *op = operand.getOwner();
+  int64_t rank = typeOf(op->getResult(0)).getRank(), number = operand.getOperandNumber();
+  if (from.kind != Origin::PerSample)
+    return from;
+  if (rank == 0)
+    return pooled(from);
+  if (!from.axis)
+    return from;
+  int64_t axis = *from.axis;
+  return TypeSwitch<Operation *, Origin>(op)
+      .Case([&](ReshapeOp op) { return afterReshape(op, from, axis); })
+      .Case([&](TransposeOp op) {
+        return movedTo(from, llvm::find(op.getOrder(), axis) - op.getOrder().begin());
+      })
+      .Case(
+          [&](ReduceOp op) { return llvm::is_contained(op.getAxes(), axis) ? pooled(from) : from; })
+      .Case([&](MatmulOp op) {
+        if (number > 1 || axis != rank - 1 - number)
+          return movedTo(from, std::min(axis, rank - 1));
+        // A weight multiplies features, so that input has no batch.
+        return origins.lookup(op->getOperand(1 - number)).dependsOnSamples() ? pooled(from)
+                                                                             : oneSample(from);
+      })
+      .Case([&](GatherOp op) {
+        int64_t added = op.getIndices().getType().getRank();
+        if (number == 1)
+          return movedTo(from, op.getAxis() + axis);
+        if (axis == op.getAxis() && added == 0)
+          return oneSample(from);
+        return movedTo(from, axis > op.getAxis() ? axis + added - 1 : axis);
+      })
+      .Default([&](Operation *) {
+        return typeOf(operand.get()).getRank() == rank ? from : movedTo(from, 0);
+      });
+}
+
+} // namespace
+
+Origins findOrigins(func::FuncOp function) {
+  Origins origins;
+  for (BlockArgument argument : function.getArguments())
+    origins[argument] = originOf(argument, argumentPort(function, argument.getArgNumber()));
+  for (Operation &op : function.front().without_terminator()) {
+    auto size = dyn_cast<SizeOp>(op);
+    Origin origin{size && ops::dependsOnData(size.getValue()) ? Origin::Pooled : Origin::Fixed};
+    // Where inputs disagree, as with class weights or a mask, the earliest is the likeliest batch.
+    for (OpOperand &operand : op.getOpOperands())
+      if (Origin next = follow(operand, origins);
+          next.kind > origin.kind || (next.kind == origin.kind && next.input < origin.input))
+        origin = next;
+    origin.isCentered =
+        (isa<SubOp>(op) && origin.kind == Origin::PerSample &&
+         origins.lookup(op.getOperand(1)).kind == Origin::Pooled) ||
+        llvm::any_of(op.getOperands(), [&](Value v) { return origins.lookup(v).isCentered; });
+    origins[op.getResult(0)] = origin;
+  }
+  return origins;
+}
+
+} // namespace tcc::train

@@ -1,0 +1,110 @@
+#include "tcc/Transforms/GuardState.h"
+
+#include "tcc/Support/Stage.h"
+#include "tcc/Transforms/Passes.h"
+#include "tcc/Transforms/Rewrite.h"
+
+using namespace mlir;
+using namespace tcc::prim;
+
+namespace tcc {
+namespace {
+
+/// The checks, with all that they are computed from, in order.
+llvm::SetVector<Operation *> neededBy(ArrayRef<CheckIndexOp> checks, Block &body) {
+  DenseSet<Operation *> needed(checks.begin(), checks.end());
+  for (Operation &op : llvm::reverse(body))
+    if (needed.contains(&op))
+      for (Value operand : op.getOperands())
+        needed.insert(operand.getDefiningOp());
+  return {llvm::from_range, llvm::make_filter_range(llvm::make_pointer_range(body),
+                                                    [&](auto *op) { return needed.contains(op); })};
+}
+
+struct Update {
+  OpOperand *result;
+  Value before;
+  /// What the model computed, if the rest of the call can read the guarded value in its place.
+  /// Otherwise both would be stored, and a cache of keys and values is large.
+  Operation *replaced;
+};
+
+void guard(func::FuncOp function) {
+  Block &body = function.front();
+  Operation *exit = body.getTerminator();
+  DenseSet<Value> late = backwardValues(function);
+  auto checks = llvm::filter_to_vector(body.getOps<CheckIndexOp>(),
+                                       [&](CheckIndexOp op) { return !late.contains(op); });
+  if (checks.empty())
+    return;
+  llvm::SetVector<Operation *> needed = neededBy(checks, body);
+  bool mayReorder = llvm::none_of(needed, llvm::IsaPred<CollectiveOp>);
+
+  Ports ports = portsOf(function);
+  llvm::DenseMap<std::pair<Role, StringRef>, Value> arguments;
+  for (auto [argument, port] : llvm::zip_equal(function.getArguments(), ports.arguments))
+    arguments[{port.role, port.name}] = argument;
+  SmallVector<Update> updates;
+  Operation *first = exit;
+  for (auto [result, port] : llvm::zip_equal(exit->getOpOperands(), ports.results)) {
+    if (!isGuarded(port) || port.isLate)
+      continue;
+    Operation *op = result.get().getDefiningOp();
+    bool isReplaced = mayReorder && op && !isa<ConstantOp>(op) && !needed.contains(op);
+    updates.push_back({&result, arguments.at({port.of, port.name}), isReplaced ? op : nullptr});
+    if (isReplaced && op->isBeforeInBlock(first))
+      first = op;
+  }
+  if (updates.empty())
+    return;
+
+  auto isAfterFirst = [&](Operation *op) { return first->isBeforeInBlock(op); };
+  for (Operation *op : llvm::filter_to_vector(needed, isAfterFirst))
+    op->moveBefore(first);
+  prim::Builder b(function.getLoc(), first);
+  Tensor passes = allPass(b, checks);
+  for (auto [result, before, replaced] : updates) {
+    Value next = result->get();
+    b.setLoc(next.getLoc());
+    b.setInsertionPoint(replaced ? replaced->getNextNode() : exit);
+    Value guarded = select(passes, b.use(next), b.use(before)).value();
+    if (replaced)
+      next.replaceUsesWithIf(guarded, [&](OpOperand &use) {
+        return use.getOwner() != exit && guarded.getDefiningOp()->isBeforeInBlock(use.getOwner());
+      });
+    result->set(guarded);
+  }
+}
+
+} // namespace
+
+Tensor allPass(prim::Builder &b, ArrayRef<CheckIndexOp> checks) {
+  Location location = b.getLoc();
+  Tensor all;
+  for (CheckIndexOp check : checks) {
+    b.setLoc(check.getLoc());
+    Tensor each = equal(b.use(check.getInput()), b.use(check));
+    Tensor passes = reshape(reduce(Reduction::Min, reshape(each, each.numElements()), {0}), {});
+    all = all ? all & passes : passes;
+  }
+  b.setLoc(location);
+  return all ? all : b.constant(1, DType::Bool);
+}
+
+struct GuardState : Stage<GuardState> {
+  static constexpr llvm::StringLiteral flag = "tcc-guard-state";
+  static constexpr llvm::StringLiteral summary = "Keep the state as it was when a check fails";
+
+  void run(ModuleOp program) {
+    auto function = program.lookupSymbol<func::FuncOp>(forwardName);
+    if (!function || program->hasAttr(decomposedAttribute))
+      return;
+    requirePrimitives(function);
+    eraseDeadOps(function.front());
+    guard(function);
+  }
+};
+
+std::unique_ptr<Pass> createGuardStatePass() { return std::make_unique<GuardState>(); }
+
+} // namespace tcc

@@ -120,8 +120,9 @@ std::optional<Expr> sizeIn(Value value) {
 }
 
 bool sumsSamples(Operation *op, const Origins &origins) {
-  return (isSum(op) || isa<ReshapeOp>(op)) &&
-         origins.lookup(op->getOperand(0)).kind == Origin::PerSample &&
+  auto isPerSample = [&](Value v) { return origins.lookup(v).kind == Origin::PerSample; };
+  return (isSum(op) || isa<ReshapeOp, MatmulOp>(op)) &&
+         llvm::all_of(op->getOperands(), isPerSample) &&
          origins.lookup(op->getResult(0)).kind == Origin::Pooled;
 }
 

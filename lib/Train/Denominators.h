@@ -34,7 +34,8 @@ mlir::Value underCasts(mlir::Value value);
 std::optional<double> numberIn(mlir::Value value);
 std::optional<Expr> sizeIn(mlir::Value value);
 
-/// Whether `op` sums its operand's samples. With one sample, that only takes a reshape.
+/// Whether `op` sums over the samples, as a dot product may. With one sample, that only takes a
+/// reshape.
 bool sumsSamples(mlir::Operation *op, const Origins &origins);
 
 } // namespace tcc::train

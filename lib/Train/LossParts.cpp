@@ -187,7 +187,8 @@ private:
       if (auto mean = wide.getDefiningOp<DivOp>(); mean && finishesMean(mean))
         path.candidates.push_back({*sizeIn(mean.getRhs()), Candidate::Mean, mean.getLoc()});
     }
-    Value guarded = noteDivisorsIn(each, path);
+    auto guarded =
+        llvm::map_to_vector(op->getOperands(), [&](Value v) { return noteDivisorsIn(v, path); });
     return term(each, repeat(op, guarded), path);
   }
 

@@ -27,5 +27,7 @@ class GradientBlock:
         self.dtypes = {port.dtype for port in shapes}
 
     def split(self, block: Tensor) -> dict[Port, Tensor]:
-        typed = {dtype: block.view(dtype) for dtype in self.dtypes}
-        return {port: typed[port.dtype].as_strided(*part) for port, part in self.parts.items()}
+        # Autograd would take the parts for views, which are slower and share one version counter.
+        with torch._C._AutoDispatchBelowADInplaceOrView():
+            typed = {dtype: block.view(dtype) for dtype in self.dtypes}
+            return {port: typed[port.dtype].as_strided(*part) for port, part in self.parts.items()}

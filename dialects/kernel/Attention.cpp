@@ -17,8 +17,7 @@ static SmallVector<TensorRole> rolesNeededBy(AttentionPart part) {
   switch (part) {
   case AttentionPart::Forward:
     return {Query, Key, Value, Output};
-  case AttentionPart::Query:
-    return {Query, Key, Value, Output, Statistics, OutputGradient, Delta};
+  case AttentionPart::Query: // Without the output, it sums each delta from the weights.
   case AttentionPart::KeyValue:
     return {Query, Key, Value, Statistics, OutputGradient, Delta};
   case AttentionPart::Bias:
@@ -48,7 +47,8 @@ Expr AttentionOp::getFlops() {
   // The sizes that the products run over: scores, their gradient, and then each result.
   int64_t depth = head + value;
   if (getPart() == AttentionPart::Query)
-    depth = sizeIf(TensorRole::QueryGradient, 2 * head + value);
+    depth = sizeIf(TensorRole::QueryGradient, 2 * head + value) +
+            (find(TensorRole::Output) ? 0 : head + value);
   if (getPart() == AttentionPart::KeyValue)
     depth = head + sizeIf(TensorRole::KeyGradient, head + value) +
             sizeIf(TensorRole::ValueGradient, value);

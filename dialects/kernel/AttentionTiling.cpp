@@ -151,7 +151,7 @@ double costOf(AttentionOp op, const AttentionTiling &tiling, const Work &work) {
 } // namespace
 
 AttentionTiling AttentionTiling::choose(AttentionOp op) {
-  if (op.getPart() == AttentionPart::Query && !op.find(QueryGradient))
+  if (op.getPart() == AttentionPart::Query && !op.find(QueryGradient) && op.find(Output))
     return {};
   constexpr int64_t widestResults = 18;
   bool sweepsTwice = workOf(op, false).results > widestResults;

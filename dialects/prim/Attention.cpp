@@ -97,11 +97,12 @@ void checkOperands(AttentionOp op) {
 bool isGradient(AttentionResult result) { return result >= AttentionResult::QueryGradient; }
 
 void checkGradientOperands(AttentionOp op, bool needed) {
-  for (auto [operand, result] :
-       {std::pair<Value, AttentionResult>(op.getOutput(), AttentionResult::Output),
-        {op.getStatistics(), AttentionResult::Statistics},
-        {op.getGradient(), AttentionResult::Output}}) {
-    require(needed == static_cast<bool>(operand),
+  using Expected = std::tuple<Value, AttentionResult, bool>;
+  for (auto [operand, result, isRead] :
+       {Expected(op.getOutput(), AttentionResult::Output, !op->hasAttr(sumsWeightsAttribute)),
+        {op.getStatistics(), AttentionResult::Statistics, true},
+        {op.getGradient(), AttentionResult::Output, true}}) {
+    require((needed && isRead) == static_cast<bool>(operand),
             "expected an output, statistics and a gradient exactly when it yields gradients");
     if (operand)
       requireSame(typeOf(operand), typeOfResult(op, result), "each operand from forward");
@@ -148,6 +149,10 @@ Tensor attention(const Attention &arguments) {
       state ? b.getF64FloatAttr(arguments.dropout) : FloatAttr(),
       b.getDenseI32ArrayAttr({static_cast<int32_t>(AttentionResult::Output)}), IntegerAttr(),
       UnitAttr());
+  if (arguments.masksProducts)
+    output.value().getDefiningOp()->setAttr(masksProductsAttribute, b.getUnitAttr());
+  if (arguments.sumsWeights)
+    output.value().getDefiningOp()->setAttr(sumsWeightsAttribute, b.getUnitAttr());
   output = slice(output, 3, 0, arguments.value.size(-1));
   llvm::append_range(batch, output.sizes().drop_front());
   return reshape(output, ShapeRef(batch).take_back(rank));
@@ -224,7 +229,7 @@ bool isSameCall(AttentionOp a, AttentionOp b) {
   return llvm::equal(a->getOperands(), b->getOperands()) &&
          a.getProperties().operandSegmentSizes == b.getProperties().operandSegmentSizes &&
          a.getScaleAttr() == b.getScaleAttr() && a.getDiagonalAttr() == b.getDiagonalAttr() &&
-         a.getDropoutAttr() == b.getDropoutAttr();
+         a.getDropoutAttr() == b.getDropoutAttr() && masksProducts(a) == masksProducts(b);
 }
 
 Expr visibleScores(const Expr &queries, const Expr &keys, const std::optional<Expr> &diagonal) {
@@ -256,7 +261,8 @@ void AttentionOp::vjp(Gradients &grads) {
     statistics = sameCall(b, *this, AttentionResult::Statistics);
   }
   OwningOpRef<AttentionOp> backward = clone();
-  backward->getOutputMutable().assign(getResult());
+  if (!getOperation()->hasAttr(sumsWeightsAttribute))
+    backward->getOutputMutable().assign(getResult());
   backward->getStatisticsMutable().assign(statistics.value());
   backward->getGradientMutable().assign(gradient.value());
 

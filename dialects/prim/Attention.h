@@ -16,6 +16,17 @@ struct AttentionTile {
   static constexpr int64_t biased = 4;
 };
 
+/// Unit attributes by which a prim.attention follows a model that writes attention out.
+///
+/// With this one, the mask hides no score. Where it is false the product counts as 0, so that the
+/// score is the bias alone, as after `masked_fill`. A kernel.attention has it too.
+inline constexpr llvm::StringLiteral masksProductsAttribute = "prim.masks_products";
+/// With this one, gradients take no output. Softmax's gradient subtracts a weighted mean from each
+/// row, which they then sum in f32: from the rounded output it would not cancel an offset.
+inline constexpr llvm::StringLiteral sumsWeightsAttribute = "prim.sums_weights";
+
+inline bool masksProducts(mlir::Operation *op) { return op->hasAttr(masksProductsAttribute); }
+
 /// The arguments of `attention`. Only the first three are needed.
 struct Attention {
   /// [batch..., H, M, D], [batch..., G, N, D] and [batch..., G, N, E]. Batches broadcast.
@@ -28,6 +39,8 @@ struct Attention {
   double dropout = 0;
   Tensor state = {};
   int64_t draw = 0;
+  /// See the attributes above.
+  bool masksProducts = false, sumsWeights = false;
 };
 
 /// Of a query, a key or a value.

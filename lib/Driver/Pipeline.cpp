@@ -61,9 +61,9 @@ void addPrimPasses(OpPassManager &passes, const CompileOptions &options) {
   passes.addPass(createFoldCoordinatesPass());
   if (!options.exactRounding) {
     passes.addPass(createRaisePass());
-    passes.addPass(createRaiseAttentionPass());
+    passes.addPass(createRaiseAttentionPass(options.mode != Mode::Infer));
   }
-  passes.addPass(createSimplifyAttentionPass(/*softMasks=*/!options.exactRounding));
+  passes.addPass(createSimplifyAttentionPass());
   if (!options.float8.recipe.empty())
     passes.addPass(createConvertToFloat8Pass(options.float8, options.mode != Mode::Infer));
   if (options.tf32)
@@ -109,14 +109,14 @@ void registerMiddlePasses() {
   registerPass([] { return createWeighRanksPass(); });
   registerPass(createGuardStatePass);
   registerPass([] { return createBuildStepPass(); });
-  registerPass([] { return createSimplifyAttentionPass(); });
+  registerPass([] { return createRaiseAttentionPass(); });
   registerPass([] { return createConvertToFloat8Pass({"tensorwise", {"*"}}, true); });
   registerPass([] { return createEmulateFloat8Pass("sm_80"); });
   registerPass([] { return createChooseProductsPass(); });
   registerPass([] { return createReplicatePass(); });
   registerPass(createLayOutForTf32Pass);
   for (auto *create :
-       {createFoldCoordinatesPass, createRaisePass, createRaiseAttentionPass,
+       {createFoldCoordinatesPass, createRaisePass, createSimplifyAttentionPass,
         createArrangeAttentionPass, createKeepChannelsLastPass, createFuseGeluPass,
         createDecomposePass, createPadSizesPass, createSimplifyPass, createSeparateDrawsPass,
         createOrderReductionsPass, createAssignLayoutsPass, createPartitionPass, createFusePass,

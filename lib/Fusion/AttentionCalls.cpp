@@ -142,7 +142,7 @@ private:
   void launch(AttentionPart part, ArrayRef<TensorRole> alsoRead, ArrayRef<TensorRole> mayWrite) {
     using enum TensorRole;
     SmallVector<TensorRole> reads = present({Query, Key, Value, Mask, Bias, Tiles, State});
-    llvm::append_range(reads, alsoRead);
+    llvm::append_range(reads, present(alsoRead));
     SmallVector<TensorRole> writes = present(mayWrite);
     if (writes.empty())
       return;
@@ -187,10 +187,11 @@ private:
           inside.getLoc());
     ShapeRef query = op.getQuery().getType().getSizes(), value = op.getValue().getType().getSizes();
     Shape sizes = {query[0], query[1], value[1], query[2], value[2], query[3], value[3]};
-    kernel::AttentionOp::create(inside, part, ShapeRef(sizes), op.getScale(), op.getDiagonalAttr(),
-                                op.getDropout(), completes)
-        .getRegion()
-        .emplaceBlock();
+    auto attention = kernel::AttentionOp::create(inside, part, ShapeRef(sizes), op.getScale(),
+                                                 op.getDiagonalAttr(), op.getDropout(), completes);
+    attention.getRegion().emplaceBlock();
+    if (masksProducts(op))
+      attention->setAttr(masksProductsAttribute, b.getUnitAttr());
     return kernel;
   }
 

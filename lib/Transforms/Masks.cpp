@@ -105,9 +105,8 @@ SplitBias Masks::split(Tensor bias, double highestFill) {
 SplitBias Masks::split(Tensor bias, double highestFill, int &steps) {
   prim::Builder &b = bias.builder();
   SplitBias whole{.conditions = {}, .rest = bias};
-  auto hiding = [&](SplitBias parts, Value condition, bool hiddenIf, double fill) {
+  auto hiding = [&](SplitBias parts, Value condition, bool hiddenIf) {
     parts.conditions.append(conditionsOf(b.use(condition), /*negated=*/hiddenIf, steps));
-    parts.fill = std::max(parts.fill, fill);
     return parts;
   };
   if (std::optional<Choice> choice = choices.of(bias)) {
@@ -116,7 +115,7 @@ SplitBias Masks::split(Tensor bias, double highestFill, int &steps) {
     if (!choice->condition)
       return kept;
     return low <= highestFill && high > highestFill
-               ? hiding(kept, choice->condition, choice->onTrue == low, low)
+               ? hiding(kept, choice->condition, choice->onTrue == low)
                : whole;
   }
   Operation *op = bias.value().getDefiningOp();
@@ -132,7 +131,7 @@ SplitBias Masks::split(Tensor bias, double highestFill, int &steps) {
       if (std::optional<double> fill = choices.numberOf(operand(hidden));
           fill && fill <= highestFill)
         return hiding(split(operand(3 - hidden), highestFill, steps), op->getOperand(0),
-                      hidden == 1, *fill);
+                      hidden == 1);
   if (isa<View, ConvertOp, DetachOp>(op) && isFloat(operand(0).dtype())) {
     SplitBias parts = split(operand(0), highestFill, steps);
     if (isWhole(parts, 0))
@@ -150,7 +149,6 @@ SplitBias Masks::split(Tensor bias, double highestFill, int &steps) {
     if (isWhole(parts, 0) && isWhole(more, 1))
       return whole;
     parts.conditions.append(more.conditions);
-    parts.fill = std::max(parts.fill, more.fill);
     if (more.rest)
       parts.rest = parts.rest ? parts.rest + more.rest : more.rest;
     return parts;
@@ -159,7 +157,6 @@ SplitBias Masks::split(Tensor bias, double highestFill, int &steps) {
     SplitBias parts = split(b.use(scaling->operand), highestFill / scaling->factor, steps);
     if (parts.rest.value() == scaling->operand)
       return whole;
-    parts.fill *= scaling->factor;
     auto operands = llvm::map_to_vector(op->getOperands(), [&](Value own) {
       return own == scaling->operand ? parts.rest : b.use(own);
     });
@@ -168,6 +165,14 @@ SplitBias Masks::split(Tensor bias, double highestFill, int &steps) {
     return parts;
   }
   return whole;
+}
+
+std::optional<SplitBias> Masks::asMasks(Tensor bias, double gap, ArrayRef<Tensor> others,
+                                        const std::optional<Expr> &diagonal, ShapeRef scores) {
+  SplitBias parts = split(bias, -gap);
+  auto all = llvm::to_vector(llvm::concat<const Tensor>(others, ArrayRef(parts.conditions)));
+  return !parts.rest && leavesEachRowAKey(all, diagonal, scores) ? std::optional(parts)
+                                                                 : std::nullopt;
 }
 
 std::optional<Expr> Masks::diagonalOf(Tensor condition, ShapeRef scores) {
@@ -210,6 +215,14 @@ bool Masks::leavesEachRowAKey(ArrayRef<Tensor> conditions, const std::optional<E
       return true;
   }
   return false;
+}
+
+double gapBeyondAnyProduct(Tensor query, double scale) {
+  constexpr double roundingOfHugeSums = 1e33;
+  double element = largestFinite(query.dtype());
+  double product = element * element * static_cast<double>(query.size(-1).typical());
+  double bound = std::abs(scale) * std::min(product, largestFinite(DType::F32));
+  return std::min(boundsInGap * bound + underflowGap, 2 * bound + roundingOfHugeSums);
 }
 
 Tensor allOf(ArrayRef<Tensor> conditions) {

@@ -1,7 +1,7 @@
 // Takes the masks and biases of attention apart.
 //
-// A *hard* mask hides a score with -inf. A *soft* one uses a low number, such as finfo.min or -1e9.
-// Softmax gives that score no weight either, unless the whole row is low: then every key counts.
+// False and -inf hide a score. A low number such as -1e9 does not, since a large enough product
+// outweighs it. It hides one only if no finite product could, and the row has a score without it.
 #pragma once
 
 #include "Choices.h"
@@ -9,9 +9,12 @@
 
 namespace tcc {
 
-/// A score this far below another in its row has no weight. It is just short of f16's finfo.min,
-/// and takes the products of one query with the keys to lie closer together than that.
-inline constexpr double negligibleGap = 6e4;
+/// While no scaled product exceeds a bound, a score has a weight of exactly 0 if its bias lies more
+/// than `boundsInGap * bound + underflowGap` below another in its row. Either product may be off by
+/// the bound, and rounding its sum with the bias may double that.
+inline constexpr double boundsInGap = 4.5, underflowGap = 128;
+/// Such a gap for all finite products. With a scale under 1/2, finfo.min of bf16 is beyond it.
+double gapBeyondAnyProduct(prim::Tensor query, double scale);
 
 /// A bias as masks and a remainder, all with its sizes.
 struct SplitBias {
@@ -19,8 +22,6 @@ struct SplitBias {
   llvm::SmallVector<prim::Tensor> conditions;
   /// Null if it is zero.
   prim::Tensor rest;
-  /// The highest number that hides a score.
-  double fill = -std::numeric_limits<double>::infinity();
 };
 
 /// What it builds it reuses, so the builder's place must only move forward within a function.
@@ -29,7 +30,12 @@ public:
   /// Tensors with the sizes of `mask` whose conjunction it is. None is known to be all true.
   llvm::SmallVector<prim::Tensor> conditionsOf(prim::Tensor mask);
   /// Treats the numbers up to `highestFill` as masks.
-  SplitBias split(prim::Tensor bias, double highestFill);
+  SplitBias split(prim::Tensor bias, double highestFill = -std::numeric_limits<double>::infinity());
+  /// `bias` as conditions alone, if it is 0 or below `-gap`, and each row has a 0 that passes the
+  /// `others` and the diagonal.
+  std::optional<SplitBias> asMasks(prim::Tensor bias, double gap,
+                                   llvm::ArrayRef<prim::Tensor> others,
+                                   const std::optional<Expr> &diagonal, ShapeRef scores);
 
   /// The d for which a condition of [B, H, M, N] is `key <= query + d`.
   std::optional<Expr> diagonalOf(prim::Tensor condition, ShapeRef scores);

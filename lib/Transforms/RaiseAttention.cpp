@@ -25,11 +25,10 @@ struct Scores {
   double scale = 1;
   /// In f32, with every mask in it.
   Tensor bias;
-  /// The terms that are added, as opposed to filled in.
-  SmallVector<Tensor> addends;
-  /// Where no finite number is filled in.
-  SmallVector<Tensor> unfilled;
+  bool hasAddends = false;
   double highestFill = -infinity;
+  /// Where no number is filled in.
+  SmallVector<Tensor> unfilled;
 };
 
 Scores combineSteps(ArrayRef<ScoreStep> steps) {
@@ -42,16 +41,17 @@ Scores combineSteps(ArrayRef<ScoreStep> steps) {
       if (scores.bias)
         scores.bias = scores.bias * step.number;
       break;
-    case ScoreStep::Kind::Add:
-      scores.addends.push_back(convert(step.operand, DType::F32));
-      scores.bias = scores.bias ? scores.bias + scores.addends.back() : scores.addends.back();
+    case ScoreStep::Kind::Add: {
+      Tensor addend = convert(step.operand, DType::F32);
+      scores.bias = scores.bias ? scores.bias + addend : addend;
+      scores.hasAddends = true;
       break;
+    }
     case ScoreStep::Kind::Fill:
       Tensor zero = step.operand.builder().constant(0, DType::F32);
       scores.bias = select(step.operand, scores.bias ? scores.bias : zero, step.number);
       scores.highestFill = std::max(scores.highestFill, step.number);
-      if (step.number != -infinity)
-        scores.unfilled.push_back(step.operand);
+      scores.unfilled.push_back(step.operand);
       break;
     }
   }
@@ -86,8 +86,7 @@ Tensor withFailedGradient(Tensor x, Tensor failed) {
 }
 
 /// A plain softmax gives NaN on a row of -inf, where prim.attention gives zeros.
-Tensor attentionWithFailedRows(Attention arguments, ArrayRef<ScoreStep> steps,
-                               const SplitBias &hard, bool hasAddends) {
+Tensor attentionWithFailedRows(Attention arguments, const Scores &scores, const SplitBias &hard) {
   SmallVector<Tensor> visible = hard.conditions;
   if (hard.rest)
     visible.push_back(notEqual(hard.rest, -infinity));
@@ -95,35 +94,35 @@ Tensor attentionWithFailedRows(Attention arguments, ArrayRef<ScoreStep> steps,
   readGroupsInPlace(arguments.key, arguments.value);
   arguments.value = withFailedGradient(arguments.value, reduce(Reduction::Max, failed, {2}));
   // The gradient of the scores is NaN in those rows too, except where they were filled.
-  if (hasAddends) {
-    SmallVector<Tensor> unfilled = {failed};
-    for (const ScoreStep &step : steps)
-      if (step.kind == ScoreStep::Kind::Fill)
-        unfilled.push_back(step.operand);
-    Tensor reached = allOf(unfilled);
+  if (scores.hasAddends) {
+    Tensor reached = scores.unfilled.empty() ? failed : failed & allOf(scores.unfilled);
     arguments.query = withFailedGradient(arguments.query, anyKey(reached));
     arguments.key =
         withFailedGradient(arguments.key, swapAxes(reduce(Reduction::Max, reached, {2}), 2, 3));
-    if (hard.rest) {
+    if (hard.rest && !arguments.masksProducts) {
       arguments.mask = allOf(hard.conditions);
-      Tensor rest = withoutRepeats(hard.rest);
-      arguments.bias = withFailedGradient(rest, reached);
+      arguments.bias = hard.rest;
     }
+    if (hard.rest)
+      arguments.bias = withFailedGradient(withoutRepeats(arguments.bias), reached);
   }
   return select(failed, notANumber, attention(arguments));
 }
 
 class Raiser {
 public:
-  Tensor raise(prim::Builder &b, Operation *op) {
+  Tensor raise(prim::Builder &b, Operation *op, bool withGradients) {
     masks.formulas.of(op->getResult(0));
     auto last = dyn_cast<MatmulOp>(op);
     if (!last)
       return {};
     for (bool transposed : {false, true}) {
       std::optional<WrittenAttention> written = matchAttention(b, masks.choices, last, transposed);
-      Tensor output =
-          written && isOnlyReadAs(last, written->query.dtype()) ? build(b, *written) : Tensor();
+      // The kernels round the gradient of the scores to 16 bits, as a 16-bit product does.
+      if (!written || (withGradients && written->hasWideProduct) ||
+          !isOnlyReadAs(last, written->query.dtype()))
+        continue;
+      Tensor output = build(b, *written);
       if (!output)
         continue;
       masks.formulas.forget(last);
@@ -138,12 +137,6 @@ public:
   }
 
 private:
-  /// Whether a bias may be -inf, or low but finite, apart from its hard masks.
-  double magnitudeBesideMasks(Tensor bias) {
-    Tensor rest = masks.split(bias, -infinity).rest;
-    return rest ? magnitudeOf(rest.value()) : 0;
-  }
-
   Tensor build(prim::Builder &b, WrittenAttention &written) {
     Scores scores = combineSteps(written.steps);
     Attention arguments{.query = written.query,
@@ -151,12 +144,13 @@ private:
                         .value = written.value,
                         .bias = scores.bias,
                         .scale = scores.scale,
-                        .dropout = written.dropout};
+                        .dropout = written.dropout,
+                        .sumsWeights = true};
     if (written.random) {
       arguments.state = b.use(written.random.getState());
       arguments.draw = written.random.getDraw();
     }
-    if (!fitsAttention(arguments) || scores.highestFill > -negligibleGap)
+    if (!fitsAttention(arguments))
       return {};
     // The kernels cannot leave out the padding of a size that depends on data.
     if (!ofData)
@@ -166,30 +160,20 @@ private:
     if (!scores.bias)
       return attention(arguments);
 
+    // A filled score has no product in it, which matters unless it has no weight either.
     ShapeRef sizes = scores.bias.sizes();
-    SplitBias hard = masks.split(scores.bias, -infinity);
-    if (!scores.unfilled.empty() && !fillWholeRows(arguments, scores))
-      return {};
+    double gap = gapBeyondAnyProduct(arguments.query, arguments.scale);
+    arguments.masksProducts =
+        scores.highestFill != -infinity &&
+        (scores.highestFill > -gap || !masks.asMasks(scores.bias, gap, {}, std::nullopt, sizes));
+    if (arguments.masksProducts)
+      arguments.mask = allOf(scores.unfilled);
+    SplitBias hard = masks.split(scores.bias);
     bool mayFail = !masks.leavesEachRowAKey(hard.conditions, std::nullopt, sizes) ||
                    (hard.rest && std::isinf(magnitudeOf(hard.rest.value())));
     if (written.softmax.getSafe() || !mayFail)
       return attention(arguments);
-    return attentionWithFailedRows(arguments, written.steps, hard, !scores.addends.empty());
-  }
-
-  /// A filled score does not depend on the query, though the bias has it added. That matters only
-  /// in a row whose visible scores are all filled, and a query of zeros makes it right there.
-  bool fillWholeRows(Attention &arguments, const Scores &scores) {
-    for (Tensor addend : scores.addends)
-      if (magnitudeBesideMasks(addend) >= negligibleGap)
-        return false; // Filled and added scores might share a row's weight.
-    SmallVector<Tensor> conditions = masks.split(scores.bias, -negligibleGap).conditions;
-    if (!masks.leavesEachRowAKey(conditions, std::nullopt, scores.bias.sizes())) {
-      conditions = scores.unfilled;
-      conditions.push_back(notEqual(scores.bias, -infinity));
-      arguments.query = select(anyKey(allOf(conditions)), arguments.query, 0);
-    }
-    return true;
+    return attentionWithFailedRows(arguments, scores, hard);
   }
 
   Masks masks;
@@ -202,16 +186,23 @@ struct RaiseAttention : Stage<RaiseAttention> {
   static constexpr llvm::StringLiteral flag = "tcc-raise-attention";
   static constexpr llvm::StringLiteral summary = "Find attention that is written out";
 
-  void run(ModuleOp program) {
+  explicit RaiseAttention(bool withGradients) : withGradients(withGradients) {}
+
+  void run(ModuleOp program) const {
     if (program->hasAttr(decomposedAttribute))
       return;
     DenseMap<Block *, Raiser> ofFunctions;
     rewriteEachOp(program, [&](prim::Builder &b, Operation *op) {
-      return ofFunctions[op->getBlock()].raise(b, op);
+      return ofFunctions[op->getBlock()].raise(b, op, withGradients);
     });
   }
+
+private:
+  bool withGradients;
 };
 
-std::unique_ptr<Pass> createRaiseAttentionPass() { return std::make_unique<RaiseAttention>(); }
+std::unique_ptr<Pass> createRaiseAttentionPass(bool withGradients) {
+  return std::make_unique<RaiseAttention>(withGradients);
+}
 
 } // namespace tcc

@@ -13,10 +13,6 @@ using namespace tcc::prim;
 namespace tcc {
 namespace {
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
-/// A soft mask beside another bias must be this low, as position biases grow with the length.
-constexpr double highestFillBesideBias = -1e8;
-
 void simplifyHeads(prim::Builder &b, AttentionOp op) {
   Tensor key = b.use(op.getKey()), value = b.use(op.getValue());
   readGroupsInPlace(key, value);
@@ -43,7 +39,7 @@ void assign(MutableOperandRange operand, Tensor x) {
     operand.clear();
 }
 
-void simplifyMasks(prim::Builder &b, AttentionOp op, Masks &masks, bool softMasks) {
+void simplifyMasks(prim::Builder &b, AttentionOp op, Masks &masks) {
   Shape scores(op.getQuery().getType().getSizes());
   scores[3] = op.getKey().getType().getSizes()[2];
   std::optional<Expr> diagonal = op.getDiagonal();
@@ -53,15 +49,11 @@ void simplifyMasks(prim::Builder &b, AttentionOp op, Masks &masks, bool softMask
 
   Tensor bias = b.use(op.getBias());
   if (bias) {
-    SplitBias parts = masks.split(bias, softMasks ? -negligibleGap : -infinity);
-    bool restIsHigher = !parts.rest || (parts.fill <= highestFillBesideBias &&
-                                        magnitudeOf(parts.rest.value()) < negligibleGap);
-    auto all = llvm::to_vector(llvm::concat<Tensor>(conditions, parts.conditions));
-    if (parts.fill != -infinity &&
-        !(restIsHigher && masks.leavesEachRowAKey(all, diagonal, scores)))
-      parts = masks.split(bias, -infinity);
+    double gap = gapBeyondAnyProduct(b.use(op.getQuery()), op.getScale().convertToDouble());
+    std::optional<SplitBias> whole = masks.asMasks(bias, gap, conditions, diagonal, scores);
+    SplitBias parts = whole ? *whole : masks.split(bias);
     conditions.append(parts.conditions);
-    bias = parts.rest ? smallestBias(masks, parts.rest, op.getType().getDtype()) : Tensor();
+    bias = parts.rest;
   }
 
   llvm::erase_if(conditions, [&](Tensor condition) {
@@ -76,7 +68,6 @@ void simplifyMasks(prim::Builder &b, AttentionOp op, Masks &masks, bool softMask
     op.removeDiagonalAttr();
   assign(op.getMaskMutable(), allOf(conditions));
   assign(op.getBiasMutable(), bias);
-  assign(op.getTilesMutable(), buildTiles(b, op, softMasks));
 }
 
 } // namespace
@@ -85,9 +76,7 @@ struct SimplifyAttention : Stage<SimplifyAttention> {
   static constexpr llvm::StringLiteral flag = "tcc-simplify-attention";
   static constexpr llvm::StringLiteral summary = "Find attention's diagonal, groups and tiles";
 
-  explicit SimplifyAttention(bool softMasks) : softMasks(softMasks) {}
-
-  void run(ModuleOp program) const {
+  void run(ModuleOp program) {
     if (program->hasAttr(decomposedAttribute))
       return;
     DenseMap<Block *, Masks> ofFunctions;
@@ -98,18 +87,20 @@ struct SimplifyAttention : Stage<SimplifyAttention> {
       if (attention && !attention.getTiles() &&
           resultsOf(attention).front() == AttentionResult::Output) {
         simplifyHeads(b, attention);
-        simplifyMasks(b, attention, masks, softMasks);
+        if (!masksProducts(attention))
+          simplifyMasks(b, attention, masks);
+        if (Tensor bias = b.use(attention.getBias()))
+          assign(attention.getBiasMutable(),
+                 smallestBias(masks, bias, attention.getType().getDtype()));
+        assign(attention.getTilesMutable(), buildTiles(b, attention));
       }
       return Tensor();
     });
   }
-
-private:
-  bool softMasks;
 };
 
-std::unique_ptr<Pass> createSimplifyAttentionPass(bool softMasks) {
-  return std::make_unique<SimplifyAttention>(softMasks);
+std::unique_ptr<Pass> createSimplifyAttentionPass() {
+  return std::make_unique<SimplifyAttention>();
 }
 
 } // namespace tcc

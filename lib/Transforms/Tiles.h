@@ -4,8 +4,8 @@
 
 namespace tcc {
 
-/// The `tiles` of prim.attention for its mask and bias, as one reduction; null where they cannot
-/// pay. With `softMasks`, a score is also dead if its bias is far below another in its row.
-prim::Tensor buildTiles(prim::Builder &b, prim::AttentionOp op, bool softMasks);
+/// The `tiles` of prim.attention for its mask and bias; null where they cannot pay. A finite bias
+/// empties a tile only if the products cannot outweigh it: no finite ones, or not this call's.
+prim::Tensor buildTiles(prim::Builder &b, prim::AttentionOp op);
 
 } // namespace tcc

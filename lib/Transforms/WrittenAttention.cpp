@@ -58,8 +58,9 @@ private:
   bool visit(Value value, const Index &index) {
     Operation *op = value.getDefiningOp();
     DType dtype = typeOf(value).getDtype();
-    // A rounding to float8 is a model's purpose, and no detail that raising may drop.
-    if (!op || !value.hasOneUse() || !isFloat(dtype) || isFloat8(dtype) || --steps < 0)
+    // A rounding to float8 is a model's purpose, and no detail that raising may drop. Nor is f64.
+    if (!op || !value.hasOneUse() || !isFloat(dtype) || isFloat8(dtype) || dtype == DType::F64 ||
+        --steps < 0)
       return false;
     if (isa<ReshapeOp, TransposeOp>(op))
       return follow({op}, op->getOperand(0), cast<View>(op).sourceIndex(index));
@@ -142,6 +143,8 @@ private:
   int steps = searchSteps;
 };
 
+bool isNarrow(Value value) { return byteWidth(typeOf(value).getDtype()) == 2; }
+
 Tensor swapLast(Tensor x, bool swap) { return swap ? swapAxes(x, x.rank() - 2, x.rank() - 1) : x; }
 
 /// Any division of the rows among batch, heads and queries computes the same. With the model's own,
@@ -181,7 +184,8 @@ Shape chooseScoreSizes(const Walk &walk, Value query) {
 std::optional<WrittenAttention> matchAttention(prim::Builder &b, Choices &choices, MatmulOp last,
                                                bool transposed) {
   Value weights = last->getOperand(transposed ? 1 : 0);
-  if (last.getBias() || typeOf(weights).getNumElements() == 0)
+  // The kernels round the weights to 16 bits, so the model must too.
+  if (last.getBias() || typeOf(weights).getNumElements() == 0 || !isNarrow(weights))
     return std::nullopt;
   Walk walk(b, choices, typeOf(weights).getSizes(), transposed);
   if (!walk.from(weights))
@@ -209,7 +213,8 @@ std::optional<WrittenAttention> matchAttention(prim::Builder &b, Choices &choice
                          .steps = {{ScoreStep::Kind::Scale, query.scale * key.scale}},
                          .softmax = walk.softmax,
                          .random = walk.random,
-                         .dropout = walk.dropout};
+                         .dropout = walk.dropout,
+                         .hasWideProduct = !isNarrow(walk.first.getLhs())};
 
   if (Tensor bias = b.use(walk.first.getBias()))
     walk.links.push_back({walk.first, ScoreStep{ScoreStep::Kind::Add, 0,

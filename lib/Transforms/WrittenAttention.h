@@ -24,10 +24,13 @@ struct WrittenAttention {
   /// Null without dropout.
   prim::RandomOp random;
   double dropout = 0;
+  /// The model widens queries and keys to f32 for their product.
+  bool hasWideProduct = false;
 };
 
-/// The attention that `product` ends, if nothing else reads its scores or weights. With
-/// `transposed`, the weights are the right operand and `product` is the output's transpose.
+/// The attention that `product` ends, if nothing else reads its scores or weights, and the kernels
+/// would compute nothing in a narrower type. With `transposed`, the weights are the right operand
+/// and `product` is the output's transpose.
 std::optional<WrittenAttention> matchAttention(prim::Builder &b, Choices &choices,
                                                prim::MatmulOp product, bool transposed);
 

@@ -35,13 +35,13 @@ func.func @a_learned_bias_leaves_its_mask(%x: !x, %learned: !bias) -> !x {
   return %y : !x
 }
 
-// The first row is low throughout, so it attends to every key.
-// CHECK-LABEL: func @a_finite_mask_over_a_whole_row_stays
+// Large products would outweigh it, so it is no diagonal.
+// CHECK-LABEL: func @a_finite_mask_stays
 // CHECK:         prim.attention{{.*}} bias %{{[0-9]+}} tiles %{{[0-9]+}} {scale
-func.func @a_finite_mask_over_a_whole_row_stays(%x: !x) -> !x {
+func.func @a_finite_mask_stays(%x: !x) -> !x {
   %query = prim.iota {axis = 2} : !index
   %key = prim.iota {axis = 3} : !index
-  %hidden = prim.compare ge %key, %query : (!index, !index) -> !mask
+  %hidden = prim.compare gt %key, %query : (!index, !index) -> !mask
   %low = prim.constant(-65536.0) : !bias
   %zero = prim.constant(0.0) : !bias
   %bias = prim.select %hidden, %low, %zero : (!mask, !bias, !bias) -> !bias

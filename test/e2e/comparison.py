@@ -33,7 +33,8 @@ def error_of(result, precise):
 def limits_near_eager(eager, precise, dtype, scale):
     """The tolerances for a whole result and for one element, when it is computed in `dtype`."""
     ceiling = TOLERANCE[dtype]
-    if dtype.itemsize > 2 or not scale:
+    # Where only the float64 run fails, as finfo.min does in an f32 softmax, there is no measure.
+    if dtype.itemsize > 2 or not scale or (eager.isfinite() & ~precise.isfinite()).any():
         return ceiling, ELEMENT_FACTOR * ceiling
     error = error_of(eager, precise)
     one_rounding = torch.finfo(dtype).eps / 2

@@ -1,5 +1,6 @@
 """Masks and written-out attention: what each spelling becomes, and that PyTorch's answer stays."""
 
+import json
 import math
 import re
 
@@ -7,6 +8,7 @@ import models
 import pytest
 import torch
 import torch.nn.functional as F
+from any_size import Library
 from harness import leaf
 from torch import nn
 
@@ -76,7 +78,7 @@ def test_causal_masks_and_near_misses(export, mode):
     cases = [
         ("diagonal=0", lambda q, pad: square(q, 1).tril().bool()),
         ("diagonal=0", lambda q, pad: square(q, -INF).triu(1)),
-        ("diagonal=0", lambda q, pad: (1 - square(q, 1).tril()) * -1e9),
+        ("bias tiles", lambda q, pad: (1 - square(q, 1).tril()) * -1e9),
         ("diagonal=-1", lambda q, pad: distance() < 0),
         ("", lambda q, pad: distance() < LENGTH),
         ("mask tiles diagonal=0", lambda q, pad: (distance() <= 0) & (distance() > -5)),
@@ -103,18 +105,119 @@ def test_rows_without_a_key_keep_pytorchs_answer(export):
         return scores.masked_fill(~mask, value)
 
     cases = [
-        ("diagonal=0", lambda s, pad: fill(s, distance() <= 0, -1e9)),
+        ("mask bias tiles", lambda s, pad: fill(s, distance() <= 0, -1e9)),
         ("diagonal=0", lambda s, pad: s + additive(distance() <= 0, LOWEST, s)),
+        ("diagonal=0", lambda s, pad: fill(s, distance() <= 0, LOWEST)),
         ("bias tiles", lambda s, pad: s + additive(distance() < 0, LOWEST, s)),
         ("bias tiles", lambda s, pad: s + additive(causal(pad), LOWEST, s)),
-        ("bias tiles", lambda s, pad: fill(s, causal(pad), -1e9)),
+        ("mask bias tiles", lambda s, pad: fill(s, causal(pad), -1e9)),
         ("mask tiles diagonal=0", lambda s, pad: fill(s, causal(pad), -INF)),
         ("mask tiles diagonal=0", lambda s, pad: s + additive(causal(pad), -INF, s)),
-        (None, lambda s, pad: fill(s, causal(pad), -3)),
+        ("mask bias tiles", lambda s, pad: fill(s, causal(pad), -3)),
+        ("mask bias tiles", lambda s, pad: fill(s + additive(pad, -INF, s), distance() != 0, 1)),
     ]
     cases = [(expected, written(change)) for expected, change in cases]
     model = check_cases(export, cases, padding((0, 50), (70, LENGTH)))
     assert features(model, ["--exact-rounding"]) == []
+
+
+def test_large_scores_outweigh_a_finite_mask(export):
+    """Powers of two make the scores exact, so that the winners are the same in every precision."""
+
+    def forward(q, k, v, bias):
+        past = distance() <= 0
+        return (
+            SDPA(q, k, v, bias),
+            SDPA(q, k, v, additive(past, -(2.0**30), q)),
+            (q @ k.mT + additive(past, -(2.0**16), q)).softmax(-1) @ v,
+            (q @ k.mT).masked_fill(~past, -(2.0**16)).softmax(-1) @ v,
+        )
+
+    q, k = torch.zeros(2, 1, 2, LENGTH, 16, dtype=BF16)
+    q[..., 0] = 2.0**20
+    k[0, 0, -1, 0] = 2.0**20  # The last key wins although it is masked.
+    k[0, 1, :, 0] = -(2.0**20)  # Filled scores are the highest, and added ones are not.
+    k[0, 1, 0, 0] = -(2.0**19)
+    inputs = {
+        "q": q,
+        "k": k,
+        "v": torch.randn_like(k),
+        "bias": additive(distance() <= 0, LOWEST, q),
+    }
+    model = export(forward, inputs)
+    assert len(features(model)) == 4
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        model.check()
+        model.check(inputs=inputs | {"bias": additive(distance() <= 0, -(2.0**30), q)})
+
+
+def test_finfo_min_is_outweighed_where_the_scale_allows_it(export):
+    def forward(q, k, v, bias):
+        return [
+            SDPA(q, k, v, mask, scale=1) for mask in (bias, additive(distance() <= 0, LOWEST, q))
+        ]
+
+    q, k = torch.zeros(2, 1, 1, LENGTH, 16, dtype=BF16)
+    q[..., 0], k[..., 0] = 1.25 * 2.0**63, -1.5 * 2.0**64
+    k[..., -1, 0] *= -1
+    inputs = {
+        "q": q,
+        "k": k,
+        "v": torch.randn_like(k),
+        "bias": additive(distance() <= 0, LOWEST, q),
+    }
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        results = export(forward, inputs).check()
+    assert results["output.1"][0, 0, 0].equal(inputs["v"][0, 0, -1])
+
+
+def test_a_finite_mask_is_skipped_while_the_scores_are_small(export):
+    def forward(q, k, v):
+        return SDPA(q, k, v, torch.full((1024, 1024), -6e4, dtype=q.dtype).triu(1))
+
+    small = {name: torch.randn(1, 1, 1024, 16).half() for name in "qkv"}
+    large = {name: t.clone() for name, t in small.items()}
+    large["q"][..., 0] = large["k"][..., -1, 0] = 1024
+    spoiled = small | {"v": small["v"].index_fill(2, torch.tensor(1023), math.nan)}
+    model = export(forward, small)
+    library, counters = Library(model, "infer"), model.path.with_name("counters.json")
+
+    def multiplications(inputs):
+        with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+            library.check(inputs, env={"TCC_SIM_COUNTERS": counters}, device="sim")
+        launches = json.loads(counters.read_text())["per_launch"]
+        return sum(launch["mma_instructions"] for launch in launches)
+
+    assert 0 < multiplications(small) / 0.6 <= multiplications(large) == multiplications(spoiled)
+
+
+def test_attention_is_never_narrower_than_the_model(export):
+    """Keys and values share an offset, which a rounding in the wrong place does not cancel."""
+
+    f32, f64 = torch.float32, torch.float64
+    # Of the first product, the softmax and the second product.
+    types = [
+        (f32, f32, f32),
+        (BF16, f32, f32),
+        (BF16, f64, BF16),
+        (f32, f32, BF16),
+        (BF16, f32, BF16),
+    ]
+
+    def attend(q, k, v, own):
+        first, softmax, second = (torch.promote_types(dtype, q.dtype) for dtype in own)
+        weights = (q.to(first) @ k.to(first).mT / 4).to(softmax).softmax(-1)
+        return (weights.to(second) @ v.to(second)).to(q.dtype)
+
+    def forward(q, k, v):
+        return [attend(q[i], k[i], v[i], own) for i, own in enumerate(types)]
+
+    offsets = {"q": 0, "k": 8, "v": 8}
+    inputs = {n: (torch.randn(len(types), 1, 2, 70, 16) + o).to(BF16) for n, o in offsets.items()}
+    model = export(forward, {name: t.requires_grad_() for name, t in inputs.items()})
+    assert len(features(model)) == 2
+    assert model.emit("prim", "grad").count("prim.attention [output]") == 1
+    model.check()
 
 
 @pytest.mark.slow
@@ -142,7 +245,7 @@ def test_spellings_of_attention(export, decompose):
     cases = [
         ("", in_three_dimensions),
         ("", keys_first),
-        ("", one_head),
+        (None if decompose else "", one_head),  # PyTorch decomposes it into f32 products.
         (None, over_queries),
         (None, weights_are_returned),
     ]
@@ -151,15 +254,9 @@ def test_spellings_of_attention(export, decompose):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("dtype", "fill", "hides"),
-    [
-        (BF16, -INF, True),
-        (BF16, -1e9, True),
-        (torch.float16, -INF, True),
-        (torch.float16, -6e4, False),  # A quarter of it is too high to hide a score for certain.
-    ],
+    ("dtype", "fill"), [(BF16, -INF), (BF16, -1e9), (torch.float16, -INF), (torch.float16, -6e4)]
 )
-def test_grouped_heads_with_a_cache_and_a_learned_bias(export, dtype, fill, hides):
+def test_grouped_heads_with_a_cache_and_a_learned_bias(export, dtype, fill):
     def forward(q, k, v, bias, keep):
         k, v = (x.repeat_interleave(2, dim=2).transpose(1, 2) for x in (k, v))
         seen = torch.ones(70, LENGTH, dtype=torch.bool).tril(LENGTH - 70)
@@ -175,8 +272,8 @@ def test_grouped_heads_with_a_cache_and_a_learned_bias(export, dtype, fill, hide
         "keep": padding((0, 50), (100, LENGTH)),
     }
     model = export(forward, inputs)
-    assert len(features(model)) == (2 if hides else 1)
-    assert (f"[2, 4, {LENGTH}, 16]" not in model.emit("prim")) == hides
+    assert len(features(model)) == 2
+    assert f"[2, 4, {LENGTH}, 16]" not in model.emit("prim")
     model.check()
 
 
@@ -267,7 +364,7 @@ def hugging_face(name, implementation):
         ("llama", "sdpa", True, ["mask tiles diagonal=0"]),
         ("llama", "eager", True, ["bias tiles"]),
         ("bert", "eager", True, ["bias tiles"]),
-        ("t5", "eager", True, ["bias tiles", "bias diagonal=0", "bias tiles"]),
+        ("t5", "eager", True, ["bias tiles", "bias tiles", "bias tiles"]),
     ],
 )
 def test_hugging_face_models(export, name, implementation, padded, expected):

@@ -17,11 +17,11 @@ std::unique_ptr<mlir::Pass> createFuseGeluPass();
 std::unique_ptr<mlir::Pass> createChooseProductsPass(bool exactRounding = false);
 /// Writes indices and masks that depend on no input from their coordinates. It changes no value.
 std::unique_ptr<mlir::Pass> createFoldCoordinatesPass();
-/// Replaces a product, a softmax and a product in f16 or bf16 with attention.
-std::unique_ptr<mlir::Pass> createRaiseAttentionPass();
-/// Finds attention's grouped heads, diagonal and tiles, and shrinks its mask and bias. With
-/// `softMasks`, a very low finite bias counts as a mask in rows that have a higher one.
-std::unique_ptr<mlir::Pass> createSimplifyAttentionPass(bool softMasks = true);
+/// Replaces a product, a softmax and a product in f16 or bf16 with attention. Without gradients,
+/// the first may be an f32 product of 16-bit numbers.
+std::unique_ptr<mlir::Pass> createRaiseAttentionPass(bool withGradients = true);
+/// Finds attention's grouped heads, diagonal and tiles, and shrinks its mask and bias.
+std::unique_ptr<mlir::Pass> createSimplifyAttentionPass();
 /// Replaces each composite with smaller primitives.
 std::unique_ptr<mlir::Pass> createDecomposePass();
 /// Replaces each size that depends on data with its upper bound, and masks the padding.

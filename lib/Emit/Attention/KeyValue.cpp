@@ -24,9 +24,10 @@ static void emitSweep(Block &block, bool ofKey, bool ofValue) {
     Fragments kept = scores.dropout.kept(step);
     if (ofValue)
       scores.accumulate(carried[1], scores.dropped(weights, kept), Role::OutputGradient, step);
-    if (ofKey)
-      scores.accumulate(carried[0], scores.gradient(step, weights, kept, values, totals),
-                        Role::Query, step);
+    if (ofKey) {
+      Fragments gradient = scores.gradient(step, weights, kept, values, totals);
+      scores.accumulate(carried[0], scores.ofProducts(gradient, step), Role::Query, step);
+    }
   });
   if (ofValue)
     block.storeResult(Role::ValueGradient, sums[1], scores.dropout.factor());

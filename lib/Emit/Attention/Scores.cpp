@@ -66,6 +66,21 @@ void Scores::hideEdges(Fragments &scores, const Step &step) {
   });
 }
 
+void Scores::fillMasked(Fragments &matrix, const Step &step, double number) {
+  updateIf(block.hasBit(step.bits, prim::AttentionTile::masked), matrix, [&] {
+    Fragments mask = load(Role::Mask, step);
+    Value fill = warp.constant(number);
+    return matrix.map(
+        [&](int64_t i, int64_t j) { return warp.select(mask(i, j), matrix(i, j), fill); });
+  });
+}
+
+Fragments Scores::ofProducts(Fragments matrix, const Step &step) {
+  if (block.has(Role::Mask) && prim::masksProducts(block.op))
+    fillMasked(matrix, step, 0);
+  return matrix;
+}
+
 Fragments Scores::compute(const Step &step, const LeftOperand &rows) {
   Fragments scores =
       product(rows, block.op.getHeadSize(), block.isTransposed ? Role::Query : Role::Key, step);
@@ -73,19 +88,15 @@ Fragments Scores::compute(const Step &step, const LeftOperand &rows) {
   Value scale = warp.constant(block.op.getScale().convertToDouble() *
                               (isInBaseTwo ? std::numbers::log2e : 1));
   scores = scores.map([&](int64_t i, int64_t j) { return warp.multiply(scores(i, j), scale); });
+  scores = ofProducts(scores, step);
   if (block.has(Role::Bias))
     updateIf(block.hasBit(step.bits, prim::AttentionTile::biased), scores, [&] {
       Fragments bias = load(Role::Bias, step);
       return scores.map(
           [&](int64_t i, int64_t j) { return warp.add(scores(i, j), warp.widen(bias(i, j))); });
     });
-  if (block.has(Role::Mask))
-    updateIf(block.hasBit(step.bits, prim::AttentionTile::masked), scores, [&] {
-      Fragments mask = load(Role::Mask, step);
-      Value nothing = warp.constant(hidden);
-      return scores.map(
-          [&](int64_t i, int64_t j) { return warp.select(mask(i, j), scores(i, j), nothing); });
-    });
+  if (block.has(Role::Mask) && !prim::masksProducts(block.op))
+    fillMasked(scores, step, hidden);
   hideEdges(scores, step);
   return scores;
 }

@@ -32,6 +32,9 @@ public:
   Fragments gradient(const Step &step, const Fragments &weights, const Fragments &kept,
                      const LeftOperand &rows, const QueryTotals &totals);
 
+  /// The products or their gradient, with zeros where a mask of products takes them out.
+  Fragments ofProducts(Fragments matrix, const Step &step);
+
   /// Adds `matrix`, rounded, times the streamed tile `role` to `sum`.
   void accumulate(Fragments &sum, const Fragments &matrix, Role role, const Step &step);
 
@@ -39,6 +42,7 @@ private:
   Fragments product(const LeftOperand &rows, int64_t depth, Role columns, const Step &step);
   /// The mask or the bias, laid out as the scores are.
   Fragments load(Role role, const Step &step);
+  void fillMasked(Fragments &matrix, const Step &step, double number);
   void hideEdges(Fragments &scores, const Step &step);
   void updateIf(mlir::Value condition, Fragments &scores, llvm::function_ref<Fragments()> updated);
 

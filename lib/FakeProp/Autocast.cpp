@@ -18,7 +18,7 @@ constexpr Rule sharedRules[] = {
     {Policy::Low,
      " _convolution addbmm addmm baddbmm bmm chain_matmul conv1d conv2d conv3d conv_tbc "
      "conv_transpose1d conv_transpose2d conv_transpose3d einsum inner linalg_matmul "
-     "linalg_multi_dot linalg_vecdot linear matmul mm prelu "
+     "linalg_matrix_power linalg_multi_dot linalg_vecdot linear matmul matrix_power mm prelu "
      "scaled_dot_product_attention tensordot "},
     {Policy::Float,
      " binary_cross_entropy binary_cross_entropy_with_logits cdist cosine_embedding_loss "

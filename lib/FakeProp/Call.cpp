@@ -75,14 +75,14 @@ public:
   void detachesResult() override { isDetached = true; }
 
   DType defaultFloat() const override {
-    auto result =
-        op->getNumResults() ? dyn_cast<aten::TensorType>(op->getResultTypes()[0]) : nullptr;
+    aten::TensorType result = firstResult();
     return result && isFloat(result.getDtype()) ? result.getDtype() : DType::F32;
   }
 
+  bool ranOnCpu() const override { return firstResult() && firstResult().getDevice() == "cpu"; }
+
   Expr recordedSize(int64_t axis) const override {
-    auto result =
-        op->getNumResults() ? dyn_cast<aten::TensorType>(op->getResultTypes()[0]) : nullptr;
+    aten::TensorType result = firstResult();
     require(result && axis < std::ssize(result.getSizes()), "the file records too low a rank");
     return result.getSizes()[axis];
   }
@@ -113,6 +113,11 @@ public:
 
 private:
   const ops::Schema &schema() const { return match.definition->schema; }
+
+  /// Null unless it is a tensor.
+  aten::TensorType firstResult() const {
+    return op->getNumResults() ? dyn_cast<aten::TensorType>(op->getResultTypes()[0]) : nullptr;
+  }
 
   Argument readValue(Attribute value, ValueRange &operands) {
     if (isa<UnitAttr>(value)) {

@@ -42,24 +42,37 @@ Argument::List renamed(llvm::ArrayRef<Argument> arguments, const Renamings &rena
   return result;
 }
 
-/// First all that guards say already, and then each further pair that agrees in the example.
+/// First all that guards say already. Then, fewest first, further pairs that agree in the example.
 llvm::SmallVector<Renamings> renamingsToTry(prim::Builder &b, llvm::ArrayRef<Argument> arguments) {
+  constexpr size_t mostAttempts = 256;
   Shape sizes;
   collectSizes(arguments, sizes);
   Renamings known, likely;
-  for (auto [index, from] : llvm::enumerate(sizes)) {
-    for (const Expr &to : ShapeRef(sizes).take_front(index)) {
-      if (ops::isEnsured(b, isEqual(from, to)))
-        known.push_back({from, to});
-      else if (from.typical() == to.typical())
-        likely.push_back({from, to});
+  auto consider = [&](const Expr &from, const Expr &to) {
+    if (ops::isEnsured(b, isEqual(from, to)))
+      known.push_back({from, to});
+    else if (from.typical() == to.typical())
+      likely.push_back({from, to});
+  };
+  for (auto [index, from] : llvm::enumerate(sizes))
+    for (const Expr &to : ShapeRef(sizes).take_front(index))
+      consider(from, to);
+  // Export broadcasts a size such as n // 4 that is 1 in the example.
+  for (const Expr &size : sizes)
+    if (!size.isConstant())
+      consider(size, 1);
+
+  llvm::SmallVector<Renamings> attempts = {known};
+  llvm::SmallVector<size_t> firstUnused = {0};
+  for (size_t base = 0; base < attempts.size() && attempts.size() < mostAttempts; ++base) {
+    for (size_t next = firstUnused[base]; next < likely.size(); ++next) {
+      attempts.push_back(attempts[base]);
+      attempts.back().push_back(likely[next]);
+      firstUnused.push_back(next + 1);
     }
   }
-  llvm::SmallVector<Renamings> attempts;
-  if (!known.empty())
-    attempts.push_back(known);
-  for (const Renaming &pair : likely)
-    attempts.emplace_back(known).push_back(pair);
+  if (known.empty())
+    attempts.erase(attempts.begin());
   return attempts;
 }
 
@@ -77,7 +90,9 @@ ops::Results runWithEqualSizes(const ops::Definition &definition, ops::OpContext
       } catch (const Error &) {
         continue;
       }
-      if (ops::ensureEqual(ctx.builder(), renamings.back().to, renamings.back().from))
+      if (llvm::all_of(renamings, [&](const Renaming &pair) {
+            return ops::ensureEqual(ctx.builder(), pair.to, pair.from);
+          }))
         return results;
     }
     throw;

@@ -2,6 +2,7 @@
 
 #include "CustomOps.h"
 #include "Examples.h"
+#include "Foreach.h"
 #include "GradientClues.h"
 #include "Graph.h"
 #include "Groups.h"
@@ -271,6 +272,7 @@ OwningOpRef<ModuleOp> importProgram(MLIRContext &context, const std::filesystem:
     importer::ProgramImporter program(builder, archive, document.root(), sizes);
     program.run(options);
     importer::markUnrecordedOffsets(*module, document.root(), archive);
+    importer::expandForeach(*module, options);
     importer::markCustomOps(*module, document.root(), options, program.hasOnlyPureOps());
     importer::requireOneGroup(*module);
   } catch (const ErrorAt &error) {

@@ -39,6 +39,8 @@ Ratio divide(const Ratio &a, const Ratio &b) { return exact(a.over(b)); }
 Ratio divideDown(const Ratio &a, const Ratio &b) { return {floorDiv(whole(a), whole(b))}; }
 Ratio remainder(const Ratio &a, const Ratio &b) { return {mod(whole(a), whole(b))}; }
 Ratio raise(const Ratio &a, const Ratio &b) { return {power(whole(a), whole(b))}; }
+Ratio commonBits(const Ratio &a, const Ratio &b) { return {bitwiseAnd(whole(a), whole(b))}; }
+Ratio allBits(const Ratio &a, const Ratio &b) { return {bitwiseOr(whole(a), whole(b))}; }
 Ratio both(const Ratio &a, const Ratio &b) { return {min(truth(a), truth(b))}; }
 Ratio either(const Ratio &a, const Ratio &b) { return {max(truth(a), truth(b))}; }
 Ratio equal(const Ratio &a, const Ratio &b) { return {isEqual(a.compare(b), 0)}; }
@@ -79,6 +81,8 @@ constexpr Function functions[] = {
     {"Max max torch.sym_max",
      {},
      [](const Ratio &a, const Ratio &b) { return Ratio{max(whole(a), whole(b))}; }},
+    {"BitwiseFn_bitwise_and", {}, commonBits},
+    {"BitwiseFn_bitwise_or", {}, allBits},
     {"And", {}, both},
     {"Or", {}, either},
     {"Equality Eq", {}, equal},
@@ -95,7 +99,7 @@ struct Operator {
   Ratio (*apply)(const Ratio &, const Ratio &);
 };
 
-constexpr int negationPrecedence = 3, comparisonPrecedence = 4, signPrecedence = 7;
+constexpr int negationPrecedence = 3, comparisonPrecedence = 4, signPrecedence = 9;
 /// A token comes before those that it starts with.
 constexpr Operator operators[] = {
     {"or", 1, either},
@@ -106,13 +110,15 @@ constexpr Operator operators[] = {
     {">=", comparisonPrecedence, atLeast},
     {"<", comparisonPrecedence, less},
     {">", comparisonPrecedence, greater},
-    {"+", 5, add},
-    {"-", 5, [](const Ratio &a, const Ratio &b) { return add(a, -b); }},
-    {"**", 8, raise},
-    {"*", 6, multiply},
-    {"//", 6, divideDown},
-    {"/", 6, divide},
-    {"%", 6, remainder},
+    {"|", 5, allBits},
+    {"&", 6, commonBits},
+    {"+", 7, add},
+    {"-", 7, [](const Ratio &a, const Ratio &b) { return add(a, -b); }},
+    {"**", 10, raise},
+    {"*", 8, multiply},
+    {"//", 8, divideDown},
+    {"/", 8, divide},
+    {"%", 8, remainder},
 };
 
 /// `view(-1, 4)` records its 4 as n // (n // 4). Fake propagation holds the guess to the truth.
@@ -260,7 +266,8 @@ private:
       return {integer};
     double real = 0;
     require(llvm::to_float(digits, real), "'", digits.str(), "' is not a number");
-    return exact(Ratio::of(real));
+    constexpr double printingError = 5e-15; // Guards show 15 digits.
+    return exact(Ratio::of(real, printingError));
   }
 
   /// Keyword arguments, such as `positive=True`, say nothing that the ranges do not.

@@ -84,6 +84,22 @@ void equate(const Expr &size, Tensor value, const std::optional<Expr> &bound) {
       bound ? ExprAttr::get(b.getContext(), max(*bound, std::max<int64_t>(least, 0))) : ExprAttr());
 }
 
+void boundIfOpen(prim::Builder &b, const Expr &size, const Expr &bound) {
+  if (!dependsOnData(size) || dependsOnData(bound) || size.range().min != 0 ||
+      size.range().max != Interval::unbounded)
+    return;
+  for (DefineSizeOp definition : definitionsIn(b, size)) {
+    if (definition.getSymbol() != size || definition.getBound())
+      continue;
+    mlir::OpBuilder::InsertionGuard guard(b);
+    b.setInsertionPoint(definition);
+    Tensor value = b.use(definition.getInput()), limit = b.size(bound, DType::I64);
+    assertOnDevice(value <= limit);
+    definition.getInputMutable().assign(minimum(value, limit).value());
+    definition.setBoundAttr(ExprAttr::get(b.getContext(), bound));
+  }
+}
+
 Tensor positionsOfNonzero(Tensor x, const Expr &count) {
   prim::Builder &b = x.builder();
   Expr total = x.numElements();

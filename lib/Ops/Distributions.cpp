@@ -54,6 +54,8 @@ Tensor normalOfSizes(OpContext &ctx, const TensorOrNumber &mean, const TensorOrN
                      const Shape &sizes, MaybeType dtype) {
   requireValidSizes(sizes);
   require(!deviation.number() || deviation.number()->toDouble() >= 0, "std must not be negative");
+  if (deviation.tensor())
+    assertEverywhere(*deviation.tensor() >= 0);
   DType result = dtype.value_or(ctx.defaultFloat());
   Tensor z = unitNormal(ctx, sizes, computeType(result));
   return detach(convert(fma(z, ctx.cast(deviation, z.dtype()), ctx.cast(mean, z.dtype())), result));

@@ -41,6 +41,7 @@ OpTable OpTable::standard() {
   addPatches(ops);
   addPooling(ops);
   addProducts(ops);
+  addQuantize(ops);
   addRandom(ops);
   addRecurrent(ops);
   addReductions(ops);

@@ -42,6 +42,7 @@ void addOrdering(OpTable &ops);
 void addPatches(OpTable &ops);
 void addPooling(OpTable &ops);
 void addProducts(OpTable &ops);
+void addQuantize(OpTable &ops);
 void addRandom(OpTable &ops);
 void addRecurrent(OpTable &ops);
 void addReductions(OpTable &ops);

@@ -1,6 +1,8 @@
-// Ops on a float's sign, exponent and last digit.
+// Ops on a float's sign, exponent and last digit, and on the bits of any number.
+#include "Axes.h"
 #include "Families.h"
 #include "Special.h"
+#include "tcc/Ops/Ensure.h"
 
 namespace tcc::ops {
 namespace {
@@ -61,14 +63,53 @@ std::pair<Tensor, Tensor> splitExponent(Tensor self) {
   return {convert(scaleByPowerOfTwo(x, -exponent), self.dtype()), convert(exponent, DType::I32)};
 }
 
+DType integerOfWidth(DType dtype) {
+  constexpr std::array integers = {DType::U8, DType::I16, DType::I32, DType::I64};
+  return integers.at(llvm::Log2_64(byteWidth(dtype)));
+}
+
+/// The ones of part `index` of an integer, and the lowest of them, as an i64 holds them.
+std::pair<int64_t, int64_t> bitsOfPart(int64_t index, DType part) {
+  uint64_t bits = 8 * byteWidth(part);
+  return {llvm::maskTrailingOnes<uint64_t>(bits) << (bits * index), uint64_t{1} << (bits * index)};
+}
+
+/// Each integer as several narrower ones along the last axis, its lowest bits first.
+Tensor splitIntegers(Tensor x, DType part) {
+  Tensor wide = unsqueeze(convert(x, DType::I64), x.rank());
+  Tensors parts;
+  for (int64_t index : llvm::seq<int64_t>(byteWidth(x.dtype()) / byteWidth(part))) {
+    auto [ones, unit] = bitsOfPart(index, part);
+    parts.push_back(convert((wide & ones) / unit, part));
+  }
+  return mergeAxes(concat(parts, x.rank()), x.rank() - 1, x.rank() + 1);
+}
+
+Tensor joinIntegers(Tensor x, DType whole) {
+  int64_t count = byteWidth(whole) / byteWidth(x.dtype());
+  Expr size = floorDiv(x.size(-1), count);
+  require(ensureEqual(x.builder(), size * count, x.size(-1)), "the last size, ", x.size(-1),
+          ", must be a multiple of ", count);
+  Tensor joined;
+  for (int64_t index : llvm::seq(count)) {
+    auto [ones, unit] = bitsOfPart(index, x.dtype());
+    Tensor part = (convert(slice(x, x.rank() - 1, index, size, count), DType::I64) * unit) & ones;
+    joined = joined ? joined | part : part;
+  }
+  return convert(joined, whole);
+}
+
 Tensor reinterpret(OpContext &ctx, Tensor self, DType dtype) {
   ctx.reinterprets();
   if (dtype == self.dtype())
     return self;
-  require(byteWidth(dtype) == byteWidth(self.dtype()) && dtype != DType::Bool &&
-              self.dtype() != DType::Bool,
-          "tcc reads bits only as a type of the same width, and not as or from bool");
-  return bitcast(detach(self), dtype);
+  Tensor x = self.dtype() == DType::Bool ? convert(self, DType::U8) : detach(self);
+  if (byteWidth(dtype) != byteWidth(x.dtype())) {
+    requireRankAtLeast("for another width, the input", x, 1);
+    auto change = byteWidth(dtype) < byteWidth(x.dtype()) ? splitIntegers : joinIntegers;
+    x = change(bitcast(x, integerOfWidth(x.dtype())), integerOfWidth(dtype));
+  }
+  return dtype == DType::Bool ? isNonzero(bitcast(x, DType::U8)) : bitcast(x, dtype);
 }
 
 } // namespace

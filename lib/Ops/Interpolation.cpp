@@ -6,6 +6,7 @@
 #include "Pointwise.h"
 #include "PullBack.h"
 #include "tcc/Ops/Ensure.h"
+#include "tcc/Symbolic/Relations.h"
 
 #include <numbers>
 
@@ -48,7 +49,9 @@ struct Resize {
     if (factor <= 0)
       return b.size(from, dtype) / b.size(to, dtype);
     Tensor inverse = b.constant(1 / factor, dtype);
-    return change.range().min > 0 ? inverse : select(b.size(change, DType::I64) > 0, inverse, 1);
+    return ignoresFactor == 0 ? inverse
+                              : select(b.size(ignoresFactor, DType::I64) > 0,
+                                       b.size(from, dtype) / b.size(to, dtype), inverse);
   }
 
   /// A whole number that is at least 1 and at least the step.
@@ -76,8 +79,8 @@ struct Resize {
   /// The scale factor, if positive.
   double factor;
   bool alignCorners;
-  /// Zero if no axis changes its size. PyTorch then copies, whatever the factors.
-  Expr change;
+  /// A truth; see `ignoresFactor` below.
+  Expr ignoresFactor;
 };
 
 Tensor nearest(Tensor x, const Resize &resize, bool exact) {
@@ -146,20 +149,41 @@ Tensor antialias(Tensor x, const Resize &resize, Filter filter) {
   return squeeze(sum(values * resize.aligned(weights, x), {resize.axis}), {resize.axis});
 }
 
-Tensor resizeImage(const Method &method, Tensor input, ShapeRef sizes, bool alignCorners,
-                   llvm::ArrayRef<double> factors) {
+/// The truth that PyTorch takes the step along `axis` from the sizes, although it has a factor.
+/// Its kernels do so in their shortcuts, which differ between the devices.
+Expr ignoresFactor(const OpContext &ctx, const Method &method, ShapeRef from, ShapeRef to,
+                   int64_t axis) {
+  if (!ctx.ranOnCpu()) {
+    Expr copies = method.isNearest() && method.axes == 1 ? 0 : 1;
+    for (auto [before, after] : llvm::zip_equal(from, to))
+      copies = min(copies, isEqual(before, after));
+    return copies;
+  }
+  Expr isKept = isEqual(from[axis], to[axis]);
+  if (method.filter == Filter::Linear || method.antialias)
+    return isKept;
+  if (method.filter != Filter::Nearest || method.axes != 2)
+    return 0;
+  constexpr int64_t smallImage = 128;
+  return min(isAtMost(to[0] + to[1], smallImage), max(isKept, isEqual(2 * from[axis], to[axis])));
+}
+
+Tensor resizeImage(const OpContext &ctx, const Method &method, Tensor input, ShapeRef sizes,
+                   bool alignCorners, llvm::ArrayRef<double> factors) {
   requireRank("the input", input, method.axes + 2);
   require(std::ssize(sizes) == method.axes, "output_size must have ", method.axes, " numbers");
-  Expr change = 0;
-  for (auto [from, to] : llvm::zip_equal(input.sizes().drop_front(2), sizes)) {
+  ShapeRef image = input.sizes().drop_front(2);
+  for (auto [from, to] : llvm::zip_equal(image, sizes))
     require(ensureAtMost(input.builder(), 1, from) && ensureAtMost(input.builder(), 1, to),
             "cannot resize a size of ", from, " to ", to);
-    change = change + max(to - from, from - to);
-  }
   Tensor x = method.isNearest() && !isFloat(input.dtype()) ? input : widenFloat(input);
-  for (int64_t i = method.axes; change != 0 && i-- > 0;) {
-    Resize resize{x.builder(),  i + 2, x.size(i + 2), sizes[i], factors.empty() ? 0 : factors[i],
-                  alignCorners, change};
+  for (int64_t i = method.axes; i-- > 0;) {
+    double factor = factors.empty() ? 0 : factors[i];
+    // With a whole factor, the sizes give the same step.
+    Expr bySizes = factor == std::trunc(factor) ? 0 : ignoresFactor(ctx, method, image, sizes, i);
+    if (image[i] == sizes[i] && (factor <= 0 || factor == 1 || bySizes == 1))
+      continue;
+    Resize resize{x.builder(), i + 2, image[i], sizes[i], factor, alignCorners, bySizes};
     if (method.isNearest())
       x = nearest(x, resize, method.filter == Filter::NearestExact);
     else if (method.antialias)
@@ -174,23 +198,25 @@ Expr scaledSize(const Expr &size, double factor) {
   require(factor > 0, "a scale factor must be positive, but is ", factor);
   if (size.isConstant())
     return prim::Scalar(double(size.constantTerm()) * factor).toInteger();
-  // With so few bits in the factor, PyTorch's product in f64 is exact.
-  constexpr int64_t unit = 1024;
-  int64_t units = prim::Scalar(factor * unit).toInteger();
-  require(double(units) == factor * unit, "the scale factor of the dynamic size ", size,
-          " must be a multiple of 1/", unit, ", but is ", factor, "; pass size= instead");
-  return floorDiv(size * units, unit);
+  std::optional<Ratio> ratio = Ratio::of(factor);
+  ratio = ratio ? ratio->times({size}) : std::nullopt;
+  if (!ratio)
+    fail("the scale factor of the dynamic size ", size,
+         " must be a fraction with a denominator of "
+         "at most 4096, but is ",
+         factor, "; pass size= instead");
+  return ratio->floor();
 }
 
-Tensor resizeBySizesOrFactors(const Method &method, Tensor x, Shape sizes, bool alignCorners,
-                              const Doubles &factors) {
+Tensor resizeBySizesOrFactors(const OpContext &ctx, const Method &method, Tensor x, Shape sizes,
+                              bool alignCorners, const Doubles &factors) {
   require(sizes.empty() != factors.empty(), "give either output_size or scale_factors");
   requireRank("the input", x, method.axes + 2);
   require(factors.empty() || std::ssize(factors) == method.axes, "scale_factors must have ",
           method.axes, " numbers");
   for (auto [size, factor] : llvm::zip(x.sizes().drop_front(2), factors))
     sizes.push_back(scaledSize(size, factor));
-  return resizeImage(method, x, sizes, alignCorners, factors);
+  return resizeImage(ctx, method, x, sizes, alignCorners, factors);
 }
 
 /// The names that PyTorch gives the factors of the plain overloads. Unused ones pad them to three.
@@ -209,21 +235,22 @@ template <typename... AlignCorners> void addMethod(OpTable &ops, const Method &m
   std::string align = sizeof...(AlignCorners) ? "bool align_corners, " : "";
   std::string rest = align + factorParameters(method.axes).str();
   std::string outputSize = concatenate("SymInt[", method.axes, "] output_size, ");
-  auto plain = [&method](Tensor x, const Shape &sizes, AlignCorners... corners, Factor a, Factor b,
-                         Factor c) {
-    return resizeImage(method, x, sizes, (corners || ...),
+  auto plain = [&method](OpContext &ctx, Tensor x, const Shape &sizes, AlignCorners... corners,
+                         Factor a, Factor b, Factor c) {
+    return resizeImage(ctx, method, x, sizes, (corners || ...),
                        {a.value_or(0), b.value_or(0), c.value_or(0)});
   };
   ops.add(name + "(Tensor self, " + outputSize + rest, plain);
   ops.add(name + ".vec(Tensor input, SymInt[]? output_size, " + align +
               "float[]? scale_factors) -> Tensor",
-          [&method](Tensor x, const Shape &sizes, AlignCorners... corners, const Doubles &factors) {
-            return resizeBySizesOrFactors(method, x, sizes, (corners || ...), factors);
+          [&method](OpContext &ctx, Tensor x, const Shape &sizes, AlignCorners... corners,
+                    const Doubles &factors) {
+            return resizeBySizesOrFactors(ctx, method, x, sizes, (corners || ...), factors);
           });
   ops.add(name + "_backward(Tensor grad_output, " + outputSize + "SymInt[] input_size, " + rest,
-          [plain](Tensor gradient, const Shape &sizes, const Shape &inputSizes,
+          [plain](OpContext &ctx, Tensor gradient, const Shape &sizes, const Shape &inputSizes,
                   AlignCorners... corners, Factor a, Factor b, Factor c) {
-            auto forward = [&](Tensor x) { return plain(x, sizes, corners..., a, b, c); };
+            auto forward = [&](Tensor x) { return plain(ctx, x, sizes, corners..., a, b, c); };
             return pullBack(forward, inputSizes, gradient);
           });
 }

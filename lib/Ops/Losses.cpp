@@ -170,12 +170,11 @@ Tensor binaryCrossEntropy(OpContext &ctx, Tensor self, Tensor target, Tensor wei
                           int64_t reduction) {
   requireSizes("the target", target, self.sizes());
   return pairwiseLoss(ctx, self, target, reduction, [&](Tensor x, Tensor t) {
+    assertEverywhere((x >= 0) & (x <= 1) & (t >= 0) & (t <= 1));
     // PyTorch bounds the logarithms and, separately, the slope; the last term is zero but has it.
     Tensor p = detach(x);
     Tensor value = (t - 1) * maximum(log1p(-p), -100) - t * maximum(log(p), -100);
     Tensor slope = detach((p - t) / maximum((1 - p) * p, 1e-12));
-    // Where PyTorch raises an error the loss is NaN, as the logarithms make it for a bad input.
-    value = select((t >= 0) & (t <= 1), value, std::numeric_limits<double>::quiet_NaN());
     return weighElements(value + (x - p) * slope, weight);
   });
 }

@@ -128,15 +128,18 @@ struct ChannelNorm {
   }
 
   void updateRunning(Tensor x, const Ints &axes, double momentum) {
-    auto blend = [&](Tensor old, Tensor seen) {
-      Tensor blended = perChannel(old, x) * (1 - momentum) + mean(seen, {0}) * momentum;
-      return convert(flatten(detach(blended)), old.dtype());
-    };
     Expr count = 1;
     for (int64_t axis : axes)
       count = count * x.size(axis);
-    require(count.isConstant() || ensureLess(x.builder(), 1, count),
+    require(count.isConstant() || ensureDifferent(x.builder(), count, 1),
             "training needs more than one value for each channel");
+    auto blend = [&](Tensor old, Tensor seen) {
+      Tensor before = perChannel(old, x);
+      Tensor blended = before * (1 - momentum) + mean(seen, {0}) * momentum;
+      if (!provablyLess(0, count)) // An empty batch changes nothing.
+        blended = select(x.builder().size(count, DType::I64) > 0, blended, before);
+      return convert(flatten(detach(blended)), old.dtype());
+    };
     Tensor offset = x - results[1];
     Tensor unbiased = sum(offset * offset, axes) / x.builder().size(count - 1, x.dtype());
     runningMean = blend(runningMean, results[1]);

@@ -8,18 +8,21 @@
 namespace tcc::ops {
 namespace {
 
-Expr divideExactly(const Expr &size, const Expr &parts) {
+/// `x`, with the size of `dim` written as a multiple of `parts`.
+Tensor divisible(Tensor x, int64_t dim, const Expr &parts) {
   require(!provablyLess(parts, 1), "the factor must be positive, but is ", parts);
-  Expr each = floorDiv(size, parts);
-  require(each * parts == size, "a size of ", size, " is not divisible by ", parts);
-  return each;
+  int64_t axis = wrapAxis(dim, x.rank());
+  Tensor whole = ensureSizes(x, withSize(x.sizes(), axis, floorDiv(x.size(axis), parts) * parts));
+  require(static_cast<bool>(whole), "a size of ", x.size(axis), " is not divisible by ", parts);
+  return whole;
 }
 
 Tensor pixelShuffle(Tensor x, int64_t factor) {
   requireRankAtLeast("the input", x, 3);
   require(factor > 0, "the factor must be positive, but is ", factor);
+  x = divisible(x, -3, Expr(factor) * factor);
   ShapeRef batch = x.sizes().drop_back(3);
-  Expr channels = divideExactly(x.size(-3), Expr(factor) * factor);
+  Expr channels = floorDiv(x.size(-3), Expr(factor) * factor);
   Expr height = x.size(-2), width = x.size(-1);
   Tensor split = reshape(x, {product(batch) * channels, factor, factor, height, width});
   return reshape(transpose(split, {0, 3, 1, 4, 2}),
@@ -28,7 +31,8 @@ Tensor pixelShuffle(Tensor x, int64_t factor) {
 
 Tensor pixelUnshuffle(Tensor x, int64_t factor) {
   requireRankAtLeast("the input", x, 3);
-  Expr height = divideExactly(x.size(-2), factor), width = divideExactly(x.size(-1), factor);
+  x = divisible(divisible(x, -2, factor), -1, factor);
+  Expr height = floorDiv(x.size(-2), factor), width = floorDiv(x.size(-1), factor);
   Tensor split = reshape(x, {product(x.sizes().drop_back(2)), height, factor, width, factor});
   return reshape(transpose(split, {0, 2, 4, 1, 3}),
                  join({x.sizes().drop_back(3), {x.size(-3) * factor * factor, height, width}}));
@@ -36,8 +40,9 @@ Tensor pixelUnshuffle(Tensor x, int64_t factor) {
 
 Tensor channelShuffle(Tensor x, const Expr &groups) {
   requireRankAtLeast("the input", x, 3);
+  x = divisible(x, 1, groups);
   Tensor split = reshape(
-      x, {x.size(0), groups, divideExactly(x.size(1), groups), product(x.sizes().drop_front(2))});
+      x, {x.size(0), groups, floorDiv(x.size(1), groups), product(x.sizes().drop_front(2))});
   return reshape(swapAxes(split, 1, 2), x.sizes());
 }
 
@@ -57,7 +62,8 @@ Tensor columnsToImage(Tensor columns, const Shape &plane, const Ints &kernel, co
   requireImage(columns, 1);
   require(plane.size() == 2 && kernel.size() == 2,
           "output_size and kernel_size must each have 2 numbers");
-  Expr channels = divideExactly(columns.size(-2), Expr(kernel[0]) * kernel[1]);
+  columns = divisible(columns, -2, Expr(kernel[0]) * kernel[1]);
+  Expr channels = floorDiv(columns.size(-2), Expr(kernel[0]) * kernel[1]);
   auto forward = [&](Tensor x) {
     Tensor result = imageToColumns(x, kernel, dilation, padding, stride);
     requireSizes("the input", columns, result.sizes());

@@ -1,5 +1,8 @@
 #include "Pointwise.h"
 
+#include "Axes.h"
+#include "tcc/Ops/DeviceValues.h"
+
 namespace tcc::ops {
 
 constexpr llvm::StringRef binarySignature = "(Tensor self, Tensor other) -> Tensor";
@@ -55,11 +58,28 @@ Tensor applyWhere(Tensor condition, llvm::function_ref<Tensor(Tensor)> f, Tensor
   return select(condition, f(select(condition, x, harmless)), otherwise);
 }
 
-Tensor timesLog(Tensor x, Tensor y) {
-  Tensor undefined = equal(x, 0) & (y <= 0);
-  Tensor value = x * log(select(undefined | (equal(x, 0) & isInfinite(y)), 1, y));
-  // PyTorch masks the slope in x alone: the one in y is x / y, which is NaN at (0, 0).
-  return redirect(value, x * detach(log(select(undefined, 1, y))) + detach(x) * log(y));
+/// Its gradient is 0 where the incoming one is, and infinite elsewhere.
+static Tensor timesInfinity(Tensor x) {
+  double huge = largestFinite(x.dtype());
+  return x * huge * huge * huge;
+}
+
+Tensor timesLogarithm(Tensor x, Tensor argument, Tensor logarithm) {
+  Tensor isKnown = ~isNan(argument);
+  Tensor value = select(equal(x, 0) & isKnown, 0, x * logarithm);
+  // PyTorch's gradient for x is this same function of the incoming one, so a zero stays zero.
+  Tensor slope = detach(select(equal(x, 0) & (argument <= 0), 0, logarithm));
+  Tensor rises = isKnown & ~(slope < infinity), falls = isKnown & ~(slope > -infinity);
+  Tensor inX = x * select(rises | falls, 0, slope) + timesInfinity(select(rises, x, 0)) -
+               timesInfinity(select(falls, x, 0));
+  // Each element divides before a broadcast sums them, which makes 0 / 0 a NaN.
+  return redirect(value, inX + detach(x) * log(broadcast(argument, value.sizes())));
+}
+
+Tensor timesLog(Tensor x, Tensor y) { return timesLogarithm(x, y, log(y)); }
+
+void assertEverywhere(Tensor holds) {
+  assertOnDevice(reshape(reduce(prim::Reduction::Min, flatten(holds), {0}), {}));
 }
 
 Tensor logSigmoid(Tensor x) { return minimum(x, 0) - log1p(exp(-abs(x))); }

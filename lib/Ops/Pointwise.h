@@ -52,6 +52,11 @@ Tensor applyWhere(Tensor condition, llvm::function_ref<Tensor(Tensor)> f, Tensor
 
 /// x * log(y), and 0 where x is 0.
 Tensor timesLog(Tensor x, Tensor y);
+/// The same, for a `logarithm` of `argument` that is computed more accurately.
+Tensor timesLogarithm(Tensor x, Tensor argument, Tensor logarithm);
 Tensor logSigmoid(Tensor x);
+
+/// Sets the error flag where PyTorch raises an error for bad data.
+void assertEverywhere(Tensor holds);
 
 } // namespace tcc::ops

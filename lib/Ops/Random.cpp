@@ -50,6 +50,8 @@ Tensor bernoulli(OpContext &ctx, Tensor self, const TensorOrNumber &p) {
   if (p.number())
     requireProbability(p.number()->toDouble());
   Tensor chance = broadcast(ctx.cast(p, DType::F32), self.sizes());
+  if (p.tensor())
+    assertEverywhere((chance >= 0) & (chance <= 1));
   return convert(ctx.uniform(self.sizes()) < chance, self.dtype());
 }
 

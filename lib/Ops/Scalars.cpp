@@ -115,9 +115,10 @@ void addConditions(OpTable &ops) {
         {"_operator.gt", " > ", [](const Expr &a, const Expr &b) { return isLess(b, a); }}})
     addBinaryScalar(
         ops, name, [name, sign, relation](OpContext &ctx, const Number &a, const Number &b) {
-          if (!a.toRatio() || !b.toRatio())
+          MaybeRatio first = a.toRatio(), second = b.toRatio();
+          if (!first || !second || !first->isComparableWith(*second))
             return compareOnDevice(ctx, name, a, b);
-          Ratio x = exactValue(a), y = exactValue(b);
+          const Ratio &x = *first, &y = *second;
           Expr left = x.numerator * y.denominator, right = y.numerator * x.denominator;
           return Number::truth(relation(left, right),
                                spell(ctx.builder(), left) + sign + spell(ctx.builder(), right));
@@ -125,11 +126,12 @@ void addConditions(OpTable &ops) {
   for (auto [name, word, join] :
        {Spelled("_operator.and_", " and ", min), {"_operator.or_", " or ", max}})
     addBinaryScalar(ops, name, [word, join](OpContext &ctx, const Number &a, const Number &b) {
-      require(a.dtype() == DType::Bool && b.dtype() == DType::Bool,
-              "the bits of a dynamic size are not supported; use // and %");
+      bool isAnd = join(0, 1) == 0;
+      if (a.dtype() != DType::Bool || b.dtype() != DType::Bool)
+        return Number((isAnd ? bitwiseAnd : bitwiseOr)(a.toExpr(), b.toExpr()));
       if (a.onDevice() || b.onDevice()) {
         Tensor x = ctx.cast(a, DType::Bool), y = ctx.cast(b, DType::Bool);
-        return Number::computed(join(0, 1) == 0 ? x & y : x | y);
+        return Number::computed(isAnd ? x & y : x | y);
       }
       return Number::truth(join(a.toExpr(), b.toExpr()), "(" + a.str() + word + b.str() + ")");
     });

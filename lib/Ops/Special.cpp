@@ -54,11 +54,7 @@ Tensor entropy(Tensor x) {
   return withSlope(y, x, -1 - log(x));
 }
 
-Tensor timesLog1p(Tensor x, Tensor y) {
-  Tensor logarithm = log1p(y);
-  Tensor value = select(equal(x, 0) & ~isNan(y), 0, x * logarithm);
-  return withSlopes(value, x, select(equal(x, 0) & (y <= -1), 0, logarithm), y, x / (y + 1));
-}
+Tensor timesLog1p(Tensor x, Tensor y) { return timesLogarithm(x, y + 1, log1p(y)); }
 
 Tensor logAddExp2(Tensor a, Tensor b) {
   Tensor gap = select(isInfinite(a) & equal(a, b), 0, abs(a - b));

@@ -53,7 +53,9 @@ Tensor countInBins(OpContext &ctx, Tensor self, Tensor weights, const Expr &leas
   Tensor x = convert(self, DType::I64);
   Tensor needed = reshape(reduce(prim::Reduction::Max, pad(x, 0, 0, 1, -1), {0}), {}) + 1;
   equate(bins, maximum(needed, b.size(least, DType::I64)), std::nullopt);
-  Tensor positions = checkIndex(x, bins, /*wrapNegative=*/false);
+  // With no bound, only the first bins can be read; see --tcc-pad-sizes.
+  Expr limit = bins.range().max == Interval::unbounded ? int64_t{1} << 62 : bins;
+  Tensor positions = checkIndex(x, limit, /*wrapNegative=*/false);
   Tensor terms =
       !weights ? fullLike(x, 1)
                : convert(detach(weights), weights.dtype() == DType::F32 ? DType::F32 : DType::F64);

@@ -1,6 +1,7 @@
 // Ops that show part or all of their first argument, and their twins that copy or write.
 #include "Views.h"
 #include "Families.h"
+#include "Indexing.h"
 #include "tcc/Ops/DeviceValues.h"
 #include "tcc/Ops/Ensure.h"
 #include "tcc/Ops/ViewPath.h"
@@ -175,10 +176,24 @@ Tensor narrow(Tensor self, int64_t dim, const Expr &start, const Expr &length) {
   int64_t axis = existingAxis(self, dim);
   prim::Builder &b = self.builder();
   Expr size = self.size(axis), first = wrapPosition(b, start, size);
+  boundIfOpen(b, length, size);
   require(ensureAtMost(b, 0, first) && ensureAtMost(b, 0, length) &&
               ensureAtMost(b, first + length, size),
           length, " elements from index ", start, " are outside a dimension of size ", size);
   return prim::slice(self, axis, first, length);
+}
+
+Tensor narrowAtTensor(Tensor self, int64_t dim, Tensor start, const Expr &length) {
+  require(start.rank() == 0 && isInteger(start.dtype()), "start must be an integer of rank 0");
+  int64_t axis = existingAxis(self, dim);
+  prim::Builder &b = self.builder();
+  Expr size = self.size(axis);
+  require(ensureAtMost(b, 0, length) && ensureAtMost(b, length, size), length,
+          " elements do not fit in a dimension of size ", size);
+  Tensor first = prim::convert(start, DType::I64);
+  first = select(first < 0, first + b.size(size, DType::I64), first);
+  Tensor positions = select(first < 0, -1, first + b.iota(length, 0));
+  return prim::gather(self, checked(positions, size), axis);
 }
 
 Tensor selectIndex(Tensor self, int64_t dim, const Expr &index) {
@@ -378,6 +393,8 @@ void addParts(OpTable &ops) {
           scatterOf(diagonal));
   ops.add("aten::narrow(Tensor(a) self, int dim, SymInt start, SymInt length) -> Tensor(a)",
           narrow);
+  ops.add("aten::narrow.Tensor(Tensor(a) self, int dim, Tensor start, SymInt length) -> Tensor(a)",
+          narrowAtTensor);
   ops.add("aten::narrow_copy(Tensor self, int dim, SymInt start, SymInt length) -> Tensor", narrow);
   ops.add("aten::unfold(Tensor(a) self, int dimension, int size, int step) -> Tensor(a)", unfold);
 

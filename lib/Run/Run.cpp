@@ -13,6 +13,7 @@
 #include <memory>
 #include <numeric>
 #include <ostream>
+#include <strings.h>
 
 namespace fs = std::filesystem;
 
@@ -67,7 +68,7 @@ struct Port {
     return info.role == TCC_ROLE_INPUT || info.role == TCC_ROLE_OUTPUT_GRADIENT;
   }
   std::string nameToRead() const {
-    return info.role == TCC_ROLE_INPUT ? info.name : resultNames[0];
+    return resultNames[0].substr(info.role == TCC_ROLE_INPUT ? std::strlen("input.") : 0);
   }
 };
 
@@ -227,6 +228,16 @@ private:
     return names;
   }
 
+  /// Export writes an input's name in lower case. The results follow the user's spelling of it.
+  void adoptCapitals(Port &input, const std::string &spelling) {
+    if (input.info.role != TCC_ROLE_INPUT || strcasecmp(input.info.name, spelling.c_str()) != 0)
+      return;
+    input.resultNames = {"input." + spelling};
+    for (Port &port : ports)
+      if (port.info.primal >= 0 && &primalOf(port) == &input.info)
+        port.resultNames = gradientNames(input);
+  }
+
   void readInputs() {
     std::map<std::string, const TensorFile::Entry *> unread;
     if (!options.inputs.empty())
@@ -237,6 +248,9 @@ private:
     for (Port &port : ports) {
       if (!port.isRead())
         continue;
+      for (const auto &named : unread)
+        if (!unread.contains(port.nameToRead()))
+          adoptCapitals(port, named.first);
       std::string name = port.nameToRead();
       accepted += concatenate(accepted.empty() ? "'" : ", '", name, "'");
       auto found = unread.extract(name);

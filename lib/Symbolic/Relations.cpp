@@ -38,4 +38,17 @@ Expr power(const Expr &base, const Expr &exponent) {
   return result;
 }
 
+Expr bitwiseAnd(const Expr &a, const Expr &b) {
+  require(a.isConstant() || b.isConstant(),
+          "the bits of two dynamic sizes cannot be combined; use // and %");
+  const Expr &x = a.isConstant() ? b : a;
+  int64_t mask = (a.isConstant() ? a : b).constantTerm();
+  // A run of ones from bit i up to bit j keeps x mod 2^j - x mod 2^i.
+  Expr kept = mask < 0 ? x : 0;
+  for (int bit = 1; bit < 64; ++bit)
+    if (int64_t edge = (mask >> (bit - 1) & 1) - (mask >> bit & 1); edge != 0)
+      kept = kept + edge * mod(x, power(2, bit));
+  return kept;
+}
+
 } // namespace tcc

@@ -34,6 +34,9 @@ public:
       return;
     Block &body = function.front();
     Ports ports = portsOf(function);
+    for (SliceOp op : body.getOps<SliceOp>())
+      scatterOnlyWhatIsRead(op);
+    eraseDeadOps(body);
     for (Operation *op = &body.front(); op != &body.back();)
       op = isa<Composite>(op) && !isa<ScatterOp>(op) && sizes.occurIn(op) ? decompose(op)
                                                                           : op->getNextNode();
@@ -51,6 +54,23 @@ public:
   }
 
 private:
+  /// `bincount(x)[:n]` needs no bound on the number of bins. One more bin takes all the others.
+  void scatterOnlyWhatIsRead(SliceOp op) {
+    auto scatter = op.getInput().getDefiningOp<ScatterOp>();
+    std::optional<Scalar> initial = scatter ? constantOf(scatter.getBase()) : std::nullopt;
+    if (!initial || !scatter.getAdd() || op.getType().getRank() != 1)
+      return;
+    Expr end = op.getStart() + sizesOf(op)[0] * op.getStep();
+    if (!sizes.occurIn(sizesOf(scatter)) || sizes.occurIn(end))
+      return;
+    b.setInsertionPoint(op);
+    b.setLoc(scatter.getLoc());
+    Tensor bins = b.constant(*initial, op.getType().getDtype(), end + 1);
+    Tensor positions = minimum(b.use(scatter.getIndices()), b.size(end, DType::I64));
+    op.getInputMutable().assign(
+        scatterAdd(bins, positions, b.use(scatter.getUpdates()), 0).value());
+  }
+
   /// Returns the first op of what takes its place.
   Operation *decompose(Operation *op) {
     Operation *previous = op->getPrevNode();

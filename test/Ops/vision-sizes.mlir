@@ -20,8 +20,8 @@ func.func @forward(%x: !x) -> !one {
 
 !x = !aten.tensor<[1, 3, "h{1,64,8}"], f32>
 func.func @forward(%x: !x) {
-  // expected-error @+1 {{must be a multiple of 1/1024, but is 1.7; pass size= instead}}
-  aten.call "aten::upsample_nearest1d.vec"(%x, none, [1.7]) : (!x) -> !x
+  // expected-error @+1 {{a denominator of at most 4096, but is 1.7071; pass size= instead}}
+  aten.call "aten::upsample_nearest1d.vec"(%x, none, [1.7071]) : (!x) -> !x
   return
 }
 

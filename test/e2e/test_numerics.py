@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from any_size import Library
 from comparison import assert_identical
 from harness import leaf
 
@@ -157,15 +158,62 @@ def test_slopes_of_xlogy_where_x_is_zero(export):
     export(lambda x, y: torch.xlogy(x, y), {"x": x, "y": y}).check()
 
 
-def test_binary_cross_entropy_is_nan_outside_the_unit_interval(export):
-    def f(p, target):
-        return F.binary_cross_entropy(p, target, reduction="none")
+def test_bad_data_is_an_error_where_pytorch_raises_one(export):
+    def f(p, target, chance, deviation):
+        losses = F.binary_cross_entropy(p, target, reduction="none")
+        return losses, torch.bernoulli(chance), torch.normal(0.0, deviation)
 
-    model = export(f, {"p": torch.rand(6), "target": torch.rand(6)})
-    p, target = torch.tensor([[-0.1, 1.1, 0.5, 0.5, 0, 1], [0, 1, -0.1, 1.1, 1, 0]])
-    losses = model.run(inputs={"p": p, "target": target})["output.0"]
-    assert losses[:4].isnan().all()
-    assert losses[4:].tolist() == [100, 100]
+    good = {name: torch.tensor([0.0, 1.0]) for name in ("p", "chance", "deviation")}
+    good["target"] = torch.tensor([1.0, 0.0])
+    library = Library(export(f, good), "infer")
+    assert library.model.run(flags=library.flags)["output.0"].tolist() == [100, 100]
+    for name in good:
+        for bad in [-0.1, torch.nan] + [1.1] * (name != "deviation"):
+            assert "assertion failed" in library.refusal(good | {name: torch.tensor([0.5, bad])})
+
+
+def test_x_times_a_logarithm_at_its_edges(export):
+    def f(x, y, z, row, kept):
+        both = torch.xlogy(x, y), torch.special.xlog1py(x, z)
+        return [result.where(kept, 0) for result in both], torch.xlogy(x[:, :1].detach(), row)
+
+    edges = torch.tensor([0, -1, -2, 1.5, torch.inf, torch.nan])
+    x = torch.tensor([[0.0], [2.0], [0.0], [-3.0]]).expand(4, 6)
+    inputs = {"x": x, "y": edges.expand(4, 6), "z": edges.expand(4, 6), "row": edges}
+    inputs = {name: t.clone().requires_grad_() for name, t in inputs.items()}
+    export(f, inputs | {"kept": torch.arange(4).unsqueeze(1) < 2}).check()
+
+
+def test_an_empty_batch_leaves_batch_norms_statistics(export):
+    norm = torch.nn.BatchNorm1d(3)
+    export(norm, {"input": torch.randn(0, 3)}).check("infer")
+    sizes = {"input": {0: torch.export.Dim("batch", min=0)}}
+    library = Library(export(norm, {"input": torch.randn(4, 3)}, dynamic=sizes), "infer")
+    for batch in (0, 5):
+        library.check({"input": torch.randn(batch, 3)})
+
+
+def test_resizing_that_keeps_or_doubles_one_side(export):
+    """PyTorch's shortcuts for such sides ignore the factor, but only some kernels have them."""
+
+    def resize(x, wide):
+        line, image, volume = x[..., 0, 0], x[..., 0], x
+        cases = [
+            (t, {"mode": m}) for t in (line, image, volume) for m in ("nearest", "nearest-exact")
+        ]
+        cases += [(line, {"mode": "linear"}), (volume, {"mode": "trilinear"}), (wide, {})]
+        cases += [
+            (image, {"mode": mode, "antialias": antialias})
+            for mode in ("bilinear", "bicubic")
+            for antialias in (False, True)
+        ]
+        return [
+            F.interpolate(t, scale_factor=factors[: t.dim() - 2], **options)
+            for t, options in cases
+            for factors in [(1.2, 1.5, 1.5), (2.2, 1.1, 1.1), (1.2, 1.1, 1.1)]
+        ]
+
+    export(resize, {"x": torch.randn(1, 2, 4, 6, 3), "wide": torch.randn(1, 1, 4, 130)}).check()
 
 
 def test_slopes_at_kinks_and_ties(export):

@@ -141,6 +141,13 @@ def test_bits_as_another_type(export):
 
     export(bits, {"x": torch.randn(9), "half": torch.randn(9).bfloat16()}).check(exact=True)
 
+    def widths(x):
+        types = [torch.uint8, torch.int8, torch.int16, torch.bfloat16, torch.int32, torch.float64]
+        views = [x.view(a).view(b) for a in (torch.int8, torch.int16, torch.int64) for b in types]
+        return views, (x > 0).view(torch.int16), (x & 0x01000101).view(torch.bool)
+
+    export(widths, {"x": torch.randint(-(2**31), 2**31, (3, 4)).int()}).check(exact=True)
+
     def write(x):
         x.view(torch.int32).add_(1)
         return x + 1

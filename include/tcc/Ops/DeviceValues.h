@@ -29,6 +29,10 @@ bool isUndefined(prim::Builder &b, const Expr &size);
 /// defines an undefined symbol, and is asserted of anything else.
 void equate(const Expr &size, prim::Tensor value, const std::optional<Expr> &bound);
 
+/// If `size` is a symbol that depends on data and has no upper bound, gives it this one, which must
+/// hold for the call to succeed.
+void boundIfOpen(prim::Builder &b, const Expr &size, const Expr &bound);
+
 /// The row-major positions of the elements that are not zero, which are `count` in number.
 prim::Tensor positionsOfNonzero(prim::Tensor x, const Expr &count);
 

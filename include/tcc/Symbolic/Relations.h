@@ -23,4 +23,8 @@ std::optional<Linear> asLinear(const Expr &e);
 /// Throws tcc::Error unless the exponent is a small constant that is not negative.
 Expr power(const Expr &base, const Expr &exponent);
 
+/// Python's `a & b` and `a | b`. They throw tcc::Error unless one side is a constant.
+Expr bitwiseAnd(const Expr &a, const Expr &b);
+inline Expr bitwiseOr(const Expr &a, const Expr &b) { return a + b - bitwiseAnd(a, b); }
+
 } // namespace tcc

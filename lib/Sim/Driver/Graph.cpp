@@ -17,7 +17,7 @@ void ExecutableGraph::launch(Streams &streams, Stream &stream) {
     Stream &lane = *lanes[node.lane];
     for (auto [other, count] : node.after)
       Streams::waitFor(lane, ends[other][count - 1]);
-    if (&node != &graph.nodes.back() || !isPlanted(Planted::Graph))
+    if (&node != &graph.nodes.front() || !isPlanted(Planted::Graph))
       node.work(lane);
     ends[node.lane].push_back(lane.clock);
   }

@@ -22,6 +22,22 @@ Tensor reduceAll(Reduction kind, Tensor x) {
   return reshape(reduce(kind, reshape(x, x.numElements()), {0}), {});
 }
 
+/// Whether a rank may compute another value than the others.
+bool differsByRank(Value value, ArrayRef<Port> arguments) {
+  llvm::SetVector<Value> sources;
+  sources.insert(value);
+  for (size_t next = 0; next < sources.size(); ++next) {
+    if (Operation *op = sources[next].getDefiningOp()) {
+      sources.insert_range(op->getOperands());
+      continue;
+    }
+    Role role = arguments[cast<BlockArgument>(sources[next]).getArgNumber()].role;
+    if (role == Role::Input || role == Role::Random)
+      return true;
+  }
+  return false;
+}
+
 class OptimizerWriter {
 public:
   OptimizerWriter(func::FuncOp entry, Operation *firstBackwardOp, const TrainOptions &options)
@@ -41,6 +57,7 @@ public:
     if (isStep())
       addStep(usable);
     guardState(numOfModel);
+    passChangesToMasters();
     returnCoefficients();
     dropUsedGradients();
     setPorts(entry, ports.arguments, ports.results);
@@ -129,6 +146,20 @@ private:
     b.setLoc(entry.getLoc());
   }
 
+  /// Where the model has changed an element of a parameter, its master weight starts from there.
+  void passChangesToMasters() {
+    OpBuilder::InsertionGuard guard(b);
+    for (const auto &[name, index] : updatedByForward) {
+      auto found = arguments.find({Role::Optimizer, stateName(master, name)});
+      if (found == arguments.end())
+        continue;
+      Tensor changed = b.use(exit->getOperand(index));
+      b.setInsertionPointAfterValue(changed.value());
+      Tensor isKept = equal(changed, b.use(arguments.at({Role::Parameter, name})));
+      update(stateName(master, name), select(isKept, b.use(found->second), widen(changed)));
+    }
+  }
+
   Tensor argument(Role role, const std::string &name, prim::TensorType type, double initial) {
     Value &value = arguments[{role, name}];
     if (!value) {
@@ -175,17 +206,23 @@ private:
         matchParameters(ports.arguments, options.noDecay, "--no-decay");
     for (auto [result, port] : llvm::zip_equal(exit->getOpOperands(), ports.results)) {
       if (port.role == Role::Update && port.of == Role::Parameter)
-        updatedByForward.insert(port.name);
+        updatedByForward[port.name] = result.getOperandNumber();
       if (port.role != Role::Gradient || port.of != Role::Parameter)
         continue;
-      require(!updatedByForward.contains(port.name), "the model changes its parameter ", port.name,
-              " in place, so the optimizer cannot also update it; freeze it with --freeze");
       port.decays = !undecayed.contains(port.name);
       prim::TensorType type = typeOf(arguments.at({Role::Parameter, port.name}));
       require(!isFloat8(type.getDtype()), "the parameter ", port.name, " is ",
               nameOf(type.getDtype()), ", which is too coarse to update; freeze it with --freeze");
       bool isShare = options.parallel.shardsOptimizer &&
                      type.getNumElements().constantTerm() > mostToLeaveUnsharded;
+      if (auto change = updatedByForward.find(port.name); change != updatedByForward.end()) {
+        require(!options.parallel.isOn ||
+                    !differsByRank(exit->getOperand(change->second), ports.arguments),
+                "the model changes its parameter ", port.name,
+                " in place by what a rank sees, so the ranks would drift apart; change all of it "
+                "alike, or freeze it with --freeze");
+        isShare = false; // The change must reach all of a master weight.
+      }
       addStateOf(port.name, type, isShare);
       if (isStep())
         result.set(gradientOfStep(port.name, b.use(result.get()), isShare).value());
@@ -367,7 +404,8 @@ private:
   Ports ports;
   prim::Builder b;
   ValuesByPort arguments;
-  std::set<std::string> updatedByForward;
+  /// The parameters that the model itself changes, each with the place of that result.
+  std::map<std::string, unsigned> updatedByForward;
   SmallVector<Trained> trained;
   llvm::StringMap<Tensor> ofWeighing;
   /// For each part of the loss, if there is accumulation.

@@ -32,6 +32,8 @@ struct Update {
   Value gradient;
   /// The arguments that it changes, each with its part in the rule.
   SmallVector<std::pair<Value Element::*, BlockArgument>> targets;
+  /// What the model has made of some of those during this step, which it reads in their place.
+  SmallVector<std::pair<Value Element::*, Value>, 0> changed;
   bool decays = true;
   /// The part of the loss whose accumulator it has.
   size_t lossPart = 0;
@@ -42,8 +44,11 @@ struct Update {
   prim::TensorType extent() const { return typeOf(gradient ? gradient : targets.front().second); }
   int64_t size() const { return extent().getNumElements().typical(); }
   SmallVector<Value, 2> inputs(Value coefficients) const {
-    return gradient ? SmallVector<Value, 2>{coefficients, gradient}
-                    : SmallVector<Value, 2>{coefficients};
+    SmallVector<Value, 2> all = {coefficients};
+    if (gradient)
+      all.push_back(gradient);
+    llvm::append_range(all, llvm::make_second_range(changed));
+    return all;
   }
   DType dtype() const { return typeOf(targets.front().second).getDtype(); }
 
@@ -58,6 +63,7 @@ struct Update {
   /// Updates with equal keys can run the same code.
   std::vector<int64_t> key() const {
     std::vector<int64_t> key = {decays, static_cast<int64_t>(lossPart), lanes(),
+                                std::ssize(changed),
                                 gradient ? static_cast<int64_t>(extent().getDtype()) : -1};
     for (auto [part, argument] : targets)
       key.push_back(static_cast<int64_t>(typeOf(argument).getDtype()));
@@ -127,13 +133,31 @@ private:
                                : steps.size() - 1;
   }
 
+  /// Takes the new value of an argument out of the results, if it is there.
+  Value takeChange(Role role, const std::string &name) {
+    auto *port = llvm::find_if(results, [&](const Port &result) {
+      return result.role == Role::Update && result.of == role && result.name == name;
+    });
+    if (port == results.end())
+      return {};
+    auto *place = values.begin() + (port - results.begin());
+    Value value = *place;
+    values.erase(place);
+    results.erase(port);
+    return value;
+  }
+
   void addUpdates(SmallVector<Update> &updates, Value gradient, const Port &port,
                   const ValuesByPort &arguments) {
     auto [lossPart, parameter] = partAndParameter(port);
     Update update{.gradient = gradient, .decays = port.decays, .lossPart = lossPart};
     auto add = [&](Update &to, Value Element::*part, Role role, const std::string &name) {
-      if (auto found = arguments.find({role, name}); found != arguments.end())
-        to.targets.emplace_back(part, cast<BlockArgument>(found->second));
+      auto found = arguments.find({role, name});
+      if (found == arguments.end())
+        return;
+      to.targets.emplace_back(part, cast<BlockArgument>(found->second));
+      if (Value value = takeChange(role, name))
+        to.changed.emplace_back(part, value);
     };
     bool isStep = entry.getName() == stepName;
     if (isStep) {
@@ -273,7 +297,11 @@ private:
     };
     Element before{.gradient = update.gradient ? load(inputs[1], position) : Value()};
     for (auto [target, buffer] : llvm::zip_equal(update.targets, inputs.take_back(outputs.size())))
-      before.*target.first = load(buffer, positionIn(target.first));
+      if (!llvm::is_contained(llvm::make_first_range(update.changed), target.first))
+        before.*target.first = load(buffer, positionIn(target.first));
+    for (auto [change, buffer] : llvm::zip_equal(
+             update.changed, inputs.drop_back(outputs.size()).take_back(update.changed.size())))
+      before.*change.first = load(buffer, position);
     std::map<int64_t, Value> read;
     auto coefficient = [&](int64_t which) {
       which += which >= Kept ? 2 * static_cast<int64_t>(update.lossPart) : 0;

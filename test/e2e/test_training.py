@@ -276,6 +276,49 @@ def test_float32_weights_under_autocast(export):
     assert {step["dtype"] for step in report_of(model)["steps"] if "flops" in step} == {"bf16"}
 
 
+class Constrained(nn.Module):
+    """Forward changes two of its own parameters before it reads them."""
+
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(9, CLASSES, max_norm=1.5)
+        self.scale = nn.Parameter(torch.linspace(-0.5, 0.5, CLASSES))
+        self.shift = nn.Parameter(torch.randn(CLASSES))
+
+    def forward(self, tokens, labels):
+        with torch.no_grad():
+            self.scale.clamp_(-0.25, 0.25)
+        return F.cross_entropy(self.table(tokens) * self.scale.exp() + self.shift, labels)
+
+
+def tokens_and_labels():
+    return {"tokens": torch.randint(7, (8,)), "labels": torch.randint(CLASSES, (8,))}
+
+
+@pytest.mark.usefixtures("simulator_in_process")
+def test_the_optimizer_goes_on_from_what_forward_made_of_a_parameter(export):
+    model = export(Constrained(), tokens_and_labels())
+    check_training(model, adamw())
+
+    recipe, steps = sgd(clip_norm=0.5), [[tokens_and_labels() for _ in range(2)] for _ in range(3)]
+    with Trainer(model, [*recipe.flags(), "--accumulate"]) as trainer:
+        before = trainer.checkpoint()
+        with pytest.raises(RuntimeError, match="out of range"):
+            trainer.step(tokens_and_labels() | {"labels": torch.full((8,), CLASSES)})
+        after = trainer.checkpoint()
+        assert all(after[name].equal(before[name]) for name in model.module.state_dict())
+        for batches in steps:
+            trainer.step(*batches)
+        assert_follows_pytorch(trainer.results(), model.module, recipe, steps)
+
+
+def test_master_weights_follow_what_forward_made_of_a_parameter(export):
+    model, recipe = export(Constrained().half(), tokens_and_labels()), sgd()
+    _, checkpoint = train(model, [*recipe.flags(), "--master-weights", "--loss-scale=1"])
+    steps = [[model.inputs]] * STEPS
+    assert_masters_follow_pytorch(checkpoint, model.module, recipe, steps, torch.float16)
+
+
 class Weighted(Tied):
     def forward(self, tokens, labels, weight):
         return super().forward(tokens, labels) * weight

@@ -19,7 +19,7 @@ constexpr Rule sharedRules[] = {
      " _convolution addbmm addmm baddbmm bmm chain_matmul conv1d conv2d conv3d conv_tbc "
      "conv_transpose1d conv_transpose2d conv_transpose3d einsum inner linalg_matmul "
      "linalg_matrix_power linalg_multi_dot linalg_vecdot linear matmul matrix_power mm prelu "
-     "scaled_dot_product_attention tensordot "},
+     "rnn_relu_cell rnn_tanh_cell scaled_dot_product_attention tensordot "},
     {Policy::Float,
      " binary_cross_entropy binary_cross_entropy_with_logits cdist cosine_embedding_loss "
      "cross_entropy_loss hinge_embedding_loss huber_loss kl_div l1_loss margin_ranking_loss "
@@ -37,7 +37,7 @@ constexpr Rule cpuRules[] = {
 };
 
 constexpr Rule gpuRules[] = {
-    {Policy::Low, " addmv addr convolution gru_cell lstm_cell mv rnn_relu_cell rnn_tanh_cell "},
+    {Policy::Low, " addmv addr convolution gru_cell lstm_cell mv "},
     {Policy::Float,
      " acos asin cosh cosine_similarity cumprod cumsum dist erfinv exp expm1 group_norm layer_norm "
      "linalg_norm linalg_vector_norm log log10 log1p log2 log_softmax logsumexp native_layer_norm "

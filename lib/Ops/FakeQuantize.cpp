@@ -19,8 +19,24 @@ std::pair<Tensor, Tensor> quantizeWithMask(Tensor self, Tensor scale, Tensor zer
   return {convert(redirect(value, select(isInside, x, 0)), self.dtype()), isInside};
 }
 
-Tensor fakeQuantize(Tensor self, Tensor scale, Tensor zero, int64_t least, int64_t most) {
-  return quantizeWithMask(self, scale, zero, least, most).first;
+std::pair<Tensor, Tensor> perTensor(OpContext &ctx, Tensor self, const TensorOrNumber &scale,
+                                    const TensorOrNumber &zero, int64_t least, int64_t most) {
+  Tensor step = reshape(ctx.cast(scale, DType::F32), {});
+  return quantizeWithMask(self, step, reshape(ctx.cast(zero, DType::F32), {}), least, most);
+}
+
+std::pair<Tensor, Tensor> perChannel(Tensor self, Tensor scale, Tensor zero, int64_t dim,
+                                     int64_t least, int64_t most) {
+  requireRankAtLeast("the input", self, 1);
+  require(isInteger(zero.dtype()), "zero points that are floats are not supported");
+  int64_t axis = wrapAxis(dim, self.rank());
+  Tensor steps = alongAxis(scale, axis, self.rank());
+  return quantizeWithMask(self, steps, alongAxis(zero, axis, self.rank()), least, most);
+}
+
+template <typename... Parameters>
+auto withoutMask(std::pair<Tensor, Tensor> (*quantize)(Parameters...)) {
+  return [quantize](Parameters... parameters) { return quantize(parameters...).first; };
 }
 
 /// The scale and the zero point whose levels cover [low, high] and hold 0, as FBGEMM chooses them.
@@ -47,11 +63,11 @@ std::pair<Tensor, Tensor> chooseLevels(OpContext &ctx, Tensor low, Tensor high, 
 /// Returns the output, where it passes a gradient, and the new state in the schema's order.
 Tensors observeAndQuantize(OpContext &ctx, Tensor self, Tensor observes, Tensor quantizes,
                            Tensor low, Tensor high, Tensor scale, Tensor zero, double rate,
-                           int64_t least, int64_t most, int64_t dim, bool perChannel,
+                           int64_t least, int64_t most, int64_t dim, bool isPerChannel,
                            bool symmetric) {
   Ints axes = axisRange(0, self.rank());
   Shape sizes(self.rank(), 1);
-  if (perChannel) {
+  if (isPerChannel) {
     requireRankAtLeast("the input", self, 1);
     int64_t axis = wrapAxis(dim, self.rank());
     axes.erase(axes.begin() + axis);
@@ -111,23 +127,16 @@ void addObservers(OpTable &ops) {
 void addFakeQuantize(OpTable &ops) {
   addObservers(ops);
   std::string operands = "(Tensor self, Tensor scale, Tensor zero_point, ";
-  std::string range = "int quant_min, int quant_max) -> Tensor";
+  std::string range = "int quant_min, int quant_max) -> ";
   addEach(ops,
           {"fake_quantize_per_tensor_affine", "fake_quantize_per_tensor_affine.tensor_qparams"},
-          operands + range,
-          [](OpContext &ctx, Tensor self, const TensorOrNumber &scale, const TensorOrNumber &zero,
-             int64_t least, int64_t most) {
-            Tensor step = reshape(ctx.cast(scale, DType::F32), {});
-            return fakeQuantize(self, step, reshape(ctx.cast(zero, DType::F32), {}), least, most);
-          });
-  addEach(ops, {"fake_quantize_per_channel_affine"}, operands + "int axis, " + range,
-          [](Tensor self, Tensor scale, Tensor zero, int64_t dim, int64_t least, int64_t most) {
-            requireRankAtLeast("the input", self, 1);
-            require(isInteger(zero.dtype()), "zero points that are floats are not supported");
-            int64_t axis = wrapAxis(dim, self.rank());
-            Tensor steps = alongAxis(scale, axis, self.rank());
-            return fakeQuantize(self, steps, alongAxis(zero, axis, self.rank()), least, most);
-          });
+          operands + range + "Tensor", withoutMask(perTensor));
+  addEach(ops, {"fake_quantize_per_tensor_affine_cachemask"}, operands + range + "(Tensor, Tensor)",
+          perTensor);
+  addEach(ops, {"fake_quantize_per_channel_affine"}, operands + "int axis, " + range + "Tensor",
+          withoutMask(perChannel));
+  addEach(ops, {"fake_quantize_per_channel_affine_cachemask"},
+          operands + "int axis, " + range + "(Tensor, Tensor)", perChannel);
 }
 
 } // namespace tcc::ops

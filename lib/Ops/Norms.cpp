@@ -63,14 +63,15 @@ WithStatistics nativeGroupNorm(Tensor input, Tensor weight, Tensor bias, Unused 
                                Unused /*channels*/, Unused /*area*/, int64_t groups,
                                double epsilon) {
   requireRankAtLeast("the input", input, 2);
-  require(groups > 0 && mod(input.size(1), groups) == 0, input.size(1),
+  require(groups > 0 && ensureEqual(input.builder(), mod(input.size(1), groups), 0), input.size(1),
           " channels cannot be divided into ", groups, " groups");
   Expr members = floorDiv(input.size(1), groups) * product(input.sizes().drop_front(2));
-  Tensor rows = reshape(widenFloat(input), {input.size(0), groups, members});
+  Shape sizes = withSize(input.sizes(), 1, floorDiv(input.size(1), groups) * groups);
+  Tensor rows = reshape(relabel(widenFloat(input), sizes), {input.size(0), groups, members});
   // Unlike those of the other norms, these statistics pass a gradient.
   Tensor y = normalize(rows, {2}, epsilon, /*centered=*/true), centre = mean(rows, {2});
   Tensor inverse = inverseDeviation(rows, {2}, epsilon, /*centered=*/true);
-  y = scaleAndShiftChannels(reshape(y, input.sizes()), weight, bias);
+  y = scaleAndShiftChannels(relabel(reshape(y, sizes), input.sizes()), weight, bias);
   return {convert(y, input.dtype()), convert(squeeze(centre, {2}), input.dtype()),
           convert(squeeze(inverse, {2}), input.dtype())};
 }

@@ -50,6 +50,20 @@ Tensor dequantize(Tensor x, Levels levels, DType dtype) {
   return convert(detach(steps * scale), dtype);
 }
 
+/// The levels that dynamic quantization chooses, which span the values and 0.
+template <bool Symmetric>
+std::pair<Tensor, Tensor> chooseLevels(Tensor input, int64_t least, int64_t most, double leastScale,
+                                       DType dtype) {
+  Tensor x = flatten(detach(widenFloat(input)));
+  Tensor low = minimum(reduce(prim::Reduction::Min, x, {0}), 0);
+  Tensor high = maximum(reduce(prim::Reduction::Max, x, {0}), 0);
+  Tensor span = Symmetric ? 2 * maximum(-low, high) : high - low;
+  Tensor scale = maximum(span / (most - least), leastScale);
+  Tensor zero = Symmetric ? fullLike(scale, dtype == DType::U8 ? 128 : 0)
+                          : minimum(least - roundToEven(low / scale), most);
+  return {convert(scale, DType::F64), convert(zero, DType::I64)};
+}
+
 void define(OpTable &ops, Names names, const std::string &parameters, auto function) {
   for (llvm::StringRef name : names)
     ops.add(concatenate("quantized_decomposed::", name.str(), "(Tensor input, ", parameters,
@@ -96,6 +110,11 @@ void addQuantize(OpTable &ops) {
             MaybeType dtype) {
            return dequantize(x, ofChannels(x, scale, zero, dim), dtype.value_or(DType::F32));
          });
+
+  std::string choice = ".tensor(Tensor input, int quant_min, int quant_max, float eps, ScalarType "
+                       "dtype) -> (Tensor, Tensor)";
+  ops.add("quantized_decomposed::choose_qparams" + choice, chooseLevels<false>);
+  ops.add("quantized_decomposed::choose_qparams_symmetric" + choice, chooseLevels<true>);
 
   // A token is a group as long as the last axis.
   auto quantizeGroups = [](OpContext &ctx, Tensor x, Tensor scale, Tensor zero, Level least,

@@ -22,7 +22,11 @@ def check_sizes(export, function, *calls, mode="infer", dynamic=None):
 def test_operators_made_of_products_under_autocast(export):
     def f(x):
         with torch.autocast("cpu", torch.bfloat16):
-            return [torch.linalg.matrix_power(x, n) for n in range(5)], x.matrix_power(2)
+            return (
+                [torch.linalg.matrix_power(x, n) for n in range(5)],
+                x.matrix_power(2),
+                torch.rnn_tanh_cell(x, x, x, x),
+            )
 
     export(f, {"x": leaf(6, 6)}).check(precision=torch.bfloat16)
 
@@ -56,6 +60,11 @@ def test_shuffles_of_a_dynamic_image(export):
         export, lambda x: F.pixel_unshuffle(x, 2), *calls, mode="grad", dynamic=sizes
     )
     assert "x.size(2)" in library.refusal({"x": leaf(1, 3, 9, 6)})
+
+
+def test_group_norm_of_dynamic_channels(export):
+    calls = [{"x": leaf(3, 6, 4, 5)}, {"x": leaf(2, 10, 3, 7)}]
+    check_sizes(export, lambda x: F.group_norm(x, 2), *calls, mode="grad")
 
 
 def test_an_indexed_write_whose_sizes_export_does_not_relate(export):
@@ -156,6 +165,15 @@ def test_fake_quantizers_that_observe(export):
         library.check({"x": x.requires_grad_()}, widen=False)
 
 
+def test_decomposed_fake_quantizers(export):
+    def f(x, scales, zeros):
+        by_rows = torch.fake_quantize_per_channel_affine(x, scales, zeros, 0, 0, 15)
+        return by_rows, torch.fake_quantize_per_tensor_affine(x, 0.1, 3, 0, 15)
+
+    inputs = {"x": torch.randn(3, 9), "scales": torch.rand(3), "zeros": torch.arange(3).int()}
+    export(f, inputs, decompose=True).check(widen=False)
+
+
 def test_the_operators_of_a_quantized_model(export):
     ops, levels = torch.ops.quantized_decomposed, (-128, 127, torch.int8)
 
@@ -169,6 +187,8 @@ def test_the_operators_of_a_quantized_model(export):
         f32 = [torch.float32]
         return (
             both_ways("tensor", 0.01, 3),
+            ops.choose_qparams.tensor(x, -128, 127, 1e-7, torch.int8),
+            ops.choose_qparams_symmetric.tensor(x, -128, 127, 1e-7, torch.int8),
             both_ways("tensor", scales[0, 0], zeros[0, 0]),
             both_ways("channel", scales[:, 0], zeros[:, 0], 0),
             both_ways("channel", scales[0].repeat(8).double(), zeros[0].repeat(8), 1),

@@ -55,6 +55,10 @@ Tensor attendOnChip(OpContext &ctx, prim::Attention arguments, Tensor mask, bool
     if (prim::broadcastShapes(scores, mask.sizes()) != scores)
       return {};
   }
+  // PyTorch's fused kernels take no other shapes, and its fallback rounds no output for backward.
+  arguments.sumsWeights =
+      llvm::any_of(Tensors{arguments.query, arguments.key, arguments.value},
+                   [&](Tensor x) { return x.rank() != 4 || x.size(0) != arguments.query.size(0); });
   if (arguments.dropout > 0)
     std::tie(arguments.state, arguments.draw) = ctx.nextDraw();
   return prim::attention(arguments);

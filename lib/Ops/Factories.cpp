@@ -93,7 +93,7 @@ Tensor logspace(OpContext &ctx, const TensorOrNumber &start, const TensorOrNumbe
   DType result = dtype.value_or(ctx.defaultFloat());
   // Powers that are cut to integers must not fall just short of them.
   DType wide = isFloat(result) ? computeType(result) : DType::F64;
-  Tensor first = ctx.cast(start, result);
+  Tensor first = ctx.cast(start, count == 1 ? wide : result); // PyTorch rounds only a range's ends.
   return convert(prim::pow(base, linspace(ctx, first, ctx.cast(end, result), count, wide)), result);
 }
 

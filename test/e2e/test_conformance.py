@@ -17,6 +17,11 @@ from reference import run_eager
 RECORD = Record()
 #: How many entries run in each type. No entry runs in two.
 SAMPLE_SIZES = {"f32": 50, "bf16": 60, "int64": 20}
+#: These have been a few roundings off, and always run.
+CLOSE_CALLS = [
+    ("logspace.tensor_overload", "bf16"),
+    ("nn.functional.scaled_dot_product_attention", "bf16"),
+]
 
 
 def sampled_cases():
@@ -33,7 +38,7 @@ def is_compared(tally):
 
 
 @pytest.mark.skipif(RECORD.release != RELEASE, reason=f"the record is of {RECORD.release}")
-@pytest.mark.parametrize(("entry", "dtype"), list(sampled_cases()))
+@pytest.mark.parametrize(("entry", "dtype"), sorted({*CLOSE_CALLS, *sampled_cases()}))
 def test_entry_keeps_up_with_the_record(tcc, entry, dtype):
     verdicts = judge.Judge(tcc).verdicts(Store().case(entry, dtype))
     tally = judge.tally_of(verdicts)

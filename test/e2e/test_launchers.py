@@ -1,6 +1,7 @@
 """The ways to start ranks, and what happens when one is lost. They meet on loopback only."""
 
 import ctypes
+import re
 import secrets
 import socket
 import sys
@@ -216,7 +217,7 @@ def test_killed_rank_leaves_an_error_and_the_last_checkpoint(job, tmp_path):
     time.sleep(0.5)
     victim.kill()
     victim.communicate()
-    assert "error: rank 0 of 2: " in finish([survivor], status=1)[0]
+    assert re.search(r"error: (\S+\.py:\d+: )?rank 0 of 2: ", finish([survivor], status=1)[0])
     assert checkpoint.read_bytes() == saved
     assert torch.equal(read_tensors(checkpoint)["weight"], AFTER_ONE_STEP)
 

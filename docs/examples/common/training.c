@@ -3,6 +3,7 @@
 #include "example.h"
 
 #include <errno.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -88,7 +89,10 @@ void finish_step(Training *training, const float *device_loss) {
     training->unreported_loss = 0;
     training->unreported_steps = 0;
   }
+  if (!is_due(training, training->save_every))
+    return;
+  if (!isfinite(loss)) /* The weights may have diverged, so the last checkpoint stays. */
+    die("the loss of step %ld is %f; try a lower learning rate", training->step, loss);
   /* A sharded optimizer needs every rank here. Without one, rank 0 alone would do. */
-  if (is_due(training, training->save_every))
-    check(tcc_model_save_checkpoint(training->model, training->checkpoint));
+  check(tcc_model_save_checkpoint(training->model, training->checkpoint));
 }

@@ -1,5 +1,6 @@
 #include "ControlFlow.h"
 
+#include "prim/Marks.h"
 #include "tcc/Ops/DeviceValues.h"
 #include "tcc/Ops/Ensure.h"
 #include "tcc/Support/Locations.h"
@@ -157,7 +158,9 @@ public:
               "while_loop carries a Python number; carry it as a tensor");
       input = passIn(std::get<Tensor>(input));
     }
+    size_t earlierBodies = outer.loopBodies.size();
     buildTrip(inputs, run);
+    markCollectives(*function);
     carryRandomState();
     bool hasChecks = carryChecks();
 
@@ -170,6 +173,11 @@ public:
       bindTensor(outer, result, carried(result.getResultNumber()));
     if (hasChecks)
       ops::assertOnDevice(carried(operands.size() - firstCarried - 1));
+    // Other ranks wait for the collectives of its body, and of the loops within that.
+    if (llvm::any_of(
+            llvm::drop_begin(outer.loopBodies, earlierBodies),
+            [](OwningOpRef<func::FuncOp> &body) { return !body->getOps<CollectiveOp>().empty(); }))
+      carried(0).value().getDefiningOp()->setAttr(awaitedAttribute, outer.builder.getUnitAttr());
   }
 
 private:
@@ -264,6 +272,11 @@ private:
 };
 
 } // namespace
+
+void markCollectives(func::FuncOp function) {
+  for (auto [index, op] : llvm::enumerate(function.getOps<CollectiveOp>()))
+    op->setAttr(awaitedAttribute, mlir::Builder(op).getIndexAttr(static_cast<int64_t>(index)));
+}
 
 void runCond(ProgramState &state, aten::CondOp op, BlockRunner run) {
   Tensor holds = truthOf(state, op.getPredicate());

@@ -14,4 +14,7 @@ void runCond(ProgramState &state, aten::CondOp op, BlockRunner run);
 /// Builds a prim.loop, and adds its function to `state.loopBodies`.
 void runWhile(ProgramState &state, aten::WhileOp op, BlockRunner run);
 
+/// Keeps each collective of `function`, whether or not its result is used.
+void markCollectives(mlir::func::FuncOp function);
+
 } // namespace tcc::fakeprop

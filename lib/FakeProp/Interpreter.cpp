@@ -4,7 +4,6 @@
 #include "ControlFlow.h"
 #include "CustomCall.h"
 #include "prim/Guards.h"
-#include "prim/Marks.h"
 #include "prim/Port.h"
 #include "tcc/Import/Refused.h"
 #include "tcc/Ops/DeviceValues.h"
@@ -282,8 +281,7 @@ private:
 
     ops::addHiddenResults(function.front(), results, resultPorts);
     func::ReturnOp::create(state.builder, results);
-    for (auto [index, op] : llvm::enumerate(function.getOps<prim::CollectiveOp>()))
-      op->setAttr(prim::awaitedAttribute, state.builder.getIndexAttr(static_cast<int64_t>(index)));
+    markCollectives(function);
     for (Operation &op : llvm::make_early_inc_range(llvm::reverse(function.front())))
       if (op.use_empty() && !isa<func::ReturnOp, prim::CollectiveOp>(op))
         op.erase();

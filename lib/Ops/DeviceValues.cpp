@@ -1,5 +1,6 @@
 #include "tcc/Ops/DeviceValues.h"
 
+#include "prim/Marks.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Symbolic/DataSymbols.h"
 #include "tcc/Symbolic/Relations.h"
@@ -115,7 +116,8 @@ Tensor positionsOfNonzero(Tensor x, const Expr &count) {
 void addHiddenResults(mlir::Block &block, llvm::SmallVectorImpl<mlir::Value> &values,
                       llvm::SmallVectorImpl<prim::Port> &ports) {
   for (mlir::Operation &op : block) {
-    if (!op.removeAttr(assertionAttribute) && !llvm::isa<DefineSizeOp>(op))
+    bool isAwaitedLoop = llvm::isa<prim::CarriedOp>(op) && op.removeAttr(prim::awaitedAttribute);
+    if (!op.removeAttr(assertionAttribute) && !llvm::isa<DefineSizeOp>(op) && !isAwaitedLoop)
       continue;
     ports.push_back({.role = prim::Role::Hidden, .name = concatenate("hidden", ports.size())});
     values.push_back(op.getResult(0));

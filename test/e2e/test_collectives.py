@@ -89,6 +89,27 @@ def test_a_collective_runs_even_if_only_another_rank_uses_it(export, world, mode
     assert read_tensors(jobs[1].file("outputs", 1))["output.0"].tolist() == [5, 5]
 
 
+@pytest.mark.parametrize("mode", ["infer", "train"])
+def test_a_collective_runs_in_a_loop_whose_results_are_unused(export, world, mode):
+    class Sender(torch.nn.Linear):
+        def forward(self, x):
+            def trip(count, y):
+                collectives.all_reduce(y, "sum", dist.group.WORLD)
+                return count + 1, y + 1
+
+            torch.while_loop(lambda count, y: count < 2, trip, (torch.tensor(0), x + 1))
+            return super().forward(x).sum()
+
+    def receive(x):
+        return collectives.all_reduce(collectives.all_reduce(x, "sum", world), "sum", world)
+
+    inputs = {"x": torch.ones(2)}
+    jobs = [Job(export(Sender(2, 2), inputs), [], mode), Job(export(receive, inputs), [], "infer")]
+    commands = [job.command([inputs] * 2) for job in jobs]
+    finish(list(map(start, commands, plain_variables(2))))
+    assert read_tensors(jobs[1].file("outputs", 1))["output.0"].tolist() == [6, 6]
+
+
 def test_two_groups_are_refused(export, world):
     pair = dist.new_group([0, 1])
 

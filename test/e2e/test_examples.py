@@ -49,7 +49,7 @@ def build(tcc, example, folder, program, *flags):
             env={"TCC_DEVICE": tcc.device},
             cwd=folder,
         )
-        return process.stderr if status else process.stdout
+        return process.stderr + process.stdout if status else process.stdout
 
     return run
 
@@ -158,11 +158,14 @@ def test_mnist_follows_pytorch_and_resumes(mnist, fashion_slice, tmp_path):
     assert (losses(finished), accuracies(finished)) == ([], accuracies(printed)[-1:])
 
 
-def test_mnist_reports_skipped_steps_and_resumes_after_them(mnist, fashion_slice, tmp_path):
-    """Its first step overflows the weights."""
-    flags = [tmp_path / "diverged.safetensors", f"--data={tmp_path}", "--lr=1e30"]
-    assert "step 2 was skipped, 1 in all" in mnist(*flags, "--stop-at=2")
-    assert "step 3 was skipped, 2 in all" in mnist(*flags, "--stop-at=3")
+def test_mnist_reports_skipped_steps_and_keeps_the_last_checkpoint(mnist, fashion_slice, tmp_path):
+    checkpoint, data = tmp_path / "checkpoint.safetensors", f"--data={tmp_path}"
+    mnist(checkpoint, data, "--stop-at=1")
+    saved = checkpoint.read_bytes()
+    printed = mnist(checkpoint, data, "--lr=1e30", status=1)  # Step 2 overflows the weights.
+    assert "step 3 was skipped, 1 in all" in printed
+    assert "step 4 was skipped, 2 in all" in printed
+    assert checkpoint.read_bytes() == saved
 
 
 def test_mnist_epoch_is_within_a_point_of_pytorch(mnist, fashion, tmp_path):

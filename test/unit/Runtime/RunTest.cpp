@@ -70,8 +70,8 @@ TEST_CASE_METHOD(SampleRun, "a run that picks its own device says which") {
 
 TEST_CASE_METHOD(SampleRun, "a run that fails says why and writes nothing") {
   CHECK_THROWS_WITH(runLibrary(options, notes), Contains("needs --inputs"));
-  CHECK_THROWS_WITH(run({tensor("X", {1}, {1}), tensor("ids", {1}, {1})}),
-                    Contains("'x' is missing") && Contains("'X' is not a name") &&
+  CHECK_THROWS_WITH(run({tensor("y", {1}, {1}), tensor("ids", {1}, {1})}),
+                    Contains("'x' is missing") && Contains("'y' is not a name") &&
                         Contains("'ids' is f32, but the model takes i64"));
   CHECK_THROWS_WITH(run({tensor("x", {3}, {1, 2, 3}), ids}), Contains("takes 2 dimensions"));
   CHECK_THROWS_WITH(run({tensor("x", {2, 3}, Floats(6)), ids}),

@@ -1,8 +1,8 @@
 #include "prim/Collective.h"
 
+#include "prim/Locations.h"
 #include "prim/Rules.h"
 #include "tcc/Runtime/Abi.h"
-#include "tcc/Support/Locations.h"
 
 using namespace mlir;
 

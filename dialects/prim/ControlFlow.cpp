@@ -1,6 +1,6 @@
 // Loops, and sizes that the device computes.
+#include "prim/Locations.h"
 #include "prim/Rules.h"
-#include "tcc/Support/Locations.h"
 
 using namespace mlir;
 

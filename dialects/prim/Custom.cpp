@@ -1,8 +1,8 @@
 #include "prim/Custom.h"
 
 #include "prim/GivenBackward.h"
+#include "prim/Locations.h"
 #include "prim/Rules.h"
-#include "tcc/Support/Locations.h"
 
 #include "llvm/ADT/StringExtras.h"
 

@@ -1,7 +1,7 @@
 #include "prim/Float8.h"
 
+#include "prim/Locations.h"
 #include "prim/Rules.h"
-#include "tcc/Support/Locations.h"
 
 using namespace mlir;
 

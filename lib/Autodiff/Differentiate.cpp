@@ -1,8 +1,8 @@
 // The gradients of a program's arguments, from gradients of its outputs that the caller gives.
+#include "prim/Rewrite.h"
+#include "prim/Stage.h"
 #include "tcc/Autodiff/Passes.h"
 #include "tcc/Autodiff/Sweep.h"
-#include "tcc/Support/Stage.h"
-#include "tcc/Transforms/Rewrite.h"
 
 using namespace mlir;
 using namespace tcc::prim;

@@ -1,8 +1,8 @@
 #include "tcc/Autodiff/Sweep.h"
 
+#include "prim/Rewrite.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Transforms/Passes.h"
-#include "tcc/Transforms/Rewrite.h"
 
 using namespace mlir;
 using namespace tcc::prim;

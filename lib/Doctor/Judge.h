@@ -1,7 +1,7 @@
 #pragma once
 
 #include "Reference.h"
-#include "tcc/Support/Safetensors.h"
+#include "tcc/Formats/Safetensors.h"
 
 namespace tcc::selftest {
 

@@ -1,9 +1,20 @@
 tcc_add_compiler_library(TccRegistration Pipeline.cpp Registration.cpp
-                         LINK TccEmit TccFakeProp TccTarget TccTrain)
+                         LINK TccDistributed TccFakeProp TccObject TccTrain)
 
 tcc_add_compiler_library(TccDriver
-  Arguments.cpp Compile.cpp Doctor.cpp Inspect.cpp LiveBytes.cpp Messages.cpp Outputs.cpp Report.cpp
-  ReportPage.cpp Run.cpp Session.cpp
+  Arguments.cpp
+  Compile.cpp
+  Doctor.cpp
+  Inspect.cpp
+  Messages.cpp
+  Outputs.cpp
+  Reproducer.cpp
+  Run.cpp
+  Session.cpp
+  ZipWriter.cpp
+  Report/LiveBytes.cpp
+  Report/Report.cpp
+  Report/ReportPage.cpp
   LINK TccImport TccInspect TccRegistration TccRun tcc_runtime)
 
 # CLI11 and spdlog are slow to compile, so they stay clear of MLIR's headers.

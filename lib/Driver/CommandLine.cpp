@@ -4,8 +4,8 @@
 #include "InternalErrors.h"
 #include "Messages.h"
 #include "StageLog.h"
+#include "tcc/Formats/Paths.h"
 #include "tcc/Support/Error.h"
-#include "tcc/Support/Paths.h"
 
 #include <fcntl.h>
 #include <unistd.h>

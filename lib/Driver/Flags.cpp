@@ -1,9 +1,9 @@
 #include "Flags.h"
 
 #include "FlagValues.h"
+#include "tcc/Formats/Paths.h"
 #include "tcc/Runtime/Hyperparameters.h"
 #include "tcc/Support/Error.h"
-#include "tcc/Support/Paths.h"
 
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>

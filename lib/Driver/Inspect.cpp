@@ -2,10 +2,10 @@
 
 #include "Messages.h"
 #include "tcc/Driver/Compile.h"
+#include "tcc/Formats/Paths.h"
 #include "tcc/Runtime/Abi.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Files.h"
-#include "tcc/Support/Paths.h"
 #include "tcc/Target/Scratch.h"
 
 #include "llvm/Object/ObjectFile.h"

@@ -1,11 +1,11 @@
 #include "InternalErrors.h"
 
 #include "Messages.h"
+#include "tcc/Driver/Reproducer.h"
+#include "tcc/Formats/Paths.h"
+#include "tcc/Formats/Pt2Archive.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Files.h"
-#include "tcc/Support/Paths.h"
-#include "tcc/Support/Pt2Archive.h"
-#include "tcc/Support/Reproducer.h"
 
 #include <unistd.h>
 

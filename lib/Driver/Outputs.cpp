@@ -1,10 +1,10 @@
 #include "Outputs.h"
 
+#include "tcc/Formats/Paths.h"
+#include "tcc/Formats/Pt2Archive.h"
+#include "tcc/Object/GeneratedHeader.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Files.h"
-#include "tcc/Support/Paths.h"
-#include "tcc/Support/Pt2Archive.h"
-#include "tcc/Target/GeneratedHeader.h"
 
 #include <iostream>
 #include <list>

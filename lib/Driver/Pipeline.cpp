@@ -1,14 +1,14 @@
 #include "tcc/Driver/Pipeline.h"
 
 #include "tcc/Autodiff/Passes.h"
-#include "tcc/Emit/Emit.h"
 #include "tcc/Fusion/Passes.h"
 #include "tcc/Plan/Passes.h"
+#include "tcc/Target/Cuda/Emit.h"
+#include "tcc/Target/Cuda/Tf32Layout.h"
 #include "tcc/Train/Passes.h"
 #include "tcc/Transforms/Float8.h"
 #include "tcc/Transforms/GuardState.h"
 #include "tcc/Transforms/Passes.h"
-#include "tcc/Transforms/Tf32Layout.h"
 
 #include "mlir/Pass/PassRegistry.h"
 

@@ -4,8 +4,8 @@
 #include "tcc/Driver/Pipeline.h"
 #include "tcc/FakeProp/Passes.h"
 #include "tcc/Plan/Passes.h"
-#include "tcc/Target/DeviceCode.h"
-#include "tcc/Target/Variants.h"
+#include "tcc/Target/Cuda/DeviceCode.h"
+#include "tcc/Target/Cuda/Variants.h"
 
 #include "mlir/Transforms/Passes.h"
 

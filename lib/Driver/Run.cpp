@@ -1,7 +1,7 @@
 #include "Messages.h"
 #include "tcc/Driver/Compile.h"
+#include "tcc/Formats/Paths.h"
 #include "tcc/Support/Error.h"
-#include "tcc/Support/Paths.h"
 #include "tcc/Target/Scratch.h"
 #include "tcc/Target/Toolchain.h"
 

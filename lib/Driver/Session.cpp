@@ -1,10 +1,10 @@
 #include "Session.h"
 
 #include "Messages.h"
+#include "prim/Locations.h"
 #include "tcc/Driver/Registration.h"
+#include "tcc/Formats/Paths.h"
 #include "tcc/Support/Error.h"
-#include "tcc/Support/Locations.h"
-#include "tcc/Support/Paths.h"
 
 #include "mlir/Pass/PassInstrumentation.h"
 #include "llvm/Support/Regex.h"

@@ -1,9 +1,9 @@
 #include "ControlFlow.h"
 
+#include "prim/Locations.h"
 #include "prim/Marks.h"
 #include "tcc/Ops/DeviceValues.h"
 #include "tcc/Ops/Ensure.h"
-#include "tcc/Support/Locations.h"
 
 using namespace mlir;
 using namespace tcc::prim;

@@ -4,11 +4,11 @@
 #include "ControlFlow.h"
 #include "CustomCall.h"
 #include "prim/Guards.h"
+#include "prim/Locations.h"
 #include "prim/Port.h"
 #include "tcc/Import/Refused.h"
 #include "tcc/Ops/DeviceValues.h"
 #include "tcc/Ops/Ensure.h"
-#include "tcc/Support/Locations.h"
 
 #include "llvm/ADT/MapVector.h"
 #include "llvm/Support/SaveAndRestore.h"

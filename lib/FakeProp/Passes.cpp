@@ -5,7 +5,7 @@
 #include "aten/Aten.h"
 #include "prim/Guards.h"
 #include "prim/Port.h"
-#include "tcc/Support/Stage.h"
+#include "prim/Stage.h"
 
 using namespace mlir;
 

@@ -1,7 +1,7 @@
 #include "Anchors.h"
 
-#include "tcc/Transforms/Layout.h"
-#include "tcc/Transforms/Rewrite.h"
+#include "prim/Rewrite.h"
+#include "tcc/Analysis/Layout.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 

@@ -1,8 +1,8 @@
 #include "AttentionCalls.h"
 
 #include "prim/Attention.h"
+#include "tcc/Analysis/Layout.h"
 #include "tcc/Support/Error.h"
-#include "tcc/Transforms/Layout.h"
 
 #include <map>
 

@@ -2,7 +2,7 @@
 
 #include "Anchors.h"
 #include "kernel/Kernel.h"
-#include "tcc/Transforms/ReductionSpace.h"
+#include "tcc/Target/Cuda/ReductionSpace.h"
 
 #include "llvm/ADT/SetVector.h"
 

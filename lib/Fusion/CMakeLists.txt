@@ -1,5 +1,11 @@
 tcc_add_compiler_library(TccFusion
-  Anchors.cpp AttentionCalls.cpp BodyBuilder.cpp Fuse.cpp Grouping.cpp KernelPlan.cpp KernelTable.cpp OrderedGraph.cpp
+  Anchors.cpp
+  AttentionCalls.cpp
+  BodyBuilder.cpp
+  Fuse.cpp
+  Grouping.cpp
+  KernelPlan.cpp
+  KernelTable.cpp
+  OrderedGraph.cpp
   WriteProduct.cpp
-  PackLaunches.cpp Packing.cpp
-  LINK TccKernel TccTransforms)
+  LINK TccKernel TccAnalysis)

@@ -1,6 +1,6 @@
 #include "KernelPlan.h"
 
-#include "tcc/Transforms/Layout.h"
+#include "tcc/Analysis/Layout.h"
 
 #include <numeric>
 

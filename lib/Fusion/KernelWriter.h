@@ -2,7 +2,7 @@
 
 #include "KernelPlan.h"
 #include "kernel/Variant.h"
-#include "tcc/Transforms/Rewrite.h"
+#include "prim/Rewrite.h"
 
 namespace tcc::fusion {
 

@@ -1,8 +1,8 @@
 #include "WriteProduct.h"
 
 #include "KernelWriter.h"
+#include "tcc/Analysis/Layout.h"
 #include "tcc/Support/Error.h"
-#include "tcc/Transforms/Layout.h"
 
 #include <numeric>
 

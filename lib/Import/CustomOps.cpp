@@ -1,8 +1,8 @@
 #include "CustomOps.h"
 
 #include "aten/Aten.h"
+#include "prim/Locations.h"
 #include "tcc/Import/Refused.h"
-#include "tcc/Support/Locations.h"
 
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"

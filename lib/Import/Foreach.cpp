@@ -1,8 +1,8 @@
 #include "Foreach.h"
 
 #include "aten/Aten.h"
+#include "prim/Locations.h"
 #include "tcc/Support/Error.h"
-#include "tcc/Support/Locations.h"
 
 #include "llvm/ADT/StringSwitch.h"
 

@@ -1,7 +1,7 @@
 #include "GradientClues.h"
 
 #include "SourceLocation.h"
-#include "tcc/Support/Locations.h"
+#include "prim/Locations.h"
 
 using namespace mlir;
 using tcc::prim::Role;

@@ -3,7 +3,7 @@
 
 #include "Graph.h"
 #include "prim/Port.h"
-#include "tcc/Support/Pt2Archive.h"
+#include "tcc/Formats/Pt2Archive.h"
 
 namespace tcc::importer {
 

@@ -1,10 +1,10 @@
 #include "Graph.h"
 
 #include "SourceLocation.h"
+#include "tcc/Formats/Limits.h"
+#include "tcc/Formats/Pt2Archive.h"
 #include "tcc/Import/Refused.h"
 #include "tcc/Support/Error.h"
-#include "tcc/Support/Limits.h"
-#include "tcc/Support/Pt2Archive.h"
 
 using namespace mlir;
 

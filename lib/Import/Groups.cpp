@@ -1,7 +1,7 @@
 #include "Groups.h"
 
 #include "aten/Aten.h"
-#include "tcc/Support/Locations.h"
+#include "prim/Locations.h"
 
 using namespace mlir;
 

@@ -13,9 +13,9 @@
 #include "OutputNames.h"
 #include "Subclasses.h"
 #include "Ties.h"
+#include "prim/Locations.h"
+#include "prim/UntoldTies.h"
 #include "tcc/Support/Error.h"
-#include "tcc/Support/Locations.h"
-#include "tcc/Support/UntoldTies.h"
 
 #include "mlir/IR/Verifier.h"
 #include "llvm/ADT/StringSet.h"

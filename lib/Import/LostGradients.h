@@ -2,8 +2,8 @@
 
 #include "Graph.h"
 #include "prim/Port.h"
+#include "tcc/Formats/Pt2Archive.h"
 #include "tcc/Import/Import.h"
-#include "tcc/Support/Pt2Archive.h"
 
 namespace tcc::importer {
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "prim/Port.h"
+#include "tcc/Formats/Pt2Archive.h"
 #include "tcc/Support/Json.h"
-#include "tcc/Support/Pt2Archive.h"
 
 #include "mlir/IR/BuiltinOps.h"
 

@@ -1,7 +1,7 @@
 #include "SizeParser.h"
 
+#include "tcc/Formats/Limits.h"
 #include "tcc/Support/Error.h"
-#include "tcc/Support/Limits.h"
 #include "tcc/Symbolic/Ratio.h"
 #include "tcc/Symbolic/Relations.h"
 

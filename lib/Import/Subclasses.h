@@ -1,7 +1,7 @@
 #pragma once
 
 #include "prim/Port.h"
-#include "tcc/Support/Pt2Archive.h"
+#include "tcc/Formats/Pt2Archive.h"
 
 #include "mlir/IR/Block.h"
 

@@ -1,9 +1,9 @@
 #include "tcc/Ops/Ensure.h"
 
 #include "prim/Guards.h"
+#include "prim/Locations.h"
 #include "tcc/Ops/DeviceValues.h"
 #include "tcc/Support/Error.h"
-#include "tcc/Support/Locations.h"
 #include "tcc/Symbolic/Relations.h"
 
 #include "llvm/Support/Path.h"

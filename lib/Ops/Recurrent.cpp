@@ -3,7 +3,7 @@
 #include "Families.h"
 #include "Pointwise.h"
 #include "Random.h"
-#include "tcc/Support/Limits.h"
+#include "tcc/Formats/Limits.h"
 
 namespace tcc::ops {
 namespace {

@@ -6,7 +6,7 @@
 #include "prim/Sorting.h"
 #include "tcc/Ops/DeviceValues.h"
 
-#include "tcc/Support/Limits.h"
+#include "tcc/Formats/Limits.h"
 #include <cmath>
 
 namespace tcc::ops {

@@ -2,10 +2,10 @@
 #include "Views.h"
 #include "Families.h"
 #include "Indexing.h"
+#include "tcc/Formats/Limits.h"
 #include "tcc/Ops/DeviceValues.h"
 #include "tcc/Ops/Ensure.h"
 #include "tcc/Ops/ViewPath.h"
-#include "tcc/Support/Limits.h"
 #include "tcc/Symbolic/Relations.h"
 
 namespace tcc::ops {

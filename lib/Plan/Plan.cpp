@@ -5,8 +5,8 @@
 #include "Waits.h"
 #include "prim/Collective.h"
 #include "prim/Port.h"
+#include "prim/Stage.h"
 #include "tcc/Plan/Passes.h"
-#include "tcc/Support/Stage.h"
 
 using namespace mlir;
 

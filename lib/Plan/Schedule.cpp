@@ -1,8 +1,8 @@
 #include "Siblings.h"
 #include "kernel/Kernel.h"
 #include "prim/Collective.h"
+#include "prim/Stage.h"
 #include "tcc/Plan/Passes.h"
-#include "tcc/Support/Stage.h"
 
 using namespace mlir;
 

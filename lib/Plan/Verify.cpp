@@ -3,9 +3,9 @@
 #include "Waits.h"
 #include "prim/Collective.h"
 #include "prim/Port.h"
+#include "prim/Stage.h"
 #include "tcc/Plan/Passes.h"
 #include "tcc/Runtime/Abi.h"
-#include "tcc/Support/Stage.h"
 
 using namespace mlir;
 

@@ -2,10 +2,10 @@
 
 #include "Api.h"
 #include "Profile.h"
+#include "tcc/Formats/Paths.h"
+#include "tcc/Formats/TensorFile.h"
 #include "tcc/Runtime/Ranks.h"
 #include "tcc/Support/Convert.h"
-#include "tcc/Support/Paths.h"
-#include "tcc/Support/TensorFile.h"
 
 #include <algorithm>
 #include <cstdlib>

@@ -1,10 +1,10 @@
 /// The C API: checks pointers, and turns exceptions into statuses.
-#include "Checkpoint.h"
+#include "Distributed/Launcher.h"
 #include "Failure.h"
-#include "Launcher.h"
 #include "Model.h"
-#include "WeightFit.h"
-#include "Weights.h"
+#include "Weights/Checkpoint.h"
+#include "Weights/WeightFit.h"
+#include "Weights/Weights.h"
 #include "tcc/Runtime/Ranks.h"
 
 #include <mutex>

@@ -1,10 +1,10 @@
 #pragma once
 
+#include "Cuda/GraphCache.h"
+#include "Cuda/StepTimer.h"
+#include "Cuda/Trace.h"
 #include "Executor.h"
-#include "GraphCache.h"
 #include "StepChecker.h"
-#include "StepTimer.h"
-#include "Trace.h"
 
 namespace tcc::runtime {
 

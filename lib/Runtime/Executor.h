@@ -1,9 +1,9 @@
 #pragma once
 
-#include "Blas.h"
-#include "Collectives.h"
-#include "Dnn.h"
-#include "Kernels.h"
+#include "Cuda/Blas.h"
+#include "Cuda/Dnn.h"
+#include "Cuda/Kernels.h"
+#include "Distributed/Collectives.h"
 #include "Program.h"
 
 #include <optional>

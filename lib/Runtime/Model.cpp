@@ -1,7 +1,7 @@
 #include "Model.h"
 
+#include "Distributed/Replicas.h"
 #include "Failure.h"
-#include "Replicas.h"
 
 namespace tcc::runtime {
 

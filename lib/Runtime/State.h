@@ -1,6 +1,6 @@
 #pragma once
 
-#include "Group.h"
+#include "Distributed/Group.h"
 #include "Program.h"
 
 #include <atomic>

@@ -5,8 +5,8 @@
 #include "Environment.h"
 #include "Failure.h"
 #include "StableHash.h"
+#include "tcc/Formats/Safetensors.h"
 #include "tcc/Support/Convert.h"
-#include "tcc/Support/Safetensors.h"
 
 #include <charconv>
 #include <cmath>

@@ -1,7 +1,7 @@
 #include "tcc/Support/Json.h"
 
+#include "tcc/Formats/Limits.h"
 #include "tcc/Support/Error.h"
-#include "tcc/Support/Limits.h"
 #include "tcc/Support/Units.h"
 
 // Only the event interface: current compilers reject the DOM of RapidJSON's last release.

@@ -1,7 +1,7 @@
-#include "Identifiers.h"
+#include "tcc/Target/Identifiers.h"
 
+#include "tcc/Object/HostCode.h"
 #include "tcc/Support/Error.h"
-#include "tcc/Target/HostCode.h"
 
 #include "llvm/ADT/StringExtras.h"
 

@@ -1,4 +1,4 @@
-#include "Machine.h"
+#include "tcc/Target/Machine.h"
 
 #include "tcc/Support/Error.h"
 

@@ -1,11 +1,11 @@
 // Nothing may merge equal ops after this pass: that would undo the recomputation.
-#include "Names.h"
 #include "Optimizer.h"
-#include "tcc/Support/Notes.h"
-#include "tcc/Support/Settings.h"
-#include "tcc/Support/Stage.h"
+#include "prim/Notes.h"
+#include "prim/Rewrite.h"
+#include "prim/Settings.h"
+#include "prim/Stage.h"
+#include "tcc/Train/Names.h"
 #include "tcc/Train/Passes.h"
-#include "tcc/Transforms/Rewrite.h"
 
 #include "mlir/IR/IRMapping.h"
 #include "llvm/ADT/StringExtras.h"

@@ -1,9 +1,9 @@
 #include "ChunkedLoss.h"
 
+#include "prim/Notes.h"
+#include "prim/Rewrite.h"
 #include "tcc/Autodiff/Sweep.h"
 #include "tcc/Support/Error.h"
-#include "tcc/Support/Notes.h"
-#include "tcc/Transforms/Rewrite.h"
 
 using namespace mlir;
 using namespace tcc::prim;

@@ -1,10 +1,10 @@
 #include "ChunkedLoss.h"
-#include "Names.h"
 #include "Weighing.h"
+#include "prim/Rewrite.h"
+#include "prim/Stage.h"
 #include "tcc/Autodiff/Sweep.h"
-#include "tcc/Support/Stage.h"
+#include "tcc/Train/Names.h"
 #include "tcc/Train/Passes.h"
-#include "tcc/Transforms/Rewrite.h"
 
 using namespace mlir;
 using namespace tcc::prim;

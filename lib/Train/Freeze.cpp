@@ -1,9 +1,9 @@
-#include "Names.h"
+#include "prim/Rewrite.h"
+#include "prim/Stage.h"
 #include "tcc/Autodiff/Sweep.h"
-#include "tcc/Support/Stage.h"
+#include "tcc/Train/Names.h"
 #include "tcc/Train/Passes.h"
 #include "tcc/Transforms/Glob.h"
-#include "tcc/Transforms/Rewrite.h"
 
 using namespace mlir;
 using namespace tcc::prim;

@@ -1,9 +1,9 @@
 #include "LossParts.h"
 
+#include "prim/Locations.h"
 #include "prim/Marks.h"
 #include "tcc/Autodiff/Sweep.h"
 #include "tcc/Ops/DeviceValues.h"
-#include "tcc/Support/Locations.h"
 
 #include <map>
 

@@ -2,12 +2,12 @@
 // out in f64; here that happens on the device, so a call never waits for the host.
 #include "Optimizer.h"
 
-#include "Names.h"
 #include "prim/Collective.h"
+#include "prim/Rewrite.h"
 #include "tcc/Runtime/Abi.h"
 #include "tcc/Support/Error.h"
+#include "tcc/Train/Names.h"
 #include "tcc/Transforms/GuardState.h"
-#include "tcc/Transforms/Rewrite.h"
 
 using namespace mlir;
 using namespace tcc::prim;

@@ -1,12 +1,12 @@
 // Updates come after fusion because they write in place: only once the launches have their order
 // is it known when a parameter's old value is dead.
-#include "Names.h"
 #include "UpdateRule.h"
 #include "prim/Collective.h"
+#include "prim/Rewrite.h"
+#include "prim/Stage.h"
 #include "tcc/Fusion/KernelTable.h"
-#include "tcc/Support/Stage.h"
+#include "tcc/Train/Names.h"
 #include "tcc/Train/Passes.h"
-#include "tcc/Transforms/Rewrite.h"
 
 #include <numeric>
 

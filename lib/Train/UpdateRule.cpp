@@ -1,7 +1,7 @@
 // Like PyTorch's fused optimizers, a rule computes in at least f32 and rounds each result once.
 #include "UpdateRule.h"
 
-#include "Names.h"
+#include "tcc/Train/Names.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 

@@ -1,12 +1,12 @@
 #include "Weighing.h"
 
 #include "LossParts.h"
-#include "Names.h"
 #include "prim/Collective.h"
+#include "prim/Notes.h"
+#include "prim/Stage.h"
 #include "tcc/Autodiff/Sweep.h"
 #include "tcc/Runtime/Abi.h"
-#include "tcc/Support/Notes.h"
-#include "tcc/Support/Stage.h"
+#include "tcc/Train/Names.h"
 #include "tcc/Train/Passes.h"
 
 using namespace mlir;

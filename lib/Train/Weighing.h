@@ -6,8 +6,8 @@
 // on.
 #pragma once
 
+#include "prim/Rewrite.h"
 #include "tcc/Train/Options.h"
-#include "tcc/Transforms/Rewrite.h"
 
 namespace tcc::train {
 

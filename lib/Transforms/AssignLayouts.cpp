@@ -1,10 +1,10 @@
 // Every stored value is dense and row-major, and kernels read through any view. Only calls
 // constrain a layout: the library's operands must be strided matrices, one batch stride apart, and
 // attention's must be strided, with aligned rows.
-#include "tcc/Support/Stage.h"
-#include "tcc/Transforms/Layout.h"
+#include "prim/Rewrite.h"
+#include "prim/Stage.h"
+#include "tcc/Analysis/Layout.h"
 #include "tcc/Transforms/Passes.h"
-#include "tcc/Transforms/Rewrite.h"
 
 using namespace mlir;
 using namespace tcc::prim;

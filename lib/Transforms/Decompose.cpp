@@ -1,7 +1,7 @@
 #include "prim/Marks.h"
-#include "tcc/Support/Stage.h"
+#include "prim/Rewrite.h"
+#include "prim/Stage.h"
 #include "tcc/Transforms/Passes.h"
-#include "tcc/Transforms/Rewrite.h"
 
 using namespace mlir;
 using namespace tcc::prim;

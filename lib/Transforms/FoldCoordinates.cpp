@@ -1,9 +1,9 @@
 // Position ids and masks often take scans, gathers and checks to compute what their coordinates
 // already say. This pass writes them directly, and so changes no value.
-#include "Formulas.h"
-#include "tcc/Support/Stage.h"
+#include "prim/Rewrite.h"
+#include "prim/Stage.h"
+#include "tcc/Analysis/Formulas.h"
 #include "tcc/Transforms/Passes.h"
-#include "tcc/Transforms/Rewrite.h"
 
 using namespace mlir;
 using namespace tcc::prim;

@@ -1,8 +1,8 @@
 #include "tcc/Transforms/GuardState.h"
 
-#include "tcc/Support/Stage.h"
+#include "prim/Rewrite.h"
+#include "prim/Stage.h"
 #include "tcc/Transforms/Passes.h"
-#include "tcc/Transforms/Rewrite.h"
 
 using namespace mlir;
 using namespace tcc::prim;

@@ -3,9 +3,9 @@
 // order, and need a transposing kernel on each side. So the transpose of a result moves on past its
 // users, until it meets the transpose of the next operand.
 #include "prim/Convolution.h"
-#include "tcc/Support/Stage.h"
+#include "prim/Rewrite.h"
+#include "prim/Stage.h"
 #include "tcc/Transforms/Passes.h"
-#include "tcc/Transforms/Rewrite.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "llvm/ADT/TypeSwitch.h"

@@ -4,10 +4,10 @@
 // The real elements come first along it, and the padding holds anything, NaN included. So an op
 // that combines elements along it selects the real ones, and one that moves them computes where
 // they are. An op without a rule here is refused.
-#include "DeviceSizes.h"
-#include "tcc/Support/Stage.h"
+#include "prim/Rewrite.h"
+#include "prim/Stage.h"
+#include "tcc/Analysis/DeviceSizes.h"
 #include "tcc/Transforms/Passes.h"
-#include "tcc/Transforms/Rewrite.h"
 
 #include "mlir/IR/IRMapping.h"
 #include "llvm/ADT/TypeSwitch.h"

@@ -1,8 +1,8 @@
 // Models spell some composites as chains of small ops. Raised, each rounds once and has the
 // composite's gradient, which needs fewer saved values than that of the chain.
-#include "tcc/Support/Stage.h"
+#include "prim/Rewrite.h"
+#include "prim/Stage.h"
 #include "tcc/Transforms/Passes.h"
-#include "tcc/Transforms/Rewrite.h"
 
 #include <map>
 #include <numbers>

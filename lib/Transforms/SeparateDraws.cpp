@@ -1,8 +1,8 @@
 // A draw's number is a constant in its kernel, so no two layers with dropout would share code.
 // Giving each draw a state of its own, already advanced, moves that number into memory.
-#include "tcc/Support/Stage.h"
+#include "prim/Rewrite.h"
+#include "prim/Stage.h"
 #include "tcc/Transforms/Passes.h"
-#include "tcc/Transforms/Rewrite.h"
 
 using namespace mlir;
 using namespace tcc::prim;

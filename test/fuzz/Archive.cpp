@@ -1,6 +1,6 @@
 #include "Target.h"
 #include "Views.h"
-#include "tcc/Support/Pt2Archive.h"
+#include "tcc/Formats/Pt2Archive.h"
 
 void tryInput(std::string_view bytes) {
   tcc::Pt2Archive archive(fileWith(bytes));

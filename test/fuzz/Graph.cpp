@@ -1,8 +1,8 @@
 // An input is the path of an archive under test/inputs, a newline, and a program for that archive.
 #include "Target.h"
+#include "tcc/Driver/ZipWriter.h"
+#include "tcc/Formats/Pt2Archive.h"
 #include "tcc/Import/Import.h"
-#include "tcc/Support/Pt2Archive.h"
-#include "tcc/Support/ZipWriter.h"
 
 using namespace tcc;
 

@@ -1,6 +1,6 @@
 #include "Target.h"
 #include "Views.h"
-#include "tcc/Support/TensorFile.h"
+#include "tcc/Formats/TensorFile.h"
 
 void tryInput(std::string_view bytes) {
   tcc::TensorFile file(fileWith(bytes));

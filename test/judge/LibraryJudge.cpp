@@ -2,9 +2,9 @@
 //
 //   library-judge list MODEL.so [SIZE...]   adds the model's convolutions to TCC_LIBRARY_LOG
 //   library-judge judge DEVICE.json...      answers each line of such a log with a line of verdicts
-#include "BlasDescriptors.h"
-#include "DnnPlanner.h"
-#include "Libraries.h"
+#include "Cuda/BlasDescriptors.h"
+#include "Cuda/DnnPlanner.h"
+#include "Cuda/Libraries.h"
 #include "Program.h"
 #include "tcc/Support/Files.h"
 #include "tcc/Support/Json.h"

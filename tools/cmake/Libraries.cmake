@@ -3,7 +3,7 @@
 # MLIR's headers cost 25 s a file, so every library that uses them shares one precompiled header.
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/Precompiled.cpp CONTENT "")
 add_library(TccMlir STATIC ${PROJECT_BINARY_DIR}/Precompiled.cpp)
-target_precompile_headers(TccMlir PRIVATE ${PROJECT_SOURCE_DIR}/include/tcc/Support/Precompiled.h)
+target_precompile_headers(TccMlir PRIVATE ${PROJECT_SOURCE_DIR}/dialects/Precompiled.h)
 target_include_directories(TccMlir PUBLIC ${PROJECT_SOURCE_DIR}/dialects)
 target_include_directories(TccMlir SYSTEM PUBLIC ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS}
                                                  ${PROJECT_BINARY_DIR}/dialects)
@@ -25,6 +25,8 @@ function(tcc_use_mlir target)
   # Executables would default to -fPIE, which a header precompiled with -fPIC refuses.
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
   target_compile_options(${target} PRIVATE -fPIC)
+  # With Clang, the std::stable_sort of libstdc++ 12 warns about its own insides.
+  target_compile_options(${target} PRIVATE -Wno-deprecated-declarations)
 endfunction()
 
 # tcc_add_compiler_library(NAME SOURCES... [LINK LIBRARIES...])
@@ -32,6 +34,7 @@ function(tcc_add_compiler_library name)
   cmake_parse_arguments(ARG "" "" "LINK" ${ARGN})
   add_library(${name} STATIC ${ARG_UNPARSED_ARGUMENTS})
   tcc_use_mlir(${name})
+  target_include_directories(${name} PRIVATE .)
   target_link_libraries(${name} PUBLIC ${ARG_LINK})
 endfunction()
 

@@ -7,7 +7,7 @@
 #include "tcc/Import/SizeLimit.h"
 #include "tcc/Import/SourceLine.h"
 #include "tcc/Run/Run.h"
-#include "tcc/Target/Arch.h"
+#include "tcc/Target/Cuda/Arch.h"
 #include "tcc/Target/Toolchain.h"
 #include "tcc/Train/Options.h"
 #include "tcc/Transforms/Float8Options.h"

@@ -2,7 +2,7 @@
 // the remedy, if it finds nothing.
 #pragma once
 
-#include "tcc/Target/Arch.h"
+#include "tcc/Target/Cuda/Arch.h"
 
 #include <filesystem>
 #include <string>

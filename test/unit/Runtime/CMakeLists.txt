@@ -22,7 +22,8 @@ add_dependencies(runtime-test TccSampleLibrary TccTrainingLibrary tcc_sim)
 # For `tools/dev sanitize`. The simulator switches stacks, and is not instrumented.
 foreach(sanitizers address,undefined thread)
   string(REGEX MATCH "^[a-z]+" kind ${sanitizers})
-  tcc_add_sanitized_copy(TccRuntime-${kind} ${sanitizers} TccRuntimeObjects TccSupportObjects TccRun)
+  tcc_add_sanitized_copy(TccRuntime-${kind} ${sanitizers} TccRuntimeObjects TccFormatsObjects
+                         TccSupportObjects TccRun)
   add_executable(runtime-${kind} EXCLUDE_FROM_ALL $<TARGET_OBJECTS:runtime-test>)
   target_link_libraries(runtime-${kind} PRIVATE TccRuntime-${kind} Catch2::Catch2WithMain
                                                 TccSampleModel TccTestFiles tcc_sim)

@@ -1,4 +1,4 @@
-#include "Device.h"
+#include "Cuda/Device.h"
 #include "Harness.h"
 
 #include <catch2/catch.hpp>

@@ -1,4 +1,4 @@
-#include "GraphCache.h"
+#include "Cuda/GraphCache.h"
 #include "Harness.h"
 
 #include <catch2/catch.hpp>

@@ -1,6 +1,6 @@
-#include "Device.h"
+#include "Cuda/Device.h"
+#include "Cuda/Libraries.h"
 #include "Harness.h"
-#include "Libraries.h"
 
 #include <catch2/catch.hpp>
 

@@ -1,5 +1,5 @@
 #include "Harness.h"
-#include "NameMatching.h"
+#include "Weights/NameMatching.h"
 #include "tcc/Support/Convert.h"
 
 #include <catch2/catch.hpp>

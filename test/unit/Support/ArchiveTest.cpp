@@ -1,6 +1,6 @@
 #include "TestFiles.h"
+#include "tcc/Formats/Pt2Archive.h"
 #include "tcc/Support/Json.h"
-#include "tcc/Support/Pt2Archive.h"
 
 #include <catch2/catch.hpp>
 

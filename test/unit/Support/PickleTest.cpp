@@ -1,5 +1,5 @@
 #include "TestFiles.h"
-#include "tcc/Support/Pt2Archive.h"
+#include "tcc/Formats/Pt2Archive.h"
 
 #include <catch2/catch.hpp>
 

@@ -1,9 +1,9 @@
 /// Small files for tests, made in a folder that removes itself.
 #pragma once
 
+#include "tcc/Formats/Safetensors.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Files.h"
-#include "tcc/Support/Safetensors.h"
 
 #include <cstdlib>
 #include <map>

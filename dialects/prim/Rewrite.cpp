@@ -1,0 +1,93 @@
+#include "prim/Rewrite.h"
+
+#include "prim/Marks.h"
+#include "tcc/Support/Error.h"
+
+using namespace mlir;
+using namespace tcc::prim;
+
+namespace tcc {
+
+Ports portsOf(func::FuncOp function) {
+  Ports ports;
+  for (unsigned index : llvm::seq(function.getNumArguments()))
+    ports.arguments.push_back(argumentPort(function, index));
+  for (unsigned index : llvm::seq(function.getNumResults()))
+    ports.results.push_back(resultPort(function, index));
+  return ports;
+}
+
+void requirePrimitives(func::FuncOp function) {
+  std::string name = function.getName().str();
+  require(function.getBody().hasOneBlock(), "@", name, " must have a body of one block");
+  require(llvm::all_of(function.getArgumentTypes(), llvm::IsaPred<prim::TensorType>),
+          "the arguments of @", name, " must be of type !prim.tensor");
+  for (Operation &op : function.front().without_terminator())
+    if (!isa_and_nonnull<PrimDialect>(op.getDialect()))
+      fail("@", name, " holds ", op.getName().getStringRef().str(), ", which is not a primitive");
+}
+
+void rewriteEachOp(ModuleOp program, RewriteRule rule) {
+  for (auto function : program.getOps<func::FuncOp>()) {
+    requirePrimitives(function);
+    Block &body = function.front();
+    for (Operation *op = &body.front(); op != &body.back();) {
+      Operation *previous = op->getPrevNode();
+      prim::Builder b(op->getLoc(), op);
+      Tensor replacement = rule(b, op);
+      if (!replacement) {
+        op = op->getNextNode();
+        continue;
+      }
+      op->getResult(0).replaceAllUsesWith(replacement.value());
+      op->erase();
+      op = previous ? previous->getNextNode() : &body.front();
+    }
+    eraseDeadOps(body);
+  }
+}
+
+void eraseDeadOps(Block &block) {
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
+    if (op.use_empty() && op.getNumResults() > 0 && !op.hasAttr(awaitedAttribute))
+      op.erase();
+}
+
+Tensor concatInStages(ArrayRef<Tensor> parts, int64_t axis) {
+  if (parts.size() <= mostPartsInOneStage)
+    return concat(parts, axis);
+  SmallVector<Tensor> stages;
+  for (size_t first = 0; first < parts.size(); first += mostPartsInOneStage) {
+    Tensor stage = concat(parts.drop_front(first).take_front(mostPartsInOneStage), axis);
+    stages.push_back(materialize(stage));
+  }
+  return concatInStages(stages, axis);
+}
+
+DenseSet<Value> backwardValues(func::FuncOp function, function_ref<bool(Operation *)> isLate) {
+  DenseSet<Value> values;
+  for (BlockArgument argument : function.getArguments())
+    if (argumentPort(function, argument.getArgNumber()).role == Role::OutputGradient)
+      values.insert(argument);
+  for (Operation &op : function.front().without_terminator())
+    if (isa<HandoffOp>(op) || (isLate && isLate(&op)) ||
+        llvm::any_of(op.getOperands(), [&](Value v) { return values.contains(v); }))
+      values.insert(op.getResult(0));
+  return values;
+}
+
+bool isFree(Operation *op) {
+  if (!isa<ConvertOp>(op))
+    return isa<View>(op);
+  DType from = typeOf(op->getOperand(0)).getDtype();
+  DType to = typeOf(op->getResult(0)).getDtype();
+  return from == DType::Bool || (isFloat(from) == isFloat(to) && byteWidth(from) < byteWidth(to));
+}
+
+Value baseOfFreeOps(Value value) {
+  while (value.getDefiningOp() && isFree(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  return value;
+}
+
+} // namespace tcc

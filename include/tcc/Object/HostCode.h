@@ -1,0 +1,25 @@
+// The object file and its C header, as tcc/Runtime/Abi.h lays them out.
+#pragma once
+
+#include "tcc/Plan/Signature.h"
+#include "tcc/Target/Cuda/DeviceCode.h"
+
+namespace tcc {
+
+struct HostOptions {
+  /// Starts every symbol. It must come from `safeModelName`.
+  std::string name = "model";
+  uint64_t seed = 0;
+  bool allowTf32 = false;
+};
+
+/// A name like `name` from which C symbols can be made.
+std::string safeModelName(llvm::StringRef name);
+
+/// The bytes of a position-independent object for this machine. Throws tcc::Error.
+std::string writeObject(const plan::Signature &signature, const DeviceCode &code,
+                        const HostOptions &options);
+
+std::string writeHeader(const plan::Signature &signature, llvm::StringRef name);
+
+} // namespace tcc

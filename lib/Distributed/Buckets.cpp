@@ -1,0 +1,109 @@
+// A bucket is one NCCL group, and so one launch. Its tensors stay where they are: nothing is copied
+// into a flat buffer.
+#include "kernel/Kernel.h"
+#include "prim/Collective.h"
+#include "prim/Stage.h"
+#include "tcc/Plan/Passes.h"
+
+using namespace mlir;
+
+namespace tcc {
+namespace {
+
+using kernel::CollectiveOp;
+
+/// Keeps a group well under the 2,048 operations that NCCL allows, with a part for each of 8 ranks.
+constexpr size_t mostTensors = 128;
+
+void startEarly(CollectiveOp op) {
+  Operation *last = nullptr;
+  for (Value input : op.getInputs()) {
+    Operation *producer = input.getDefiningOp();
+    if (!producer) // Gathering every weight at the start would only take memory.
+      return;
+    last = last && producer->isBeforeInBlock(last) ? last : producer;
+  }
+  op->moveAfter(last);
+}
+
+struct Bucket {
+  SmallVector<CollectiveOp> members;
+  SmallVector<Value> inputs, outputs;
+  int64_t bytes = 0;
+
+  void add(CollectiveOp op) {
+    members.push_back(op);
+    llvm::append_range(inputs, op.getInputs());
+    llvm::append_range(outputs, op.getOutputs());
+    for (Value input : op.getInputs())
+      bytes += prim::typeOf(input).getNumBytes().typical();
+  }
+
+  bool isNeededBy(Operation &step) const {
+    return llvm::any_of(step.getOperands(),
+                        [&](Value v) { return llvm::is_contained(outputs, v); });
+  }
+
+  /// Puts one collective in the place of the last member, and empties the bucket.
+  void send() {
+    Bucket full = std::exchange(*this, {});
+    if (full.members.size() < 2)
+      return;
+    CollectiveOp last = full.members.back();
+    OpBuilder b(last);
+    auto lines = llvm::map_to_vector(full.members, [](CollectiveOp op) { return op.getLoc(); });
+    auto joined = CollectiveOp::create(b, b.getFusedLoc(lines), ValueRange(full.outputs).getTypes(),
+                                       full.inputs, last.getKind(), last.getReduction(),
+                                       last.getRoot(), last.getRanks());
+    for (auto [before, after] : llvm::zip_equal(full.outputs, joined.getOutputs()))
+      before.replaceAllUsesWith(after);
+    for (CollectiveOp member : full.members)
+      member.erase();
+  }
+};
+
+void fillBuckets(Block &body, int64_t bucketBytes) {
+  auto collectives = llvm::to_vector(body.getOps<CollectiveOp>());
+  if (collectives.empty())
+    return;
+  // Those with one producer keep their order, since each goes just after it.
+  llvm::for_each(llvm::reverse(collectives), startEarly);
+
+  llvm::MapVector<DictionaryAttr, Bucket> open;
+  for (Operation &step : llvm::make_early_inc_range(body)) {
+    for (auto &[kind, bucket] : open)
+      if (bucket.isNeededBy(step))
+        bucket.send();
+    auto op = dyn_cast<CollectiveOp>(step);
+    if (!op)
+      continue;
+    Bucket &bucket = open[op->getAttrDictionary()];
+    if (bucket.inputs.size() + op.getNumOperands() > mostTensors)
+      bucket.send();
+    bucket.add(op);
+    if (bucket.bytes >= bucketBytes)
+      bucket.send();
+  }
+}
+
+} // namespace
+
+struct FillBuckets : Stage<FillBuckets> {
+  static constexpr StringLiteral flag = "tcc-fill-buckets";
+  static constexpr StringLiteral summary = "Start collectives early, and join the small ones";
+
+  void run(ModuleOp program) {
+    std::optional<prim::Replication> replication = prim::Replication::of(program);
+    // Otherwise each rank may have a graph of its own, and they agree only on the written order.
+    if (!replication)
+      return;
+    for (auto entry : program.getOps<func::FuncOp>()) {
+      require(entry.getBody().hasOneBlock(), "an entry point must have one block");
+      fillBuckets(entry.front(), replication->bucketBytes);
+    }
+  }
+};
+
+std::unique_ptr<Pass> createFillBucketsPass() { return std::make_unique<FillBuckets>(); }
+
+} // namespace tcc

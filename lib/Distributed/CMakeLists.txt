@@ -1,0 +1,4 @@
+tcc_add_compiler_library(TccDistributed
+  Buckets.cpp
+  Replicate.cpp
+  LINK TccKernel TccTrain)

@@ -1,0 +1,69 @@
+#include "prim/Collective.h"
+#include "prim/Float8.h"
+#include "prim/Notes.h"
+#include "prim/Rewrite.h"
+#include "prim/Stage.h"
+#include "tcc/Train/Names.h"
+#include "tcc/Train/Passes.h"
+
+using namespace mlir;
+using namespace tcc::prim;
+
+namespace tcc {
+namespace {
+
+/// What a result becomes on every rank, or null if it is the rank's own or equal already.
+Tensor agreeOn(Tensor value, const Port &port, bool isStep, RankReduction ofGradients) {
+  if (port.role == Role::Gradient)
+    return port.of == Role::Parameter && !isStep ? allReduce(value, ofGradients) : Tensor();
+  if (port.role != Role::Update || port.of == Role::Input || port.of == Role::Random)
+    return {};
+  // As in DistributedDataParallel, a batch norm's statistics are those of rank 0.
+  if (port.of != Role::Optimizer)
+    return broadcastFrom(value, 0);
+  return StringRef(port.name).starts_with(historyPrefix) ? allReduce(value, RankReduction::Max)
+                                                         : Tensor();
+}
+
+} // namespace
+
+struct Replicate : Stage<Replicate> {
+  static constexpr llvm::StringLiteral flag = "tcc-replicate";
+  static constexpr llvm::StringLiteral summary = "Keep the gradients and state of all ranks equal";
+
+  explicit Replicate(ParallelOptions options) : options(options) {}
+
+  void run(ModuleOp program) {
+    require(!Replication::of(program), "the program is data-parallel already");
+    RankReduction ofGradients = program->removeAttr(train::sumsGradientsAttribute)
+                                    ? RankReduction::Sum
+                                    : RankReduction::Mean;
+    for (func::FuncOp entry : entryPointsOf(program)) {
+      // A micro-batch talks to no one, so the ranks may take different numbers of them.
+      if (entry.getName() == accumulateName)
+        continue;
+      requirePrimitives(entry);
+      for (OpOperand &result : entry.front().getTerminator()->getOpOperands()) {
+        prim::Builder b(result.get().getLoc(), program.getContext());
+        b.setInsertionPointAfterValue(result.get());
+        if (Tensor agreed =
+                agreeOn(b.use(result.get()), resultPort(entry, result.getOperandNumber()),
+                        entry.getName() == stepName, ofGradients))
+          result.set(agreed.value());
+      }
+    }
+    Replication{options.fewestRanks, options.bucketBytes}.attachTo(program);
+    if (options.shardsOptimizer)
+      addNote(program, concatenate("the optimizer's state is sharded, and counted for ",
+                                   options.fewestRanks, " rank", options.fewestRanks > 1 ? "s" : "",
+                                   "; --min-ranks changes that"));
+  }
+
+  ParallelOptions options;
+};
+
+std::unique_ptr<Pass> createReplicatePass(const ParallelOptions &options) {
+  return std::make_unique<Replicate>(options);
+}
+
+} // namespace tcc

@@ -1,0 +1,147 @@
+// Searches for the lowest price of memory at which the program fits. Each try runs the rest of the
+// pipeline on a copy, so the peak that it judges is the one that the object will have.
+#include "prim/Notes.h"
+#include "prim/Stage.h"
+#include "tcc/Autodiff/Sweep.h"
+#include "tcc/Partition/SavedValues.h"
+#include "tcc/Plan/Signature.h"
+#include "tcc/Support/Units.h"
+#include "tcc/Train/Passes.h"
+
+#include <cmath>
+
+using namespace mlir;
+
+namespace tcc {
+namespace {
+
+// At the low price only a little more is recomputed than at 0; at the high one, all that can be.
+constexpr double lowPrice = 0.125, middlePrice = 4, highPrice = 4096;
+constexpr int bisections = 9;
+constexpr int64_t mostBytes = int64_t(1) << 56;
+
+/// Empty if every size has an upper bound.
+std::string flagsToBoundSizes(const plan::Signature &signature) {
+  std::string flags;
+  for (const plan::Signature::Symbol &symbol : signature.symbols)
+    if (symbol.atom->range.max == Interval::unbounded)
+      flags += concatenate(" --max-size=", signature.tensors[symbol.tensor].port.name, ":",
+                           symbol.dim, "=N");
+  return flags;
+}
+
+struct Trial {
+  double price = 0;
+  int64_t peak = 0;
+  std::string parts;
+};
+
+} // namespace
+
+struct FitBudget : Stage<FitBudget> {
+  static constexpr llvm::StringLiteral flag = "tcc-fit-budget";
+  static constexpr llvm::StringLiteral summary = "Choose how much to recompute";
+
+  FitBudget(int64_t budget, std::function<void(OpPassManager &)> addRest)
+      : budget(budget), addRest(std::move(addRest)) {}
+
+  void getDependentDialects(DialectRegistry &registry) const override {
+    registry.insert<plan::PlanDialect>();
+  }
+
+  void run(ModuleOp program) {
+    Trial best = attempt(program, 0);
+    int64_t unlimited = best.peak;
+    if (!fits(best) && jointOf(program)) {
+      for (double price : {middlePrice, highPrice}) {
+        if (Trial trial = attempt(program, price); trial.peak < best.peak)
+          best = trial;
+        if (fits(best)) {
+          best = lowestThatFits(program, best);
+          break;
+        }
+      }
+    }
+    if (budget > 0 && !fits(best))
+      fail("the memory budget of ", formatBytes(budget), " cannot be met; the least that can is ",
+           best.peak, " bytes (", formatBytes(best.peak), "): ", best.parts);
+    if (best.price == 0)
+      return;
+    setPrice(program, best.price);
+    addNote(program, concatenate("recomputation lowers the peak from ", formatBytes(unlimited),
+                                 " to ", formatBytes(best.peak)));
+  }
+
+private:
+  bool fits(const Trial &trial) const { return trial.peak <= budget; }
+
+  static func::FuncOp jointOf(ModuleOp program) {
+    auto forward = program.lookupSymbol<func::FuncOp>(prim::forwardName);
+    return forward && forward->hasAttr(jointAttribute) ? forward : nullptr;
+  }
+
+  static void setPrice(ModuleOp program, double price) {
+    program->setAttr(memoryPriceAttribute, Builder(program).getF64FloatAttr(price));
+  }
+
+  Trial lowestThatFits(ModuleOp program, Trial fitting) {
+    double tooLow = fitting.price > middlePrice ? middlePrice : lowPrice;
+    // Within half a percent of the budget, a finer price has little left to gain.
+    for (int round = 0; round < bisections && fitting.peak < budget - budget / 200; ++round) {
+      Trial trial = attempt(program, std::sqrt(tooLow * fitting.price));
+      if (fits(trial))
+        fitting = trial;
+      else
+        tooLow = trial.price;
+    }
+    return fitting;
+  }
+
+  Trial attempt(ModuleOp program, double price) {
+    // Most prices save the same values as one that was tried.
+    std::vector<const void *> saved;
+    if (func::FuncOp joint = jointOf(program))
+      for (const SavedValue &entry : chooseSavedValues(joint, price))
+        saved.push_back(entry.value.getAsOpaquePointer());
+    auto [known, isNew] = trials.try_emplace(std::move(saved));
+    if (isNew)
+      known->second = measure(program, price);
+    return {price, known->second.peak, known->second.parts};
+  }
+
+  Trial measure(ModuleOp program, double price) const {
+    OwningOpRef<ModuleOp> copy = program.clone();
+    setPrice(*copy, price);
+    PassManager passes(program.getContext());
+    passes.enableVerifier(false);
+    addRest(passes);
+    require(succeeded(passes.run(*copy)), "cannot plan the program to measure its memory");
+    Trial trial{price};
+    plan::Signature signature(*copy);
+    std::string remedy = flagsToBoundSizes(signature);
+    // `min` only compares plans, which it can do at the example's sizes.
+    require(budget == 0 || remedy.empty(),
+            "a memory budget must hold at the largest sizes, but some have no bound; add", remedy);
+    for (const auto &[what, size] : signature.memoryParts()) {
+      int64_t bytes = remedy.empty() ? size.range().max : size.typical();
+      require(bytes < mostBytes, "at the largest sizes no device could hold the ", what.str(),
+              "; lower them with --max-size=INPUT:DIM=N");
+      trial.peak += bytes;
+      if (bytes >= 1024)
+        trial.parts +=
+            concatenate(trial.parts.empty() ? "" : ", ", what.str(), " ", formatBytes(bytes));
+    }
+    return trial;
+  }
+
+  int64_t budget;
+  std::function<void(OpPassManager &)> addRest;
+  std::map<std::vector<const void *>, Trial> trials;
+};
+
+std::unique_ptr<Pass> createFitBudgetPass(int64_t budget,
+                                          std::function<void(OpPassManager &)> addRest) {
+  return std::make_unique<FitBudget>(budget, std::move(addRest));
+}
+
+} // namespace tcc

@@ -1,0 +1,140 @@
+// Splits the joint function at the saved values.
+#include "prim/Rewrite.h"
+#include "prim/Stage.h"
+#include "tcc/Autodiff/Passes.h"
+#include "tcc/Autodiff/Sweep.h"
+#include "tcc/Partition/Recomputed.h"
+#include "tcc/Partition/SavedValues.h"
+
+#include "mlir/IR/IRMapping.h"
+
+using namespace mlir;
+using namespace tcc::prim;
+
+namespace tcc {
+namespace {
+
+Port savedPort(size_t number, std::string reason = "") {
+  return {.role = Role::Saved, .name = concatenate("saved", number), .reason = std::move(reason)};
+}
+
+/// Clones `root` after whatever it needs that is not mapped yet.
+void cloneWithOperands(Operation *root, OpBuilder &b, IRMapping &mapping) {
+  SmallVector<Operation *> pending = {root};
+  while (!pending.empty()) {
+    Operation *op = pending.back();
+    auto missing = llvm::find_if(op->getOperands(), [&](Value v) { return !mapping.contains(v); });
+    if (mapping.contains(op->getResult(0)))
+      pending.pop_back();
+    else if (missing != op->getOperands().end())
+      pending.push_back((*missing).getDefiningOp());
+    else
+      b.clone(*pending.pop_back_val(), mapping);
+  }
+}
+
+/// Returns the ops that it copied.
+DenseSet<Operation *> buildBackward(func::FuncOp joint, const Ports &ports,
+                                    ArrayRef<SavedValue> saved) {
+  OpBuilder b(joint.getContext());
+  b.setInsertionPointAfter(joint);
+  auto backward = func::FuncOp::create(b, joint.getLoc(), backwardName, b.getFunctionType({}, {}));
+  Block *body = backward.addEntryBlock();
+  b.setInsertionPointToStart(body);
+
+  Ports own;
+  IRMapping mapping;
+  auto addArgument = [&](Value value, const Port &port) {
+    mapping.map(value, body->addArgument(value.getType(), value.getLoc()));
+    own.arguments.push_back(port);
+  };
+  for (auto [argument, port] : llvm::zip_equal(joint.getArguments(), ports.arguments))
+    if (port.role != Role::OutputGradient)
+      addArgument(argument, port);
+  size_t numShared = own.arguments.size();
+  for (auto [number, entry] : llvm::enumerate(saved))
+    addArgument(entry.value, savedPort(number));
+  for (auto [argument, port] : llvm::zip_equal(joint.getArguments(), ports.arguments))
+    if (port.role == Role::OutputGradient)
+      addArgument(argument, port);
+
+  // A recomputed op goes just before its first user, so that its result lives briefly.
+  DenseSet<Value> fromGradients = backwardValues(joint);
+  for (Operation &op : joint.front().without_terminator())
+    if (fromGradients.contains(op.getResult(0)))
+      cloneWithOperands(&op, b, mapping);
+  SmallVector<Value> gradients;
+  for (auto [value, port] :
+       llvm::zip_equal(joint.front().getTerminator()->getOperands(), ports.results)) {
+    if (!port.isResultOfBackward())
+      continue;
+    if (!mapping.contains(value))
+      cloneWithOperands(value.getDefiningOp(), b, mapping);
+    gradients.push_back(mapping.lookup(value));
+    own.results.push_back(port);
+  }
+  func::ReturnOp::create(b, joint.getLoc(), gradients);
+
+  BitVector unread(own.arguments.size());
+  SmallVector<Port> read;
+  for (auto [index, port] : llvm::enumerate(own.arguments)) {
+    unread[index] = index < numShared && body->getArgument(index).use_empty();
+    if (!unread[index])
+      read.push_back(port);
+  }
+  body->eraseArguments(unread);
+  setPorts(backward, read, own.results);
+  return {llvm::from_range, llvm::make_first_range(mapping.getOperationMap())};
+}
+
+void trimToForward(func::FuncOp joint, Ports ports, ArrayRef<SavedValue> saved) {
+  Block &body = joint.front();
+  Operation *exit = body.getTerminator();
+  SmallVector<Value> values;
+  SmallVector<Port> results;
+  for (auto [value, port] : llvm::zip_equal(exit->getOperands(), ports.results)) {
+    if (!port.isResultOfBackward()) {
+      values.push_back(value);
+      results.push_back(port);
+    }
+  }
+  for (auto [number, entry] : llvm::enumerate(saved)) {
+    values.push_back(entry.value);
+    results.push_back(savedPort(number, entry.reason));
+  }
+  exit->setOperands(values);
+  eraseDeadOps(body);
+  while (!ports.arguments.empty() && ports.arguments.back().role == Role::OutputGradient) {
+    ports.arguments.pop_back();
+    body.eraseArgument(ports.arguments.size());
+  }
+  setPorts(joint, ports.arguments, results);
+  joint->removeAttr(jointAttribute);
+}
+
+} // namespace
+
+struct Partition : Stage<Partition> {
+  static constexpr llvm::StringLiteral flag = "tcc-partition";
+  static constexpr llvm::StringLiteral summary = "Split a joint function by a minimum cut";
+
+  void run(ModuleOp program) {
+    auto joint = program.lookupSymbol<func::FuncOp>(forwardName);
+    if (!joint || !joint->hasAttr(jointAttribute))
+      return;
+    Ports ports = portsOf(joint);
+    eraseDeadOps(joint.front());
+    auto price = program->getAttrOfType<FloatAttr>(memoryPriceAttribute);
+    SmallVector<SavedValue> saved = chooseSavedValues(joint, price ? price.getValueAsDouble() : 0);
+    DenseSet<Operation *> inBackward = buildBackward(joint, ports, saved);
+    trimToForward(joint, ports, saved);
+    auto inForward = llvm::make_pointer_range(joint.front());
+    recordRecomputed(program, llvm::filter_to_vector(inForward, [&](Operation *op) {
+                       return inBackward.contains(op);
+                     }));
+  }
+};
+
+std::unique_ptr<Pass> createPartitionPass() { return std::make_unique<Partition>(); }
+
+} // namespace tcc

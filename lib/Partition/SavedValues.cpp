@@ -1,0 +1,291 @@
+// What forward saves for backward, as a minimum cut.
+//
+// Each value is an edge whose capacity is the traffic that saving it adds. Values that must not be
+// recomputed hang from the source, and the operands of ops that can only run in backward lead to
+// the sink. Backward recomputes whatever lies between the cut and the sink; those ops only
+// map or move elements, so they fuse into the kernels that need them.
+//
+// Once memory has a price, a saved byte costs that much more, and the edges from the source get the
+// cost of recomputing as their capacity. Only checkpoints keep theirs uncuttable.
+#include "tcc/Partition/SavedValues.h"
+
+#include "Checkpoints.h"
+#include "MinCut.h"
+#include "prim/Attention.h"
+#include "prim/Custom.h"
+#include "prim/Marks.h"
+#include "prim/Rewrite.h"
+#include "tcc/Analysis/Layout.h"
+
+using namespace mlir;
+using namespace tcc::prim;
+
+namespace tcc {
+namespace {
+
+/// Why the result of `op` is too dear to compute twice, or null if it is not.
+const char *whyCostly(Operation *op) {
+  if (isa<MatmulOp, ScaledMatmulOp>(op))
+    return "it is the result of a matrix product";
+  if (isa<CollectiveOp>(op))
+    return "it comes from other ranks";
+  if (isa<CustomOp>(op))
+    return "it is the result of a custom op";
+  if (isa<ConvolutionOp>(op))
+    return "it is the result of a convolution";
+  if (isa<AttentionOp>(op))
+    return "it is the result of attention";
+  if (isa<ReduceOp, CumsumOp>(op))
+    return "it is the result of a reduction";
+  if (isa<SearchOp, PlaceOp, SegmentSumOp>(op))
+    return "it is the result of a sort or a scatter";
+  if (isa<MaterializeOp>(op))
+    return "it is a copy that forward makes anyway";
+  if (isa<RandomOp>(op))
+    return "it is random";
+  return nullptr;
+}
+
+class Chooser {
+  auto returned() { return llvm::zip_equal(body.getTerminator()->getOperands(), ports.results); }
+
+public:
+  explicit Chooser(func::FuncOp joint) : body(joint.front()), ports(portsOf(joint)) {
+    findForwardValues();
+    findBackwardValues();
+    pinOverwrittenArguments();
+    pinCostlyResults();
+    pinValuesThatOutliveAProduct();
+  }
+
+  void keepCheckpoints() {
+    auto forward =
+        llvm::filter_to_vector(llvm::make_pointer_range(body.without_terminator()),
+                               [&](Operation *op) { return inForward.contains(op->getResult(0)); });
+    for (Value value : chooseCheckpoints(forward, choose(0)))
+      keep(value, "it is a checkpoint, from which backward recomputes the next segment");
+  }
+
+  SmallVector<SavedValue> choose(double price) {
+    constexpr size_t source = 0, sink = 1;
+    SmallVector<Value> candidates;
+    DenseMap<Value, size_t> entryOf; // The node after it is the value's exit.
+    std::vector<FlowEdge> edges;
+    auto feed = [&](ValueRange operands, size_t node) {
+      for (Value operand : operands)
+        if (auto entry = entryOf.find(operand); entry != entryOf.end())
+          edges.push_back({entry->second + 1, node, uncuttable});
+    };
+    auto addCandidate = [&](Value value, ValueRange operands) {
+      size_t entry = entryOf[value] = 2 * candidates.size() + 2;
+      candidates.push_back(value);
+      edges.push_back({entry, entry + 1, costOfSaving(value, price)});
+      bool mayRecompute = price > 0 && !kept.contains(value);
+      if (pinned.contains(value))
+        edges.push_back({source, entry, mayRecompute ? costOfRecomputing(value) : uncuttable});
+      if (!pinned.contains(value) || mayRecompute)
+        feed(operands, entry);
+    };
+    for (Value argument : body.getArguments())
+      if (pinned.contains(argument))
+        addCandidate(argument, {});
+    for (Operation &op : body.without_terminator()) {
+      if (backwardOnly.contains(op.getResult(0)))
+        feed(op.getOperands(), sink);
+      else
+        addCandidate(op.getResult(0), op.getOperands());
+    }
+    for (auto [value, port] : returned())
+      if (port.isResultOfBackward())
+        feed(value, sink);
+
+    std::vector<bool> inBackward = minimumCut(2 * candidates.size() + 2, edges);
+    SmallVector<SavedValue> saved;
+    for (Value value : candidates) {
+      if (size_t entry = entryOf[value]; inBackward[entry] || !inBackward[entry + 1])
+        continue;
+      const char *reason = pinned.lookup(value);
+      saved.push_back(
+          {value, reason ? reason : "it is cheaper to keep than what would recompute it"});
+    }
+    return saved;
+  }
+
+private:
+  static constexpr double dearest = 0x1p48;
+  static constexpr int64_t uncuttable = int64_t(1) << 61;
+
+  static double bytesOf(Value value) {
+    return static_cast<double>(typeOf(value).getNumBytes().typical());
+  }
+  static int64_t capacityOf(double cost) {
+    return static_cast<int64_t>(std::clamp(cost, 1.0, dearest));
+  }
+
+  /// Saving such a view would change the layout that the library reads, and maybe its arithmetic.
+  static bool feedsProduct(Operation *view) {
+    return llvm::any_of(view->getUsers(), [](Operation *user) {
+      return isa<Call>(user) || (isa<View>(user) && feedsProduct(user));
+    });
+  }
+
+  int64_t costOfSaving(Value value, double price) const {
+    // A view costs nothing to recompute, but a slice may be much smaller than its base.
+    if (Operation *op = value.getDefiningOp(); isa_and_nonnull<View>(op) && !kept.contains(value) &&
+                                               (!isa<SliceOp>(op) || feedsProduct(op)))
+      return uncuttable;
+    // Forward writes a pinned value anyway; any other must be written as well as read.
+    double accesses = pinned.contains(value) && !value.getDefiningOp<RandomOp>() ? 1 : 2;
+    return capacityOf(bytesOf(value) * (accesses + price));
+  }
+
+  int64_t costOfRecomputing(Value value) const {
+    Operation *op = value.getDefiningOp();
+    double cost = 2 * bytesOf(value);
+    if (auto call = dyn_cast<Call>(op)) {
+      // Roughly the operations that an H100 does in the time that it moves one byte.
+      int64_t width = byteWidth(typeOf(op->getOperand(0)).getDtype());
+      double flopsPerByte = width == 1 ? 600 : width == 2 ? 300 : 20;
+      cost += static_cast<double>(call.flops().typical()) / flopsPerByte;
+    }
+    if (isa<Call, ReduceOp, CumsumOp>(op))
+      cost += bytesOf(baseOfFreeOps(op->getOperand(0)));
+    // Equal layers would all change at one price. The early ones, held longest, go first.
+    return capacityOf(cost * (1 + 0.5 * static_cast<double>(timeOf.lookup(value)) / timeOf.size()));
+  }
+
+  void findForwardValues() {
+    for (auto [value, port] : returned())
+      if (!port.isResultOfBackward())
+        inForward.insert(value);
+    for (auto handoff : body.getOps<HandoffOp>()) {
+      inForward.insert(handoff.getInput());
+      if (Operation *op = handoff.getInput().getDefiningOp(); op && !isa<ConstantOp>(op))
+        keep(baseOfViews(handoff.getInput()),
+             "it is a gradient that forward computes with the loss");
+    }
+    for (CollectiveOp op : body.getOps<CollectiveOp>())
+      if (op->hasAttr(awaitedAttribute))
+        inForward.insert(op);
+    for (CarriedOp carried : body.getOps<CarriedOp>()) {
+      inForward.insert(carried);
+      keep(carried, "it is the result of a loop");
+    }
+    for (TransposedCopyOp copy : body.getOps<TransposedCopyOp>()) {
+      if (copy.getEarly()) {
+        inForward.insert(copy);
+        pin(copy, "a weight's gradient reads it in float8");
+      }
+    }
+    for (Operation &op : llvm::reverse(body.without_terminator()))
+      if (inForward.contains(op.getResult(0)))
+        inForward.insert_range(op.getOperands());
+    for (CollectiveOp op : body.getOps<CollectiveOp>())
+      if (inForward.contains(op))
+        keep(op, whyCostly(op));
+    keepCustomResults();
+    for (AttentionOp op : body.getOps<AttentionOp>())
+      if (resultsOf(op).front() == AttentionResult::Statistics &&
+          inForward.contains(op.getQuery())) {
+        inForward.insert(op);
+        keep(op, "attention's gradient needs each row's statistics");
+      }
+    for (Operation &op : body.without_terminator())
+      if (inForward.contains(op.getResult(0)))
+        timeOf.try_emplace(op.getResult(0), timeOf.size());
+  }
+
+  /// A custom op may draw random numbers, so backward must not call it again for any result.
+  void keepCustomResults() {
+    DenseSet<CustomCallKey> called;
+    for (CustomOp op : body.getOps<CustomOp>())
+      if (inForward.contains(op))
+        called.insert(callOf(op));
+    for (CustomOp op : body.getOps<CustomOp>()) {
+      if (called.contains(callOf(op))) {
+        inForward.insert(op);
+        keep(op, whyCostly(op));
+      }
+    }
+  }
+
+  void findBackwardValues() {
+    backwardOnly = backwardValues(cast<func::FuncOp>(body.getParentOp()), [&](Operation *op) {
+      return whyCostly(op) && !inForward.contains(op->getResult(0));
+    });
+  }
+
+  void pinOverwrittenArguments() {
+    for (const Port &update : ports.results)
+      if (update.role == Role::Update && !update.isLate)
+        for (auto [argument, port] : llvm::zip_equal(body.getArguments(), ports.arguments))
+          if (port.role == update.of && port.name == update.name)
+            keep(argument, "forward overwrites it");
+  }
+
+  void keep(Value value, const char *reason) {
+    kept.insert(value);
+    pinned[value] = reason;
+  }
+
+  void pin(Value value, const char *reason) {
+    if (value.getDefiningOp() && inForward.contains(value))
+      pinned.try_emplace(value, reason);
+  }
+
+  void pinCostlyResults() {
+    for (Operation &op : body.without_terminator()) {
+      if (const char *reason = whyCostly(&op))
+        pin(op.getResult(0), reason);
+      if (auto product = dyn_cast<MatmulOp>(op))
+        for (Value operand : {product.getLhs(), product.getRhs()})
+          if (Value base = baseOfViews(operand); !base.getDefiningOp<ConstantOp>())
+            pin(base, "a matrix product reads it from memory");
+      if (isa<ConvolutionOp>(op))
+        for (Value operand : op.getOperands())
+          if (Value base = baseOfViews(operand); !base.getDefiningOp<ConstantOp>())
+            pin(base, "a convolution reads it from memory");
+      if (isa<AttentionOp>(op))
+        for (Value operand : op.getOperands())
+          if (Value base = baseOfViews(operand); !base.getDefiningOp<ConstantOp>())
+            pin(base, "attention reads it from memory");
+    }
+  }
+
+  /// A value still needed after a later matrix product is in memory anyway. Without this, backward
+  /// would rebuild a residual stream from the first layer for every layer.
+  void pinValuesThatOutliveAProduct() {
+    DenseMap<Value, int64_t> productsBefore;
+    for (Operation &op : body.without_terminator()) {
+      if (!inForward.contains(op.getResult(0)))
+        continue;
+      int64_t depth = 0;
+      for (Value operand : op.getOperands())
+        depth = std::max(depth, productsBefore.lookup(operand));
+      for (Value operand : op.getOperands())
+        if (int64_t own = productsBefore.lookup(operand); own > 0 && own < depth)
+          pin(baseOfFreeOps(operand), "forward keeps it in memory across a matrix product");
+      productsBefore[op.getResult(0)] = depth + isa<Call>(op);
+    }
+  }
+
+  Block &body;
+  Ports ports;
+  DenseSet<Value> inForward, backwardOnly;
+  DenseMap<Value, size_t> timeOf;
+  /// The values that backward does not recompute while memory is free, and why.
+  DenseMap<Value, const char *> pinned;
+  /// Those of them that it does not recompute at any price.
+  DenseSet<Value> kept;
+};
+
+} // namespace
+
+SmallVector<SavedValue> chooseSavedValues(func::FuncOp joint, double memoryPrice) {
+  Chooser chooser(joint);
+  if (memoryPrice > 0)
+    chooser.keepCheckpoints();
+  return chooser.choose(memoryPrice);
+}
+
+} // namespace tcc

@@ -1,0 +1,245 @@
+// What cuBLASLt does to a product before it writes it. No rule here has been timed on a GPU: each
+// rests on the bytes that it saves, and on what others have published.
+//
+// These epilogues are left out:
+// - ReLU. NVIDIA defines it as max(x, 0) and says nothing of NaN, which PyTorch passes on and which
+//   a training step must see to skip its update.
+// - GELU with its input as a second result, and GELU's gradient. They save one pass over the
+//   activation, but the library applies GELU to the sum before rounding it. So no kernel could
+//   recompute the same bits, and a memory budget would lose the cheapest value to drop.
+// - The bias gradient in bf16, until it has been timed. By the names of its kernels, cuBLAS 13 has
+//   it on Hopper only for f16, so a bf16 product would fall back to a kernel for Ampere.
+#include "Products.h"
+#include "prim/Rewrite.h"
+#include "prim/Stage.h"
+#include "tcc/Analysis/Layout.h"
+#include "tcc/Transforms/Passes.h"
+
+using namespace mlir;
+using namespace tcc::prim;
+
+namespace tcc {
+namespace {
+
+/// Marks a program that has been through --tcc-choose-products. After the partition the same rules
+/// would find more, and so change a result.
+constexpr llvm::StringLiteral chosenAttribute = "prim.products_chosen";
+
+bool keepsElements(Operation *op) {
+  return isa_and_nonnull<ReshapeOp, ConvertOp>(op) && isFree(op);
+}
+
+/// What `value` is made from by reshapes and widening.
+Value sourceOf(Value value) {
+  while (keepsElements(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  return value;
+}
+
+/// The product of `dtype` that `value` is made from in that way, if nothing else needs it.
+MatmulOp soleProductOf(Value value, DType dtype) {
+  while (value.hasOneUse() && keepsElements(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  auto product = value.getDefiningOp<MatmulOp>();
+  return product && value.hasOneUse() && product.isLinear() && typeOf(value).getDtype() == dtype
+             ? product
+             : nullptr;
+}
+
+/// The op of kind `Op` whose result `op` rounds, or `op` itself.
+template <typename Op> Op beforeRounding(Operation *op) {
+  if (!isa<ConvertOp>(op))
+    return dyn_cast<Op>(op);
+  Value wide = op->getOperand(0);
+  return wide.hasOneUse() && !isFree(op) ? wide.getDefiningOp<Op>() : nullptr;
+}
+
+/// A copy of `product` for its caller to amend, which takes the place of `op`.
+MatmulOp replaceWithCopy(Operation *op, MatmulOp product) {
+  prim::Builder b(product.getLoc(), op);
+  b.setLoc(b.getFusedLoc({product.getLoc(), op->getLoc()}));
+  auto copy = cast<MatmulOp>(b.clone(*product));
+  copy->setLoc(b.getLoc());
+  Value result = op->getResult(0);
+  result.replaceAllUsesWith(reshape(b.use(copy), typeOf(result).getSizes()).value());
+  return copy;
+}
+
+/// Whether `value` goes through memory in any case. The library would otherwise make it be written
+/// and read, where a kernel could have computed it while adding.
+bool isInMemory(Value value) {
+  Value source = sourceOf(value);
+  Operation *op = source.getDefiningOp();
+  if (!op || isa<Call, MaterializeOp>(op))
+    return true;
+  // A residual stream. A sum of rows of embeddings is none: it is cheaper to look up again.
+  auto sum = beforeRounding<AddOp>(op);
+  return sum && llvm::any_of(sum->getOperands(), [](Value term) {
+           return sourceOf(term).getDefiningOp<Call>() != nullptr;
+         });
+}
+
+void accumulate(Operation *op) {
+  auto add = beforeRounding<AddOp>(op);
+  if (!add)
+    return;
+  DType dtype = typeOf(op->getResult(0)).getDtype();
+  MatmulOp product;
+  Value sum;
+  for (unsigned side : {1, 0}) {
+    MatmulOp term = soleProductOf(add->getOperand(side), dtype);
+    Value other = sourceOf(add->getOperand(1 - side));
+    // Of two products the later adds, so that neither moves past the other.
+    if (term && typeOf(other).getDtype() == dtype && isInMemory(other) &&
+        (!product || product->isBeforeInBlock(term)))
+      std::tie(product, sum) = std::pair(term, other);
+  }
+  if (!product)
+    return;
+  MatmulOp copy = replaceWithCopy(op, product);
+  prim::Builder b(copy.getLoc(), copy);
+  copy.getAddendsMutable().append(reshape(b.use(sum), copy.getType().getSizes()).value());
+}
+
+bool hasAlignedSizes(MatmulOp op) {
+  return llvm::all_of(op.getRhs().getType().getSizes(), isAligned);
+}
+
+/// The product that has `matrix`, [K, columns], as a factor, and whether as the right one.
+std::pair<MatmulOp, bool> productOverRowsOf(Value matrix) {
+  for (Operation *user : matrix.getUsers()) {
+    if (auto product = dyn_cast<MatmulOp>(user);
+        product && product.getRhs() == matrix && product.getLhs().getDefiningOp<TransposeOp>())
+      return {product, true};
+    if (isa<TransposeOp>(user))
+      for (Operation *next : user->getUsers())
+        if (auto product = dyn_cast<MatmulOp>(next);
+            product && next->getOperand(0) == user->getResult(0))
+          return {product, false};
+  }
+  return {};
+}
+
+/// The sum reads the gradient once, in about the time of a product with 230 columns more. So the
+/// epilogue can afford a slower algorithm only beside a narrow product; users have reported it to
+/// slow the widest models down.
+constexpr int64_t widestToSum = 2048;
+
+/// A kernel that writes the gradient sums it in passing, so this is only for one that a call wrote.
+void sumFactor(Operation *op, const DenseSet<Value> &inBackward) {
+  auto total = isa<ConvertOp>(op) ? beforeRounding<ReduceOp>(op) : nullptr;
+  if (!total || total.getKind() != Reduction::Sum || total.getType().getRank() != 2 ||
+      !llvm::equal(total.getAxes(), std::array{0}))
+    return;
+  auto widened = total.getInput().getDefiningOp<ConvertOp>();
+  if (!widened || !inBackward.contains(widened.getInput()))
+    return;
+  Value gradient = widened.getInput();
+  std::optional<MatrixLayout> layout = findMatrixLayout(gradient);
+  if (!layout || layout->transposed ||
+      !(isa<BlockArgument>(layout->base) || layout->base.getDefiningOp<Call>()))
+    return;
+  auto [product, right] = productOverRowsOf(gradient);
+  Value result = op->getResult(0);
+  if (!product || !hasHalfMatrices(product) || typeOf(gradient).getDtype() != DType::F16 ||
+      !product.isLinear() || product.getBias() ||
+      product.getType().getDtype() != typeOf(result).getDtype() ||
+      llvm::any_of(product->getUsers(), llvm::IsaPred<FactorSumOp>))
+    return;
+  ShapeRef sizes = product.getType().getSizes();
+  if (!llvm::all_of(sizes, [](const Expr &size) { return size.isConstant() && isAligned(size); }) ||
+      sizes[right ? 0 : 1].constantTerm() > widestToSum ||
+      !llvm::all_of(result.getUsers(), [&](Operation *user) {
+        return product->isBeforeInBlock(user) || isa<ReshapeOp>(user);
+      }))
+    return;
+
+  // The reshapes of the sum move behind the product, which autodiff puts later.
+  SmallVector<Operation *> early;
+  for (Operation *user : result.getUsers()) {
+    if (product->isBeforeInBlock(user))
+      continue;
+    if (!llvm::all_of(user->getUsers(),
+                      [&](Operation *next) { return product->isBeforeInBlock(next); }))
+      return;
+    early.push_back(user);
+  }
+  prim::Builder b(op->getLoc(), product->getNextNode());
+  Tensor sums = b.make<FactorSumOp>(product.getType(), product.getResult(), right);
+  result.replaceAllUsesWith(reshape(sums, typeOf(result).getSizes()).value());
+  for (Operation *user : early)
+    user->moveBefore(b.getInsertionBlock(), b.getInsertionPoint());
+}
+
+SmallVector<Operation *> opsOf(Block &body) {
+  return llvm::to_vector(llvm::make_pointer_range(body.without_terminator()));
+}
+
+} // namespace
+
+void accumulateInProducts(Block &body) {
+  for (Operation *op : opsOf(body))
+    if (!op->use_empty())
+      accumulate(op);
+  eraseDeadOps(body);
+}
+
+/// Only backward has such sums, so the partition never parts one from its product.
+void sumFactorsInProducts(func::FuncOp function) {
+  DenseSet<Value> inBackward = backwardValues(function);
+  for (Operation *op : opsOf(function.front()))
+    sumFactor(op, inBackward);
+  eraseDeadOps(function.front());
+}
+
+/// The library's tanh is an approximation that only 16-bit results hide.
+struct FuseGelu : Stage<FuseGelu> {
+  static constexpr llvm::StringLiteral flag = "tcc-fuse-gelu";
+  static constexpr llvm::StringLiteral summary = "Let products apply a GELU that has no gradient";
+
+  void run(ModuleOp program) {
+    for (auto function : program.getOps<func::FuncOp>()) {
+      requirePrimitives(function);
+      eraseDeadOps(function.front());
+      for (auto rounding : llvm::to_vector(function.getOps<ConvertOp>())) {
+        auto activation = beforeRounding<GeluOp>(rounding);
+        if (!activation || !activation.getApproximate())
+          continue;
+        MatmulOp product = soleProductOf(activation.getInput(), rounding.getType().getDtype());
+        if (product && hasHalfMatrices(product) && hasAlignedSizes(product))
+          replaceWithCopy(rounding, product).setGelu(true);
+      }
+      eraseDeadOps(function.front());
+    }
+  }
+};
+
+struct ChooseProducts : Stage<ChooseProducts> {
+  static constexpr llvm::StringLiteral flag = "tcc-choose-products";
+  static constexpr llvm::StringLiteral summary = "Move sums into products, and pad awkward ones";
+
+  explicit ChooseProducts(bool exactRounding) : exactRounding(exactRounding) {}
+
+  void run(ModuleOp program) {
+    if (program->hasAttr(chosenAttribute))
+      return;
+    program->setAttr(chosenAttribute, UnitAttr::get(program.getContext()));
+    if (exactRounding)
+      return;
+    for (auto function : program.getOps<func::FuncOp>()) {
+      requirePrimitives(function);
+      accumulateInProducts(function.front());
+      sumFactorsInProducts(function);
+      padProducts(function.front());
+    }
+  }
+
+  bool exactRounding;
+};
+
+std::unique_ptr<Pass> createFuseGeluPass() { return std::make_unique<FuseGelu>(); }
+std::unique_ptr<Pass> createChooseProductsPass(bool exactRounding) {
+  return std::make_unique<ChooseProducts>(exactRounding);
+}
+
+} // namespace tcc

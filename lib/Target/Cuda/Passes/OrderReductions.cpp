@@ -1,0 +1,240 @@
+// Decides how each reduction is spread over threads. One that would leave most of the GPU idle
+// becomes two, so that no block needs another's partial result and no float atomics are needed.
+//
+// The thresholds come from occupancy arithmetic for about 128 multiprocessors, not from timings.
+#include "prim/Rewrite.h"
+#include "prim/Stage.h"
+#include "tcc/Target/Cuda/ReductionSpace.h"
+#include "tcc/Transforms/Passes.h"
+
+#include <numeric>
+
+using namespace mlir;
+using namespace tcc::prim;
+
+namespace tcc {
+
+/// Below this size a second launch for columns costs more than idle multiprocessors do.
+static constexpr int64_t mostToLeaveWhole = 1 << 19;
+
+namespace {
+
+/// How many partial results each result should be made of.
+int64_t partsFor(const ReductionSpace &space) {
+  int64_t length = space.length.typical();
+  int64_t threads = space.numResults().typical() / (space.isRow() ? 1 : space.lanes) * space.team();
+  bool isSmall =
+      space.isRow() ? length <= (1 << 18) : space.numElements().typical() <= mostToLeaveWhole;
+  if (isSmall || 2 * threads > threadsToFillTheGpu)
+    return 1;
+  int64_t shortest = space.isRow() ? 16384 : 256;
+  return std::max<int64_t>(
+      1, std::min(length / shortest, threadsToFillTheGpu / std::max<int64_t>(threads, 1)));
+}
+
+/// `x` as [outer, parts, length / parts, columns], for about `parts`, padded if need be.
+Tensor splitLength(Tensor x, const ReductionSpace &space, int64_t parts, Scalar padding) {
+  int64_t unit = space.isRow() ? space.lanes : 1;
+  for (int64_t fewer = parts; 2 * fewer > parts && fewer > 1; --fewer) {
+    if (mod(space.length, fewer * unit) == 0) {
+      parts = fewer;
+      break;
+    }
+  }
+  Expr each = ceilDiv(space.length, parts * unit) * unit;
+  x = reshape(x, {space.outer, space.length, space.columns});
+  if (Expr missing = parts * each - space.length; missing != 0)
+    x = concat({x, x.builder().constant(padding, x.dtype(), {space.outer, missing, space.columns})},
+               1);
+  return reshape(x, {space.outer, parts, each, space.columns});
+}
+
+/// The x of a sum of exp(x - max(x)), or null.
+Value exponentOf(ReduceOp sum) {
+  auto power = sum.getInput().getDefiningOp<ExpOp>();
+  auto shifted = power ? power.getInput().getDefiningOp<SubOp>() : SubOp();
+  auto repeated = shifted ? shifted.getRhs().getDefiningOp<BroadcastOp>() : BroadcastOp();
+  auto largest = repeated ? repeated.getInput().getDefiningOp<ReduceOp>() : ReduceOp();
+  bool matches = largest && sum.getKind() == Reduction::Sum &&
+                 largest.getKind() == Reduction::Max && largest.getAxes() == sum.getAxes() &&
+                 largest.getInput() == shifted.getLhs();
+  return matches ? shifted.getLhs() : Value();
+}
+
+/// It looks at the whole program, so that any two reductions of one shape can share a kernel.
+class Orderer {
+public:
+  explicit Orderer(ModuleOp program) {
+    program.walk([&](ConvertOp op) {
+      if (DType from = op.getInput().getType().getDtype(); from != computeType(from))
+        mostLanes = 8;
+    });
+    program.walk([&](SliceOp op) {
+      ShapeRef whole = op.getInput().getType().getSizes();
+      if (op.getAxis() + 1 == std::ssize(whole) && op.getStart() == 0 && op.getStep() == 1 &&
+          mod(whole.back(), mostLanes) == 0)
+        paddedLengths.insert(op.getType().getSizes().back().typical());
+    });
+    program.walk([&](ReduceOp op) {
+      auto space = ReductionSpace::of(op.getInput().getType().getSizes(), op.getAxes().front(),
+                                      op.getAxes().back());
+      if (space.isRow())
+        reducedRows.insert({space.outer.typical(), space.length.typical()});
+    });
+  }
+
+  /// A row too long for registers would be read once for its maximum and again for this sum.
+  Tensor sumExponentialsInOnePass(prim::Builder &b, ReduceOp op) const {
+    Tensor x = b.use(exponentOf(op));
+    if (!x || op.getAxes().size() != 1)
+      return {};
+    int64_t axis = op.getAxes().front();
+    ReductionSpace space = spaceOf(x, axis, axis);
+    if (!space.isRow() || space.elementsPerThread() <= mostInRegisters || partsFor(space) > 1)
+      return {};
+    return fixed(Reduction::ExpSum, x, axis, axis);
+  }
+
+  Tensor order(prim::Builder &b, ReduceOp op) const {
+    Tensor x = b.use(op.getInput());
+    // Axes with a kept one between them are reduced in turn, from the innermost.
+    int64_t last = op.getAxes().back();
+    int64_t first = last;
+    while (first > op.getAxes().front() &&
+           (llvm::is_contained(op.getAxes(), first - 1) || x.size(first - 1) == 1))
+      --first;
+    ReductionSpace space = evenSpaceOf(x, first, last);
+    Tensor partial;
+    if (std::optional<int64_t> band = bandFor(space, x.dtype())) {
+      partial = inBands(op.getKind(), x, space, *band);
+    } else if (int64_t parts = partsFor(space); parts > 1) {
+      Tensor split = splitLength(x, space, parts, identityOf(op.getKind(), x.dtype()));
+      partial =
+          ofParts(op.getKind(), fixed(op.getKind(), split, 2, 2, evenSpaceOf(split, 2, 2)), 1);
+    } else {
+      partial = fixed(op.getKind(), x, first, last);
+    }
+    Shape sizes(x.sizes());
+    std::fill(sizes.begin() + first, sizes.begin() + last + 1, 1);
+    auto others = op.getAxes().take_while([&](int64_t axis) { return axis < first; });
+    return reduce(op.getKind(), reshape(partial, sizes), others);
+  }
+
+private:
+  /// With lanes that divide the contiguous size. A row of run-time length gets all lanes, so that
+  /// the variant for aligned lengths sums in the order of the general kernel.
+  ReductionSpace evenSpaceOf(Tensor x, int64_t first, int64_t last) const {
+    auto space = ReductionSpace::of(x.sizes(), first, last);
+    space.lanes =
+        std::gcd(mostLanes, (space.isRow() ? space.length : space.columns).knownDivisor());
+    if (space.isRow() && !space.length.isConstant() && space.length.range().max > warpSize)
+      space.lanes = mostLanes;
+    return space;
+  }
+
+  ReductionSpace spaceOf(Tensor x, int64_t first, int64_t last) const {
+    ReductionSpace space = evenSpaceOf(x, first, last);
+    if (space.isRow() && space.lanes < mostLanes && space.length.isConstant() &&
+        space.length.typical() >= ReductionSpace::shortestRagged) {
+      space.lanes = mostLanes;
+      space.skewed = !paddedLengths.contains(space.length.typical());
+    }
+    return space;
+  }
+
+  /// Columns of a matrix whose rows are reduced too, as in a norm's backward, are summed by the
+  /// kernel that walks those rows. This says how many rows each of its blocks takes.
+  std::optional<int64_t> bandFor(const ReductionSpace &space, DType dtype) const {
+    constexpr int64_t widest = 8192, fewestRows = 8;
+    int64_t rows = space.length.typical(), width = space.columns.typical();
+    bool isRagged = space.lanes < mostLanes && width >= ReductionSpace::shortestRagged;
+    if (space.outer != 1 || dtype != DType::F32 || !space.columns.isConstant() ||
+        width < warpSize || width > widest || isRagged || rows < 32 * fewestRows ||
+        rows * width <= mostToLeaveWhole || !reducedRows.contains({rows, width}))
+      return std::nullopt;
+    // One or two such blocks fill a multiprocessor's registers, unless the rows are short.
+    ReductionSpace row{space.length, space.columns, 1, space.lanes};
+    int64_t blocks = row.elementsPerThread() > 8 ? 256 : 1024;
+    int64_t atOnce = std::max<int64_t>(usualBlockSize / row.team(), 1);
+    return llvm::alignTo(std::max(llvm::divideCeilSigned(rows, blocks), fewestRows), atOnce);
+  }
+
+  Tensor inBands(Reduction kind, Tensor x, const ReductionSpace &space, int64_t band) const {
+    prim::Builder &b = x.builder();
+    x = reshape(x, {space.length, space.columns});
+    Tensor parts = b.make<ReduceOp>(x.type(), x.value(), kind, ArrayRef<int64_t>{0},
+                                    b.getI64IntegerAttr(space.lanes), b.getI64IntegerAttr(band));
+    return ofParts(kind, parts, 0);
+  }
+
+  /// The second stage of a split reduction. Its input is never a 16-bit float.
+  Tensor ofParts(Reduction kind, Tensor parts, int64_t axis) const {
+    ReductionSpace space = evenSpaceOf(parts, axis, axis);
+    if (!space.isRow())
+      space.lanes = std::min<int64_t>(space.lanes, 4);
+    return fixed(kind, parts, axis, axis, space);
+  }
+
+  Tensor fixed(Reduction kind, Tensor x, int64_t first, int64_t last) const {
+    return fixed(kind, x, first, last, spaceOf(x, first, last));
+  }
+
+  static Tensor fixed(Reduction kind, Tensor x, int64_t first, int64_t last,
+                      const ReductionSpace &space) {
+    if (space.length == 1)
+      return x;
+    auto axes = llvm::to_vector(llvm::seq_inclusive(first, last));
+    return x.builder().make<ReduceOp>(x.type(), x.value(), kind, ArrayRef<int64_t>(axes),
+                                      x.builder().getI64IntegerAttr(space.lanes), IntegerAttr(),
+                                      space.skewed);
+  }
+
+  /// 128 bits of the program's narrowest float.
+  int64_t mostLanes = 4;
+  /// The lengths of rows that are cut from longer, aligned ones.
+  DenseSet<int64_t> paddedLengths;
+  /// How many rows, and how long, each reduction along rows has.
+  DenseSet<std::pair<int64_t, int64_t>> reducedRows;
+};
+
+/// One warp or one thread walks a scan, so a long one scans pieces and adds what precedes each.
+Tensor splitScan(prim::Builder &b, CumsumOp op) {
+  constexpr int64_t longest = 4096;
+  Tensor x = b.use(op.getInput());
+  auto space = ReductionSpace::of(x.sizes(), op.getAxis(), op.getAxis());
+  int64_t length = space.length.typical();
+  if (length <= longest || space.length.range().min < 1)
+    return {};
+  Tensor pieces = cumsum(splitLength(x, space, llvm::divideCeilSigned(length, longest / 4), 0), 2);
+  Tensor totals = cumsum(slice(pieces, 2, pieces.size(2) - 1, 1), 1);
+  Tensor whole = reshape(pieces + pad(totals, 1, 1, -1),
+                         {space.outer, pieces.size(1) * pieces.size(2), space.columns});
+  return reshape(slice(whole, 1, 0, space.length), x.sizes());
+}
+
+} // namespace
+
+struct OrderReductions : Stage<OrderReductions> {
+  static constexpr llvm::StringLiteral flag = "tcc-order-reductions";
+  static constexpr llvm::StringLiteral summary = "Fix the order of each reduction's arithmetic";
+
+  void run(ModuleOp program) {
+    Orderer orderer(program);
+    // First, while each maximum is still as the program wrote it.
+    rewriteEachOp(program, [&](prim::Builder &b, Operation *op) {
+      auto reduction = dyn_cast<ReduceOp>(op);
+      return reduction && !reduction.getLanes() ? orderer.sumExponentialsInOnePass(b, reduction)
+                                                : Tensor();
+    });
+    rewriteEachOp(program, [&](prim::Builder &b, Operation *op) {
+      if (auto scan = dyn_cast<CumsumOp>(op))
+        return splitScan(b, scan);
+      auto reduction = dyn_cast<ReduceOp>(op);
+      return reduction && !reduction.getLanes() ? orderer.order(b, reduction) : Tensor();
+    });
+  }
+};
+
+std::unique_ptr<Pass> createOrderReductionsPass() { return std::make_unique<OrderReductions>(); }
+
+} // namespace tcc

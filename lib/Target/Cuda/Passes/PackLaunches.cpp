@@ -1,0 +1,135 @@
+// Writes each pack as one kernel, whose blocks choose their work by their number. It runs on the
+// final order of the steps, updates included, since only that shows what waiting would cost.
+#include "Packing.h"
+#include "prim/Stage.h"
+#include "tcc/Fusion/KernelTable.h"
+#include "tcc/Fusion/Passes.h"
+
+#include "mlir/IR/IRMapping.h"
+
+using namespace mlir;
+
+namespace tcc::fusion {
+namespace {
+
+class PackWriter {
+public:
+  PackWriter(const Pack &pack, const SymbolTable &symbols) : pack(pack) {
+    llvm::MapVector<kernel::FuncOp, SmallVector<kernel::LaunchOp>> launchesOf;
+    for (kernel::LaunchOp member : pack.members)
+      launchesOf[symbols.lookup<kernel::FuncOp>(member.getKernel())].push_back(member);
+    // Packs of the same kernels are then equal, whichever came first.
+    launches = launchesOf.takeVector();
+    llvm::sort(launches, [](auto &a, auto &b) { return a.first->isBeforeInBlock(b.first); });
+    for (kernel::LaunchOp member : members())
+      buffers.insert_range(member.getInputs());
+    numInputs = std::ssize(buffers);
+    for (kernel::LaunchOp member : members())
+      buffers.insert_range(member.getOutputs());
+  }
+
+  void write(KernelTable &kernels) {
+    OpBuilder b(pack.place);
+    SmallVector<Attribute> notes;
+    for (kernel::LaunchOp member : members())
+      for (unsigned output : llvm::seq(member.getNumResults()))
+        notes.push_back(member.getNotes() ? member.getNotesAttr()[output] : b.getStringAttr(""));
+    auto lines = llvm::map_to_vector(pack.members, [](kernel::LaunchOp m) { return m.getLoc(); });
+    ValueRange outputs = buffers.getArrayRef().drop_front(numInputs);
+    auto launch = kernel::LaunchOp::create(
+        b, b.getFusedLoc(lines), outputs.getTypes(), kernels.add(writeKernel(b.getContext())),
+        buffers.getArrayRef().take_front(numInputs), b.getArrayAttr(notes));
+    for (auto [before, after] : llvm::zip_equal(outputs, launch.getOutputs()))
+      before.replaceAllUsesWith(after);
+    for (kernel::LaunchOp member : pack.members)
+      member.erase();
+  }
+
+private:
+  SmallVector<kernel::LaunchOp> members() const {
+    SmallVector<kernel::LaunchOp> all;
+    for (const auto &[kernel, instances] : launches)
+      llvm::append_range(all, instances);
+    return all;
+  }
+
+  SmallVector<int64_t> argumentsOf(kernel::LaunchOp member) const {
+    SmallVector<int64_t> numbers;
+    for (Value buffer : llvm::concat<Value>(member.getInputs(), member.getOutputs()))
+      numbers.push_back(llvm::find(buffers, buffer) - buffers.begin());
+    return numbers;
+  }
+
+  /// Members may read the same buffer, which counts once.
+  Expr bytes() const {
+    Expr moved = 0, held = 0;
+    for (auto [kernel, instances] : launches)
+      moved = moved + kernel.getBytes() * std::ssize(instances);
+    for (Value buffer : buffers)
+      held = held + prim::typeOf(buffer).getNumBytes();
+    return min(moved, held);
+  }
+
+  OwningOpRef<kernel::FuncOp> writeKernel(MLIRContext *context) const {
+    ImplicitLocOpBuilder b(UnknownLoc::get(context), context);
+    OwningOpRef<kernel::FuncOp> packed = kernel::FuncOp::create(
+        b, "unnamed", numInputs, bytes(), DenseI64ArrayAttr(), DenseI64ArrayAttr());
+    Block *body = b.createBlock(&packed->getRegion());
+    for (Value buffer : buffers)
+      body->addArgument(kernel::BufferType::get(
+                            context, prim::scalarType(context, prim::typeOf(buffer).getDtype())),
+                        b.getLoc());
+    for (auto [kernel, instances] : launches) {
+      IRMapping mapping;
+      for (auto [own, number] :
+           llvm::zip_equal(kernel.getBody()->getArguments(), argumentsOf(instances.front())))
+        mapping.map(own, body->getArgument(number));
+      auto lists = llvm::map_to_vector(instances, [&](kernel::LaunchOp member) -> Attribute {
+        return b.getDenseI64ArrayAttr(argumentsOf(member));
+      });
+      cast<kernel::SpaceOp>(b.clone(kernel.getBody()->front(), mapping))
+          .setInstancesAttr(b.getArrayAttr(lists));
+    }
+    return packed;
+  }
+
+  const Pack &pack;
+  SmallVector<std::pair<kernel::FuncOp, SmallVector<kernel::LaunchOp>>, 0> launches;
+  /// What the members read, and then what they write.
+  llvm::SetVector<Value> buffers;
+  int64_t numInputs = 0;
+};
+
+} // namespace
+
+struct PackLaunches : Stage<PackLaunches> {
+  static constexpr llvm::StringLiteral flag = "tcc-pack-launches";
+  static constexpr llvm::StringLiteral summary = "Join independent launches into one";
+
+  void run(ModuleOp program) {
+    SymbolTable symbols(program);
+    KernelTable kernels(program);
+    llvm::SetVector<StringAttr> unused;
+    auto entries = llvm::to_vector(program.getOps<func::FuncOp>());
+    for (func::FuncOp entry : entries) {
+      require(entry.getBody().hasOneBlock(), "an entry point must have one block");
+      for (const Pack &pack : choosePacks(entry, symbols)) {
+        for (kernel::LaunchOp member : pack.members)
+          unused.insert(member.getKernelAttr().getAttr());
+        PackWriter(pack, symbols).write(kernels);
+      }
+    }
+    for (func::FuncOp entry : entries)
+      if (auto uses = SymbolTable::getSymbolUses(entry))
+        for (const SymbolTable::SymbolUse &use : *uses)
+          unused.remove(use.getSymbolRef().getRootReference());
+    for (StringAttr name : unused)
+      symbols.erase(symbols.lookup(name));
+  }
+};
+
+} // namespace tcc::fusion
+
+std::unique_ptr<Pass> tcc::createPackLaunchesPass() {
+  return std::make_unique<fusion::PackLaunches>();
+}

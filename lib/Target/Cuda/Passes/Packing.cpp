@@ -1,0 +1,253 @@
+#include "Packing.h"
+
+#include "prim/Locations.h"
+
+#include <numeric>
+
+using namespace mlir;
+
+namespace tcc::fusion {
+namespace {
+
+/// Moving this much takes about as long as a launch does.
+constexpr int64_t mostBytesOfSmall = 8 << 20;
+constexpr int64_t mostBytesOfSmallPack = 64 << 20;
+/// How many steps a launch may move at once. This keeps the pass linear.
+constexpr int64_t farthestForSmall = 256, farthestForLarge = 8;
+constexpr size_t packsToTry = 4;
+/// Keeps a kernel's parameters under the driver's 4 KB, and its choice among them short.
+constexpr int64_t mostBuffers = 128;
+constexpr size_t mostBodies = 8, mostLargeMembers = 4;
+/// Each may take 4 KB of shared memory.
+constexpr int64_t mostReductions = 8;
+/// An entry point's memory, its arguments included, may grow by one part in this many.
+constexpr int64_t slack = 2048;
+
+int64_t bytesOf(Value value) { return prim::typeOf(value).getNumBytes().typical(); }
+
+/// The bytes of temporaries that are live during each step, as launches move.
+class MemoryProfile {
+public:
+  struct Life {
+    int64_t first, last;
+  };
+
+  MemoryProfile(Block &body, const DenseMap<Operation *, int64_t> &times) : live(times.size() + 1) {
+    for (Operation &step : body.without_terminator()) {
+      for (Value result : step.getResults()) {
+        if (llvm::is_contained(result.getUsers(), body.getTerminator()))
+          continue;
+        Life life{times.at(&step), times.at(&step)};
+        for (Operation *user : result.getUsers())
+          life.last = std::max(life.last, times.at(user));
+        lives[result] = life;
+        live[life.first] += bytesOf(result);
+        live[life.last + 1] -= bytesOf(result);
+      }
+    }
+    std::partial_sum(live.begin(), live.end(), live.begin());
+    int64_t peak = *llvm::max_element(live);
+    int64_t all = peak;
+    for (Value argument : body.getArguments())
+      all += bytesOf(argument);
+    limit = peak + all / slack;
+  }
+
+  bool isTemporary(Value value) const { return lives.contains(value); }
+
+  /// Runs `steps` at `to` in place of `from`, unless that would need too much memory.
+  bool tryMove(ArrayRef<kernel::LaunchOp> steps, int64_t from, int64_t to) {
+    llvm::MapVector<Value, Life> changed;
+    for (kernel::LaunchOp step : steps) {
+      for (Value input : step.getInputs())
+        if (isTemporary(input))
+          changed[input] = {lives.at(input).first,
+                            input.hasOneUse() ? to : std::max(to, lives.at(input).last)};
+      for (Value output : step.getOutputs())
+        if (isTemporary(output))
+          changed[output] = {to, output.use_empty() ? to : lives.at(output).last};
+    }
+    auto [begin, end] = std::minmax(from, to);
+    SmallVector<int64_t> after(live.begin() + begin, live.begin() + end + 1);
+    for (auto &[value, life] : changed) {
+      auto holds = [](const Life &l, int64_t time) { return l.first <= time && time <= l.last; };
+      Life before = lives.at(value);
+      int64_t bytes = bytesOf(value);
+      for (int64_t time = begin; time <= end; ++time)
+        after[time - begin] += (holds(life, time) - holds(before, time)) * bytes;
+    }
+    if (*llvm::max_element(after) > limit)
+      return false;
+    llvm::copy(after, live.begin() + begin);
+    for (auto &[value, life] : changed)
+      lives[value] = life;
+    return true;
+  }
+
+private:
+  std::vector<int64_t> live;
+  DenseMap<Value, Life> lives;
+  int64_t limit = 0;
+};
+
+/// A pack needs the registers of its hungriest member, so large kernels join only if they do the
+/// same, as the rotations of queries and of fewer keys do.
+bool areAlike(kernel::FuncOp a, kernel::FuncOp b) {
+  auto opsOf = [](kernel::FuncOp kernel) {
+    return llvm::map_range(kernel.getBody()->front().getRegion(0).front(),
+                           [](Operation &op) { return op.getName(); });
+  };
+  return llvm::equal(opsOf(a), opsOf(b));
+}
+
+/// One launch or more, with what they take together.
+struct Bundle {
+  Pack pack;
+  bool isSmall = true;
+  int64_t bytes = 0, buffers = 0;
+  /// The reductions in each kernel.
+  llvm::SmallDenseMap<Operation *, int64_t> bodies;
+  /// A bad index is reported at a launch's first line, so only checks on one line can share it.
+  std::optional<FileLineColLoc> checkLine;
+
+  kernel::FuncOp anyKernel() const { return cast<kernel::FuncOp>(bodies.begin()->first); }
+
+  bool hasRoomFor(const Bundle &other) const {
+    auto all = bodies;
+    all.insert_range(other.bodies);
+    return buffers + other.buffers <= mostBuffers &&
+           (isSmall ? bytes + other.bytes <= mostBytesOfSmallPack
+                    : pack.members.size() < mostLargeMembers &&
+                          areAlike(anyKernel(), other.anyKernel())) &&
+           all.size() <= mostBodies &&
+           llvm::sum_of(llvm::make_second_range(all), int64_t(0)) <= mostReductions &&
+           (!checkLine || !other.checkLine || checkLine == other.checkLine);
+  }
+
+  void absorb(const Bundle &other) {
+    bool goesFirst = other.checkLine && !checkLine;
+    pack.members.insert(goesFirst ? pack.members.begin() : pack.members.end(),
+                        other.pack.members.begin(), other.pack.members.end());
+    bytes += other.bytes;
+    buffers += other.buffers;
+    bodies.insert_range(other.bodies);
+    checkLine = checkLine ? checkLine : other.checkLine;
+  }
+};
+
+DenseMap<Operation *, int64_t> numberSteps(Block &body) {
+  DenseMap<Operation *, int64_t> times;
+  for (Operation &step : body)
+    times.try_emplace(&step, times.size());
+  return times;
+}
+
+class Packer {
+public:
+  Packer(Block &body, const SymbolTable &kernels)
+      : body(body), kernels(kernels), times(numberSteps(body)), memory(body, times) {
+    for (auto launch : body.getOps<kernel::LaunchOp>())
+      for (unsigned output : llvm::seq(launch.getNumResults()))
+        if (std::optional<unsigned> input = kernelOf(launch).getOverwrittenInput(output))
+          overwriters[launch.getInputs()[*input]] = launch;
+  }
+
+  SmallVector<Pack> run() {
+    std::array<SmallVector<Bundle, 0>, 2> largeAndSmall;
+    for (auto launch : body.getOps<kernel::LaunchOp>()) {
+      std::optional<Bundle> own = bundleOf(launch);
+      if (!own)
+        continue;
+      auto &earlier = largeAndSmall[own->isSmall];
+      if (llvm::none_of(llvm::reverse(MutableArrayRef(earlier).take_back(packsToTry)),
+                        [&](Bundle &other) { return tryJoin(other, *own); }))
+        earlier.push_back(std::move(*own));
+    }
+    SmallVector<Pack> packs;
+    for (auto &bundles : largeAndSmall)
+      for (Bundle &bundle : bundles)
+        if (bundle.pack.members.size() > 1)
+          packs.push_back(std::move(bundle.pack));
+    return packs;
+  }
+
+private:
+  kernel::FuncOp kernelOf(kernel::LaunchOp launch) const {
+    return kernels.lookup<kernel::FuncOp>(launch.getKernel());
+  }
+
+  std::optional<Bundle> bundleOf(kernel::LaunchOp launch) const {
+    kernel::FuncOp kernel = kernelOf(launch);
+    auto space = dyn_cast<kernel::SpaceOp>(kernel.getBody()->front());
+    if (!space || kernel.getTail() || kernel.hasInstances() || kernel.getPack() ||
+        kernel.getOverwrites() || space.getBand() || kernel.getNumBlocks().range().min < 1 ||
+        kernel.getNumThreads() != kernel::SpaceOp::threadsFor(1, 1))
+      return std::nullopt;
+    Bundle bundle;
+    bundle.pack = {{launch}, launch};
+    bundle.buffers = kernel.getBody()->getNumArguments();
+    for (Value input : launch.getInputs())
+      bundle.bytes += memory.isTemporary(input) ? bytesOf(input) : 0;
+    bundle.bytes = std::max(bundle.bytes, kernel.getBytes().typical());
+    bundle.isSmall = bundle.bytes <= mostBytesOfSmall;
+    if (!bundle.isSmall && space.getKind() != kernel::Kind::Loop)
+      return std::nullopt;
+    bundle.bodies[kernel] =
+        space.getKind() == kernel::Kind::Transpose
+            ? mostReductions
+            : static_cast<int64_t>(llvm::range_size(space.getOps<kernel::ReduceOp>()));
+    if (kernel.usesControl()) {
+      auto lines = sourceLines(launch.getLoc());
+      bundle.checkLine = lines.empty() ? FileLineColLoc() : lines.front();
+    }
+    return bundle;
+  }
+
+  bool canRunAt(kernel::LaunchOp launch, int64_t time) const {
+    for (Value input : launch.getInputs()) {
+      Operation *producer = input.getDefiningOp();
+      Operation *overwriter = overwriters.lookup(input);
+      if ((producer && times.at(producer) >= time) || (overwriter && times.at(overwriter) <= time))
+        return false;
+    }
+    return llvm::all_of(launch->getUsers(), [&](Operation *user) { return times.at(user) > time; });
+  }
+
+  bool tryMove(const Pack &pack, int64_t to) {
+    if (!llvm::all_of(pack.members, [&](kernel::LaunchOp m) { return canRunAt(m, to); }) ||
+        !memory.tryMove(pack.members, times.at(pack.place), to))
+      return false;
+    for (kernel::LaunchOp member : pack.members)
+      times[member] = to;
+    return true;
+  }
+
+  bool tryJoin(Bundle &earlier, const Bundle &later) {
+    int64_t then = times.at(earlier.pack.place), now = times.at(later.pack.place);
+    if (now - then > (later.isSmall ? farthestForSmall : farthestForLarge) ||
+        !earlier.hasRoomFor(later))
+      return false;
+    if (!tryMove(later.pack, then)) {
+      if (!tryMove(earlier.pack, now))
+        return false;
+      earlier.pack.place = later.pack.place;
+    }
+    earlier.absorb(later);
+    return true;
+  }
+
+  Block &body;
+  const SymbolTable &kernels;
+  /// When each step runs. The members of a pack share their time.
+  DenseMap<Operation *, int64_t> times;
+  MemoryProfile memory;
+  DenseMap<Value, Operation *> overwriters;
+};
+
+} // namespace
+
+SmallVector<Pack> choosePacks(func::FuncOp entry, const SymbolTable &kernels) {
+  return Packer(entry.front(), kernels).run();
+}
+
+} // namespace tcc::fusion

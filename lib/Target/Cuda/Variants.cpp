@@ -1,0 +1,126 @@
+#include "tcc/Target/Cuda/Variants.h"
+
+#include "Alignment.h"
+#include "kernel/Variant.h"
+#include "plan/Plan.h"
+#include "prim/Stage.h"
+#include "tcc/Target/Cuda/Emit.h"
+
+#include "llvm/ADT/StringSet.h"
+
+using namespace mlir;
+
+namespace tcc {
+namespace {
+
+/// A copy of a kernel, while it gathers its assumptions.
+class Draft {
+public:
+  explicit Draft(kernel::FuncOp general) : general(general), copy(general.clone()) {
+    variant = {FlatSymbolRefAttr::get(general), {}, Shape(general.getSizeSymbols())};
+    variant.attachTo(*copy);
+  }
+
+  /// Returns whether that widens any access.
+  bool assumeAlignedSizes() {
+    nameTheSizeOfAFlatLoop();
+    SmallVector<AlignedSize> sizes = chooseAlignment(*copy);
+    if (llvm::all_of(sizes, [](const AlignedSize &size) { return size.unit == 1; }))
+      return false;
+    for (const AlignedSize &size : sizes) {
+      if (size.unit == 1)
+        continue;
+      addCondition(-mod(size.symbol, size.unit));
+      addCondition(size.symbol - 1);
+    }
+    OwningOpRef<kernel::FuncOp> before = std::exchange(copy, copy->clone());
+    variant.arguments = llvm::map_to_vector<4>(assumeAlignment(*copy, sizes), [&](const Expr &e) {
+      return kernel::inProgramSizes(*before, e);
+    });
+    variant.attachTo(*copy);
+    return true;
+  }
+
+  /// Returns whether that narrows any index.
+  bool assumeNarrowIndices() {
+    // Small buffers gain too little: at most an intermediate value is wide.
+    if (general.getBytes().range().max <= std::numeric_limits<int32_t>::max())
+      return false;
+    (*copy)->setAttr(kernel::narrowAttribute, UnitAttr::get(general.getContext()));
+    Shape conditions = conditionsOfNarrowIndices(*copy);
+    for (const Expr &condition : conditions)
+      addCondition(condition);
+    return !conditions.empty();
+  }
+
+  /// Each goes just before the general kernel, so the first one added is tried first.
+  void add(StringRef suffix, SymbolTable &kernels) {
+    variant.attachTo(*copy);
+    copy->setSymName((general.getSymName() + suffix).str());
+    kernels.insert(copy.release(), general->getIterator());
+  }
+
+private:
+  void addCondition(const Expr &own) {
+    Expr condition = kernel::inProgramSizes(*copy, own);
+    if (!provablyLessOrEqual(0, condition))
+      variant.conditions.push_back(condition);
+  }
+
+  /// A loop whose body names no size needs only their product to be aligned.
+  void nameTheSizeOfAFlatLoop() {
+    if (copy->getKind() != kernel::Kind::Loop || !llvm::hasSingleElement(*copy->getBody()))
+      return;
+    auto loop = cast<kernel::SpaceOp>(copy->getBody()->front());
+    Expr size = loop.getSizes().front();
+    if (!loop->hasAttr(kernel::mostLanesAttribute) || size.range().max <= 0)
+      return;
+    Expr points = Expr::symbol(kernel::SpaceOp::flatSize, {0, size.range().max}, size.typical(),
+                               size.knownDivisor());
+    loop.setSizes(points);
+    if (copy->getSizeSymbols().size() > 1) {
+      loop.setSizes(size);
+      return;
+    }
+    variant.arguments = {size};
+    variant.attachTo(*copy);
+  }
+
+  kernel::FuncOp general;
+  OwningOpRef<kernel::FuncOp> copy;
+  kernel::Variant variant;
+};
+
+} // namespace
+
+struct AddVariants : Stage<AddVariants> {
+  static constexpr StringLiteral flag = "tcc-add-variants";
+  static constexpr StringLiteral summary = "Specialize kernels for aligned and for moderate sizes";
+
+  void getDependentDialects(DialectRegistry &registry) const override {
+    insertEmittedDialects(registry);
+  }
+
+  void run(ModuleOp program) {
+    // The stand-ins for a library's epilogues seldom run, and get none.
+    llvm::StringSet<> launched;
+    program.walk([&](plan::LaunchOp launch) { launched.insert(launch.getKernel()); });
+    SymbolTable kernels(program);
+    for (auto kernel : llvm::to_vector(program.getOps<kernel::FuncOp>())) {
+      if (std::optional<kernel::Variant> earlier = kernel::Variant::of(kernel))
+        launched.erase(earlier->general.getValue());
+      if (!launched.contains(kernel.getSymName()) || kernel.getSizeSymbols().empty())
+        continue;
+      if (Draft aligned(kernel); aligned.assumeAlignedSizes()) {
+        aligned.assumeNarrowIndices();
+        aligned.add("_aligned", kernels);
+      }
+      if (Draft narrow(kernel); narrow.assumeNarrowIndices())
+        narrow.add("_narrow", kernels);
+    }
+  }
+};
+
+std::unique_ptr<Pass> createAddVariantsPass() { return std::make_unique<AddVariants>(); }
+
+} // namespace tcc

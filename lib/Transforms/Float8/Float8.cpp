@@ -1,0 +1,206 @@
+#include "tcc/Transforms/Float8.h"
+
+#include "Float8Layers.h"
+#include "prim/Float8.h"
+#include "prim/Notes.h"
+#include "prim/Rewrite.h"
+#include "prim/Settings.h"
+#include "prim/Stage.h"
+#include "tcc/Transforms/Passes.h"
+
+using namespace mlir;
+using namespace tcc::prim;
+
+namespace tcc {
+namespace {
+
+constexpr llvm::StringLiteral decisionsAttribute = "prim.float8_layers";
+
+/// The weight without autocast's rounding, which would only come before a coarser one.
+Tensor uncast(Tensor weight) {
+  Operation *op = weight.value().getDefiningOp();
+  if (!isa_and_nonnull<ConvertOp, TransposeOp>(op))
+    return weight;
+  Tensor input = weight.builder().use(op->getOperand(0));
+  if (isa<TransposeOp>(op))
+    return swapAxes(uncast(input), 0, 1);
+  return input.dtype() == DType::F32 ? uncast(input) : weight;
+}
+
+/// Each layer has a reshape and a cast of its own, even where several read one tensor.
+Value sourceOf(Value input) {
+  while (isa_and_nonnull<ReshapeOp, ConvertOp>(input.getDefiningOp()))
+    input = input.getDefiningOp()->getOperand(0);
+  return input;
+}
+
+class Converter {
+public:
+  Converter(func::FuncOp function, const Float8Options &options, bool wantsGradients)
+      : function(function), ports(portsOf(function)), recipe(recipeOf(options)),
+        coldStart(options.coldStart), wantsGradients(wantsGradients) {}
+
+  void convertLayer(const LinearLayer &layer) {
+    MatmulOp product = layer.product;
+    prim::Builder b(product.getLoc(), product);
+    Tensor x = b.use(product.getLhs());
+    Tensor weight = uncast(b.use(product.getRhs()));
+    SmallVector<Value> histories;
+    if (recipe == Float8Recipe::Delayed) {
+      std::string name = historyPrefix.str() + layer.decision.layer;
+      if (int64_t earlier = uses[name]++)
+        name += concatenate("#", earlier);
+      // Layers with one input share its history, and so its cast.
+      Value &shared = inputHistories[{sourceOf(x.value()), x.type()}];
+      shared = shared ? shared : addUpdatedHistory(name + ".input", x);
+      histories = {shared, addUpdatedHistory(name + ".weight", weight)};
+      if (wantsGradients)
+        histories.push_back(addHistory(name + ".gradient"));
+    }
+    Tensor result = b.make<Float8LinearOp>(product.getType(), recipe, x.value(), weight.value(),
+                                           histories, coldStart);
+    if (product.getBias())
+      result = convert(widen(result) + widen(b.use(product.getBias())), result.dtype());
+    product.replaceAllUsesWith(result.value());
+  }
+
+  void finish() {
+    setPorts(function, ports.arguments, ports.results);
+    eraseDeadOps(function.front());
+  }
+
+private:
+  static Float8Recipe recipeOf(const Float8Options &options) {
+    std::optional<Float8Recipe> recipe = symbolizeFloat8Recipe(options.recipe);
+    if (!recipe)
+      fail("there is no float8 recipe '", options.recipe, "'");
+    return *recipe;
+  }
+
+  Value addHistory(const std::string &name) {
+    ports.arguments.push_back({.role = Role::Optimizer, .name = name});
+    return function.front().addArgument(
+        prim::TensorType::get(function.getContext(), Expr(historyLength), DType::F32),
+        function.getLoc());
+  }
+
+  Value addUpdatedHistory(const std::string &name, Tensor matrix) {
+    Value history = addHistory(name);
+    Operation *exit = function.front().getTerminator();
+    exit->insertOperands(exit->getNumOperands(),
+                         recordMagnitude(matrix.builder().use(history), matrix).value());
+    ports.results.push_back({.role = Role::Update, .name = name, .of = Role::Optimizer});
+    return history;
+  }
+
+  func::FuncOp function;
+  Ports ports;
+  Float8Recipe recipe;
+  bool coldStart, wantsGradients;
+  llvm::StringMap<int64_t> uses;
+  DenseMap<std::pair<Value, Type>, Value> inputHistories;
+};
+
+Tensor emulate(prim::Builder &b, ScaledMatmulOp op) {
+  Tensor left = convert(b.use(op.getLhs()), DType::BF16);
+  Tensor right = swapAxes(convert(b.use(op.getRhs()), DType::BF16), 0, 1);
+  Tensor sum = matmul(left, right, {}, DType::F32);
+  if (!op.getScales().empty())
+    sum = sum * (b.use(op.getScales()[0]) * b.use(op.getScales()[1]));
+  return convert(sum, op.getType().getDtype());
+}
+
+} // namespace
+
+SmallVector<Float8Decision> float8DecisionsOf(ModuleOp program) {
+  SmallVector<Float8Decision> decisions;
+  auto list = program->getAttrOfType<ArrayAttr>(decisionsAttribute);
+  for (Attribute entry : list ? list.getValue() : ArrayRef<Attribute>()) {
+    auto fields = dyn_cast<ArrayAttr>(entry);
+    require(fields && fields.size() == 3 && isa<StringAttr>(fields[0]) &&
+                isa<BoolAttr>(fields[1]) && isa<StringAttr>(fields[2]),
+            "each float8 layer must be a name, a bool and a reason");
+    decisions.push_back({cast<StringAttr>(fields[0]).str(), cast<BoolAttr>(fields[1]).getValue(),
+                         cast<StringAttr>(fields[2]).str()});
+  }
+  return decisions;
+}
+
+struct ConvertToFloat8 : Stage<ConvertToFloat8> {
+  static constexpr llvm::StringLiteral flag = "tcc-convert-to-float8";
+  static constexpr llvm::StringLiteral summary = "Put linear layers in float8";
+
+  ConvertToFloat8(Float8Options options, bool wantsGradients)
+      : options(std::move(options)), wantsGradients(wantsGradients) {}
+
+  void run(ModuleOp program) {
+    auto function = program.lookupSymbol<func::FuncOp>(forwardName);
+    require(function && !program->hasAttr(decomposedAttribute),
+            "--fp8 comes too late; give it when the program is first compiled");
+    requirePrimitives(function);
+    eraseDeadOps(function.front());
+    Converter converter(function, options, wantsGradients);
+    mlir::Builder b(program);
+    SmallVector<Attribute> decisions;
+    bool convertsAny = false;
+    for (const LinearLayer &layer : chooseFloat8Layers(function, options)) {
+      const auto &[name, isConverted, reason] = layer.decision;
+      decisions.push_back(b.getArrayAttr(
+          {b.getStringAttr(name), b.getBoolAttr(isConverted), b.getStringAttr(reason)}));
+      if (isConverted) {
+        converter.convertLayer(layer);
+        addSetting(program, "--fp8-layers", name);
+      }
+      convertsAny |= isConverted;
+    }
+    converter.finish();
+    program->setAttr(decisionsAttribute, b.getArrayAttr(decisions));
+    if (convertsAny)
+      addSetting(program, "--fp8", options.recipe);
+    else
+      emitWarning(program.getLoc(), "--fp8 converts no layer; `fp8_layers` in the report says why, "
+                                    "and --fp8-layers=GLOB chooses them");
+  }
+
+  Float8Options options;
+  bool wantsGradients;
+};
+
+struct EmulateFloat8 : Stage<EmulateFloat8> {
+  static constexpr llvm::StringLiteral flag = "tcc-emulate-float8";
+  static constexpr llvm::StringLiteral summary = "Multiply float8 matrices in bf16";
+
+  explicit EmulateFloat8(std::string lackingArch) : lackingArch(std::move(lackingArch)) {}
+
+  void run(ModuleOp program) {
+    bool emulatesAny = false;
+    rewriteEachOp(program, [&](prim::Builder &b, Operation *op) {
+      auto product = dyn_cast<ScaledMatmulOp>(op);
+      auto isE5M2 = [](Value factor) { return typeOf(factor).getDtype() == DType::F8E5M2; };
+      if (!product ||
+          (lackingArch.empty() && !(isE5M2(product.getLhs()) && isE5M2(product.getRhs()))))
+        return Tensor();
+      emulatesAny = true;
+      return emulate(b, product);
+    });
+    if (!emulatesAny || lackingArch.empty())
+      return;
+    std::string text = lackingArch +
+                       " has no float8 products, so they are emulated in bf16: the "
+                       "numbers are those of float8, but it is slower than without it";
+    emitWarning(program.getLoc(), text);
+    addNote(program, text);
+  }
+
+  std::string lackingArch;
+};
+
+std::unique_ptr<Pass> createConvertToFloat8Pass(const Float8Options &options, bool wantsGradients) {
+  return std::make_unique<ConvertToFloat8>(options, wantsGradients);
+}
+
+std::unique_ptr<Pass> createEmulateFloat8Pass(const std::string &lackingArch) {
+  return std::make_unique<EmulateFloat8>(lackingArch);
+}
+
+} // namespace tcc

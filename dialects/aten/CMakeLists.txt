@@ -1,1 +1,1 @@
-tcc_add_dialect(Aten aten Aten.cpp LINK TccPrim)
+tcc_add_dialect(Aten aten LINK TccPrim)

@@ -1,3 +1,2 @@
-tcc_add_dialect(Kernel kernel Attention.cpp AttentionTiling.cpp Kernel.cpp KernelOps.cpp
-                Variant.cpp LINK TccPrim)
+tcc_add_dialect(Kernel kernel LINK TccPrim)
 add_dependencies(TccKernel TccPrimGenerated)

@@ -1,2 +1,2 @@
-tcc_add_dialect(Plan plan Plan.cpp LINK TccKernel)
+tcc_add_dialect(Plan plan LINK TccKernel)
 add_dependencies(TccPlan TccPrimGenerated TccKernelGenerated)

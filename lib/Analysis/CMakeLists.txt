@@ -1,7 +1,1 @@
-tcc_add_compiler_library(TccAnalysis
-  Choices.cpp
-  DeviceSizes.cpp
-  Formulas.cpp
-  Layout.cpp
-  Repeats.cpp
-  LINK TccPrim)
+tcc_add_compiler_library(TccAnalysis LINK TccPrim)

@@ -1,4 +1,1 @@
-tcc_add_compiler_library(TccAutodiff
-  Differentiate.cpp
-  Sweep.cpp
-  LINK TccPrim)
+tcc_add_compiler_library(TccAutodiff LINK TccPrim)

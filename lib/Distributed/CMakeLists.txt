@@ -1,4 +1,1 @@
-tcc_add_compiler_library(TccDistributed
-  Buckets.cpp
-  Replicate.cpp
-  LINK TccKernel TccTrain)
+tcc_add_compiler_library(TccDistributed LINK TccKernel TccTrain)

@@ -1,21 +1,9 @@
 tcc_add_compiler_library(TccRegistration Pipeline.cpp Registration.cpp
                          LINK TccDistributed TccFakeProp TccObject TccTrain)
 
-tcc_add_compiler_library(TccDriver
-  Arguments.cpp
-  Compile.cpp
-  Doctor.cpp
-  Inspect.cpp
-  Messages.cpp
-  Outputs.cpp
-  Reproducer.cpp
-  Run.cpp
-  Session.cpp
-  ZipWriter.cpp
-  Report/LiveBytes.cpp
-  Report/Report.cpp
-  Report/ReportPage.cpp
-  LINK TccImport TccInspect TccRegistration TccRun tcc_runtime)
+tcc_list_sources(sources EXCEPT "^(Pipeline|Registration|CommandLine|Flag|InternalErrors|StageLog)")
+tcc_add_compiler_library(TccDriver ${sources}
+                         LINK TccImport TccInspect TccRegistration TccRun tcc_runtime)
 
 # CLI11 and spdlog are slow to compile, so they stay clear of MLIR's headers.
 add_library(TccCommandLine STATIC CommandLine.cpp Flags.cpp FlagValues.cpp InternalErrors.cpp

@@ -1,14 +1,6 @@
 # The files that hold models and tensors. Like Support, this is also part of the runtime.
-add_library(TccFormatsObjects OBJECT
-  FileKinds.cpp
-  Npy.cpp
-  Paths.cpp
-  Pickle.cpp
-  PickledTensors.cpp
-  Pt2Archive.cpp
-  Safetensors.cpp
-  TensorFile.cpp
-  ZipArchive.cpp)
+tcc_list_sources(sources)
+add_library(TccFormatsObjects OBJECT ${sources})
 set_target_properties(TccFormatsObjects PROPERTIES CXX_VISIBILITY_PRESET hidden)
 target_include_directories(TccFormatsObjects SYSTEM PUBLIC ${RapidJSON_INCLUDE_DIRS}
                                                            ${ZLIB_INCLUDE_DIRS})

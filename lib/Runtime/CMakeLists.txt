@@ -1,40 +1,6 @@
 # The runtime uses neither LLVM nor MLIR, and takes only headers from the CUDA toolkit.
-add_library(TccRuntimeObjects OBJECT
-  Api.cpp
-  CustomOps.cpp
-  Dispatcher.cpp
-  Executor.cpp
-  Model.cpp
-  Program.cpp
-  State.cpp
-  StepChecker.cpp
-  Cuda/Blas.cpp
-  Cuda/BlasDescriptors.cpp
-  Cuda/Device.cpp
-  Cuda/Dnn.cpp
-  Cuda/DnnDescriptors.cpp
-  Cuda/DnnPlanner.cpp
-  Cuda/GraphCache.cpp
-  Cuda/Kernels.cpp
-  Cuda/Libraries.cpp
-  Cuda/LibraryLog.cpp
-  Cuda/Products.cpp
-  Cuda/Shortcuts.cpp
-  Cuda/StepTimer.cpp
-  Cuda/Trace.cpp
-  Distributed/Collectives.cpp
-  Distributed/Communicator.cpp
-  Distributed/Group.cpp
-  Distributed/Launcher.cpp
-  Distributed/Rendezvous.cpp
-  Distributed/Replicas.cpp
-  Distributed/Secret.cpp
-  Weights/Checkpoint.cpp
-  Weights/LostTies.cpp
-  Weights/NameMatching.cpp
-  Weights/WeightFit.cpp
-  Weights/WeightSource.cpp
-  Weights/Weights.cpp)
+tcc_list_sources(sources EXCEPT ^Inspect/)
+add_library(TccRuntimeObjects OBJECT ${sources})
 target_include_directories(TccRuntimeObjects PRIVATE .)
 set_target_properties(TccRuntimeObjects PROPERTIES CXX_VISIBILITY_PRESET hidden)
 target_include_directories(TccRuntimeObjects SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS}

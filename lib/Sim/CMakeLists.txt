@@ -5,64 +5,15 @@ function(tcc_configure_simulator target)
 endfunction()
 
 # The only part that sees LLVM's headers.
-add_library(TccSimTranslate OBJECT
-  Translate/Bits.cpp
-  Translate/Comparison.cpp
-  Translate/Control.cpp
-  Translate/Conversion.cpp
-  Translate/Float.cpp
-  Translate/FloatCodec.cpp
-  Translate/Integer.cpp
-  Translate/Jit.cpp
-  Translate/Matrix.cpp
-  Translate/MatrixBatch.cpp
-  Translate/Memory.cpp
-  Translate/Translator.cpp
-  Translate/UsedBytes.cpp)
+tcc_list_sources(sources)
+list(FILTER sources INCLUDE REGEX ^Translate/)
+add_library(TccSimTranslate OBJECT ${sources})
 tcc_configure_simulator(TccSimTranslate)
 target_include_directories(TccSimTranslate SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 target_precompile_headers(TccSimTranslate PRIVATE Translate/Precompiled.h)
 
-add_library(tcc_sim SHARED
-  Blas/BlasApi.cpp
-  Blas/Matmul.cpp
-  Blas/Multiply.cpp
-  Blas/Problem.cpp
-  Blas/Submit.cpp
-  Counters.cpp
-  Dnn/Convolution.cpp
-  Dnn/Descriptor.cpp
-  Dnn/DnnApi.cpp
-  Dnn/Engines.cpp
-  Driver/DeviceApi.cpp
-  Driver/Graph.cpp
-  Driver/GraphApi.cpp
-  Driver/MemoryApi.cpp
-  Driver/ModuleApi.cpp
-  Driver/Settings.cpp
-  Driver/SimApi.cpp
-  Driver/Simulator.cpp
-  Driver/StreamApi.cpp
-  Driver/Streams.cpp
-  Execute/Causality.cpp
-  Execute/DeviceMemory.cpp
-  Execute/Fibers.cpp
-  Execute/GlobalMemory.cpp
-  Execute/GlobalRaces.cpp
-  Execute/Launch.cpp
-  Execute/Scheduler.cpp
-  Execute/SharedMemory.cpp
-  Execute/TensorCore.cpp
-  Execute/Transactions.cpp
-  Execute/Warp.cpp
-  Nccl/Batch.cpp
-  Nccl/NcclApi.cpp
-  Nccl/Transport.cpp
-  Numerics.cpp
-  Ptx/Layout.cpp
-  Ptx/Lexer.cpp
-  Ptx/Parser.cpp
-  Ptx/Syntax.cpp)
+tcc_list_sources(sources EXCEPT "^Translate/|MpiTransport")
+add_library(tcc_sim SHARED ${sources})
 tcc_configure_simulator(tcc_sim)
 target_include_directories(tcc_sim SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIRS})
 target_precompile_headers(tcc_sim PRIVATE <algorithm> <deque> <map> <memory> <mutex> <span> <sstream>

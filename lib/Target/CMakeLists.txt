@@ -1,46 +1,4 @@
-tcc_add_compiler_library(TccTarget
-  Identifiers.cpp
-  Machine.cpp
-  Scratch.cpp
-  Toolchain.cpp
-  Cuda/Alignment.cpp
-  Cuda/Arch.cpp
-  Cuda/Emit/Attention/Bias.cpp
-  Cuda/Emit/Attention/Block.cpp
-  Cuda/Emit/Attention/Dropout.cpp
-  Cuda/Emit/Attention/Forward.cpp
-  Cuda/Emit/Attention/KeyValue.cpp
-  Cuda/Emit/Attention/Query.cpp
-  Cuda/Emit/Attention/Scores.cpp
-  Cuda/Emit/Attention/Tile.cpp
-  Cuda/Emit/Attention/Warp.cpp
-  Cuda/Emit/ColumnTotals.cpp
-  Cuda/Emit/Emit.cpp
-  Cuda/Emit/Indices.cpp
-  Cuda/Emit/Loop.cpp
-  Cuda/Emit/NarrowIndices.cpp
-  Cuda/Emit/Philox.cpp
-  Cuda/Emit/Point.cpp
-  Cuda/Emit/Reduction.cpp
-  Cuda/Emit/Stages.cpp
-  Cuda/Emit/Team.cpp
-  Cuda/Emit/Thread.cpp
-  Cuda/Emit/Tile.cpp
-  Cuda/Emit/Transpose.cpp
-  Cuda/Float8.cpp
-  Cuda/Nvvm.cpp
-  Cuda/Passes/ArrangeAttention.cpp
-  Cuda/Passes/Epilogues.cpp
-  Cuda/Passes/OrderReductions.cpp
-  Cuda/Passes/PackLaunches.cpp
-  Cuda/Passes/Packing.cpp
-  Cuda/Passes/PadProducts.cpp
-  Cuda/Passes/ReductionSpace.cpp
-  Cuda/Passes/Tf32Layout.cpp
-  Cuda/Ptx.cpp
-  Cuda/Ptxas.cpp
-  Cuda/Variants.cpp
-  LINK TccFusion TccPlanner)
+tcc_add_compiler_library(TccTarget LINK TccFusion TccPlanner)
 cmake_path(GET CUDAToolkit_BIN_DIR PARENT_PATH toolkit)
 set_source_files_properties(Toolchain.cpp PROPERTIES COMPILE_DEFINITIONS
   "TCC_BUILD_TOOLKIT=\"${toolkit}\";TCC_BUILD_LINKER=\"${CMAKE_C_COMPILER}\"")

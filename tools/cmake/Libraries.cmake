@@ -29,16 +29,30 @@ function(tcc_use_mlir target)
   target_compile_options(${target} PRIVATE -Wno-deprecated-declarations)
 endfunction()
 
-# tcc_add_compiler_library(NAME SOURCES... [LINK LIBRARIES...])
+# tcc_list_sources(VARIABLE [EXCEPT REGEX]) lists the sources in this folder and below it.
+function(tcc_list_sources variable)
+  cmake_parse_arguments(ARG "" "EXCEPT" "" ${ARGN})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+  if(ARG_EXCEPT)
+    list(FILTER sources EXCLUDE REGEX ${ARG_EXCEPT})
+  endif()
+  set(${variable} ${sources} PARENT_SCOPE)
+endfunction()
+
+# tcc_add_compiler_library(NAME [SOURCES...] [LINK LIBRARIES...]) takes the whole folder by default.
 function(tcc_add_compiler_library name)
   cmake_parse_arguments(ARG "" "" "LINK" ${ARGN})
-  add_library(${name} STATIC ${ARG_UNPARSED_ARGUMENTS})
+  set(sources ${ARG_UNPARSED_ARGUMENTS})
+  if(NOT sources)
+    tcc_list_sources(sources)
+  endif()
+  add_library(${name} STATIC ${sources})
   tcc_use_mlir(${name})
   target_include_directories(${name} PRIVATE .)
   target_link_libraries(${name} PUBLIC ${ARG_LINK})
 endfunction()
 
-# tcc_add_dialect(NAME DIALECT SOURCES... [LINK LIBRARIES...]) generates NAME{Dialect,Ops,Types,
+# tcc_add_dialect(NAME DIALECT [LINK LIBRARIES...]) generates NAME{Dialect,Ops,Types,
 # Attrs,Enums,Interfaces}.{h,cpp}.inc from NAME.td and builds the library TccNAME.
 function(tcc_add_dialect name dialect)
   set(LLVM_TARGET_DEFINITIONS ${name}.td)

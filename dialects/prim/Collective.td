@@ -1,0 +1,33 @@
+// These two have the numbers that objects store.
+def Prim_CollectiveKind : Prim_Enum<"CollectiveKind", [
+  I32EnumAttrCase<"AllReduce", 0, "all_reduce">, I32EnumAttrCase<"AllGather", 1, "all_gather">,
+  I32EnumAttrCase<"ReduceScatter", 2, "reduce_scatter">, I32EnumAttrCase<"Broadcast", 3, "broadcast">,
+  I32EnumAttrCase<"AllToAll", 4, "all_to_all">, I32EnumAttrCase<"ReduceShares", 5, "reduce_shares">,
+  I32EnumAttrCase<"GatherShares", 6, "gather_shares">]>;
+
+def Prim_RankReduction : Prim_Enum<"RankReduction", [
+  I32EnumAttrCase<"Sum", 0, "sum">, I32EnumAttrCase<"Prod", 1, "prod">,
+  I32EnumAttrCase<"Max", 2, "max">, I32EnumAttrCase<"Min", 3, "min">,
+  I32EnumAttrCase<"Mean", 4, "mean">]>;
+
+def Prim_CollectiveOp : Prim_Op<"collective", [IsCall, Differentiable]> {
+  let summary = "Combines or exchanges a tensor among all ranks";
+  let description = [{
+    | kind             | Each rank gets                                                          |
+    |------------------|-------------------------------------------------------------------------|
+    | `all_reduce`     | the `reduction` of all operands                                         |
+    | `all_gather`     | all operands, one after another along axis 0                            |
+    | `reduce_scatter` | its part along axis 0 of the `reduction`                                |
+    | `broadcast`      | the operand of the rank `root`                                          |
+    | `all_to_all`     | its part along axis 0 of each operand, one after another                |
+    | `reduce_shares`  | its share of the `reduction`, as a vector; see Share in Collective.h    |
+    | `gather_shares`  | a tensor with each share as the operand of the rank that owns it has it |
+
+    `ranks` is the number of ranks that the sizes assume, or 0 if any will do.
+  }];
+  let arguments = (ins Prim_CollectiveKind:$kind, Prim_Tensor:$input,
+                       DefaultValuedOptionalAttr<Prim_RankReduction, "RankReduction::Sum">:$reduction,
+                       DefaultValuedOptionalAttr<Prim_IntAttr, "0">:$root,
+                       DefaultValuedOptionalAttr<Prim_IntAttr, "0">:$ranks);
+  let assemblyFormat = "$kind operands attr-dict `:` functional-type(operands, results)";
+}

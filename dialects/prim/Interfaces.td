@@ -1,0 +1,36 @@
+class Prim_Interface<string name> : OpInterface<name> { let cppNamespace = "::tcc::prim"; }
+
+def Prim_DifferentiableInterface : Prim_Interface<"Differentiable"> {
+  let description = "An op without this interface passes no gradient on.";
+  let methods = [InterfaceMethod<"Adds to the gradient of each operand.",
+    "void", "vjp", (ins "::tcc::prim::Gradients &":$grads)>];
+}
+
+def Prim_ElementwiseInterface : Prim_Interface<"Elementwise"> {
+  let description = "Each element of the result depends on the same element of each operand.";
+  let methods = [InterfaceMethod<"Computes one element in `arith` and `math`.",
+    "::mlir::Value", "emitScalar", (ins "::mlir::ImplicitLocOpBuilder &":$b, "::mlir::ValueRange":$x)>];
+}
+
+def Prim_ViewInterface : Prim_Interface<"View"> {
+  let description = "Each element of the result is one element of the only operand.";
+  let methods = [InterfaceMethod<"Where in the operand an element of the result comes from.",
+    "::tcc::Index", "sourceIndex", (ins "::llvm::ArrayRef<::tcc::Expr>":$index)>];
+}
+
+def Prim_CompositeInterface : Prim_Interface<"Composite"> {
+  let description = "Stays whole through autodiff, and is then replaced by smaller primitives.";
+  let methods = [InterfaceMethod<"Builds the result from smaller primitives.",
+    "::tcc::prim::Tensor", "decompose", (ins "::tcc::prim::Builder &":$b)>];
+}
+
+def Prim_CallInterface : Prim_Interface<"Call"> {
+  let description = "Runs apart from fused kernels, and reads its operands from memory.";
+  let methods = [InterfaceMethod<"The operations in its matrix products.", "::tcc::Expr", "flops">];
+}
+
+defvar IsCall = DeclareOpInterfaceMethods<Prim_CallInterface>;
+defvar Differentiable = DeclareOpInterfaceMethods<Prim_DifferentiableInterface>;
+defvar IsElementwise = DeclareOpInterfaceMethods<Prim_ElementwiseInterface>;
+defvar View = DeclareOpInterfaceMethods<Prim_ViewInterface>;
+defvar Composite = DeclareOpInterfaceMethods<Prim_CompositeInterface>;

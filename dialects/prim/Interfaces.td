@@ -1,3 +1,8 @@
+#ifndef TCC_PRIM_INTERFACES
+#define TCC_PRIM_INTERFACES
+
+include "prim/PrimBase.td"
+
 class Prim_Interface<string name> : OpInterface<name> { let cppNamespace = "::tcc::prim"; }
 
 def Prim_DifferentiableInterface : Prim_Interface<"Differentiable"> {
@@ -34,3 +39,5 @@ defvar Differentiable = DeclareOpInterfaceMethods<Prim_DifferentiableInterface>;
 defvar IsElementwise = DeclareOpInterfaceMethods<Prim_ElementwiseInterface>;
 defvar View = DeclareOpInterfaceMethods<Prim_ViewInterface>;
 defvar Composite = DeclareOpInterfaceMethods<Prim_CompositeInterface>;
+
+#endif

@@ -61,6 +61,10 @@ function(tcc_add_dialect name dialect)
                "Types;typedef;-typedefs-dialect=${dialect}"
                "Attrs;attrdef;-attrdefs-dialect=${dialect}" "Interfaces;op-interface")
     list(POP_FRONT part suffix generator)
+    # The generator of interfaces skips those of included files.
+    if(suffix STREQUAL Interfaces AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/Interfaces.td)
+      set(LLVM_TARGET_DEFINITIONS Interfaces.td)
+    endif()
     mlir_tablegen(${name}${suffix}.h.inc -gen-${generator}-decls ${part} ${includes})
     mlir_tablegen(${name}${suffix}.cpp.inc -gen-${generator}-defs ${part} ${includes})
   endforeach()

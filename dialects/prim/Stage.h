@@ -4,27 +4,29 @@
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/Pass.h"
+#include "mlir/Pass/PassManager.h"
 
 namespace tcc {
 
-/// A pass over the whole program. `Derived` supplies the string constants `flag` and `summary`, and
-/// `run(ModuleOp)`, which may throw tcc::Error. It must not be in an anonymous namespace.
-template <typename Derived>
-struct Stage : mlir::PassWrapper<Derived, mlir::OperationPass<mlir::ModuleOp>> {
-  llvm::StringRef getArgument() const final { return Derived::flag; }
-  llvm::StringRef getName() const final { return Derived::flag; }
-  llvm::StringRef getDescription() const final { return Derived::summary; }
+/// The base of the passes in each Passes.td. It reports a tcc::Error as a diagnostic, since MLIR is
+/// built without exceptions.
+class Stage : public mlir::OperationPass<mlir::ModuleOp> {
+protected:
+  using OperationPass::OperationPass;
 
+  virtual void run(mlir::ModuleOp program) = 0;
+
+private:
   void runOnOperation() final {
     try {
-      static_cast<Derived *>(this)->run(this->getOperation());
+      run(getOperation());
     } catch (const ErrorAt &error) {
       auto lines = sourceLines(error.location);
       mlir::emitError(lines.empty() ? error.location : lines.front(), error.what());
-      this->signalPassFailure();
+      signalPassFailure();
     } catch (const Error &error) {
-      mlir::emitError(this->getOperation().getLoc(), error.what());
-      this->signalPassFailure();
+      mlir::emitError(getOperation().getLoc(), error.what());
+      signalPassFailure();
     }
   }
 };

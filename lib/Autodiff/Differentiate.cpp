@@ -1,6 +1,5 @@
 // The gradients of a program's arguments, from gradients of its outputs that the caller gives.
 #include "prim/Rewrite.h"
-#include "prim/Stage.h"
 #include "tcc/Autodiff/Passes.h"
 #include "tcc/Autodiff/Sweep.h"
 
@@ -9,14 +8,13 @@ using namespace tcc::prim;
 
 namespace tcc {
 
-struct Differentiate : Stage<Differentiate> {
-  static constexpr llvm::StringLiteral flag = "tcc-differentiate";
-  static constexpr llvm::StringLiteral summary = "Add the gradients to @forward";
+#define GEN_PASS_DEF_DIFFERENTIATEPASS
+#include "tcc/Autodiff/Passes.h.inc"
 
-  explicit Differentiate(std::optional<SmallVector<int64_t>> gradOutputs)
-      : gradOutputs(std::move(gradOutputs)) {}
+struct Differentiate : impl::DifferentiatePassBase<Differentiate> {
+  using Base::Base;
 
-  void run(ModuleOp program) {
+  void run(ModuleOp program) override {
     func::FuncOp function = functionToDifferentiate(program);
     if (!function)
       return;
@@ -48,16 +46,16 @@ private:
     constexpr const char *why = "depends on a parameter or input that requires a gradient, other "
                                 "than through detach() or a no_grad region";
     SmallVector<unsigned> roots;
-    SmallVector<int64_t> unmatched = gradOutputs.value_or(SmallVector<int64_t>());
+    SmallVector<int64_t> unmatched(gradOutputs.begin(), gradOutputs.end());
     for (auto [index, port] : llvm::enumerate(results)) {
       if (port.role != Role::Output ||
-          (gradOutputs && !llvm::is_contained(*gradOutputs, port.position)))
+          (!gradOutputs.empty() && !llvm::is_contained(gradOutputs, port.position)))
         continue;
       llvm::erase(unmatched, port.position);
       if (active.contains(values[index]))
         roots.push_back(index);
       else
-        require(!gradOutputs, "--grad-outputs names output ", port.position,
+        require(gradOutputs.empty(), "--grad-outputs names output ", port.position,
                 ", but only a float output that ", why, " takes a gradient");
     }
     if (!unmatched.empty())
@@ -65,13 +63,6 @@ private:
     require(!roots.empty(), "there is nothing to differentiate: no float output ", why);
     return roots;
   }
-
-  std::optional<SmallVector<int64_t>> gradOutputs;
 };
-
-std::unique_ptr<Pass>
-createDifferentiatePass(const std::optional<SmallVector<int64_t>> &gradOutputs) {
-  return std::make_unique<Differentiate>(gradOutputs);
-}
 
 } // namespace tcc

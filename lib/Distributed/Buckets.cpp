@@ -2,12 +2,15 @@
 // into a flat buffer.
 #include "kernel/Kernel.h"
 #include "prim/Collective.h"
-#include "prim/Stage.h"
-#include "tcc/Plan/Passes.h"
+#include "tcc/Distributed/Passes.h"
 
 using namespace mlir;
 
 namespace tcc {
+
+#define GEN_PASS_DEF_FILLBUCKETSPASS
+#include "tcc/Distributed/Passes.h.inc"
+
 namespace {
 
 using kernel::CollectiveOp;
@@ -88,11 +91,8 @@ void fillBuckets(Block &body, int64_t bucketBytes) {
 
 } // namespace
 
-struct FillBuckets : Stage<FillBuckets> {
-  static constexpr StringLiteral flag = "tcc-fill-buckets";
-  static constexpr StringLiteral summary = "Start collectives early, and join the small ones";
-
-  void run(ModuleOp program) {
+struct FillBuckets : impl::FillBucketsPassBase<FillBuckets> {
+  void run(ModuleOp program) override {
     std::optional<prim::Replication> replication = prim::Replication::of(program);
     // Otherwise each rank may have a graph of its own, and they agree only on the written order.
     if (!replication)
@@ -103,7 +103,5 @@ struct FillBuckets : Stage<FillBuckets> {
     }
   }
 };
-
-std::unique_ptr<Pass> createFillBucketsPass() { return std::make_unique<FillBuckets>(); }
 
 } // namespace tcc

@@ -2,14 +2,17 @@
 #include "prim/Float8.h"
 #include "prim/Notes.h"
 #include "prim/Rewrite.h"
-#include "prim/Stage.h"
+#include "tcc/Distributed/Passes.h"
 #include "tcc/Train/Names.h"
-#include "tcc/Train/Passes.h"
 
 using namespace mlir;
 using namespace tcc::prim;
 
 namespace tcc {
+
+#define GEN_PASS_DEF_REPLICATEPASS
+#include "tcc/Distributed/Passes.h.inc"
+
 namespace {
 
 /// What a result becomes on every rank, or null if it is the rank's own or equal already.
@@ -27,13 +30,10 @@ Tensor agreeOn(Tensor value, const Port &port, bool isStep, RankReduction ofGrad
 
 } // namespace
 
-struct Replicate : Stage<Replicate> {
-  static constexpr llvm::StringLiteral flag = "tcc-replicate";
-  static constexpr llvm::StringLiteral summary = "Keep the gradients and state of all ranks equal";
+struct Replicate : impl::ReplicatePassBase<Replicate> {
+  using Base::Base;
 
-  explicit Replicate(ParallelOptions options) : options(options) {}
-
-  void run(ModuleOp program) {
+  void run(ModuleOp program) override {
     require(!Replication::of(program), "the program is data-parallel already");
     RankReduction ofGradients = program->removeAttr(train::sumsGradientsAttribute)
                                     ? RankReduction::Sum
@@ -52,18 +52,13 @@ struct Replicate : Stage<Replicate> {
           result.set(agreed.value());
       }
     }
-    Replication{options.fewestRanks, options.bucketBytes}.attachTo(program);
-    if (options.shardsOptimizer)
-      addNote(program, concatenate("the optimizer's state is sharded, and counted for ",
-                                   options.fewestRanks, " rank", options.fewestRanks > 1 ? "s" : "",
-                                   "; --min-ranks changes that"));
+    Replication{fewestRanks.getValue(), bucketBytes}.attachTo(program);
+    if (shardsOptimizer)
+      addNote(program,
+              concatenate("the optimizer's state is sharded, and counted for ",
+                          fewestRanks.getValue(), " rank", fewestRanks.getValue() > 1 ? "s" : "",
+                          "; --min-ranks changes that"));
   }
-
-  ParallelOptions options;
 };
-
-std::unique_ptr<Pass> createReplicatePass(const ParallelOptions &options) {
-  return std::make_unique<Replicate>(options);
-}
 
 } // namespace tcc

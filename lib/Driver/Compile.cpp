@@ -16,7 +16,7 @@
 #include "tcc/Plan/Passes.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Files.h"
-#include "tcc/Target/Cuda/Variants.h"
+#include "tcc/Target/Cuda/Passes.h"
 #include "tcc/Transforms/Glob.h"
 
 #include "mlir/Parser/Parser.h"

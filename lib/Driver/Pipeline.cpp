@@ -1,16 +1,13 @@
 #include "tcc/Driver/Pipeline.h"
 
 #include "tcc/Autodiff/Passes.h"
+#include "tcc/Distributed/Passes.h"
 #include "tcc/Fusion/Passes.h"
+#include "tcc/Partition/Passes.h"
 #include "tcc/Plan/Passes.h"
-#include "tcc/Target/Cuda/Emit.h"
-#include "tcc/Target/Cuda/Tf32Layout.h"
+#include "tcc/Target/Cuda/Passes.h"
 #include "tcc/Train/Passes.h"
-#include "tcc/Transforms/Float8.h"
-#include "tcc/Transforms/GuardState.h"
 #include "tcc/Transforms/Passes.h"
-
-#include "mlir/Pass/PassRegistry.h"
 
 using namespace mlir;
 
@@ -18,17 +15,15 @@ namespace tcc {
 
 static void addGradientPasses(OpPassManager &passes, const CompileOptions &options) {
   if (!options.freeze.empty())
-    passes.addPass(createFreezePass(options.freeze));
+    passes.addPass(createFreezePass({llvm::to_vector(options.freeze)}));
   if (options.mode == Mode::Train)
     passes.addPass(createDifferentiateLossPass(options.train));
   if (options.mode != Mode::Grad)
     return;
-  if (options.train.parallel.isOn)
-    passes.addPass(createWeighRanksPass(options.train.batchWeight, options.gradOutputs));
-  std::optional<SmallVector<int64_t>> gradOutputs;
-  if (options.gradOutputs)
-    gradOutputs.emplace(options.gradOutputs->begin(), options.gradOutputs->end());
-  passes.addPass(createDifferentiatePass(gradOutputs));
+  auto gradOutputs = llvm::to_vector(options.gradOutputs.value_or(std::vector<int64_t>()));
+  if (auto [kind, number] = options.train.batchWeight; options.train.parallel.isOn)
+    passes.addPass(createWeighRanksPass({kind, number, gradOutputs}));
+  passes.addPass(createDifferentiatePass({gradOutputs}));
 }
 
 static void addPartitionPasses(OpPassManager &passes, const CompileOptions &options) {
@@ -39,8 +34,9 @@ static void addPartitionPasses(OpPassManager &passes, const CompileOptions &opti
     passes.addPass(createBuildStepPass(options.train));
     passes.addPass(createOrderReductionsPass()); // Those that the optimizer added.
   }
-  if (options.train.parallel.isOn) {
-    passes.addPass(createReplicatePass(options.train.parallel));
+  if (const ParallelOptions &ranks = options.train.parallel; ranks.isOn) {
+    passes.addPass(
+        createReplicatePass({ranks.shardsOptimizer, ranks.fewestRanks, ranks.bucketBytes}));
     passes.addPass(createAssignLayoutsPass()); // A collective reads a dense buffer.
   }
 }
@@ -58,14 +54,16 @@ static bool libraryFusesGelu(const CompileOptions &options) {
 }
 
 void addPrimPasses(OpPassManager &passes, const CompileOptions &options) {
+  bool withGradients = options.mode != Mode::Infer;
   passes.addPass(createFoldCoordinatesPass());
   if (!options.exactRounding) {
     passes.addPass(createRaisePass());
-    passes.addPass(createRaiseAttentionPass(options.mode != Mode::Infer));
+    passes.addPass(createRaiseAttentionPass({withGradients}));
   }
   passes.addPass(createSimplifyAttentionPass());
-  if (!options.float8.recipe.empty())
-    passes.addPass(createConvertToFloat8Pass(options.float8, options.mode != Mode::Infer));
+  if (const auto &[recipe, layers, coldStart] = options.float8; !recipe.empty())
+    passes.addPass(
+        createConvertToFloat8Pass({recipe, llvm::to_vector(layers), coldStart, withGradients}));
   if (options.tf32)
     passes.addPass(createLayOutForTf32Pass());
   addGradientPasses(passes, options);
@@ -75,22 +73,23 @@ void addPrimPasses(OpPassManager &passes, const CompileOptions &options) {
   if (!options.exactRounding && libraryFusesGelu(options))
     passes.addPass(createFuseGeluPass());
   passes.addPass(createDecomposePass());
-  passes.addPass(createEmulateFloat8Pass(archWithoutFloat8(options)));
+  passes.addPass(createEmulateFloat8Pass({archWithoutFloat8(options)}));
   passes.addPass(createSimplifyPass());
   passes.addPass(createSeparateDrawsPass());
   passes.addPass(createArrangeAttentionPass());
   passes.addPass(createKeepChannelsLastPass());
   // Whatever decides a rounding comes before the choice of what to recompute.
-  passes.addPass(createChooseProductsPass(options.exactRounding));
+  passes.addPass(createChooseProductsPass({options.exactRounding}));
   passes.addPass(createOrderReductionsPass());
   passes.addPass(createAssignLayoutsPass());
   passes.addPass(createSimplifyPass());
-  if (options.memoryBudget)
-    passes.addPass(createFitBudgetPass(*options.memoryBudget, [options](OpPassManager &rest) {
-      addPartitionPasses(rest, options);
-      rest.addPass(createFusePass());
-      addPlanPasses(rest);
-    }));
+  if (options.memoryBudget) {
+    OpPassManager rest(ModuleOp::getOperationName());
+    addPartitionPasses(rest, options);
+    rest.addPass(createFusePass());
+    addPlanPasses(rest);
+    passes.addPass(createFitBudgetPass({*options.memoryBudget, {rest}}));
+  }
   addPartitionPasses(passes, options);
 }
 
@@ -101,27 +100,6 @@ void addPlanPasses(OpPassManager &passes) {
   passes.addPass(createFillBucketsPass()); // Sharded updates have added their gathers.
   passes.addPass(createPackLaunchesPass());
   passes.addPass(createPlanPass());
-}
-
-void registerMiddlePasses() {
-  registerPass([] { return createDifferentiatePass(); });
-  registerPass([] { return createDifferentiateLossPass(); });
-  registerPass([] { return createWeighRanksPass(); });
-  registerPass(createGuardStatePass);
-  registerPass([] { return createBuildStepPass(); });
-  registerPass([] { return createRaiseAttentionPass(); });
-  registerPass([] { return createConvertToFloat8Pass({"tensorwise", {"*"}}, true); });
-  registerPass([] { return createEmulateFloat8Pass("sm_80"); });
-  registerPass([] { return createChooseProductsPass(); });
-  registerPass([] { return createReplicatePass(); });
-  registerPass(createLayOutForTf32Pass);
-  for (auto *create :
-       {createFoldCoordinatesPass, createRaisePass, createSimplifyAttentionPass,
-        createArrangeAttentionPass, createKeepChannelsLastPass, createFuseGeluPass,
-        createDecomposePass, createPadSizesPass, createSimplifyPass, createSeparateDrawsPass,
-        createOrderReductionsPass, createAssignLayoutsPass, createPartitionPass, createFusePass,
-        createUpdateParametersPass, createPackLaunchesPass, createEmitKernelsPass})
-    registerPass(create);
 }
 
 } // namespace tcc

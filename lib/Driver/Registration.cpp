@@ -1,11 +1,16 @@
 #include "tcc/Driver/Registration.h"
 
 #include "plan/Plan.h"
-#include "tcc/Driver/Pipeline.h"
+#include "tcc/Autodiff/Passes.h"
+#include "tcc/Distributed/Passes.h"
 #include "tcc/FakeProp/Passes.h"
+#include "tcc/Fusion/Passes.h"
+#include "tcc/Partition/Passes.h"
 #include "tcc/Plan/Passes.h"
 #include "tcc/Target/Cuda/DeviceCode.h"
-#include "tcc/Target/Cuda/Variants.h"
+#include "tcc/Target/Cuda/Passes.h"
+#include "tcc/Train/Passes.h"
+#include "tcc/Transforms/Passes.h"
 
 #include "mlir/Transforms/Passes.h"
 
@@ -21,10 +26,15 @@ void registerDialects(mlir::DialectRegistry &registry) {
 void registerPasses() {
   mlir::registerCanonicalizerPass();
   mlir::registerCSEPass();
-  registerFrontEndPasses();
-  registerMiddlePasses();
+  registerFakePropPasses();
+  registerTransformsPasses();
+  registerAutodiffPasses();
+  registerPartitionPasses();
+  registerTrainPasses();
+  registerDistributedPasses();
+  registerFusionPasses();
   registerPlanPasses();
-  mlir::registerPass(createAddVariantsPass);
+  registerCudaPasses();
 }
 
 } // namespace tcc

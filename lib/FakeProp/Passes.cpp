@@ -5,9 +5,15 @@
 #include "aten/Aten.h"
 #include "prim/Guards.h"
 #include "prim/Port.h"
-#include "prim/Stage.h"
 
 using namespace mlir;
+
+namespace tcc {
+#define GEN_PASS_DEF_FAKEPROPPASS
+#define GEN_PASS_DEF_FUNCTIONALIZEPASS
+#define GEN_PASS_DEF_VERIFYFUNCTIONALPASS
+#include "tcc/FakeProp/Passes.h.inc"
+} // namespace tcc
 
 namespace tcc::fakeprop {
 
@@ -25,11 +31,8 @@ static bool isAten(func::FuncOp function) {
          });
 }
 
-struct FakeProp : Stage<FakeProp> {
-  static constexpr StringLiteral flag = "tcc-fake-prop";
-  static constexpr StringLiteral summary = "Check each ATen op against the recorded metadata";
-
-  void run(ModuleOp module) {
+struct FakeProp : impl::FakePropPassBase<FakeProp> {
+  void run(ModuleOp module) override {
     func::FuncOp program = forwardOf(module);
     if (Functions loopBodies; isAten(program) && !interpret(program, loopBodies))
       signalPassFailure();
@@ -38,11 +41,8 @@ struct FakeProp : Stage<FakeProp> {
 };
 
 /// A program that is functional already stays as it is.
-struct Functionalize : Stage<Functionalize> {
-  static constexpr StringLiteral flag = "tcc-functionalize";
-  static constexpr StringLiteral summary = "Turn ATen ops into a pure function of primitives";
-
-  void run(ModuleOp module) {
+struct Functionalize : impl::FunctionalizePassBase<Functionalize> {
+  void run(ModuleOp module) override {
     if (func::FuncOp program = forwardOf(module); isAten(program)) {
       Functions loopBodies;
       OwningOpRef<func::FuncOp> function = interpret(program, loopBodies);
@@ -59,35 +59,16 @@ struct Functionalize : Stage<Functionalize> {
   }
 };
 
-struct VerifyFunctional : Stage<VerifyFunctional> {
-  static constexpr StringLiteral flag = "tcc-verify-functional";
-  static constexpr StringLiteral summary = "Check that the program is pure and its ports agree";
-
-  void run(ModuleOp module) { verifyFunctional(forwardOf(module)); }
+struct VerifyFunctional : impl::VerifyFunctionalPassBase<VerifyFunctional> {
+  void run(ModuleOp module) override { verifyFunctional(forwardOf(module)); }
 };
 
 } // namespace tcc::fakeprop
 
 namespace tcc {
 
-std::unique_ptr<Pass> createFakePropPass() { return std::make_unique<fakeprop::FakeProp>(); }
-
-std::unique_ptr<Pass> createFunctionalizePass() {
-  return std::make_unique<fakeprop::Functionalize>();
-}
-
-std::unique_ptr<Pass> createVerifyFunctionalPass() {
-  return std::make_unique<fakeprop::VerifyFunctional>();
-}
-
 void registerFrontEndDialects(DialectRegistry &registry) {
   registry.insert<aten::AtenDialect, prim::PrimDialect, func::FuncDialect>();
-}
-
-void registerFrontEndPasses() {
-  registerPass(createFakePropPass);
-  registerPass(createFunctionalizePass);
-  registerPass(createVerifyFunctionalPass);
 }
 
 } // namespace tcc

@@ -7,7 +7,6 @@
 #include "prim/Custom.h"
 #include "prim/Marks.h"
 #include "prim/Rewrite.h"
-#include "prim/Stage.h"
 #include "tcc/Analysis/Layout.h"
 #include "tcc/Fusion/KernelTable.h"
 #include "tcc/Fusion/Passes.h"
@@ -19,6 +18,11 @@
 
 using namespace mlir;
 using namespace tcc::prim;
+
+namespace tcc {
+#define GEN_PASS_DEF_FUSEPASS
+#include "tcc/Fusion/Passes.h.inc"
+} // namespace tcc
 
 namespace tcc::fusion {
 namespace {
@@ -190,15 +194,8 @@ void eraseUnusedLoopBodies(ModuleOp program) {
 
 } // namespace
 
-struct Fuse : Stage<Fuse> {
-  static constexpr llvm::StringLiteral flag = "tcc-fuse";
-  static constexpr llvm::StringLiteral summary = "Group primitives into kernels and library calls";
-
-  void getDependentDialects(DialectRegistry &registry) const override {
-    registry.insert<kernel::KernelDialect>();
-  }
-
-  void run(ModuleOp program) {
+struct Fuse : impl::FusePassBase<Fuse> {
+  void run(ModuleOp program) override {
     eraseUnusedLoopBodies(program);
     KernelTable kernels(program);
     for (auto function : llvm::to_vector(program.getOps<func::FuncOp>())) {
@@ -211,5 +208,3 @@ struct Fuse : Stage<Fuse> {
 };
 
 } // namespace tcc::fusion
-
-std::unique_ptr<Pass> tcc::createFusePass() { return std::make_unique<fusion::Fuse>(); }

@@ -1,18 +1,21 @@
 // Searches for the lowest price of memory at which the program fits. Each try runs the rest of the
 // pipeline on a copy, so the peak that it judges is the one that the object will have.
 #include "prim/Notes.h"
-#include "prim/Stage.h"
 #include "tcc/Autodiff/Sweep.h"
+#include "tcc/Partition/Passes.h"
 #include "tcc/Partition/SavedValues.h"
 #include "tcc/Plan/Signature.h"
 #include "tcc/Support/Units.h"
-#include "tcc/Train/Passes.h"
 
 #include <cmath>
 
 using namespace mlir;
 
 namespace tcc {
+
+#define GEN_PASS_DEF_FITBUDGETPASS
+#include "tcc/Partition/Passes.h.inc"
+
 namespace {
 
 // At the low price only a little more is recomputed than at 0; at the high one, all that can be.
@@ -38,18 +41,17 @@ struct Trial {
 
 } // namespace
 
-struct FitBudget : Stage<FitBudget> {
-  static constexpr llvm::StringLiteral flag = "tcc-fit-budget";
-  static constexpr llvm::StringLiteral summary = "Choose how much to recompute";
-
-  FitBudget(int64_t budget, std::function<void(OpPassManager &)> addRest)
-      : budget(budget), addRest(std::move(addRest)) {}
+struct FitBudget : impl::FitBudgetPassBase<FitBudget> {
+  using Base::Base;
 
   void getDependentDialects(DialectRegistry &registry) const override {
-    registry.insert<plan::PlanDialect>();
+    Base::getDependentDialects(registry);
+    for (const OpPassManager &pipeline : rest)
+      pipeline.getDependentDialects(registry);
   }
 
-  void run(ModuleOp program) {
+  void run(ModuleOp program) override {
+    require(!rest.empty(), "tcc-fit-budget needs the option rest");
     Trial best = attempt(program, 0);
     int64_t unlimited = best.peak;
     if (!fits(best) && jointOf(program)) {
@@ -112,10 +114,12 @@ private:
   Trial measure(ModuleOp program, double price) const {
     OwningOpRef<ModuleOp> copy = program.clone();
     setPrice(*copy, price);
-    PassManager passes(program.getContext());
-    passes.enableVerifier(false);
-    addRest(passes);
-    require(succeeded(passes.run(*copy)), "cannot plan the program to measure its memory");
+    for (const OpPassManager &pipeline : rest) {
+      PassManager passes(program.getContext());
+      passes.enableVerifier(false);
+      static_cast<OpPassManager &>(passes) = pipeline;
+      require(succeeded(passes.run(*copy)), "cannot plan the program to measure its memory");
+    }
     Trial trial{price};
     plan::Signature signature(*copy);
     std::string remedy = flagsToBoundSizes(signature);
@@ -134,14 +138,7 @@ private:
     return trial;
   }
 
-  int64_t budget;
-  std::function<void(OpPassManager &)> addRest;
   std::map<std::vector<const void *>, Trial> trials;
 };
-
-std::unique_ptr<Pass> createFitBudgetPass(int64_t budget,
-                                          std::function<void(OpPassManager &)> addRest) {
-  return std::make_unique<FitBudget>(budget, std::move(addRest));
-}
 
 } // namespace tcc

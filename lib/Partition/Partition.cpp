@@ -1,8 +1,7 @@
 // Splits the joint function at the saved values.
 #include "prim/Rewrite.h"
-#include "prim/Stage.h"
-#include "tcc/Autodiff/Passes.h"
 #include "tcc/Autodiff/Sweep.h"
+#include "tcc/Partition/Passes.h"
 #include "tcc/Partition/Recomputed.h"
 #include "tcc/Partition/SavedValues.h"
 
@@ -12,6 +11,10 @@ using namespace mlir;
 using namespace tcc::prim;
 
 namespace tcc {
+
+#define GEN_PASS_DEF_PARTITIONPASS
+#include "tcc/Partition/Passes.h.inc"
+
 namespace {
 
 Port savedPort(size_t number, std::string reason = "") {
@@ -114,11 +117,8 @@ void trimToForward(func::FuncOp joint, Ports ports, ArrayRef<SavedValue> saved) 
 
 } // namespace
 
-struct Partition : Stage<Partition> {
-  static constexpr llvm::StringLiteral flag = "tcc-partition";
-  static constexpr llvm::StringLiteral summary = "Split a joint function by a minimum cut";
-
-  void run(ModuleOp program) {
+struct Partition : impl::PartitionPassBase<Partition> {
+  void run(ModuleOp program) override {
     auto joint = program.lookupSymbol<func::FuncOp>(forwardName);
     if (!joint || !joint->hasAttr(jointAttribute))
       return;
@@ -134,7 +134,5 @@ struct Partition : Stage<Partition> {
                      }));
   }
 };
-
-std::unique_ptr<Pass> createPartitionPass() { return std::make_unique<Partition>(); }
 
 } // namespace tcc

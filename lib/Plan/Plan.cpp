@@ -5,12 +5,15 @@
 #include "Waits.h"
 #include "prim/Collective.h"
 #include "prim/Port.h"
-#include "prim/Stage.h"
 #include "tcc/Plan/Passes.h"
 
 using namespace mlir;
 
 namespace tcc {
+
+#define GEN_PASS_DEF_PLANPASS
+#include "tcc/Plan/Passes.h.inc"
+
 namespace {
 
 using prim::Port;
@@ -268,15 +271,8 @@ private:
 
 } // namespace
 
-struct PlanProgram : Stage<PlanProgram> {
-  static constexpr StringLiteral flag = "tcc-plan";
-  static constexpr StringLiteral summary = "Give every value a buffer, and every buffer a place";
-
-  void getDependentDialects(DialectRegistry &registry) const override {
-    registry.insert<plan::PlanDialect>();
-  }
-
-  void run(ModuleOp program) {
+struct PlanProgram : impl::PlanPassBase<PlanProgram> {
+  void run(ModuleOp program) override {
     require(!plan::memoryOf(program), "the program is planned already");
     SavedBlock saved;
     SymbolTable kernels(program);
@@ -295,7 +291,5 @@ struct PlanProgram : Stage<PlanProgram> {
                            plan::libraryWorkspaceOf(program));
   }
 };
-
-std::unique_ptr<Pass> createPlanPass() { return std::make_unique<PlanProgram>(); }
 
 } // namespace tcc

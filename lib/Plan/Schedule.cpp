@@ -1,12 +1,15 @@
 #include "Siblings.h"
 #include "kernel/Kernel.h"
 #include "prim/Collective.h"
-#include "prim/Stage.h"
 #include "tcc/Plan/Passes.h"
 
 using namespace mlir;
 
 namespace tcc {
+
+#define GEN_PASS_DEF_SCHEDULEPASS
+#include "tcc/Plan/Passes.h.inc"
+
 namespace {
 
 using Order = std::vector<Operation *>;
@@ -81,11 +84,8 @@ SmallVector<Operation *> collectivesOf(const Order &order) {
 
 } // namespace
 
-struct Schedule : Stage<Schedule> {
-  static constexpr StringLiteral flag = "tcc-schedule";
-  static constexpr StringLiteral summary = "Reorder launches where that lowers peak memory";
-
-  void run(ModuleOp program) {
+struct Schedule : impl::SchedulePassBase<Schedule> {
+  void run(ModuleOp program) override {
     for (auto entry : program.getOps<func::FuncOp>()) {
       require(entry.getBody().hasOneBlock(), "an entry point must have one block");
       Order order;
@@ -107,7 +107,5 @@ struct Schedule : Stage<Schedule> {
     }
   }
 };
-
-std::unique_ptr<Pass> createSchedulePass() { return std::make_unique<Schedule>(); }
 
 } // namespace tcc

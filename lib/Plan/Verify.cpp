@@ -3,13 +3,16 @@
 #include "Waits.h"
 #include "prim/Collective.h"
 #include "prim/Port.h"
-#include "prim/Stage.h"
 #include "tcc/Plan/Passes.h"
 #include "tcc/Runtime/Abi.h"
 
 using namespace mlir;
 
 namespace tcc {
+
+#define GEN_PASS_DEF_VERIFYPLANPASS
+#include "tcc/Plan/Passes.h.inc"
+
 namespace {
 
 using prim::Port;
@@ -204,17 +207,12 @@ LogicalResult verifyProgram(ModuleOp program) {
 
 } // namespace
 
-struct VerifyPlan : Stage<VerifyPlan> {
-  static constexpr StringLiteral flag = "tcc-verify-plan";
-  static constexpr StringLiteral summary = "Prove that no step overwrites a value that is needed";
-
-  void run(ModuleOp program) {
+struct VerifyPlan : impl::VerifyPlanPassBase<VerifyPlan> {
+  void run(ModuleOp program) override {
     markAllAnalysesPreserved();
     if (failed(verifyProgram(program)))
       signalPassFailure();
   }
 };
-
-std::unique_ptr<Pass> createVerifyPlanPass() { return std::make_unique<VerifyPlan>(); }
 
 } // namespace tcc

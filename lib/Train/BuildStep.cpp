@@ -1,9 +1,9 @@
 // Nothing may merge equal ops after this pass: that would undo the recomputation.
 #include "Optimizer.h"
+#include "PassOptions.h"
 #include "prim/Notes.h"
 #include "prim/Rewrite.h"
 #include "prim/Settings.h"
-#include "prim/Stage.h"
 #include "tcc/Train/Names.h"
 #include "tcc/Train/Passes.h"
 
@@ -14,6 +14,10 @@ using namespace mlir;
 using namespace tcc::prim;
 
 namespace tcc {
+
+#define GEN_PASS_DEF_BUILDSTEPPASS
+#include "tcc/Train/Passes.h.inc"
+
 namespace {
 
 /// An update reads a gradient that the library summed in f32 as it is, and spares a rounded copy.
@@ -70,14 +74,12 @@ Operation *join(func::FuncOp forward, func::FuncOp backward) {
 
 } // namespace
 
-struct BuildStep : Stage<BuildStep> {
-  static constexpr llvm::StringLiteral flag = "tcc-build-step";
-  static constexpr llvm::StringLiteral summary =
-      "Join forward, backward and the optimizer's scalars";
+struct BuildStep : impl::BuildStepPassBase<BuildStep> {
+  using Base::Base;
+  friend TrainOptions train::trainOptionsOf<>(const BuildStep &);
 
-  explicit BuildStep(TrainOptions options) : options(std::move(options)) {}
-
-  void run(ModuleOp program) {
+  void run(ModuleOp program) override {
+    options = train::trainOptionsOf(*this);
     auto forward = program.lookupSymbol<func::FuncOp>(forwardName);
     auto backward = program.lookupSymbol<func::FuncOp>(backwardName);
     require(forward && backward &&
@@ -154,7 +156,7 @@ private:
 };
 
 std::unique_ptr<Pass> createBuildStepPass(const TrainOptions &options) {
-  return std::make_unique<BuildStep>(options);
+  return createBuildStepPass(train::flatten<BuildStepPassOptions>(options));
 }
 
 } // namespace tcc

@@ -1,7 +1,7 @@
 #include "ChunkedLoss.h"
+#include "PassOptions.h"
 #include "Weighing.h"
 #include "prim/Rewrite.h"
-#include "prim/Stage.h"
 #include "tcc/Autodiff/Sweep.h"
 #include "tcc/Train/Names.h"
 #include "tcc/Train/Passes.h"
@@ -10,6 +10,10 @@ using namespace mlir;
 using namespace tcc::prim;
 
 namespace tcc {
+
+#define GEN_PASS_DEF_DIFFERENTIATELOSSPASS
+#include "tcc/Train/Passes.h.inc"
+
 namespace {
 
 /// The active values that the loss depends on. PyTorch leaves any other parameter's `grad` as None,
@@ -71,13 +75,12 @@ void sweepPart(size_t part, Value objective, Tensor start, ArrayRef<Operation *>
 
 } // namespace
 
-struct DifferentiateLoss : Stage<DifferentiateLoss> {
-  static constexpr llvm::StringLiteral flag = "tcc-differentiate-loss";
-  static constexpr llvm::StringLiteral summary = "Add the gradients of output 0 to @forward";
+struct DifferentiateLoss : impl::DifferentiateLossPassBase<DifferentiateLoss> {
+  using Base::Base;
+  friend TrainOptions train::trainOptionsOf<>(const DifferentiateLoss &);
 
-  explicit DifferentiateLoss(TrainOptions options) : options(std::move(options)) {}
-
-  void run(ModuleOp program) {
+  void run(ModuleOp program) override {
+    options = train::trainOptionsOf(*this);
     func::FuncOp function = functionToDifferentiate(program);
     require(function != nullptr, "the program was made with --mode=grad, so it cannot be trained");
     Block &body = function.front();
@@ -188,7 +191,7 @@ private:
 };
 
 std::unique_ptr<Pass> createDifferentiateLossPass(const TrainOptions &options) {
-  return std::make_unique<DifferentiateLoss>(options);
+  return createDifferentiateLossPass(train::flatten<DifferentiateLossPassOptions>(options));
 }
 
 } // namespace tcc

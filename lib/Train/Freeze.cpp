@@ -1,5 +1,4 @@
 #include "prim/Rewrite.h"
-#include "prim/Stage.h"
 #include "tcc/Autodiff/Sweep.h"
 #include "tcc/Train/Names.h"
 #include "tcc/Train/Passes.h"
@@ -9,6 +8,9 @@ using namespace mlir;
 using namespace tcc::prim;
 
 namespace tcc {
+
+#define GEN_PASS_DEF_FREEZEPASS
+#include "tcc/Train/Passes.h.inc"
 
 std::set<std::string> train::matchParameters(ArrayRef<Port> arguments, ArrayRef<std::string> globs,
                                              const char *flag) {
@@ -33,13 +35,10 @@ std::set<std::string> train::matchParameters(ArrayRef<Port> arguments, ArrayRef<
   return matched;
 }
 
-struct Freeze : Stage<Freeze> {
-  static constexpr llvm::StringLiteral flag = "tcc-freeze";
-  static constexpr llvm::StringLiteral summary = "Take the gradient away from some parameters";
+struct Freeze : impl::FreezePassBase<Freeze> {
+  using Base::Base;
 
-  explicit Freeze(std::vector<std::string> globs) : globs(std::move(globs)) {}
-
-  void run(ModuleOp program) {
+  void run(ModuleOp program) override {
     func::FuncOp function = functionToDifferentiate(program);
     require(function != nullptr, "--freeze comes too late: the program has its gradients already");
     Ports ports = portsOf(function);
@@ -49,12 +48,6 @@ struct Freeze : Stage<Freeze> {
         port.requiresGrad = false;
     setPorts(function, ports.arguments, ports.results);
   }
-
-  std::vector<std::string> globs;
 };
-
-std::unique_ptr<Pass> createFreezePass(const std::vector<std::string> &globs) {
-  return std::make_unique<Freeze>(globs);
-}
 
 } // namespace tcc

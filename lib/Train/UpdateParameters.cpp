@@ -3,7 +3,6 @@
 #include "UpdateRule.h"
 #include "prim/Collective.h"
 #include "prim/Rewrite.h"
-#include "prim/Stage.h"
 #include "tcc/Fusion/KernelTable.h"
 #include "tcc/Train/Names.h"
 #include "tcc/Train/Passes.h"
@@ -12,6 +11,11 @@
 
 using namespace mlir;
 using namespace tcc::prim;
+
+namespace tcc {
+#define GEN_PASS_DEF_UPDATEPARAMETERSPASS
+#include "tcc/Train/Passes.h.inc"
+} // namespace tcc
 
 namespace tcc::train {
 namespace {
@@ -330,11 +334,8 @@ private:
 
 } // namespace
 
-struct UpdateParameters : Stage<UpdateParameters> {
-  static constexpr llvm::StringLiteral flag = "tcc-update-parameters";
-  static constexpr llvm::StringLiteral summary = "Turn a step's gradients into updates in place";
-
-  void run(ModuleOp program) {
+struct UpdateParameters : impl::UpdateParametersPassBase<UpdateParameters> {
+  void run(ModuleOp program) override {
     fusion::KernelTable kernels(program);
     for (StringRef name : {stepName, accumulateName})
       if (auto entry = program.lookupSymbol<func::FuncOp>(name))
@@ -343,7 +344,3 @@ struct UpdateParameters : Stage<UpdateParameters> {
 };
 
 } // namespace tcc::train
-
-std::unique_ptr<Pass> tcc::createUpdateParametersPass() {
-  return std::make_unique<train::UpdateParameters>();
-}

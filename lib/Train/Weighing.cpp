@@ -3,7 +3,6 @@
 #include "LossParts.h"
 #include "prim/Collective.h"
 #include "prim/Notes.h"
-#include "prim/Stage.h"
 #include "tcc/Autodiff/Sweep.h"
 #include "tcc/Runtime/Abi.h"
 #include "tcc/Train/Names.h"
@@ -11,6 +10,11 @@
 
 using namespace mlir;
 using namespace tcc::prim;
+
+namespace tcc {
+#define GEN_PASS_DEF_WEIGHRANKSPASS
+#include "tcc/Train/Passes.h.inc"
+} // namespace tcc
 
 namespace tcc::train {
 namespace {
@@ -216,14 +220,11 @@ Objectives weighLoss(func::FuncOp function, Ports &ports, Value loss, const Trai
   return objectives;
 }
 
-struct WeighRanks : Stage<WeighRanks> {
-  static constexpr llvm::StringLiteral flag = "tcc-weigh-ranks";
-  static constexpr llvm::StringLiteral summary = "Weigh the gradient of each rank's loss";
+struct WeighRanks : impl::WeighRanksPassBase<WeighRanks> {
+  using Base::Base;
 
-  WeighRanks(BatchWeight choice, std::optional<std::vector<int64_t>> gradOutputs)
-      : choice(choice), gradOutputs(std::move(gradOutputs)) {}
-
-  void run(ModuleOp program) {
+  void run(ModuleOp program) override {
+    BatchWeight choice{weighBy, denominator};
     func::FuncOp function = functionToDifferentiate(program);
     if (!function)
       return;
@@ -236,7 +237,7 @@ struct WeighRanks : Stage<WeighRanks> {
       Port port = resultPort(function, result.getOperandNumber());
       if (port.role != Role::Output || !active.contains(result.get()) ||
           typeOf(result.get()).getNumElements() != 1 ||
-          (gradOutputs && !llvm::is_contained(*gradOutputs, port.position)))
+          (!gradOutputs.empty() && !llvm::is_contained(gradOutputs, port.position)))
         continue;
       losses.emplace_back(&result, splitLoss(b, function, result.get(), choice));
       hasMean |= llvm::any_of(losses.back().second.ofSamples,
@@ -255,15 +256,6 @@ struct WeighRanks : Stage<WeighRanks> {
     }
     eraseDeadOps(function.front());
   }
-
-  BatchWeight choice;
-  std::optional<std::vector<int64_t>> gradOutputs;
 };
 
 } // namespace tcc::train
-
-std::unique_ptr<Pass>
-tcc::createWeighRanksPass(const BatchWeight &choice,
-                          const std::optional<std::vector<int64_t>> &gradOutputs) {
-  return std::make_unique<train::WeighRanks>(choice, gradOutputs);
-}

@@ -2,7 +2,6 @@
 // constrain a layout: the library's operands must be strided matrices, one batch stride apart, and
 // attention's must be strided, with aligned rows.
 #include "prim/Rewrite.h"
-#include "prim/Stage.h"
 #include "tcc/Analysis/Layout.h"
 #include "tcc/Transforms/Passes.h"
 
@@ -10,6 +9,10 @@ using namespace mlir;
 using namespace tcc::prim;
 
 namespace tcc {
+
+#define GEN_PASS_DEF_ASSIGNLAYOUTSPASS
+#include "tcc/Transforms/Passes.h.inc"
+
 namespace {
 
 /// Copies in the orientation of the source, so that the copy's reads are contiguous too.
@@ -90,11 +93,8 @@ void breakReshapeChains(Block &body) {
 
 } // namespace
 
-struct AssignLayouts : Stage<AssignLayouts> {
-  static constexpr llvm::StringLiteral flag = "tcc-assign-layouts";
-  static constexpr llvm::StringLiteral summary = "Copy operands that the library cannot read";
-
-  void run(ModuleOp program) {
+struct AssignLayouts : impl::AssignLayoutsPassBase<AssignLayouts> {
+  void run(ModuleOp program) override {
     for (auto function : program.getOps<func::FuncOp>()) {
       requirePrimitives(function);
       breakReshapeChains(function.front());
@@ -110,7 +110,5 @@ struct AssignLayouts : Stage<AssignLayouts> {
     });
   }
 };
-
-std::unique_ptr<Pass> createAssignLayoutsPass() { return std::make_unique<AssignLayouts>(); }
 
 } // namespace tcc

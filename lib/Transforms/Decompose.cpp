@@ -1,6 +1,5 @@
 #include "prim/Marks.h"
 #include "prim/Rewrite.h"
-#include "prim/Stage.h"
 #include "tcc/Transforms/Passes.h"
 
 using namespace mlir;
@@ -8,11 +7,11 @@ using namespace tcc::prim;
 
 namespace tcc {
 
-struct Decompose : Stage<Decompose> {
-  static constexpr llvm::StringLiteral flag = "tcc-decompose";
-  static constexpr llvm::StringLiteral summary = "Replace composites with smaller primitives";
+#define GEN_PASS_DEF_DECOMPOSEPASS
+#include "tcc/Transforms/Passes.h.inc"
 
-  void run(ModuleOp program) {
+struct Decompose : impl::DecomposePassBase<Decompose> {
+  void run(ModuleOp program) override {
     rewriteEachOp(program, [](prim::Builder &b, Operation *op) {
       op->removeAttr(divisorAttribute);
       if (auto composite = dyn_cast<Composite>(op))
@@ -22,7 +21,5 @@ struct Decompose : Stage<Decompose> {
     program->setAttr(decomposedAttribute, UnitAttr::get(&getContext()));
   }
 };
-
-std::unique_ptr<Pass> createDecomposePass() { return std::make_unique<Decompose>(); }
 
 } // namespace tcc

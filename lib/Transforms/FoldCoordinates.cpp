@@ -1,7 +1,6 @@
 // Position ids and masks often take scans, gathers and checks to compute what their coordinates
 // already say. This pass writes them directly, and so changes no value.
 #include "prim/Rewrite.h"
-#include "prim/Stage.h"
 #include "tcc/Analysis/Formulas.h"
 #include "tcc/Transforms/Passes.h"
 
@@ -9,6 +8,10 @@ using namespace mlir;
 using namespace tcc::prim;
 
 namespace tcc {
+
+#define GEN_PASS_DEF_FOLDCOORDINATESPASS
+#include "tcc/Transforms/Passes.h.inc"
+
 namespace {
 
 Tensor build(prim::Builder &b, const Progression &progression, prim::TensorType type) {
@@ -75,11 +78,8 @@ Tensor fold(prim::Builder &b, Operation *op, Formulas &formulas) {
 
 } // namespace
 
-struct FoldCoordinates : Stage<FoldCoordinates> {
-  static constexpr llvm::StringLiteral flag = "tcc-fold-coordinates";
-  static constexpr llvm::StringLiteral summary = "Fold indices and masks that depend on no input";
-
-  void run(ModuleOp program) {
+struct FoldCoordinates : impl::FoldCoordinatesPassBase<FoldCoordinates> {
+  void run(ModuleOp program) override {
     if (program->hasAttr(decomposedAttribute))
       return;
     DenseMap<Block *, Formulas> ofFunctions;
@@ -92,7 +92,5 @@ struct FoldCoordinates : Stage<FoldCoordinates> {
     });
   }
 };
-
-std::unique_ptr<Pass> createFoldCoordinatesPass() { return std::make_unique<FoldCoordinates>(); }
 
 } // namespace tcc

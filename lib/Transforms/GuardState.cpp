@@ -1,13 +1,16 @@
 #include "tcc/Transforms/GuardState.h"
 
 #include "prim/Rewrite.h"
-#include "prim/Stage.h"
 #include "tcc/Transforms/Passes.h"
 
 using namespace mlir;
 using namespace tcc::prim;
 
 namespace tcc {
+
+#define GEN_PASS_DEF_GUARDSTATEPASS
+#include "tcc/Transforms/Passes.h.inc"
+
 namespace {
 
 /// The checks, with all that they are computed from, in order.
@@ -91,11 +94,8 @@ Tensor allPass(prim::Builder &b, ArrayRef<CheckIndexOp> checks) {
   return all ? all : b.constant(1, DType::Bool);
 }
 
-struct GuardState : Stage<GuardState> {
-  static constexpr llvm::StringLiteral flag = "tcc-guard-state";
-  static constexpr llvm::StringLiteral summary = "Keep the state as it was when a check fails";
-
-  void run(ModuleOp program) {
+struct GuardState : impl::GuardStatePassBase<GuardState> {
+  void run(ModuleOp program) override {
     auto function = program.lookupSymbol<func::FuncOp>(forwardName);
     if (!function || program->hasAttr(decomposedAttribute))
       return;
@@ -104,7 +104,5 @@ struct GuardState : Stage<GuardState> {
     guard(function);
   }
 };
-
-std::unique_ptr<Pass> createGuardStatePass() { return std::make_unique<GuardState>(); }
 
 } // namespace tcc

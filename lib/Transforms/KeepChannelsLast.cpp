@@ -4,7 +4,6 @@
 // users, until it meets the transpose of the next operand.
 #include "prim/Convolution.h"
 #include "prim/Rewrite.h"
-#include "prim/Stage.h"
 #include "tcc/Transforms/Passes.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
@@ -14,6 +13,10 @@ using namespace mlir;
 using namespace tcc::prim;
 
 namespace tcc {
+
+#define GEN_PASS_DEF_KEEPCHANNELSLASTPASS
+#include "tcc/Transforms/Passes.h.inc"
+
 namespace {
 
 SmallVector<int64_t> toLast(Value value) {
@@ -90,11 +93,8 @@ private:
 
 } // namespace
 
-struct KeepChannelsLast : Stage<KeepChannelsLast> {
-  static constexpr llvm::StringLiteral flag = "tcc-keep-channels-last";
-  static constexpr llvm::StringLiteral summary = "Keep a convolution's layout up to the next one";
-
-  void run(ModuleOp program) {
+struct KeepChannelsLast : impl::KeepChannelsLastPassBase<KeepChannelsLast> {
+  void run(ModuleOp program) override {
     for (auto function : program.getOps<func::FuncOp>()) {
       requirePrimitives(function);
       Mover mover;
@@ -104,7 +104,5 @@ struct KeepChannelsLast : Stage<KeepChannelsLast> {
     }
   }
 };
-
-std::unique_ptr<Pass> createKeepChannelsLastPass() { return std::make_unique<KeepChannelsLast>(); }
 
 } // namespace tcc

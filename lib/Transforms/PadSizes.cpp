@@ -5,7 +5,6 @@
 // that combines elements along it selects the real ones, and one that moves them computes where
 // they are. An op without a rule here is refused.
 #include "prim/Rewrite.h"
-#include "prim/Stage.h"
 #include "tcc/Analysis/DeviceSizes.h"
 #include "tcc/Transforms/Passes.h"
 
@@ -16,6 +15,10 @@ using namespace mlir;
 using namespace tcc::prim;
 
 namespace tcc {
+
+#define GEN_PASS_DEF_PADSIZESPASS
+#include "tcc/Transforms/Passes.h.inc"
+
 namespace {
 
 ShapeRef sizesOf(Value value) { return typeOf(value).getSizes(); }
@@ -334,16 +337,11 @@ private:
 
 } // namespace
 
-struct PadSizes : Stage<PadSizes> {
-  static constexpr llvm::StringLiteral flag = "tcc-pad-sizes";
-  static constexpr llvm::StringLiteral summary = "Grow sizes that depend on data to their bounds";
-
-  void run(ModuleOp program) {
+struct PadSizes : impl::PadSizesPassBase<PadSizes> {
+  void run(ModuleOp program) override {
     for (auto function : program.getOps<func::FuncOp>())
       Padder(function).run();
   }
 };
-
-std::unique_ptr<Pass> createPadSizesPass() { return std::make_unique<PadSizes>(); }
 
 } // namespace tcc

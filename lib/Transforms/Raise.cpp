@@ -1,7 +1,6 @@
 // Models spell some composites as chains of small ops. Raised, each rounds once and has the
 // composite's gradient, which needs fewer saved values than that of the chain.
 #include "prim/Rewrite.h"
-#include "prim/Stage.h"
 #include "tcc/Transforms/Passes.h"
 
 #include <map>
@@ -11,6 +10,10 @@ using namespace mlir;
 using namespace tcc::prim;
 
 namespace tcc {
+
+#define GEN_PASS_DEF_RAISEPASS
+#include "tcc/Transforms/Passes.h.inc"
+
 namespace {
 
 Value beforeWidening(Value value) {
@@ -189,16 +192,11 @@ Tensor raiseOp(prim::Builder &b, Operation *op) {
 
 } // namespace
 
-struct Raise : Stage<Raise> {
-  static constexpr llvm::StringLiteral flag = "tcc-raise";
-  static constexpr llvm::StringLiteral summary = "Find composites that are spelled as small ops";
-
-  void run(ModuleOp program) {
+struct Raise : impl::RaisePassBase<Raise> {
+  void run(ModuleOp program) override {
     if (!program->hasAttr(decomposedAttribute))
       rewriteEachOp(program, raiseOp);
   }
 };
-
-std::unique_ptr<Pass> createRaisePass() { return std::make_unique<Raise>(); }
 
 } // namespace tcc

@@ -1,7 +1,6 @@
 // A draw's number is a constant in its kernel, so no two layers with dropout would share code.
 // Giving each draw a state of its own, already advanced, moves that number into memory.
 #include "prim/Rewrite.h"
-#include "prim/Stage.h"
 #include "tcc/Transforms/Passes.h"
 
 using namespace mlir;
@@ -9,11 +8,11 @@ using namespace tcc::prim;
 
 namespace tcc {
 
-struct SeparateDraws : Stage<SeparateDraws> {
-  static constexpr llvm::StringLiteral flag = "tcc-separate-draws";
-  static constexpr llvm::StringLiteral summary = "Give each random op a state of its own";
+#define GEN_PASS_DEF_SEPARATEDRAWSPASS
+#include "tcc/Transforms/Passes.h.inc"
 
-  void run(ModuleOp program) {
+struct SeparateDraws : impl::SeparateDrawsPassBase<SeparateDraws> {
+  void run(ModuleOp program) override {
     constexpr size_t fewestDraws = 4; // Fewer are not worth the launch that makes the states.
     for (auto function : program.getOps<func::FuncOp>()) {
       auto draws = llvm::filter_to_vector(function.getOps<RandomOp>(), [](RandomOp op) {
@@ -31,7 +30,5 @@ struct SeparateDraws : Stage<SeparateDraws> {
     }
   }
 };
-
-std::unique_ptr<Pass> createSeparateDrawsPass() { return std::make_unique<SeparateDraws>(); }
 
 } // namespace tcc

@@ -1,6 +1,5 @@
 // Local rewrites that change no value, and the merging of equal ops.
 #include "prim/Rewrite.h"
-#include "prim/Stage.h"
 #include "tcc/Transforms/Passes.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
@@ -12,6 +11,10 @@ using namespace mlir;
 using namespace tcc::prim;
 
 namespace tcc {
+
+#define GEN_PASS_DEF_SIMPLIFYPASS
+#include "tcc/Transforms/Passes.h.inc"
+
 namespace {
 
 bool isConstant(Value value, double expected) {
@@ -161,11 +164,8 @@ struct SameComputation : DenseMapInfo<Operation *> {
 
 } // namespace
 
-struct Simplify : Stage<Simplify> {
-  static constexpr llvm::StringLiteral flag = "tcc-simplify";
-  static constexpr llvm::StringLiteral summary = "Merge equal primitives and drop needless ones";
-
-  void run(ModuleOp program) {
+struct Simplify : impl::SimplifyPassBase<Simplify> {
+  void run(ModuleOp program) override {
     // The first sweep leaves dead users behind, which hide from it that a value has only one.
     sweep(program);
     sweep(program);
@@ -182,7 +182,5 @@ private:
     });
   }
 };
-
-std::unique_ptr<Pass> createSimplifyPass() { return std::make_unique<Simplify>(); }
 
 } // namespace tcc

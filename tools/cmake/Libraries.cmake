@@ -50,6 +50,7 @@ function(tcc_add_compiler_library name)
   tcc_use_mlir(${name})
   target_include_directories(${name} PRIVATE .)
   target_link_libraries(${name} PUBLIC ${ARG_LINK})
+  add_dependencies(${name} TccPassesGenerated)
 endfunction()
 
 # tcc_add_dialect(NAME DIALECT [LINK LIBRARIES...]) generates NAME{Dialect,Ops,Types,

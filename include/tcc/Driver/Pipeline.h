@@ -13,7 +13,4 @@ void addPrimPasses(mlir::OpPassManager &passes, const CompileOptions &options);
 /// From what `--emit=kernel` shows to a plan.
 void addPlanPasses(mlir::OpPassManager &passes);
 
-/// Makes the passes over primitives and kernels flags of tcc-opt.
-void registerMiddlePasses();
-
 } // namespace tcc

@@ -1,12 +1,12 @@
+// From primitives to kernels and library calls.
 #pragma once
 
-#include "mlir/Pass/Pass.h"
+#include "prim/Stage.h"
 
 namespace tcc {
 
-/// Replaces the primitives of each function with launches and library calls.
-std::unique_ptr<mlir::Pass> createFusePass();
-/// Joins independent launches that are small, or alike and near each other, into one.
-std::unique_ptr<mlir::Pass> createPackLaunchesPass();
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "tcc/Fusion/Passes.h.inc"
 
 } // namespace tcc

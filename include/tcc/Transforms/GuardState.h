@@ -4,8 +4,6 @@
 #include "prim/Port.h"
 #include "prim/Tensor.h"
 
-#include "mlir/Pass/Pass.h"
-
 namespace tcc {
 
 /// A bool scalar: whether every one of the checks passes.
@@ -16,8 +14,5 @@ prim::Tensor allPass(prim::Builder &b, llvm::ArrayRef<prim::CheckIndexOp> checks
 inline bool isGuarded(const prim::Port &result) {
   return result.role == prim::Role::Update && result.of != prim::Role::Random;
 }
-
-/// Guards what `@forward` updates. A training step does that itself, since it has more reasons.
-std::unique_ptr<mlir::Pass> createGuardStatePass();
 
 } // namespace tcc

@@ -1,16 +1,18 @@
-#include "tcc/Target/Cuda/Variants.h"
-
 #include "Alignment.h"
 #include "kernel/Variant.h"
 #include "plan/Plan.h"
-#include "prim/Stage.h"
 #include "tcc/Target/Cuda/Emit.h"
+#include "tcc/Target/Cuda/Passes.h"
 
 #include "llvm/ADT/StringSet.h"
 
 using namespace mlir;
 
 namespace tcc {
+
+#define GEN_PASS_DEF_ADDVARIANTSPASS
+#include "tcc/Target/Cuda/Passes.h.inc"
+
 namespace {
 
 /// A copy of a kernel, while it gathers its assumptions.
@@ -93,15 +95,12 @@ private:
 
 } // namespace
 
-struct AddVariants : Stage<AddVariants> {
-  static constexpr StringLiteral flag = "tcc-add-variants";
-  static constexpr StringLiteral summary = "Specialize kernels for aligned and for moderate sizes";
-
+struct AddVariants : impl::AddVariantsPassBase<AddVariants> {
   void getDependentDialects(DialectRegistry &registry) const override {
     insertEmittedDialects(registry);
   }
 
-  void run(ModuleOp program) {
+  void run(ModuleOp program) override {
     // The stand-ins for a library's epilogues seldom run, and get none.
     llvm::StringSet<> launched;
     program.walk([&](plan::LaunchOp launch) { launched.insert(launch.getKernel()); });
@@ -120,7 +119,5 @@ struct AddVariants : Stage<AddVariants> {
     }
   }
 };
-
-std::unique_ptr<Pass> createAddVariantsPass() { return std::make_unique<AddVariants>(); }
 
 } // namespace tcc

@@ -4,7 +4,6 @@
 #include "WrittenAttention.h"
 #include "prim/Attention.h"
 #include "prim/Rewrite.h"
-#include "prim/Stage.h"
 #include "tcc/Analysis/DeviceSizes.h"
 #include "tcc/Analysis/Repeats.h"
 #include "tcc/Transforms/Passes.h"
@@ -15,6 +14,10 @@ using namespace mlir;
 using namespace tcc::prim;
 
 namespace tcc {
+
+#define GEN_PASS_DEF_RAISEATTENTIONPASS
+#include "tcc/Transforms/Passes.h.inc"
+
 namespace {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
@@ -182,13 +185,10 @@ private:
 
 } // namespace
 
-struct RaiseAttention : Stage<RaiseAttention> {
-  static constexpr llvm::StringLiteral flag = "tcc-raise-attention";
-  static constexpr llvm::StringLiteral summary = "Find attention that is written out";
+struct RaiseAttention : impl::RaiseAttentionPassBase<RaiseAttention> {
+  using Base::Base;
 
-  explicit RaiseAttention(bool withGradients) : withGradients(withGradients) {}
-
-  void run(ModuleOp program) const {
+  void run(ModuleOp program) override {
     if (program->hasAttr(decomposedAttribute))
       return;
     DenseMap<Block *, Raiser> ofFunctions;
@@ -198,11 +198,6 @@ struct RaiseAttention : Stage<RaiseAttention> {
   }
 
 private:
-  bool withGradients;
 };
-
-std::unique_ptr<Pass> createRaiseAttentionPass(bool withGradients) {
-  return std::make_unique<RaiseAttention>(withGradients);
-}
 
 } // namespace tcc

@@ -3,7 +3,6 @@
 #include "Masks.h"
 #include "Tiles.h"
 #include "prim/Rewrite.h"
-#include "prim/Stage.h"
 #include "tcc/Analysis/Repeats.h"
 #include "tcc/Transforms/Passes.h"
 
@@ -11,6 +10,10 @@ using namespace mlir;
 using namespace tcc::prim;
 
 namespace tcc {
+
+#define GEN_PASS_DEF_SIMPLIFYATTENTIONPASS
+#include "tcc/Transforms/Passes.h.inc"
+
 namespace {
 
 void simplifyHeads(prim::Builder &b, AttentionOp op) {
@@ -72,11 +75,8 @@ void simplifyMasks(prim::Builder &b, AttentionOp op, Masks &masks) {
 
 } // namespace
 
-struct SimplifyAttention : Stage<SimplifyAttention> {
-  static constexpr llvm::StringLiteral flag = "tcc-simplify-attention";
-  static constexpr llvm::StringLiteral summary = "Find attention's diagonal, groups and tiles";
-
-  void run(ModuleOp program) {
+struct SimplifyAttention : impl::SimplifyAttentionPassBase<SimplifyAttention> {
+  void run(ModuleOp program) override {
     if (program->hasAttr(decomposedAttribute))
       return;
     DenseMap<Block *, Masks> ofFunctions;
@@ -98,9 +98,5 @@ struct SimplifyAttention : Stage<SimplifyAttention> {
     });
   }
 };
-
-std::unique_ptr<Pass> createSimplifyAttentionPass() {
-  return std::make_unique<SimplifyAttention>();
-}
 
 } // namespace tcc

@@ -5,13 +5,17 @@
 #include "prim/Notes.h"
 #include "prim/Rewrite.h"
 #include "prim/Settings.h"
-#include "prim/Stage.h"
 #include "tcc/Transforms/Passes.h"
 
 using namespace mlir;
 using namespace tcc::prim;
 
 namespace tcc {
+
+#define GEN_PASS_DEF_CONVERTTOFLOAT8PASS
+#define GEN_PASS_DEF_EMULATEFLOAT8PASS
+#include "tcc/Transforms/Passes.h.inc"
+
 namespace {
 
 constexpr llvm::StringLiteral decisionsAttribute = "prim.float8_layers";
@@ -126,20 +130,17 @@ SmallVector<Float8Decision> float8DecisionsOf(ModuleOp program) {
   return decisions;
 }
 
-struct ConvertToFloat8 : Stage<ConvertToFloat8> {
-  static constexpr llvm::StringLiteral flag = "tcc-convert-to-float8";
-  static constexpr llvm::StringLiteral summary = "Put linear layers in float8";
+struct ConvertToFloat8 : impl::ConvertToFloat8PassBase<ConvertToFloat8> {
+  using Base::Base;
 
-  ConvertToFloat8(Float8Options options, bool wantsGradients)
-      : options(std::move(options)), wantsGradients(wantsGradients) {}
-
-  void run(ModuleOp program) {
+  void run(ModuleOp program) override {
+    Float8Options options{recipe, {layers.begin(), layers.end()}, coldStart};
     auto function = program.lookupSymbol<func::FuncOp>(forwardName);
     require(function && !program->hasAttr(decomposedAttribute),
             "--fp8 comes too late; give it when the program is first compiled");
     requirePrimitives(function);
     eraseDeadOps(function.front());
-    Converter converter(function, options, wantsGradients);
+    Converter converter(function, options, withGradients);
     mlir::Builder b(program);
     SmallVector<Attribute> decisions;
     bool convertsAny = false;
@@ -161,18 +162,12 @@ struct ConvertToFloat8 : Stage<ConvertToFloat8> {
       emitWarning(program.getLoc(), "--fp8 converts no layer; `fp8_layers` in the report says why, "
                                     "and --fp8-layers=GLOB chooses them");
   }
-
-  Float8Options options;
-  bool wantsGradients;
 };
 
-struct EmulateFloat8 : Stage<EmulateFloat8> {
-  static constexpr llvm::StringLiteral flag = "tcc-emulate-float8";
-  static constexpr llvm::StringLiteral summary = "Multiply float8 matrices in bf16";
+struct EmulateFloat8 : impl::EmulateFloat8PassBase<EmulateFloat8> {
+  using Base::Base;
 
-  explicit EmulateFloat8(std::string lackingArch) : lackingArch(std::move(lackingArch)) {}
-
-  void run(ModuleOp program) {
+  void run(ModuleOp program) override {
     bool emulatesAny = false;
     rewriteEachOp(program, [&](prim::Builder &b, Operation *op) {
       auto product = dyn_cast<ScaledMatmulOp>(op);
@@ -191,16 +186,6 @@ struct EmulateFloat8 : Stage<EmulateFloat8> {
     emitWarning(program.getLoc(), text);
     addNote(program, text);
   }
-
-  std::string lackingArch;
 };
-
-std::unique_ptr<Pass> createConvertToFloat8Pass(const Float8Options &options, bool wantsGradients) {
-  return std::make_unique<ConvertToFloat8>(options, wantsGradients);
-}
-
-std::unique_ptr<Pass> createEmulateFloat8Pass(const std::string &lackingArch) {
-  return std::make_unique<EmulateFloat8>(lackingArch);
-}
 
 } // namespace tcc

@@ -3,7 +3,6 @@
 #include "kernel/Kernel.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
-#include "mlir/Pass/Pass.h"
 
 namespace tcc {
 
@@ -18,8 +17,5 @@ void emitKernel(kernel::FuncOp kernel, mlir::gpu::GPUModuleOp module);
 
 /// What a narrow variant assumes of its size symbols. Each condition holds when it is not negative.
 Shape conditionsOfNarrowIndices(kernel::FuncOp kernel);
-
-/// Replaces a program with a `gpu.module` of its kernels, to test the emitters.
-std::unique_ptr<mlir::Pass> createEmitKernelsPass();
 
 } // namespace tcc

@@ -2,7 +2,7 @@
 
 #include "Attention/Parts.h"
 #include "Spaces.h"
-#include "prim/Stage.h"
+#include "tcc/Target/Cuda/Passes.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -11,6 +11,9 @@
 using namespace mlir;
 
 namespace tcc {
+
+#define GEN_PASS_DEF_EMITKERNELSPASS
+#include "tcc/Target/Cuda/Passes.h.inc"
 
 void insertEmittedDialects(DialectRegistry &registry) {
   registry.insert<arith::ArithDialect, math::MathDialect, scf::SCFDialect, vector::VectorDialect,
@@ -101,15 +104,12 @@ Shape conditionsOfNarrowIndices(kernel::FuncOp kernel) {
   return thread.assumptions();
 }
 
-struct EmitKernels : Stage<EmitKernels> {
-  static constexpr llvm::StringLiteral flag = "tcc-emit-kernels";
-  static constexpr llvm::StringLiteral summary = "Replace the program with its kernels' GPU code";
-
+struct EmitKernels : impl::EmitKernelsPassBase<EmitKernels> {
   void getDependentDialects(DialectRegistry &registry) const override {
     insertEmittedDialects(registry);
   }
 
-  void run(ModuleOp program) {
+  void run(ModuleOp program) override {
     auto b = OpBuilder::atBlockEnd(program.getBody());
     auto module = gpu::GPUModuleOp::create(b, program.getLoc(), "kernels");
     for (auto kernel : program.getOps<kernel::FuncOp>())
@@ -118,7 +118,5 @@ struct EmitKernels : Stage<EmitKernels> {
       program.getBody()->front().erase();
   }
 };
-
-std::unique_ptr<Pass> createEmitKernelsPass() { return std::make_unique<EmitKernels>(); }
 
 } // namespace tcc

@@ -2,14 +2,17 @@
 // inner for the projection that follows, and gradients side by side for the one that came before.
 #include "prim/Attention.h"
 #include "prim/Rewrite.h"
-#include "prim/Stage.h"
 #include "tcc/Analysis/Layout.h"
-#include "tcc/Transforms/Passes.h"
+#include "tcc/Target/Cuda/Passes.h"
 
 using namespace mlir;
 using namespace tcc::prim;
 
 namespace tcc {
+
+#define GEN_PASS_DEF_ARRANGEATTENTIONPASS
+#include "tcc/Target/Cuda/Passes.h.inc"
+
 namespace {
 
 constexpr std::array<int64_t, 4> swapHeads = {0, 2, 1, 3};
@@ -137,18 +140,13 @@ Tensor joinGradients(prim::Builder &b, Operation *op) {
 
 } // namespace
 
-struct ArrangeAttention : Stage<ArrangeAttention> {
-  static constexpr llvm::StringLiteral flag = "tcc-arrange-attention";
-  static constexpr llvm::StringLiteral summary = "Let attention write what its readers would copy";
-
-  void run(ModuleOp program) {
+struct ArrangeAttention : impl::ArrangeAttentionPassBase<ArrangeAttention> {
+  void run(ModuleOp program) override {
     if (!program.walk([](AttentionOp) { return WalkResult::interrupt(); }).wasInterrupted())
       return;
     for (auto *rule : {concatenateSpreads, transposeParts, putHeadsInner, joinGradients})
       rewriteEachOp(program, rule);
   }
 };
-
-std::unique_ptr<Pass> createArrangeAttentionPass() { return std::make_unique<ArrangeAttention>(); }
 
 } // namespace tcc

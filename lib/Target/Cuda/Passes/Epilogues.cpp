@@ -11,14 +11,18 @@
 //   it on Hopper only for f16, so a bf16 product would fall back to a kernel for Ampere.
 #include "Products.h"
 #include "prim/Rewrite.h"
-#include "prim/Stage.h"
 #include "tcc/Analysis/Layout.h"
-#include "tcc/Transforms/Passes.h"
+#include "tcc/Target/Cuda/Passes.h"
 
 using namespace mlir;
 using namespace tcc::prim;
 
 namespace tcc {
+
+#define GEN_PASS_DEF_FUSEGELUPASS
+#define GEN_PASS_DEF_CHOOSEPRODUCTSPASS
+#include "tcc/Target/Cuda/Passes.h.inc"
+
 namespace {
 
 /// Marks a program that has been through --tcc-choose-products. After the partition the same rules
@@ -193,11 +197,8 @@ void sumFactorsInProducts(func::FuncOp function) {
 }
 
 /// The library's tanh is an approximation that only 16-bit results hide.
-struct FuseGelu : Stage<FuseGelu> {
-  static constexpr llvm::StringLiteral flag = "tcc-fuse-gelu";
-  static constexpr llvm::StringLiteral summary = "Let products apply a GELU that has no gradient";
-
-  void run(ModuleOp program) {
+struct FuseGelu : impl::FuseGeluPassBase<FuseGelu> {
+  void run(ModuleOp program) override {
     for (auto function : program.getOps<func::FuncOp>()) {
       requirePrimitives(function);
       eraseDeadOps(function.front());
@@ -214,13 +215,10 @@ struct FuseGelu : Stage<FuseGelu> {
   }
 };
 
-struct ChooseProducts : Stage<ChooseProducts> {
-  static constexpr llvm::StringLiteral flag = "tcc-choose-products";
-  static constexpr llvm::StringLiteral summary = "Move sums into products, and pad awkward ones";
+struct ChooseProducts : impl::ChooseProductsPassBase<ChooseProducts> {
+  using Base::Base;
 
-  explicit ChooseProducts(bool exactRounding) : exactRounding(exactRounding) {}
-
-  void run(ModuleOp program) {
+  void run(ModuleOp program) override {
     if (program->hasAttr(chosenAttribute))
       return;
     program->setAttr(chosenAttribute, UnitAttr::get(program.getContext()));
@@ -233,13 +231,6 @@ struct ChooseProducts : Stage<ChooseProducts> {
       padProducts(function.front());
     }
   }
-
-  bool exactRounding;
 };
-
-std::unique_ptr<Pass> createFuseGeluPass() { return std::make_unique<FuseGelu>(); }
-std::unique_ptr<Pass> createChooseProductsPass(bool exactRounding) {
-  return std::make_unique<ChooseProducts>(exactRounding);
-}
 
 } // namespace tcc

@@ -3,9 +3,8 @@
 //
 // The thresholds come from occupancy arithmetic for about 128 multiprocessors, not from timings.
 #include "prim/Rewrite.h"
-#include "prim/Stage.h"
+#include "tcc/Target/Cuda/Passes.h"
 #include "tcc/Target/Cuda/ReductionSpace.h"
-#include "tcc/Transforms/Passes.h"
 
 #include <numeric>
 
@@ -13,6 +12,9 @@ using namespace mlir;
 using namespace tcc::prim;
 
 namespace tcc {
+
+#define GEN_PASS_DEF_ORDERREDUCTIONSPASS
+#include "tcc/Target/Cuda/Passes.h.inc"
 
 /// Below this size a second launch for columns costs more than idle multiprocessors do.
 static constexpr int64_t mostToLeaveWhole = 1 << 19;
@@ -214,11 +216,8 @@ Tensor splitScan(prim::Builder &b, CumsumOp op) {
 
 } // namespace
 
-struct OrderReductions : Stage<OrderReductions> {
-  static constexpr llvm::StringLiteral flag = "tcc-order-reductions";
-  static constexpr llvm::StringLiteral summary = "Fix the order of each reduction's arithmetic";
-
-  void run(ModuleOp program) {
+struct OrderReductions : impl::OrderReductionsPassBase<OrderReductions> {
+  void run(ModuleOp program) override {
     Orderer orderer(program);
     // First, while each maximum is still as the program wrote it.
     rewriteEachOp(program, [&](prim::Builder &b, Operation *op) {
@@ -234,7 +233,5 @@ struct OrderReductions : Stage<OrderReductions> {
     });
   }
 };
-
-std::unique_ptr<Pass> createOrderReductionsPass() { return std::make_unique<OrderReductions>(); }
 
 } // namespace tcc

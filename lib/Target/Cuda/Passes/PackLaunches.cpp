@@ -1,13 +1,17 @@
 // Writes each pack as one kernel, whose blocks choose their work by their number. It runs on the
 // final order of the steps, updates included, since only that shows what waiting would cost.
 #include "Packing.h"
-#include "prim/Stage.h"
 #include "tcc/Fusion/KernelTable.h"
-#include "tcc/Fusion/Passes.h"
+#include "tcc/Target/Cuda/Passes.h"
 
 #include "mlir/IR/IRMapping.h"
 
 using namespace mlir;
+
+namespace tcc {
+#define GEN_PASS_DEF_PACKLAUNCHESPASS
+#include "tcc/Target/Cuda/Passes.h.inc"
+} // namespace tcc
 
 namespace tcc::fusion {
 namespace {
@@ -102,11 +106,8 @@ private:
 
 } // namespace
 
-struct PackLaunches : Stage<PackLaunches> {
-  static constexpr llvm::StringLiteral flag = "tcc-pack-launches";
-  static constexpr llvm::StringLiteral summary = "Join independent launches into one";
-
-  void run(ModuleOp program) {
+struct PackLaunches : impl::PackLaunchesPassBase<PackLaunches> {
+  void run(ModuleOp program) override {
     SymbolTable symbols(program);
     KernelTable kernels(program);
     llvm::SetVector<StringAttr> unused;
@@ -129,7 +130,3 @@ struct PackLaunches : Stage<PackLaunches> {
 };
 
 } // namespace tcc::fusion
-
-std::unique_ptr<Pass> tcc::createPackLaunchesPass() {
-  return std::make_unique<fusion::PackLaunches>();
-}

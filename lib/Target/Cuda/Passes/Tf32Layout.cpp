@@ -1,19 +1,17 @@
-#include "tcc/Target/Cuda/Tf32Layout.h"
-
 #include "prim/Convolution.h"
 #include "prim/Rewrite.h"
-#include "prim/Stage.h"
+#include "tcc/Target/Cuda/Passes.h"
 
 using namespace mlir;
 using namespace tcc::prim;
 
 namespace tcc {
 
-struct LayOutForTf32 : Stage<LayOutForTf32> {
-  static constexpr llvm::StringLiteral flag = "tcc-lay-out-for-tf32";
-  static constexpr llvm::StringLiteral summary = "Put the channels of f32 convolutions last";
+#define GEN_PASS_DEF_LAYOUTFORTF32PASS
+#include "tcc/Target/Cuda/Passes.h.inc"
 
-  void run(ModuleOp program) {
+struct LayOutForTf32 : impl::LayOutForTf32PassBase<LayOutForTf32> {
+  void run(ModuleOp program) override {
     rewriteEachOp(program, [](prim::Builder &b, Operation *op) {
       auto convolution = dyn_cast<ConvolutionOp>(op);
       if (!convolution || convolution.getChannelsLast() ||
@@ -23,7 +21,5 @@ struct LayOutForTf32 : Stage<LayOutForTf32> {
     });
   }
 };
-
-std::unique_ptr<Pass> createLayOutForTf32Pass() { return std::make_unique<LayOutForTf32>(); }
 
 } // namespace tcc

@@ -1,0 +1,13 @@
+include "prim/Stage.td"
+
+def DifferentiatePass : Stage<"tcc-differentiate"> {
+  let summary = "Add the gradients to the forward function";
+  let description = [{
+    Extends the forward function to a joint one, which also takes the outputs' gradients and returns
+    those of the inputs and parameters.
+  }];
+  let options = [
+    ListOption<"gradOutputs", "grad-outputs", "int64_t",
+               "The outputs that take a gradient (default: all that can)">
+  ];
+}

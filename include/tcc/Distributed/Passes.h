@@ -1,0 +1,13 @@
+// Data parallelism.
+#pragma once
+
+#include "prim/Stage.h"
+#include "tcc/Train/Options.h"
+
+namespace tcc {
+
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "tcc/Distributed/Passes.h.inc"
+
+} // namespace tcc

@@ -1,0 +1,25 @@
+include "prim/Stage.td"
+
+def ReplicatePass : Stage<"tcc-replicate"> {
+  let summary = "Keep the gradients and state of all ranks equal";
+  let description = [{
+    Adds the collectives that keep the ranks' buffers equal, and in a backward function those that
+    average the parameters' gradients.
+  }];
+  let options = [
+    Option<"shardsOptimizer", "shard-optimizer", "bool", "false",
+           "Each rank keeps a shard of the optimizer's state">,
+    Option<"fewestRanks", "min-ranks", "int64_t", "1",
+           "Plan memory for at least this many ranks">,
+    Option<"bucketBytes", "bucket-size", "int64_t", "ParallelOptions().bucketBytes",
+           "Bytes of gradients that are sent together">
+  ];
+}
+
+def FillBucketsPass : Stage<"tcc-fill-buckets"> {
+  let summary = "Start collectives early, and join the small ones";
+  let description = [{
+    Moves each collective up to its producer, and joins neighbours of one kind into a bucket, which
+    is one NCCL group. Nothing is copied into a flat buffer.
+  }];
+}

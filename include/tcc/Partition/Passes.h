@@ -1,0 +1,12 @@
+// What forward saves, and what backward recomputes.
+#pragma once
+
+#include "prim/Stage.h"
+
+namespace tcc {
+
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "tcc/Partition/Passes.h.inc"
+
+} // namespace tcc

@@ -1,0 +1,24 @@
+include "prim/Stage.td"
+
+def FitBudgetPass : Stage<"tcc-fit-budget"> {
+  let summary = "Choose how much to recompute";
+  let description = [{
+    Plans copies of the program with different prices for saved memory, and leaves `tcc-partition`
+    the lowest price at which the peak fits.
+  }];
+  let options = [
+    Option<"budget", "budget", "int64_t", "0",
+           "The most bytes at the peak; 0 asks for the least possible">,
+    ListOption<"rest", "rest", "::mlir::OpPassManager",
+               "The pipelines that lead from here to a plan">
+  ];
+  let dependentDialects = ["::tcc::plan::PlanDialect"];
+}
+
+def PartitionPass : Stage<"tcc-partition"> {
+  let summary = "Split a joint function into forward and backward";
+  let description = [{
+    A minimum cut chooses the values that forward saves; backward recomputes the rest. Each value
+    costs the memory traffic of saving it.
+  }];
+}

@@ -1,0 +1,25 @@
+include "prim/Stage.td"
+
+def SchedulePass : Stage<"tcc-schedule"> {
+  let summary = "Reorder launches where that lowers peak memory";
+  let description = [{
+    Reorders the steps of each entry point, and keeps the new order only if its temporaries peak
+    lower.
+  }];
+}
+
+def PlanPass : Stage<"tcc-plan"> {
+  let summary = "Give every value a buffer, and every buffer a place";
+  let description = [{
+    Turns values into buffers, and places the temporaries in one workspace by their lifetimes.
+  }];
+  let dependentDialects = ["::tcc::plan::PlanDialect"];
+}
+
+def VerifyPlanPass : Stage<"tcc-verify-plan"> {
+  let summary = "Prove that no step overwrites a value that is needed";
+  let description = [{
+    Proves, for all sizes, that no two live buffers overlap, that each is written before it is read,
+    and that nothing overwrites what backward reads.
+  }];
+}

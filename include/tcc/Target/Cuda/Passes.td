@@ -1,0 +1,67 @@
+include "prim/Stage.td"
+
+def LayOutForTf32Pass : Stage<"tcc-lay-out-for-tf32"> {
+  let summary = "Put the channels of f32 convolutions last";
+  let description = [{
+    Gives f32 convolutions the layout of 16-bit ones, for when they may run on tensor cores.
+  }];
+}
+
+def FuseGeluPass : Stage<"tcc-fuse-gelu"> {
+  let summary = "Let matmuls apply a GELU that has no gradient";
+  let description = [{
+    Moves a tanh-GELU into the epilogue of the matmul that only it reads.
+  }];
+}
+
+def ArrangeAttentionPass : Stage<"tcc-arrange-attention"> {
+  let summary = "Let attention write what its readers would copy";
+  let description = [{
+    Chooses the layouts of attention's results, so that a transpose or a concatenation after it
+    costs nothing. It changes no value.
+  }];
+}
+
+def ChooseProductsPass : Stage<"tcc-choose-products"> {
+  let summary = "Move sums into matmuls, and pad awkward ones";
+  let description = [{
+    Moves residual adds and bias gradients into the epilogues of matmuls, and pads large ones whose
+    sizes would keep them from the fast algorithms. Both change roundings, so this runs before the
+    partition.
+  }];
+  let options = [
+    Option<"exactRounding", "exact-rounding", "bool", "false",
+           "Change nothing, and keep later runs from doing so">
+  ];
+}
+
+def OrderReductionsPass : Stage<"tcc-order-reductions"> {
+  let summary = "Fix the order of each reduction's arithmetic";
+  let description = [{
+    Splits in two the reductions and scans that would leave most of the GPU idle, and records the
+    order of each one's arithmetic, so that fusion and recomputation change no bit.
+  }];
+}
+
+def PackLaunchesPass : Stage<"tcc-pack-launches"> {
+  let summary = "Fuse independent launches horizontally";
+  let description = [{
+    Joins independent launches that are small, or alike and near each other, into one kernel whose
+    thread blocks choose their work by their number.
+  }];
+}
+
+def AddVariantsPass : Stage<"tcc-add-variants"> {
+  let summary = "Specialize kernels for aligned and for moderate sizes";
+  let description = [{
+    Gives a kernel with dynamic sizes up to two variants: one for aligned sizes, where that widens
+    an access, and one with 32-bit indices, where no range proves those enough.
+  }];
+}
+
+def EmitKernelsPass : Stage<"tcc-emit-kernels"> {
+  let summary = "Replace the program with its kernels' GPU code";
+  let description = [{
+    Leaves a `gpu.module` with a function for each kernel, to read or to test the emitters.
+  }];
+}

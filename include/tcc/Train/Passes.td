@@ -1,0 +1,78 @@
+include "prim/Stage.td"
+
+defvar BatchWeightOptions = [
+  Option<"weighBy", "weigh-by", "BatchWeight::Kind", "BatchWeight::Kind::Inferred",
+         "What weighs a micro-batch or a rank: inferred, each, numbered, equal or sum",
+         [{::llvm::cl::values(clEnumValN(BatchWeight::Kind::Inferred, "inferred", ""),
+                              clEnumValN(BatchWeight::Kind::Each, "each", ""),
+                              clEnumValN(BatchWeight::Kind::Numbered, "numbered", ""),
+                              clEnumValN(BatchWeight::Kind::Equal, "equal", ""),
+                              clEnumValN(BatchWeight::Kind::Sum, "sum", ""))}]>,
+  Option<"denominator", "denominator", "int64_t", "0", "The number for weigh-by=numbered, from 1">
+];
+
+// The fields of TrainOptions. lib/Train/PassOptions.h converts between the two.
+defvar TrainingOptions = !listconcat(BatchWeightOptions, [
+  Option<"optimizer", "optimizer", "Optimizer", "Optimizer::AdamW", "adamw or sgd",
+         [{::llvm::cl::values(clEnumValN(Optimizer::AdamW, "adamw", ""),
+                              clEnumValN(Optimizer::Sgd, "sgd", ""))}]>,
+  ListOption<"hyperparameters", "hyperparameters", "std::string", "First values, such as lr:0.1">,
+  Option<"nesterov", "nesterov", "bool", "false", "Nesterov's momentum, for sgd">,
+  ListOption<"noDecay", "no-decay", "std::string", "Globs of parameters without weight decay">,
+  Option<"accumulate", "accumulate", "bool", "false", "Add an entry point for micro-batches">,
+  Option<"wideState", "f32-state", "bool", "false", "Keep the moments in f32">,
+  Option<"masterWeights", "master-weights", "bool", "false", "Update f32 copies of the parameters">,
+  Option<"lossScale", "loss-scale", "std::string", "", "Where loss scaling starts; 0 turns it off">,
+  ListOption<"keptOutputs", "keep-outputs", "int64_t", "Outputs to return beside the loss">,
+  Option<"dataParallel", "data-parallel", "bool", "false", "Train all ranks as one large batch">,
+  Option<"shardsOptimizer", "shard-optimizer", "bool", "false", "Shard the optimizer's state">,
+  Option<"fewestRanks", "min-ranks", "int64_t", "1", "Plan memory for at least this many ranks">
+]);
+
+def FreezePass : Stage<"tcc-freeze"> {
+  let summary = "Take the gradient away from some parameters";
+  let description = [{
+    A frozen parameter is not differentiated, and has no optimizer state. A glob that matches
+    nothing is an error.
+  }];
+  let options = [
+    ListOption<"globs", "parameters", "std::string",
+               "Globs of the parameters">
+  ];
+}
+
+def WeighRanksPass : Stage<"tcc-weigh-ranks"> {
+  let summary = "Weigh the gradient of each rank's loss";
+  let description = [{
+    For `--mode=grad` on several ranks: weighs the gradient of each output that is one float, as a
+    training step does that of its loss.
+  }];
+  let options = !listconcat(BatchWeightOptions, [
+    ListOption<"gradOutputs", "grad-outputs", "int64_t",
+               "The outputs that take a gradient (default: all that can)">
+  ]);
+}
+
+def DifferentiateLossPass : Stage<"tcc-differentiate-loss"> {
+  let summary = "Add the gradients of the loss to the forward function";
+  let description = [{
+    Extends the forward function to a joint one that also returns the gradients of output 0. A large
+    language-model head and its loss are computed in chunks of rows.
+  }];
+  let options = TrainingOptions;
+}
+
+def BuildStepPass : Stage<"tcc-build-step"> {
+  let summary = "Join forward, backward and the optimizer";
+  let description = [{
+    Makes the entry point `step`, and `accumulate` if asked, from the two halves of the partition.
+  }];
+  let options = TrainingOptions;
+}
+
+def UpdateParametersPass : Stage<"tcc-update-parameters"> {
+  let summary = "Turn a step's gradients into updates in place";
+  let description = [{
+    Runs after fusion and scheduling, and consumes each gradient as early as is safe.
+  }];
+}

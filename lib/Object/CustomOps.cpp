@@ -48,39 +48,35 @@ bool isTakenByModel(StringRef symbol, StringRef modelName) {
          llvm::is_contained(suffixes, symbol);
 }
 
-/// The fields of an abi::CustomValue.
-struct Row {
-  llvm::Constant *build(Tables &tables, StringRef name, BufferRow buffer) const {
-    return tables.record<abi::CustomValue>(
-        {tables.string(name), int64_t{kind}, type ? static_cast<int64_t>(type.getDtype()) : 0,
-         tables.sizes(type ? type.getSizes() : ShapeRef()), buffer(tensor), tables.size(size), bits,
-         string ? tables.string(string) : tables.null()});
-  }
-
-  tcc_op_kind kind = TCC_OP_NONE;
-  Value tensor;
-  prim::TensorType type;
-  Expr size = 0;
-  int64_t bits = 0;
-  StringAttr string;
-};
-
-Row tensorRow(Value buffer, Type type) {
-  return {.kind = TCC_OP_TENSOR, .tensor = buffer, .type = cast<prim::TensorType>(type)};
+Record<abi::CustomValue> customValue(StepWriter &writer, StringRef name, tcc_op_kind kind,
+                                     ShapeRef shape = {}, Value buffer = {}) {
+  return writer.tables.record<abi::CustomValue>()
+      .set(&abi::CustomValue::name, name)
+      .set(&abi::CustomValue::kind, kind)
+      .set(&abi::CustomValue::shape, shape)
+      .set(&abi::CustomValue::buffer, writer.buffer(buffer));
 }
 
-Row scalarRow(Attribute value) {
+Record<abi::CustomValue> tensorValue(StepWriter &writer, StringRef name, Value buffer, Type type) {
+  auto tensor = cast<prim::TensorType>(type);
+  return customValue(writer, name, TCC_OP_TENSOR, tensor.getSizes(), buffer)
+      .set(&abi::CustomValue::dtype, tensor.getDtype());
+}
+
+Record<abi::CustomValue> scalarValue(StepWriter &writer, StringRef name, Attribute value) {
+  auto of = [&](tcc_op_kind kind) { return customValue(writer, name, kind); };
   if (auto truth = dyn_cast<BoolAttr>(value))
-    return {.kind = TCC_OP_INT, .bits = truth.getValue()};
+    return of(TCC_OP_INT).set(&abi::CustomValue::bits, truth.getValue());
   if (auto integer = dyn_cast<IntegerAttr>(value))
-    return {.kind = TCC_OP_INT, .bits = integer.getInt()};
+    return of(TCC_OP_INT).set(&abi::CustomValue::bits, integer.getInt());
   if (auto size = dyn_cast<prim::ExprAttr>(value))
-    return {.kind = TCC_OP_INT, .size = size.getValue()};
+    return of(TCC_OP_INT).set(&abi::CustomValue::size, size.getValue());
   if (auto real = dyn_cast<FloatAttr>(value))
-    return {.kind = TCC_OP_FLOAT, .bits = llvm::bit_cast<int64_t>(real.getValueAsDouble())};
+    return of(TCC_OP_FLOAT)
+        .set(&abi::CustomValue::bits, llvm::bit_cast<uint64_t>(real.getValueAsDouble()));
   if (auto text = dyn_cast<StringAttr>(value))
-    return {.kind = TCC_OP_STRING, .string = text};
-  return {};
+    return of(TCC_OP_STRING).set(&abi::CustomValue::string, text.getValue());
+  return of(TCC_OP_NONE);
 }
 
 void requireConsistent(plan::CustomOp call) {
@@ -125,24 +121,27 @@ std::string declareCustomOps(const plan::Signature &signature, StringRef modelNa
   return text;
 }
 
-llvm::Constant *describeCustomCall(plan::CustomOp call, Tables &tables, BufferRow buffer) {
+Record<abi::CustomCall> describeCustomCall(plan::CustomOp call, StepWriter &writer) {
   FunctionType signature = call.getSignature();
-  Tables::Rows arguments, results;
+  std::vector<Record<abi::CustomValue>> arguments, results;
   unsigned next = 0;
-  for (auto [name, value] : llvm::zip_equal(call.getNames(), call.getValues())) {
+  for (auto [name, value] :
+       llvm::zip_equal(call.getNames().getAsValueRange<StringAttr>(), call.getValues())) {
     bool isTensor = isa<UnitAttr>(value);
-    Row row =
-        isTensor ? tensorRow(call.getInputs()[next], signature.getInput(next)) : scalarRow(value);
-    arguments.push_back(row.build(tables, cast<StringAttr>(name), buffer));
+    arguments.push_back(
+        isTensor ? tensorValue(writer, name, call.getInputs()[next], signature.getInput(next))
+                 : scalarValue(writer, name, value));
     next += isTensor;
   }
   for (auto [output, type] : llvm::zip_equal(call.getOutputs(), signature.getResults()))
-    results.push_back(tensorRow(output, type).build(tables, "", buffer));
+    results.push_back(tensorValue(writer, "", output, type));
 
   std::string symbol = prim::customSymbol(call.getCallee());
-  return tables.record<abi::CustomCall>({tables.string(symbol), tables.external(symbol),
-                                         tables.table<abi::CustomValue>(arguments),
-                                         tables.table<abi::CustomValue>(results)});
+  return writer.tables.record<abi::CustomCall>()
+      .set(&abi::CustomCall::symbol, symbol)
+      .set(&abi::CustomCall::function, writer.tables.external(symbol))
+      .set(&abi::CustomCall::arguments, arguments)
+      .set(&abi::CustomCall::results, results);
 }
 
 } // namespace tcc

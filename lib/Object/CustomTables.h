@@ -1,13 +1,9 @@
 #pragma once
 
-#include "Tables.h"
+#include "tcc/Object/StepWriter.h"
 
 namespace tcc {
 
-/// Makes the abi::Buffer of a value, which may be null.
-using BufferRow = llvm::function_ref<llvm::Constant *(mlir::Value)>;
-
-/// An abi::CustomCall.
-llvm::Constant *describeCustomCall(plan::CustomOp call, Tables &tables, BufferRow buffer);
+Record<abi::CustomCall> describeCustomCall(plan::CustomOp call, StepWriter &writer);
 
 } // namespace tcc

@@ -1,6 +1,8 @@
-#include "Tables.h"
+#include "tcc/Object/Tables.h"
 
 #include "tcc/Support/Error.h"
+
+#include "llvm/IR/IRBuilder.h"
 
 using llvm::Constant;
 using llvm::Value;
@@ -69,18 +71,8 @@ private:
 
 } // namespace
 
-Constant *Tables::constantOf(Field field) {
-  if (const int64_t *number = std::get_if<int64_t>(&field))
-    return llvm::ConstantInt::getSigned(llvm::Type::getInt64Ty(module.getContext()), *number);
-  return std::get<Constant *>(field);
-}
-
-Constant *Tables::pack(llvm::ArrayRef<Field> fields, [[maybe_unused]] size_t bytes) {
-  Constant *packed = llvm::ConstantStruct::getAnon(
-      llvm::map_to_vector<16>(fields, [&](Field field) { return constantOf(field); }));
-  assert(module.getDataLayout().getTypeAllocSize(packed->getType()) == bytes &&
-         "the fields do not add up to the struct in Abi.h");
-  return packed;
+Constant *Tables::integer(int64_t value) {
+  return llvm::ConstantInt::getSigned(llvm::Type::getInt64Ty(module.getContext()), value);
 }
 
 llvm::GlobalVariable *Tables::global(Constant *value, llvm::Align alignment) {
@@ -90,14 +82,16 @@ llvm::GlobalVariable *Tables::global(Constant *value, llvm::Align alignment) {
   return variable;
 }
 
-Constant *Tables::tableOf(const Rows &rows, size_t stride) {
+Words Tables::tableOf(llvm::ArrayRef<Constant *> rows, size_t stride) {
+  using Table = abi::Table<int64_t>;
   Constant *data = null();
-  if (!rows.empty()) {
-    auto *type = llvm::ArrayType::get(rows.front()->getType(), rows.size());
-    data = global(llvm::ConstantArray::get(type, rows), llvm::Align::Of<int64_t>());
-  }
-  return record<abi::Table<int64_t>>(
-      {data, static_cast<int64_t>(rows.size()), static_cast<int64_t>(stride)});
+  if (!rows.empty())
+    data = global(llvm::ConstantStruct::getAnon(rows), llvm::Align::Of<int64_t>());
+  return record<Table>()
+      .set(&Table::data, data)
+      .set(&Table::count, rows.size() * sizeof(int64_t) / stride)
+      .set(&Table::stride, stride)
+      .words();
 }
 
 abi::Size Tables::size(const Expr &value) {
@@ -107,10 +101,6 @@ abi::Size Tables::size(const Expr &value) {
   if (isNew)
     slots.push_back(value);
   return abi::slotSize(slot->second);
-}
-
-Constant *Tables::sizes(llvm::ArrayRef<Expr> values) {
-  return table<abi::Size>(values, [&](const Expr &value) { return size(value); });
 }
 
 Constant *Tables::string(llvm::StringRef text) {

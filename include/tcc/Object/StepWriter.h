@@ -1,0 +1,59 @@
+// Writes the steps of entries, and the table of records that each kind of step has.
+#pragma once
+
+#include "tcc/Object/Tables.h"
+#include "tcc/Plan/Signature.h"
+
+namespace tcc {
+
+class KernelRecords;
+
+class StepWriter {
+public:
+  StepWriter(Tables &tables, const plan::Signature &signature, const KernelRecords &kernels,
+             bool allowTf32)
+      : tables(tables), allowTf32(allowTf32), signature(signature), kernels(kernels) {}
+
+  /// Where a value lies. A null value is in Space::Null.
+  Record<abi::Buffer> buffer(mlir::Value value);
+
+  /// Appends a record to one of the program's tables, and returns its index.
+  template <typename T> int64_t add(abi::Table<T> abi::Program::*table, const Record<T> &record) {
+    Rows &rows = rowsByField[wordOf(table)];
+    rows.stride = sizeof(T);
+    rows.words.append(record.words());
+    return rows.count++;
+  }
+  /// Appends to Program::launches.
+  int64_t addLaunch(llvm::StringRef kernel, mlir::ValueRange buffers);
+
+  Record<abi::Table<abi::Step>> stepsOf(mlir::func::FuncOp entry);
+  /// One of the program's tables, with the records added so far.
+  template <typename T> Record<abi::Table<T>> tableOf(abi::Table<T> abi::Program::*table) {
+    return {tables, tables.tableOf(rowsByField[wordOf(table)].words, sizeof(T))};
+  }
+
+  Tables &tables;
+  const bool allowTf32;
+
+private:
+  struct Rows {
+    Words words;
+    size_t stride = 0;
+    int64_t count = 0;
+  };
+
+  std::pair<abi::StepKind, int64_t> addRecordOf(plan::Step op);
+  Record<abi::Step> step(plan::Step op);
+  Record<abi::Table<abi::Result>> resultsOf(plan::Step op);
+
+  const plan::Signature &signature;
+  const KernelRecords &kernels;
+  std::map<size_t, Rows> rowsByField;
+  /// Where each plan.loop and plan.repeat of the entry at hand jumps to.
+  llvm::DenseMap<mlir::Operation *, int64_t> jumpTargets;
+  /// The buffers that its steps so far have read or written.
+  llvm::DenseSet<mlir::Value> touched;
+};
+
+} // namespace tcc

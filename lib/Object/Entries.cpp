@@ -1,0 +1,99 @@
+#include "Entries.h"
+
+#include "prim/UntoldTies.h"
+
+namespace tcc {
+namespace {
+
+using plan::Signature;
+using prim::Role;
+
+tcc_role abiRoleOf(Role role) {
+  switch (role) {
+  case Role::Input:
+    return TCC_ROLE_INPUT;
+  case Role::Parameter:
+    return TCC_ROLE_PARAMETER;
+  case Role::Buffer:
+    return TCC_ROLE_BUFFER;
+  case Role::Constant:
+    return TCC_ROLE_CONSTANT;
+  case Role::Random:
+    return TCC_ROLE_RANDOM;
+  case Role::Output:
+    return TCC_ROLE_OUTPUT;
+  case Role::OutputGradient:
+    return TCC_ROLE_OUTPUT_GRADIENT;
+  case Role::Gradient:
+    return TCC_ROLE_GRADIENT;
+  case Role::Optimizer:
+    return TCC_ROLE_OPTIMIZER;
+  case Role::Hyperparameter:
+    return TCC_ROLE_HYPERPARAMETER;
+  case Role::Update:
+  case Role::Saved:
+  case Role::Hidden:
+    break;
+  }
+  llvm_unreachable("a signature has no such tensor");
+}
+
+bool mayBeTied(const Signature &signature, const Signature::Tensor &tensor) {
+  return signature.program->hasAttr(untoldTiesAttribute) &&
+         (signature.trains() || signature.hasBackward()) && tensor.port.role == Role::Parameter &&
+         tensor.port.requiresGrad && tensor.type.getSizes().size() >= 2;
+}
+
+} // namespace
+
+Record<abi::Port> describePort(Tables &tables, const Signature &signature,
+                               const Signature::Tensor &tensor) {
+  const prim::Port &port = tensor.port;
+  int64_t flags = (port.requiresGrad ? TCC_PORT_REQUIRES_GRAD : 0) |
+                  (tensor.updated ? TCC_PORT_UPDATED : 0) |
+                  (port.persistent ? 0 : TCC_PORT_NOT_PERSISTENT) |
+                  (port.meaning == prim::Meaning::Number ? TCC_PORT_NUMBER : 0) |
+                  (port.meaning == prim::Meaning::Sizes ? TCC_PORT_SIZES : 0) |
+                  (mayBeTied(signature, tensor) ? TCC_PORT_MAY_BE_TIED : 0) |
+                  (port.isSharded() ? TCC_PORT_SHARDED : 0);
+  Shape sizes = port.isSharded() ? llvm::to_vector_of<Expr, 4>(port.wholeSizes)
+                                 : Shape(tensor.type.getSizes());
+  return tables.record<abi::Port>()
+      .set(&abi::Port::role, abiRoleOf(port.role))
+      .set(&abi::Port::aliases, tensor.primal ? llvm::ArrayRef<std::string>() : port.aliases)
+      .set(&abi::Port::name, port.name)
+      .set(&abi::Port::dtype, tensor.type.getDtype())
+      .set(&abi::Port::shape, sizes)
+      .set(&abi::Port::flags, flags)
+      .set(&abi::Port::primal, tensor.primal ? static_cast<int64_t>(*tensor.primal) : abi::none)
+      .set(&abi::Port::position, port.position)
+      .set(&abi::Port::initial, llvm::bit_cast<uint64_t>(port.initial));
+}
+
+Record<abi::Symbol> describeSymbol(Tables &tables, const Signature::Symbol &symbol) {
+  const Atom &atom = *symbol.atom;
+  return tables.record<abi::Symbol>()
+      .set(&abi::Symbol::name, atom.name)
+      .set(&abi::Symbol::min, atom.range.min)
+      .set(&abi::Symbol::max, atom.range.max)
+      .set(&abi::Symbol::divisor, atom.divisor)
+      .set(&abi::Symbol::port, symbol.tensor)
+      .set(&abi::Symbol::dim, symbol.dim)
+      .set(&abi::Symbol::scale, symbol.scale)
+      .set(&abi::Symbol::offset, symbol.offset);
+}
+
+Record<abi::Entry> describeEntry(Tables &tables, StepWriter &steps, const Signature::Entry &entry) {
+  mlir::func::FuncOp function = entry.function;
+  auto argument = [&](Signature::Argument one) {
+    return tables.record<abi::Argument>()
+        .set(&abi::Argument::port, one.tensor)
+        .set(&abi::Argument::written, one.written);
+  };
+  return tables.record<abi::Entry>()
+      .set(&abi::Entry::name, function.getName())
+      .set(&abi::Entry::arguments, llvm::map_range(entry.arguments, argument))
+      .set(&abi::Entry::steps, steps.stepsOf(function));
+}
+
+} // namespace tcc

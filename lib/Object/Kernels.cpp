@@ -1,0 +1,80 @@
+#include "Kernels.h"
+
+#include "kernel/AttentionTiling.h"
+#include "kernel/Variant.h"
+
+namespace tcc {
+
+KernelRecords::KernelRecords(Tables &tables, mlir::ModuleOp program, const DeviceCode &code)
+    : tables(tables), program(program), code(code), symbols(program) {
+  for (const DeviceModule &module : code.modules) {
+    for (const std::string &name : module.kernels) {
+      auto kernel = symbols.lookup<kernel::FuncOp>(name);
+      std::optional<kernel::Variant> variant = kernel::Variant::of(kernel);
+      callees.try_emplace(
+          name,
+          Callee{callees.size(), tables.size(kernel::inProgramSizes(kernel, kernel.getNumBlocks())),
+                 kernel.getNumThreads(),
+                 tables.table<abi::Size>(variant ? variant->arguments
+                                                 : Shape(kernel.getSizeSymbols()))});
+    }
+  }
+}
+
+Record<abi::Table<abi::Kernel>> KernelRecords::kernels() {
+  llvm::StringMap<std::vector<Record<abi::Variant>>> variants;
+  for (auto kernel : program.getOps<kernel::FuncOp>()) {
+    if (std::optional<kernel::Variant> variant = kernel::Variant::of(kernel)) {
+      const Callee &callee = callees.at(kernel.getSymName());
+      variants[variant->general.getValue()].push_back(
+          tables.record<abi::Variant>()
+              .set(&abi::Variant::conditions, variant->conditions)
+              .set(&abi::Variant::kernel, callee.index)
+              .set(&abi::Variant::grid, callee.grid)
+              .set(&abi::Variant::sizes, callee.sizes));
+    }
+  }
+  std::vector<Record<abi::Kernel>> rows;
+  for (auto [index, module] : llvm::enumerate(code.modules)) {
+    for (const std::string &name : module.kernels) {
+      auto kernel = symbols.lookup<kernel::FuncOp>(name);
+      rows.push_back(tables.record<abi::Kernel>()
+                         .set(&abi::Kernel::name, name)
+                         .set(&abi::Kernel::module, index)
+                         .set(&abi::Kernel::usesControl, kernel.usesControl())
+                         .set(&abi::Kernel::sharedBytes, kernel::dynamicSharedBytes(kernel))
+                         .set(&abi::Kernel::variants, variants[name]));
+    }
+  }
+  return tables.table<abi::Kernel>(rows);
+}
+
+Record<abi::Table<abi::Module>> KernelRecords::modules() {
+  auto image = [&](abi::ImageKind kind, Arch arch, llvm::StringRef data, size_t bytes) {
+    return tables.record<abi::Image>()
+        .set(&abi::Image::kind, kind)
+        .set(&abi::Image::arch, arch.number)
+        .set(&abi::Image::archSpecific, arch.specific)
+        .set(&abi::Image::data, tables.blob(data, llvm::Align(8)))
+        .set(&abi::Image::bytes, bytes);
+  };
+  return tables.table<abi::Module>(code.modules, [&](const DeviceModule &module) {
+    std::vector<Record<abi::Image>> images;
+    images.reserve(module.cubins.size() + 1);
+    for (const auto &[arch, bytes] : module.cubins)
+      images.push_back(image(abi::ImageKind::Cubin, arch, bytes, bytes.size()));
+    images.push_back(image(abi::ImageKind::Ptx, code.ptxArch, module.ptx, module.ptx.size() + 1));
+    return tables.record<abi::Module>().set(&abi::Module::images, images);
+  });
+}
+
+Record<abi::Launch> KernelRecords::launchOf(llvm::StringRef kernel) const {
+  const Callee &callee = callees.at(kernel);
+  return tables.record<abi::Launch>()
+      .set(&abi::Launch::kernel, callee.index)
+      .set(&abi::Launch::grid, callee.grid)
+      .set(&abi::Launch::block, callee.block)
+      .set(&abi::Launch::sizes, callee.sizes);
+}
+
+} // namespace tcc

@@ -7,6 +7,12 @@ using namespace tcc::prim;
 
 namespace tcc {
 
+Value bufferOf(Value value) {
+  while (auto reshape = value.getDefiningOp<ReshapeOp>())
+    value = reshape.getInput();
+  return value;
+}
+
 Strides stridesOf(Value view) {
   auto name = [](size_t dimension) { return concatenate("d", dimension); };
   Index coordinates;

@@ -7,6 +7,7 @@
 #include "tcc/Fusion/Passes.h"
 #include "tcc/Partition/Passes.h"
 #include "tcc/Plan/Passes.h"
+#include "tcc/Target/Cuda/Calls.h"
 #include "tcc/Target/Cuda/DeviceCode.h"
 #include "tcc/Target/Cuda/Passes.h"
 #include "tcc/Train/Passes.h"
@@ -21,6 +22,7 @@ void registerDialects(mlir::DialectRegistry &registry) {
   registry.insert<mlir::func::FuncDialect, prim::PrimDialect, kernel::KernelDialect,
                   plan::PlanDialect>();
   registerTargetDialects(registry);
+  registerCudaCalls(registry);
 }
 
 void registerPasses() {

@@ -1,7 +1,7 @@
 #include "Anchors.h"
 
 #include "prim/Rewrite.h"
-#include "tcc/Analysis/Layout.h"
+#include "tcc/Analysis/CallLowering.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -89,15 +89,9 @@ private:
         op->hasAttr(storedAttribute))
       anchors.insert(op);
     TypeSwitch<Operation *>(op)
-        .Case([&](MatmulOp product) {
-          anchor(baseOfViews(product.getLhs()));
-          anchor(baseOfViews(product.getRhs()));
-          for (Value addend : product.getAddends())
-            anchor(bufferOf(addend));
-        })
         .Case([&](Call call) {
-          for (Value operand : call->getOperands())
-            anchor(readsDenseBuffers(call) ? bufferOf(operand) : baseOfViews(operand));
+          for (OpOperand &operand : call->getOpOperands())
+            anchor(storedValueOf(operand));
         })
         .Case([&](SearchOp search) { anchor(bufferOf(search.getSorted())); })
         .Case([&](SegmentSumOp sums) {
@@ -196,12 +190,6 @@ private:
 };
 
 } // namespace
-
-Value bufferOf(Value value) {
-  while (auto reshape = value.getDefiningOp<ReshapeOp>())
-    value = reshape.getInput();
-  return value;
-}
 
 Anchors chooseAnchors(func::FuncOp function) { return Chooser(function).choose(); }
 

@@ -3,16 +3,13 @@
 // unless the second step (Grouping.h) puts it in one kernel with all its readers.
 #pragma once
 
-#include "prim/Prim.h"
+#include "tcc/Analysis/Layout.h"
 
 #include "llvm/ADT/DenseSet.h"
 
 namespace tcc::fusion {
 
 using Anchors = llvm::DenseSet<mlir::Operation *>;
-
-/// The value whose buffer `value` is, seen through reshapes.
-mlir::Value bufferOf(mlir::Value value);
 
 /// Also adds the copies that give each result of `function` a buffer of its own.
 Anchors chooseAnchors(mlir::func::FuncOp function);

@@ -1,6 +1,6 @@
 #include "KernelPlan.h"
 
-#include "tcc/Analysis/Layout.h"
+#include "tcc/Analysis/CallLowering.h"
 
 #include <numeric>
 
@@ -24,20 +24,9 @@ Expr flatPosition(const Expr &points) { return Expr::index("i", points); }
 
 Node::Node(Operation *op, const Anchors &anchors)
     : op(op), points(product(domainOf(op))), space(reductionSpaceOf(op)) {
-  if (auto product = dyn_cast<MatmulOp>(op)) {
-    reads.push_back({baseOfViews(product.getLhs())});
-    reads.push_back({baseOfViews(product.getRhs())});
-    for (Value addend : product.getAddends())
-      reads.push_back({bufferOf(addend)});
-    return;
-  }
-  if (auto sum = dyn_cast<FactorSumOp>(op)) {
-    reads.push_back({sum.getProduct()});
-    return;
-  }
   if (isLibraryCall()) {
-    for (Value operand : op->getOperands())
-      reads.push_back({readsDenseBuffers(op) ? bufferOf(operand) : baseOfViews(operand)});
+    for (OpOperand &operand : op->getOpOperands())
+      reads.push_back({storedValueOf(operand)});
     return;
   }
   Block scratch;
@@ -72,19 +61,12 @@ const char *KernelPlan::whyIllegal() const {
   int64_t reductions = 0;
   llvm::SmallDenseSet<Value, 16> buffers;
   for (const Node *member : nodes) {
-    if (isa<CustomOp>(member->op))
-      return "a custom op is a call of its own";
-    if (isa<ConvolutionOp>(member->op))
-      return "a convolution is a library call";
+    if (auto call = dyn_cast<CallLowering>(member->op))
+      return call.whyUnfused();
     if (isa<LoopOp, CarriedOp>(member->op))
       return "a loop runs its own kernels";
-    if (isa<CollectiveOp>(member->op))
-      return "a collective is a library call";
     if (isa<TransposedCopyOp>(member->op) && (space || domainOf(member->op) != *transposedSizes()))
       return "a transposed copy is written in tiles of its own shape";
-    if (member->isLibraryCall())
-      return isa<MatmulOp, ScaledMatmulOp>(member->op) ? "a matrix product is a library call"
-                                                       : "attention is a kernel of its own";
     if (isa<CumsumOp>(member->op))
       return "a scan is a kernel of its own";
     if (member->points != numPoints && (!space || member->points != space->numResults()))

@@ -1,7 +1,7 @@
 // Every stored value is dense and row-major, and kernels read through any view. Only calls
-// constrain a layout: the library's operands must be strided matrices, one batch stride apart, and
-// attention's must be strided, with aligned rows.
+// constrain a layout, and each says how through CallLowering::operandLayout.
 #include "prim/Rewrite.h"
+#include "tcc/Analysis/CallLowering.h"
 #include "tcc/Analysis/Layout.h"
 #include "tcc/Transforms/Passes.h"
 
@@ -16,41 +16,37 @@ namespace tcc {
 namespace {
 
 /// Copies in the orientation of the source, so that the copy's reads are contiguous too.
-Tensor copyForLibrary(Tensor matrices) {
+Tensor copyMatrices(Tensor matrices) {
   int64_t last = matrices.rank() - 1;
   if (stridesOf(matrices.value()).steps[last - 1] != 1)
     return materialize(matrices);
   return swapAxes(materialize(swapAxes(matrices, last - 1, last)), last - 1, last);
 }
 
-/// Attention copies the rows of its 16-bit matrices 16 bytes at a time.
 bool hasAlignedRows(const StridedLayout &layout) {
   auto isAligned = [](const Expr &elements) { return mod(elements, 8) == 0; };
   return layout.strides.back() == 1 && isAligned(layout.offset) &&
          llvm::all_of(ShapeRef(layout.strides).drop_back(), isAligned);
 }
 
-void copyWhatAttentionCannotRead(AttentionOp op) {
-  prim::Builder b(op.getLoc(), op);
-  SmallVector<Value> matrices = {op.getQuery(), op.getKey(), op.getValue(), op.getOutput(),
-                                 op.getGradient()};
-  for (OpOperand &operand : op->getOpOperands()) {
-    std::optional<StridedLayout> layout = findStridedLayout(operand.get());
-    if (!layout || (llvm::is_contained(matrices, operand.get()) && !hasAlignedRows(*layout)))
-      operand.set(materialize(b.use(operand.get())).value());
-  }
+bool hasLayout(Value view, OperandLayout wanted) {
+  if (wanted == OperandLayout::Dense)
+    return !bufferOf(view).getDefiningOp<View>();
+  if (wanted == OperandLayout::Matrices)
+    return findMatrixLayout(view).has_value();
+  std::optional<StridedLayout> layout = findStridedLayout(view);
+  return layout && (wanted == OperandLayout::Strided || hasAlignedRows(*layout));
 }
 
-void copyViewsForDenseReader(Operation *op) {
-  if (!readsDenseBuffers(op))
-    return;
-  prim::Builder b(op->getLoc(), op);
-  for (OpOperand &operand : op->getOpOperands()) {
-    Value dense = operand.get();
-    while (auto reshape = dense.getDefiningOp<ReshapeOp>())
-      dense = reshape.getInput();
-    if (dense.getDefiningOp<View>())
-      operand.set(materialize(b.use(operand.get())).value());
+void copyViewsForCall(CallLowering call) {
+  prim::Builder b(call.getLoc(), call);
+  for (OpOperand &operand : call->getOpOperands()) {
+    OperandLayout wanted = call.operandLayout(operand.getOperandNumber());
+    if (hasLayout(operand.get(), wanted))
+      continue;
+    Tensor view = b.use(operand.get());
+    operand.set(
+        (wanted == OperandLayout::Matrices ? copyMatrices(view) : materialize(view)).value());
   }
 }
 
@@ -99,15 +95,8 @@ struct AssignLayouts : impl::AssignLayoutsPassBase<AssignLayouts> {
       requirePrimitives(function);
       breakReshapeChains(function.front());
     }
-    program.walk(copyWhatAttentionCannotRead);
     program.walk(copyViewsForLoop);
-    program.walk(copyViewsForDenseReader);
-    program.walk([](MatmulOp op) {
-      prim::Builder b(op.getLoc(), op);
-      for (OpOperand &operand : op->getOpOperands().take_front(2))
-        if (!findMatrixLayout(operand.get()))
-          operand.set(copyForLibrary(b.use(operand.get())).value());
-    });
+    program.walk(copyViewsForCall);
   }
 };
 

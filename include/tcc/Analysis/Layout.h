@@ -7,11 +7,8 @@ namespace tcc {
 /// The value that `value` is a view of, through any number of views.
 mlir::Value baseOfViews(mlir::Value value);
 
-/// Whether `op` is a call that takes whole, dense buffers, and no strides.
-inline bool readsDenseBuffers(mlir::Operation *op) {
-  return llvm::isa<prim::ConvolutionOp, prim::CustomOp, prim::ScaledMatmulOp, prim::CollectiveOp>(
-      op);
-}
+/// The value whose buffer `value` is, seen through reshapes.
+mlir::Value bufferOf(mlir::Value value);
 
 /// Where the elements of a view are in the buffer of `base`.
 struct StridedLayout {

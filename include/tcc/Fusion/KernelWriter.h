@@ -1,7 +1,6 @@
 #pragma once
 
-#include "KernelPlan.h"
-#include "kernel/Variant.h"
+#include "kernel/Kernel.h"
 #include "prim/Rewrite.h"
 
 namespace tcc::fusion {
@@ -27,15 +26,10 @@ public:
     return buffer;
   }
 
-  mlir::Block *addSpace(const KernelPlan::Schedule &schedule) {
-    auto space = kernel::SpaceOp::create(b, schedule.kind, ShapeRef(schedule.sizes), schedule.lanes,
-                                         schedule.team);
-    space.setTwin(schedule.twin);
-    space.setBand(schedule.band);
-    space.setSkewed(schedule.skewed);
-    if (schedule.mostLanes > schedule.lanes)
-      space->setAttr(kernel::mostLanesAttribute, b.getI64IntegerAttr(schedule.mostLanes));
-    return &space.getRegion().emplaceBlock();
+  kernel::SpaceOp addSpace(kernel::Kind kind, ShapeRef sizes, int64_t lanes, int64_t team) {
+    auto space = kernel::SpaceOp::create(b, kind, sizes, lanes, team);
+    space.getRegion().emplaceBlock();
+    return space;
   }
 
   llvm::ArrayRef<mlir::Value> inputs() const { return read; }

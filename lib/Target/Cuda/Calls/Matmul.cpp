@@ -1,7 +1,7 @@
-#include "WriteProduct.h"
-
-#include "KernelWriter.h"
+// A matmul is a call of cuBLASLt, with fallback kernels for the epilogues that it may lack.
+#include "Lowering.h"
 #include "tcc/Analysis/Layout.h"
+#include "tcc/Fusion/KernelWriter.h"
 #include "tcc/Support/Error.h"
 
 #include <numeric>
@@ -9,16 +9,18 @@
 using namespace mlir;
 using namespace tcc::prim;
 
-namespace tcc::fusion {
+namespace tcc::calls {
 namespace {
 
 /// A kernel that does the work of an epilogue. It computes in the compute type.
-class StandIn {
+class FallbackKernel {
 public:
-  StandIn(Value output, const KernelPlan::Schedule &schedule)
+  FallbackKernel(Value output, kernel::Kind kind, ShapeRef sizes, int64_t vectorWidth,
+                 int64_t threadsPerReduction)
       : b(UnknownLoc::get(output.getContext()), output.getContext()),
         writer(output.getContext(), output), output(output) {
-    b.setInsertionPointToEnd(writer.addSpace(schedule));
+    b.setInsertionPointToEnd(
+        writer.addSpace(kind, sizes, vectorWidth, threadsPerReduction).getBody());
     bytes = typeOf(output).getNumBytes();
   }
 
@@ -45,19 +47,19 @@ public:
   ImplicitLocOpBuilder b;
 
 private:
-  KernelWriter writer;
+  fusion::KernelWriter writer;
   Value output;
   Expr bytes;
 };
 
-KernelPlan::Schedule loopOver(prim::TensorType type) {
-  return {kernel::Kind::Loop,
-          {type.getNumElements()},
-          std::gcd(16 / byteWidth(type.getDtype()), type.getSizes().back().knownDivisor())};
+FallbackKernel loopOver(Value output) {
+  prim::TensorType type = typeOf(output);
+  return {output, kernel::Kind::Loop, type.getNumElements(),
+          std::gcd(16 / byteWidth(type.getDtype()), type.getSizes().back().knownDivisor()), 1};
 }
 
 OwningOpRef<kernel::FuncOp> writeFill(MatmulOp op) {
-  StandIn fill(op, loopOver(op.getType()));
+  FallbackKernel fill = loopOver(op);
   Expr position = Expr::symbol("i");
   Expr column = mod(position, op.getType().getSizes().back());
   Shape guards;
@@ -94,7 +96,7 @@ Value geluOf(ImplicitLocOpBuilder &b, Value x, DType dtype) {
 OwningOpRef<kernel::FuncOp> writeGelu(MatmulOp op) {
   Block operands; // The kernel's input is the same memory as its output, under another name.
   Value before = operands.addArgument(op.getType(), op.getLoc());
-  StandIn activation(op, loopOver(op.getType()));
+  FallbackKernel activation = loopOver(op);
   Expr position = Expr::symbol("i");
   Value element =
       geluOf(activation.b, activation.load(before, position), computeType(op.getType().getDtype()));
@@ -106,8 +108,9 @@ OwningOpRef<kernel::FuncOp> writeGelu(MatmulOp op) {
 OwningOpRef<kernel::FuncOp> writeFactorSum(FactorSumOp op, const MatrixLayout &factor,
                                            const Expr &k) {
   Expr columns = op.getType().getNumElements();
-  // One stage must do, so it takes few lanes for the sake of more threads.
-  StandIn sum(op, {kernel::Kind::Column, {1, k, columns}, std::gcd(2, columns.knownDivisor()), 32});
+  // One stage must do, so it takes a narrow vector for the sake of more threads.
+  FallbackKernel sum(op, kernel::Kind::Column, {1, k, columns}, std::gcd(2, columns.knownDivisor()),
+                     32);
   Expr row = Expr::symbol("r"), column = Expr::symbol("c");
   bool alongRows = factor.transposed == op.getRight();
   Expr address =
@@ -116,45 +119,66 @@ OwningOpRef<kernel::FuncOp> writeFactorSum(FactorSumOp op, const MatrixLayout &f
   return sum.finish(kernel::ReduceOp::create(sum.b, kernel::Combiner::Sum, element), column);
 }
 
+constexpr const char *isLibraryCall = "a matrix product is a library call";
+
+struct MatmulLowering final : LoweringOf<MatmulOp> {
+  using LoweringOf::LoweringOf;
+
+  OperandLayout operandLayout(unsigned operand) override {
+    return operand < 2 ? OperandLayout::Matrices : OperandLayout::Dense;
+  }
+  const char *whyUnfused() override { return isLibraryCall; }
+
+  void lower(fusion::CallBuilder &b) override {
+    MatmulOp op = *this;
+    std::optional<MatrixLayout> lhs = findMatrixLayout(op.getLhs());
+    std::optional<MatrixLayout> rhs = findMatrixLayout(op.getRhs());
+    if (!lhs || !rhs)
+      fail("run --tcc-assign-layouts before fusion");
+    auto layout = [](const MatrixLayout &m) {
+      return Shape{m.offset, m.leadingDimension, m.batchStride};
+    };
+    ShapeRef left = op.getLhs().getType().getSizes();
+    Shape sizes = {product(left.drop_back(2)), left[left.size() - 2],
+                   op.getRhs().getType().getSizes().back(), left.back()};
+
+    auto sums = llvm::filter_to_vector(op->getUsers(), llvm::IsaPred<FactorSumOp>);
+    require(sums.size() <= 1, "a product can sum only one of its factors");
+    FactorSumOp sum = sums.empty() ? nullptr : cast<FactorSumOp>(sums.front());
+    FlatSymbolRefAttr fallback, finish;
+    if (op.getBias())
+      fallback = b.kernels.add(writeFill(op));
+    if (op.getGelu())
+      finish = b.kernels.add(writeGelu(op));
+    if (sum)
+      finish = b.kernels.add(writeFactorSum(sum, sum.getRight() ? *rhs : *lhs, sizes[3]));
+
+    SmallVector<Value> inputs = b.inputsOf(op);
+    ExprAttr stride =
+        op.getPadded() ? ExprAttr::get(b.getContext(), op.getType().getSizes().back()) : ExprAttr();
+    auto call = kernel::MatmulOp::create(
+        b, op.getLoc(), b.bufferType(op), sum ? b.bufferType(sum) : Type(), inputs[0], inputs[1],
+        ArrayRef(inputs).drop_front(2), ShapeRef(sizes), ShapeRef(layout(*lhs)),
+        ShapeRef(layout(*rhs)), lhs->transposed, rhs->transposed, stride, op.getSplitAttr(),
+        static_cast<bool>(op.getSum()), op.getGelu(), sum && sum.getRight(), fallback, finish);
+    b.replace(op.getResult(), call.getResult());
+    if (sum)
+      b.replace(sum.getResult(), call.getFactorSum());
+  }
+};
+
+struct FactorSumLowering final : LoweringOf<FactorSumOp> {
+  using LoweringOf::LoweringOf;
+
+  const char *whyUnfused() override { return isLibraryCall; }
+  void lower(fusion::CallBuilder &) override {} // Its matmul writes it.
+};
+
 } // namespace
 
-void writeProduct(OpBuilder &b, MatmulOp op, KernelTable &kernels, IRMapping &written,
-                  function_ref<Type(Value)> resultTypeFor) {
-  std::optional<MatrixLayout> lhs = findMatrixLayout(op.getLhs());
-  std::optional<MatrixLayout> rhs = findMatrixLayout(op.getRhs());
-  if (!lhs || !rhs)
-    fail("run --tcc-assign-layouts before fusion");
-  auto layout = [](const MatrixLayout &m) {
-    return Shape{m.offset, m.leadingDimension, m.batchStride};
-  };
-  ShapeRef left = op.getLhs().getType().getSizes();
-  Shape sizes = {product(left.drop_back(2)), left[left.size() - 2],
-                 op.getRhs().getType().getSizes().back(), left.back()};
-
-  auto sums = llvm::filter_to_vector(op->getUsers(), llvm::IsaPred<FactorSumOp>);
-  require(sums.size() <= 1, "a product can sum only one of its factors");
-  FactorSumOp sum = sums.empty() ? nullptr : cast<FactorSumOp>(sums.front());
-  FlatSymbolRefAttr fallback, finish;
-  if (op.getBias())
-    fallback = kernels.add(writeFill(op));
-  if (op.getGelu())
-    finish = kernels.add(writeGelu(op));
-  if (sum)
-    finish = kernels.add(writeFactorSum(sum, sum.getRight() ? *rhs : *lhs, sizes[3]));
-
-  auto addends = llvm::map_to_vector(op.getAddends(),
-                                     [&](Value v) { return written.lookupOrDefault(bufferOf(v)); });
-  ExprAttr stride =
-      op.getPadded() ? ExprAttr::get(b.getContext(), op.getType().getSizes().back()) : ExprAttr();
-  auto call = kernel::MatmulOp::create(
-      b, op.getLoc(), resultTypeFor(op), sum ? resultTypeFor(sum) : Type(),
-      written.lookupOrDefault(lhs->base), written.lookupOrDefault(rhs->base), addends,
-      ShapeRef(sizes), ShapeRef(layout(*lhs)), ShapeRef(layout(*rhs)), lhs->transposed,
-      rhs->transposed, stride, op.getSplitAttr(), static_cast<bool>(op.getSum()), op.getGelu(),
-      sum && sum.getRight(), fallback, finish);
-  written.map(op.getResult(), call.getResult());
-  if (sum)
-    written.map(sum.getResult(), call.getFactorSum());
+void attachMatmul(MLIRContext &context) {
+  attachLowering<MatmulLowering>(context);
+  attachLowering<FactorSumLowering>(context);
 }
 
-} // namespace tcc::fusion
+} // namespace tcc::calls

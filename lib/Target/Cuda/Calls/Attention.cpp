@@ -1,6 +1,6 @@
-#include "AttentionCalls.h"
-
+// Turns the prim.attention ops of one call into launches.
 #include "prim/Attention.h"
+#include "Lowering.h"
 #include "tcc/Analysis/Layout.h"
 #include "tcc/Support/Error.h"
 
@@ -11,8 +11,10 @@ using namespace tcc::prim;
 using tcc::kernel::AttentionPart;
 using tcc::kernel::TensorRole;
 
-namespace tcc::fusion {
+namespace tcc::calls {
 namespace {
+
+constexpr const char *ownKernel = "attention is a kernel of its own";
 
 /// Some elements of a buffer, which is null for one that no primitive names.
 struct Placed {
@@ -48,9 +50,7 @@ TensorRole roleOf(AttentionResult result) {
 
 class CallWriter {
 public:
-  CallWriter(AttentionOp op, OpBuilder &b, KernelTable &kernels, IRMapping &written,
-             llvm::function_ref<Type(Value)> typeOfBuffer)
-      : op(op), b(b), kernels(kernels), written(written), typeOfBuffer(typeOfBuffer) {
+  CallWriter(AttentionOp op, fusion::CallBuilder &b) : op(op), b(b) {
     placeOperands();
     placeResults(op);
     for (Operation *user : op.getQuery().getUsers())
@@ -77,7 +77,7 @@ public:
 
 private:
   bool canJoin(AttentionOp twin) const {
-    return isSameCall(op, twin) && !written.contains(twin.getResult()) &&
+    return isSameCall(op, twin) && !b.isLowered(twin) &&
            llvm::none_of(resultsOf(twin), [&](auto r) { return tensors.contains(roleOf(r)); });
   }
 
@@ -150,7 +150,7 @@ private:
     // The buffer that the query's gradient began goes last, among inputs and among outputs.
     auto isBegun = [&](TensorRole role) {
       mlir::Value base = tensors.at(role).layout.base;
-      return base && written.contains(base);
+      return base && b.isLowered(base);
     };
     if (isBegun(outputs.front()))
       std::swap(outputs.front(), outputs.back());
@@ -171,7 +171,7 @@ private:
       bytes = bytes + tensor.bytes();
     }
     kernel->setBytes(bytes);
-    call(kernels.add(std::move(kernel)), inputs, outputs);
+    call(b.kernels.add(std::move(kernel)), inputs, outputs);
   }
 
   OwningOpRef<kernel::FuncOp> describe(AttentionPart part, ArrayRef<TensorRole> inputs,
@@ -196,39 +196,49 @@ private:
   }
 
   void call(FlatSymbolRefAttr kernel, ArrayRef<TensorRole> inputs, ArrayRef<TensorRole> outputs) {
-    auto operands = llvm::map_to_vector(inputs, [&](TensorRole role) {
-      return written.lookupOrDefault(tensors.at(role).layout.base);
-    });
+    auto operands = llvm::map_to_vector(
+        inputs, [&](TensorRole role) { return b.lowered(tensors.at(role).layout.base); });
     auto types = llvm::map_to_vector(outputs, [&](TensorRole role) -> Type {
       const Placed &tensor = tensors.at(role);
-      return tensor.layout.base ? typeOfBuffer(tensor.layout.base) : Type(tensor.type);
+      return tensor.layout.base ? b.bufferType(tensor.layout.base) : Type(tensor.type);
     });
-    SmallVector<StringRef> notes(outputs.size(), "attention is a kernel of its own");
+    SmallVector<StringRef> notes(outputs.size(), ownKernel);
     auto launch =
         kernel::LaunchOp::create(b, op.getLoc(), types, kernel, operands, b.getStrArrayAttr(notes));
     for (auto [role, result] : llvm::zip_equal(outputs, launch.getOutputs())) {
       Value &base = tensors.at(role).layout.base;
       if (base)
-        written.map(base, result);
+        b.replace(base, result);
       else
         base = result;
     }
   }
 
   AttentionOp op;
-  OpBuilder &b;
-  KernelTable &kernels;
-  IRMapping &written;
-  llvm::function_ref<Type(Value)> typeOfBuffer;
+  fusion::CallBuilder &b;
   std::map<TensorRole, Placed> tensors;
+};
+
+struct AttentionLowering final : LoweringOf<AttentionOp> {
+  using LoweringOf::LoweringOf;
+
+  /// The kernels copy the rows of their 16-bit matrices 16 bytes at a time.
+  OperandLayout operandLayout(unsigned operand) override {
+    SmallVector<Value> matrices = {getQuery(), getKey(), getValue(), getOutput(), getGradient()};
+    return llvm::is_contained(matrices, getOperand(operand)) ? OperandLayout::AlignedRows
+                                                             : OperandLayout::Strided;
+  }
+
+  const char *whyUnfused() override { return ownKernel; }
+
+  void lower(fusion::CallBuilder &b) override {
+    if (!b.isLowered(getResult()))
+      CallWriter(*this, b).write();
+  }
 };
 
 } // namespace
 
-void writeAttention(AttentionOp op, OpBuilder &b, KernelTable &kernels, IRMapping &written,
-                    llvm::function_ref<Type(Value)> typeOf) {
-  if (!written.contains(op.getResult()))
-    CallWriter(op, b, kernels, written, typeOf).write();
-}
+void attachAttention(MLIRContext &context) { attachLowering<AttentionLowering>(context); }
 
-} // namespace tcc::fusion
+} // namespace tcc::calls

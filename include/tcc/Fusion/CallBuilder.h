@@ -1,0 +1,36 @@
+#pragma once
+
+#include "tcc/Fusion/KernelTable.h"
+
+#include "mlir/IR/IRMapping.h"
+
+namespace tcc::fusion {
+
+/// Builds the launches and library calls that replace the primitives of one function. A *stored*
+/// value is an argument, or a primitive's result that has a buffer of its own.
+class CallBuilder : public mlir::OpBuilder {
+public:
+  CallBuilder(mlir::Block &body, KernelTable &kernels);
+
+  /// What stands for a stored value among the steps written so far.
+  mlir::Value lowered(mlir::Value stored) const { return written.lookupOrDefault(stored); }
+  bool isLowered(mlir::Value stored) const { return written.contains(stored); }
+  void replace(mlir::Value stored, mlir::Value result) { written.map(stored, result); }
+  /// The type of its buffer, which is that of a reshape if the function returns one.
+  mlir::Type bufferType(mlir::Value stored) const {
+    return returnedAs.lookup_or(stored, stored.getType());
+  }
+
+  /// The buffers that a call reads, one for each operand.
+  llvm::SmallVector<mlir::Value> inputsOf(mlir::Operation *primitive) const;
+
+  KernelTable &kernels;
+  /// The custom calls written so far, by callee and site.
+  llvm::DenseMap<std::pair<mlir::StringAttr, int64_t>, mlir::Operation *> sites;
+
+private:
+  mlir::IRMapping written;
+  llvm::DenseMap<mlir::Value, mlir::Type> returnedAs;
+};
+
+} // namespace tcc::fusion

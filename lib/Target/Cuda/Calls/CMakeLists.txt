@@ -1,0 +1,1 @@
+tcc_add_compiler_library(TccCalls LINK TccFusion TccObject)

@@ -18,9 +18,13 @@ void PlanDialect::initialize() {
       >();
 }
 
-MemoryOp memoryOf(ModuleOp program) {
-  auto found = program.getOps<MemoryOp>();
-  return found.empty() ? nullptr : *found.begin();
+bool isPlanned(ModuleOp program) { return !program.getOps<MemoryOp>().empty(); }
+
+MemoryOp memoryOf(func::FuncOp primary) {
+  for (auto memory : primary->getParentOfType<ModuleOp>().getOps<MemoryOp>())
+    if (memory.getEntry().value_or(primary.getName()) == primary.getName())
+      return memory;
+  return nullptr;
 }
 
 static LogicalResult verifyCall(Operation *step, FlatSymbolRefAttr name, size_t inputs,

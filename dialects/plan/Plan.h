@@ -11,8 +11,9 @@
 
 namespace tcc::plan {
 
-/// Null if the program has not been planned.
-MemoryOp memoryOf(mlir::ModuleOp program);
+bool isPlanned(mlir::ModuleOp program);
+/// Of a forward or a step. Null before planning.
+MemoryOp memoryOf(mlir::func::FuncOp primary);
 
 inline Expr bytesOf(mlir::Value buffer) { return prim::typeOf(buffer).getNumBytes(); }
 

@@ -32,11 +32,15 @@ class Plan_EntryOp<string mnemonic, list<Trait> traits = []>
 //===----------------------------------------------------------------------===//
 
 def Plan_MemoryOp : Plan_Op<"memory", [HasParent<"::mlir::ModuleOp">]> {
-  let summary = "The sizes, in bytes, of the blocks that the entry points share";
-  let description = "The workspace holds the temporaries, then the library's scratch space.";
-  let arguments = (ins Prim_ExprAttr:$saved, Prim_ExprAttr:$temporaries, Prim_ExprAttr:$library);
+  let summary = "The sizes, in bytes, of the blocks that a call needs";
+  let description = [{
+    The workspace holds the temporaries, then the library's scratch space. `entry` is the forward or
+    step that this is for, with its backward or accumulate. A program with only one leaves it out.
+  }];
+  let arguments = (ins Prim_ExprAttr:$saved, Prim_ExprAttr:$temporaries, Prim_ExprAttr:$library,
+                       OptionalAttr<FlatSymbolRefAttr>:$entry);
   let assemblyFormat = [{
-    `saved` `` $saved `temporaries` `` $temporaries `library` `` $library attr-dict
+    ($entry^)? `saved` `` $saved `temporaries` `` $temporaries `library` `` $library attr-dict
   }];
   let extraClassDeclaration = "Expr getWorkspace() { return getTemporaries() + getLibrary(); }";
 }

@@ -57,18 +57,6 @@ Port read(Attribute attribute) {
 
 llvm::StringRef nameOf(Role role) { return roleNames.at(static_cast<size_t>(role)); }
 
-SmallVector<func::FuncOp, 2> entryPointsOf(ModuleOp program) {
-  bool trains = program.lookupSymbol(stepName) != nullptr;
-  SmallVector<func::FuncOp, 2> entries;
-  for (StringRef name : {trains ? stepName : forwardName, trains ? accumulateName : backwardName}) {
-    auto entry = program.lookupSymbol<func::FuncOp>(name);
-    if (!entry)
-      break;
-    entries.push_back(entry);
-  }
-  return entries;
-}
-
 Attribute describeSaved(const SavedDescription &saved) {
   mlir::Builder b(saved.type.getContext());
   return b.getArrayAttr({TypeAttr::get(saved.type), b.getStringAttr(saved.reason), saved.location});

@@ -1,30 +1,19 @@
 // What the arguments and results of an entry point mean to its caller.
 //
-// From functionalization to planning, a program is a module with `func.func @forward` and, after
-// autodiff, `func.func @backward`. Both are pure. Each argument and result has a `prim.port`
-// attribute, and every stage keeps them.
+// From functionalization to planning, each entry point (Entry.h) is a pure function. Each argument
+// and result has a `prim.port` attribute, and every stage keeps them.
 //
 //   forward:  (inputs, parameters, buffers, constants, random) -> (outputs, updates, saved)
 //   backward: (those arguments of forward that it reads, saved, output gradients)
 //             -> (gradients, updates that wait for backward)
 //
-// For training these become `@step`, and `@accumulate` if asked, which also take the optimizer's
+// For training these become a step, and an accumulate if asked, which also take the optimizer's
 // state and the hyper-parameters, and return outputs and updates.
 #pragma once
 
-#include "prim/Prim.h"
-
-#include "mlir/IR/BuiltinOps.h"
+#include "prim/Entry.h"
 
 namespace tcc::prim {
-
-inline constexpr llvm::StringLiteral forwardName = "forward";
-inline constexpr llvm::StringLiteral backwardName = "backward";
-inline constexpr llvm::StringLiteral stepName = "step";
-inline constexpr llvm::StringLiteral accumulateName = "accumulate";
-
-/// Forward and then backward, or step and then accumulate, as far as the program has them.
-llvm::SmallVector<mlir::func::FuncOp, 2> entryPointsOf(mlir::ModuleOp program);
 
 enum class Role : uint8_t {
   Input,
@@ -105,7 +94,7 @@ void setPorts(mlir::func::FuncOp function, llvm::ArrayRef<Port> arguments,
 
 llvm::StringRef nameOf(Role role);
 
-/// On `@step`, an array that describes the values that its forward half keeps for its backward
+/// On a step, an array that describes the values that its forward half keeps for its backward
 /// half.
 inline constexpr llvm::StringLiteral savedAttribute = "prim.saved";
 struct SavedDescription {

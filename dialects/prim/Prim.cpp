@@ -1,6 +1,7 @@
 // The dialect, its type and attributes, and their text.
 #include "prim/Prim.h"
 
+#include "prim/Entry.h"
 #include "prim/Rules.h"
 
 #include "mlir/IR/DialectImplementation.h"
@@ -50,11 +51,15 @@ namespace tcc::prim {
 
 void PrimDialect::initialize() {
   addTypes<TensorType>();
-  addAttributes<ExprAttr, ExprsAttr>();
+  addAttributes<EntryAttr, ExprAttr, ExprsAttr>();
   addOperations<
 #define GET_OP_LIST
 #include "prim/PrimOps.cpp.inc"
       >();
+}
+
+LogicalResult PrimDialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
+  return attribute.getName() == entryAttribute ? verifyEntry(op, attribute.getValue()) : success();
 }
 
 ShapeRef TensorType::getSizes() const { return getImpl()->sizes; }

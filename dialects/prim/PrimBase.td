@@ -12,6 +12,7 @@ def Prim_Dialect : Dialect {
   let dependentDialects = ["::mlir::func::FuncDialect"];
   let useDefaultTypePrinterParser = 1;
   let useDefaultAttributePrinterParser = 1;
+  let hasOperationAttrVerify = 1;
 }
 
 def Prim_Tensor : TypeDef<Prim_Dialect, "Tensor"> {

@@ -15,9 +15,12 @@ struct Differentiate : impl::DifferentiatePassBase<Differentiate> {
   using Base::Base;
 
   void run(ModuleOp program) override {
-    func::FuncOp function = functionToDifferentiate(program);
-    if (!function)
-      return;
+    forEachEntry(entriesToDifferentiate(program),
+                 [&](func::FuncOp entry) { differentiate(entry); });
+  }
+
+private:
+  void differentiate(func::FuncOp function) const {
     Block &body = function.front();
     Operation *exit = body.getTerminator();
     auto [arguments, results] = portsOf(function);
@@ -39,7 +42,6 @@ struct Differentiate : impl::DifferentiatePassBase<Differentiate> {
     returnGradients(function, arguments, results, active, grads);
   }
 
-private:
   /// The results that take a gradient.
   SmallVector<unsigned> chooseRoots(ArrayRef<Port> results, ValueRange values,
                                     const DenseSet<Value> &active) const {

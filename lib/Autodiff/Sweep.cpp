@@ -9,16 +9,23 @@ using namespace tcc::prim;
 
 namespace tcc {
 
-func::FuncOp functionToDifferentiate(ModuleOp program) {
-  auto function = program.lookupSymbol<func::FuncOp>(forwardName);
-  require(function != nullptr, "the program has no function @forward");
-  if (program.lookupSymbol(backwardName) || function->hasAttr(jointAttribute))
-    return nullptr;
-  require(!program->hasAttr(decomposedAttribute),
+Entries entriesToDifferentiate(ModuleOp program) {
+  Entries entries = entriesOfKind(program, EntryKind::Forward);
+  require(!entries.empty(), "the program has no forward entry");
+  llvm::erase_if(entries, [](func::FuncOp entry) {
+    return backwardOf(entry) || entry->hasAttr(jointAttribute);
+  });
+  require(entries.empty() || !program->hasAttr(decomposedAttribute),
           "this program was lowered for inference, which loses what its gradient needs; "
           "give --mode when it is first compiled");
-  requirePrimitives(function);
-  return function;
+  forEachEntry(entries, requirePrimitives);
+  return entries;
+}
+
+Entries jointEntriesOf(ModuleOp program) {
+  Entries entries = entriesOfKind(program, EntryKind::Forward);
+  llvm::erase_if(entries, [](func::FuncOp entry) { return !entry->hasAttr(jointAttribute); });
+  return entries;
 }
 
 DenseSet<Value> findActiveValues(func::FuncOp function) {

@@ -28,6 +28,17 @@ Tensor agreeOn(Tensor value, const Port &port, bool isStep, RankReduction ofGrad
                                                          : Tensor();
 }
 
+void agreeOnResults(func::FuncOp entry, RankReduction ofGradients) {
+  requirePrimitives(entry);
+  for (OpOperand &result : entry.front().getTerminator()->getOpOperands()) {
+    prim::Builder b(result.get().getLoc(), entry.getContext());
+    b.setInsertionPointAfterValue(result.get());
+    if (Tensor agreed = agreeOn(b.use(result.get()), resultPort(entry, result.getOperandNumber()),
+                                kindOf(entry) == EntryKind::Step, ofGradients))
+      result.set(agreed.value());
+  }
+}
+
 } // namespace
 
 struct Replicate : impl::ReplicatePassBase<Replicate> {
@@ -35,22 +46,14 @@ struct Replicate : impl::ReplicatePassBase<Replicate> {
 
   void run(ModuleOp program) override {
     require(!Replication::of(program), "the program is data-parallel already");
-    RankReduction ofGradients = program->removeAttr(train::sumsGradientsAttribute)
-                                    ? RankReduction::Sum
-                                    : RankReduction::Mean;
-    for (func::FuncOp entry : entryPointsOf(program)) {
+    for (func::FuncOp primary : primaryEntriesOf(program)) {
+      RankReduction ofGradients = primary->removeAttr(train::sumsGradientsAttribute)
+                                      ? RankReduction::Sum
+                                      : RankReduction::Mean;
       // A micro-batch talks to no one, so the ranks may take different numbers of them.
-      if (entry.getName() == accumulateName)
-        continue;
-      requirePrimitives(entry);
-      for (OpOperand &result : entry.front().getTerminator()->getOpOperands()) {
-        prim::Builder b(result.get().getLoc(), program.getContext());
-        b.setInsertionPointAfterValue(result.get());
-        if (Tensor agreed =
-                agreeOn(b.use(result.get()), resultPort(entry, result.getOperandNumber()),
-                        entry.getName() == stepName, ofGradients))
-          result.set(agreed.value());
-      }
+      for (func::FuncOp entry : groupOf(primary))
+        if (kindOf(entry) != EntryKind::Accumulate)
+          agreeOnResults(entry, ofGradients);
     }
     Replication{fewestRanks.getValue(), bucketBytes}.attachTo(program);
     if (shardsOptimizer)

@@ -5,6 +5,7 @@
 #include "Report/Report.h"
 #include "Report/ReportPage.h"
 #include "Session.h"
+#include "aten/Aten.h"
 #include "tcc/Driver/Pipeline.h"
 #include "tcc/FakeProp/Passes.h"
 #include "tcc/Formats/Paths.h"
@@ -33,34 +34,39 @@ const ops::OpTable &standardOps() {
   return table;
 }
 
+bool hasEntry(ModuleOp program, prim::EntryKind kind) {
+  return !prim::entriesOfKind(program, kind).empty();
+}
+
 /// Whether `train` asks for something that a finished step can no longer take.
 bool changesTheStep(const TrainOptions &train, ModuleOp step) {
-  bool addsEntry = train.accumulate && !step.lookupSymbol(prim::accumulateName);
+  bool addsEntry = train.accumulate && !hasEntry(step, prim::EntryKind::Accumulate);
   return train.optimizer != Optimizer::AdamW || !train.hyperparameters.empty() ||
          !train.noDecay.empty() || addsEntry || train.wideState || train.masterWeights ||
          train.lossScale || !train.keepOutputs.empty() ||
          train.batchWeight.kind != BatchWeight::Kind::Inferred;
 }
 
+template <typename Wanted> bool uses(func::FuncOp entry) {
+  return llvm::any_of(entry.getOps(),
+                      [](Operation &op) { return isa_and_nonnull<Wanted>(op.getDialect()); }) ||
+         llvm::any_of(entry.getArgumentTypes(),
+                      [](Type type) { return isa<Wanted>(type.getDialect()); });
+}
+
 /// The form of a program read from text. What is left of the earliest dialect decides.
 Form formOf(ModuleOp program) {
-  auto entries = prim::entryPointsOf(program);
-  require(!entries.empty() && entries.front().getBody().hasOneBlock(),
-          "a program needs a func.func @forward with one block");
-  func::FuncOp forward = entries.front();
-  if (plan::memoryOf(program))
+  prim::Entries entries = prim::entryPointsOf(program);
+  require(
+      !entries.empty() &&
+          llvm::all_of(entries, [](func::FuncOp entry) { return entry.getBody().hasOneBlock(); }),
+      "a program needs a public func.func, and one block in each");
+  if (plan::isPlanned(program))
     return Form::Plan;
   if (!program.getOps<kernel::FuncOp>().empty() ||
-      llvm::any_of(forward.getOps(),
-                   llvm::IsaPred<kernel::MatmulOp, kernel::ConvolutionOp, kernel::CustomOp,
-                                 kernel::ScaledMatmulOp, kernel::CollectiveOp>))
+      llvm::any_of(entries, uses<kernel::KernelDialect>))
     return Form::Kernel;
-  auto isAten = [](Dialect *dialect) { return dialect && dialect->getNamespace() == "aten"; };
-  bool hasAten =
-      llvm::any_of(forward.getOps(), [&](Operation &op) { return isAten(op.getDialect()); }) ||
-      llvm::any_of(forward.getArgumentTypes(),
-                   [&](Type type) { return isAten(&type.getDialect()); });
-  return hasAten ? Form::Aten : Form::Prim;
+  return llvm::any_of(entries, uses<aten::AtenDialect>) ? Form::Aten : Form::Prim;
 }
 
 bool hasToolchain(const Toolchain &toolchain) {
@@ -169,7 +175,7 @@ private:
             "a report needs the compile to go at least as far as the plan");
     require(options.seed == 0 || options.emit >= Form::Object,
             "text holds no seed; give --seed when the object is made");
-    bool hasBackward = program->lookupSymbol(prim::backwardName) != nullptr;
+    bool hasBackward = hasEntry(*program, prim::EntryKind::Backward);
     require(options.mode != Mode::Grad || !isStep(), model,
             " is a training step; make it again with --mode=grad");
     require(!isStep() || !changesTheStep(options.train, *program), model,
@@ -186,7 +192,7 @@ private:
             " is past the stage at which --fp8 and --data-parallel apply");
   }
 
-  bool isStep() const { return SymbolTable::lookupSymbolIn(*program, prim::stepName) != nullptr; }
+  bool isStep() const { return hasEntry(*program, prim::EntryKind::Step); }
 
   void addPasses(PassManager &passes) const {
     auto crosses = [&](Form next) { return form < next && next <= options.emit; };

@@ -68,8 +68,7 @@ void addPrimPasses(OpPassManager &passes, const CompileOptions &options) {
     passes.addPass(createLayOutForTf32Pass());
   addGradientPasses(passes, options);
   passes.addPass(createPadSizesPass());
-  if (options.mode != Mode::Train)
-    passes.addPass(createGuardStatePass());
+  passes.addPass(createGuardStatePass());
   if (!options.exactRounding && libraryFusesGelu(options))
     passes.addPass(createFuseGeluPass());
   passes.addPass(createDecomposePass());

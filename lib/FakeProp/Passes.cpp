@@ -17,11 +17,13 @@ namespace tcc {
 
 namespace tcc::fakeprop {
 
-static func::FuncOp forwardOf(ModuleOp module) {
-  auto function = module.lookupSymbol<func::FuncOp>(prim::forwardName);
-  require(function && function.getBody().hasOneBlock(),
-          "expected a function @forward with one block");
-  return function;
+static prim::Entries forwardsOf(ModuleOp module) {
+  prim::Entries entries = prim::entriesOfKind(module, prim::EntryKind::Forward);
+  require(
+      !entries.empty() &&
+          llvm::all_of(entries, [](func::FuncOp entry) { return entry.getBody().hasOneBlock(); }),
+      "expected a public function, and one block in each");
+  return entries;
 }
 
 static bool isAten(func::FuncOp function) {
@@ -31,11 +33,26 @@ static bool isAten(func::FuncOp function) {
          });
 }
 
+static LogicalResult functionalize(ModuleOp module, func::FuncOp program) {
+  Functions loopBodies;
+  OwningOpRef<func::FuncOp> function = interpret(program, loopBodies);
+  if (!function)
+    return failure();
+  if (Attribute guards = (*function)->removeAttr(prim::guardsAttribute))
+    module->setAttr(prim::guardsAttribute, guards);
+  OpBuilder(program).insert(function.release());
+  for (OwningOpRef<func::FuncOp> &body : loopBodies)
+    module.push_back(body.release());
+  program.erase();
+  return success();
+}
+
 struct FakeProp : impl::FakePropPassBase<FakeProp> {
   void run(ModuleOp module) override {
-    func::FuncOp program = forwardOf(module);
-    if (Functions loopBodies; isAten(program) && !interpret(program, loopBodies))
-      signalPassFailure();
+    prim::forEachEntry(forwardsOf(module), [&](func::FuncOp program) {
+      if (Functions loopBodies; isAten(program) && !interpret(program, loopBodies))
+        signalPassFailure();
+    });
     markAllAnalysesPreserved();
   }
 };
@@ -43,24 +60,18 @@ struct FakeProp : impl::FakePropPassBase<FakeProp> {
 /// A program that is functional already stays as it is.
 struct Functionalize : impl::FunctionalizePassBase<Functionalize> {
   void run(ModuleOp module) override {
-    if (func::FuncOp program = forwardOf(module); isAten(program)) {
-      Functions loopBodies;
-      OwningOpRef<func::FuncOp> function = interpret(program, loopBodies);
-      if (!function)
-        return signalPassFailure();
-      if (Attribute guards = (*function)->removeAttr(prim::guardsAttribute))
-        module->setAttr(prim::guardsAttribute, guards);
-      OpBuilder(program).insert(function.release());
-      for (OwningOpRef<func::FuncOp> &body : loopBodies)
-        module.push_back(body.release());
-      program.erase();
-    }
-    verifyFunctional(forwardOf(module));
+    bool isWhole = true;
+    prim::forEachEntry(forwardsOf(module), [&](func::FuncOp program) {
+      isWhole &= !isAten(program) || succeeded(functionalize(module, program));
+    });
+    if (!isWhole)
+      return signalPassFailure();
+    prim::forEachEntry(forwardsOf(module), verifyFunctional);
   }
 };
 
 struct VerifyFunctional : impl::VerifyFunctionalPassBase<VerifyFunctional> {
-  void run(ModuleOp module) override { verifyFunctional(forwardOf(module)); }
+  void run(ModuleOp module) override { prim::forEachEntry(forwardsOf(module), verifyFunctional); }
 };
 
 } // namespace tcc::fakeprop

@@ -28,7 +28,7 @@ namespace tcc {
 namespace importer {
 namespace {
 
-/// Builds `@forward` from the top graph and its signature.
+/// Builds the entry point from the top graph and its signature.
 class ProgramImporter {
 public:
   ProgramImporter(ImplicitLocOpBuilder &builder, Pt2Archive &archive, const Json &program,
@@ -42,7 +42,7 @@ public:
     if (additions)
       readAdditions(JsonDocument(*additions, Pt2Archive::additionsName).root(), options);
     Location file = builder.getLoc();
-    function = func::FuncOp::create(builder, builder.getUnknownLoc(), prim::forwardName,
+    function = func::FuncOp::create(builder, builder.getUnknownLoc(), prim::defaultEntryName,
                                     builder.getFunctionType({}, {}));
     Block &body = *function.addEntryBlock();
     builder.setInsertionPointToStart(&body);

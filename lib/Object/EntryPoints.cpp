@@ -27,18 +27,21 @@ public:
   }
 
   void defineEntry(const Signature &signature, unsigned index) {
-    mlir::func::FuncOp entry = signature.entries[index].function;
-    size_t tensorCount = signature.entries[index].arguments.size();
-    size_t sizeCount = signature.symbols.size();
+    const Signature::Entry &entry = signature.entries[index];
+    size_t tensorCount = entry.arguments.size();
     llvm::SmallVector<llvm::Type *> types(1 + tensorCount, pointer());
-    types.append(sizeCount, builder.getInt64Ty());
-    types.append(signature.hasBackward() ? 2 : 1, pointer());
+    types.append(entry.symbols.size(), builder.getInt64Ty());
+    types.append(entry.backward ? 2 : 1, pointer());
 
-    llvm::Function *function = begin(entry.getName(), status(), types);
+    llvm::Function *function = begin(entry.name(), status(), types);
     auto all = llvm::to_vector_of<llvm::Value *>(llvm::make_pointer_range(function->args()));
     llvm::Value *tensors = array(llvm::ArrayRef(all).slice(1, tensorCount));
-    llvm::Value *sizes = array(llvm::ArrayRef(all).slice(1 + tensorCount, sizeCount));
-    llvm::Value *saved = signature.hasBackward() ? all[all.size() - 2] : null();
+    // The runtime takes a value for each symbol of the program, and reads only the entry's.
+    llvm::SmallVector<llvm::Value *> values(signature.symbols.size(), builder.getInt64(0));
+    for (auto [place, symbol] : llvm::enumerate(entry.symbols))
+      values[symbol] = all[1 + tensorCount + place];
+    llvm::Value *sizes = array(values);
+    llvm::Value *saved = entry.backward ? all[all.size() - 2] : null();
     builder.CreateRet(
         call("tcc_model_call", status(),
              {all.front(), builder.getInt32(index), tensors, sizes, saved, all.back()}));

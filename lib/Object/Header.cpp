@@ -14,6 +14,7 @@ namespace tcc {
 namespace {
 
 using plan::Signature;
+using prim::EntryKind;
 using prim::Role;
 
 constexpr StringRef headerTemplate =
@@ -47,11 +48,11 @@ static inline tcc_model *@name@_base(@name@_model *model) {
   return (tcc_model *)model;
 }
 
-/* `path` is a .pt2 file, a file from safetensors or torch.save, or a Hugging Face folder. */
+/* `path` is a .pt2 file, a file from safetensors or torch.save, or a Hugging Face folder.@weights@ */
 static inline tcc_status @name@_load_weights(@name@_model *model, const char *path) {
   return tcc_model_load_weights(@name@_base(model), &path, 1);
 }
-@memory@@entries@
+@entries@
 /* Waits for `stream`, and reports any index out of range since the last check. */
 static inline tcc_status @name@_check(@name@_model *model, tcc_stream stream) {
   return tcc_model_check(@name@_base(model), stream);
@@ -96,36 +97,45 @@ struct Parameter {
   std::string comment;
 };
 
-class HeaderWriter {
+/// Declares a forward or a step, and its backward or accumulate, which share parameter names.
+class GroupWriter {
 public:
-  HeaderWriter(const Signature &signature, StringRef name) : signature(signature), name(name) {
+  GroupWriter(const Signature &signature, StringRef name, size_t primary)
+      : signature(signature), name(name), first(signature.entries[primary]), memory(first.memory),
+        prefix(signature.hasOnePrimary() ? name.str() : name.str() + "_" + first.name()) {
     for (const std::string &fixed : {name.lower() + "_model", std::string("model"),
                                      std::string("saved"), std::string("stream")})
       names.claim(fixed);
     for (const Signature::Entry &entry : signature.entries)
-      for (Signature::Argument argument : entry.arguments)
+      if (entry.primary == primary)
+        group.push_back(&entry);
+    for (const Signature::Entry *entry : group)
+      for (Signature::Argument argument : entry->arguments)
         if (!tensorNames.contains(argument.tensor))
           tensorNames[argument.tensor] = claimName(signature.tensors[argument.tensor]);
+    for (size_t index : first.symbols) {
+      const Signature::Symbol &symbol = signature.symbols[index];
+      sizeParameters.push_back({"int64_t ", names.claim(symbol.atom->name), describe(symbol)});
+    }
   }
 
-  std::string write() {
-    for (const Signature::Symbol &symbol : signature.symbols)
-      sizeParameters.push_back({"int64_t ", names.claim(symbol.atom->name), describe(symbol)});
-    llvm::StringMap<std::string> fields = {
-        {"name", name.str()}, {"version", std::to_string(abi::version)}, {"sizes", sizeMacros()}};
-    fields["start"] = generatedHeaderStart;
-    fields["memory"] = memoryFunctions();
-    for (const Signature::Entry &entry : signature.entries)
-      fields["entries"] += "\n" + prototype(entry);
-    fields["custom"] = declareCustomOps(signature, name);
-    fields["includes"] = fields["custom"].empty() ? "" : "\n#include <tcc/custom_op.h>";
-
+  std::string sizeMacros() {
     std::string text;
-    bool isField = false;
-    for (StringRef piece : llvm::split(headerTemplate, '@')) {
-      text += isField ? fields.at(piece) : piece;
-      isField = !isField;
-    }
+    auto define = [&](const char *what, const Expr &bytes) {
+      if (bytes.isConstant())
+        text +=
+            concatenate("#define ", StringRef(prefix).upper(), "_", what, "_BYTES ", bytes, "\n");
+    };
+    define("WORKSPACE", memory.getWorkspace());
+    if (first.backward)
+      define("SAVED", memory.getSaved());
+    return text;
+  }
+
+  std::string functions() {
+    std::string text = memoryFunctions();
+    for (const Signature::Entry *entry : group)
+      text += "\n" + prototype(*entry);
     return text;
   }
 
@@ -134,42 +144,34 @@ private:
     return names.claim(tensor.primal ? "grad_" + tensorNames.at(*tensor.primal) : tensor.port.name);
   }
 
-  std::string sizeMacros() const {
-    plan::MemoryOp memory = signature.memory;
-    std::string text;
-    auto define = [&](const char *what, const Expr &bytes) {
-      if (bytes.isConstant())
-        text += concatenate("#define ", name.upper(), "_", what, "_BYTES ", bytes, "\n");
-    };
-    define("WORKSPACE", memory.getWorkspace());
-    if (signature.hasBackward())
-      define("SAVED", memory.getSaved());
-    return text.empty() ? "" : "\n" + text;
-  }
-
   /// With run-time sizes, these take the place of the macros.
   std::string memoryFunctions() {
     if (sizeParameters.empty())
       return "";
-    std::string declared, listed;
-    for (const Parameter &size : sizeParameters) {
-      declared += (listed.empty() ? "" : ", ") + size.type + size.name;
-      listed += (listed.empty() ? "" : ", ") + size.name;
+    std::vector<std::string> declared, listed(signature.symbols.size(), "0");
+    for (auto [index, size] : llvm::zip_equal(first.symbols, sizeParameters)) {
+      declared.push_back(size.type + size.name);
+      listed[index] = size.name;
     }
+    bool isAlone = signature.hasOnePrimary();
     return llvm::formatv(R"(
 /* The bytes of workspace, and of `saved`, that a call with these sizes needs. */
-static inline tcc_status {0}_memory({1}, tcc_memory_info *{3}) {{
-  const int64_t {4}[] = {{{2}};
-  return tcc_program_memory(&{0}_program, {4}, {3});
+static inline tcc_status {1}_memory({2}, tcc_memory_info *{4}) {{
+  const int64_t {5}[] = {{{3}};
+  return {6}(&{0}_program, {8}{5}, {4});
 }
 
 /* Grows the model's own workspace to serve these sizes. A call never does. */
-static inline tcc_status {0}_reserve({0}_model *model, {1}) {{
-  const int64_t {4}[] = {{{2}};
-  return tcc_model_reserve({0}_base(model), {4});
+static inline tcc_status {1}_reserve({0}_model *model, {2}) {{
+  const int64_t {5}[] = {{{3}};
+  return {7}({0}_base(model), {8}{5});
 }
 )",
-                         name, declared, listed, names.claim("out_info"), names.claim("sizes"))
+                         name, prefix, llvm::join(declared, ", "), llvm::join(listed, ", "),
+                         names.claim("out_info"), names.claim("sizes"),
+                         isAlone ? "tcc_program_memory" : "tcc_program_entry_memory",
+                         isAlone ? "tcc_model_reserve" : "tcc_model_reserve_entry",
+                         isAlone ? "" : concatenate(first.primary, ", "))
         .str();
   }
 
@@ -199,52 +201,56 @@ static inline tcc_status {0}_reserve({0}_model *model, {1}) {{
         identifier, comment};
   }
 
-  std::string summaryOf(StringRef entry) const {
-    if (entry == prim::stepName)
+  std::string summaryOf(const Signature::Entry &entry) const {
+    if (entry.kind == EntryKind::Step)
       return "One training step: the loss, its gradients and the update. If the loss is not "
              "finite\n"
              " * or an index is out of range, no parameter, buffer or optimizer state changes. See "
              "also\n"
              " * tcc_model_skipped_steps, tcc_model_set_hyperparameter and "
              "tcc_model_save_checkpoint.";
-    if (entry == prim::accumulateName)
+    if (entry.kind == EntryKind::Accumulate)
       return "Keeps the gradients of a micro-batch. The next step updates as one large batch of\n"
              " * those kept and its own would.";
-    if (entry == prim::backwardName)
+    if (entry.kind == EntryKind::Backward)
       return "Overwrites the gradients, given those of the outputs. The parameters' gradients "
              "stay\n"
              " * in the model: see tcc_model_gradient.";
-    if (!signature.hasBackward())
+    if (!entry.backward)
       return "Runs the model.";
+    Signature::Entry backward = signature.entries[*entry.backward];
     std::vector<std::string> kept = {"the parameters", "`saved`"};
-    for (Signature::Argument argument : signature.entries.back().arguments)
+    for (Signature::Argument argument : backward.arguments)
       if (signature.tensors[argument.tensor].port.role == Role::Input)
         kept.push_back("`" + tensorNames.at(argument.tensor) + "`");
+    for (mlir::Value argument : backward.function.getArguments()) {
+      const Signature::Tensor &tensor = signature.tensors[signature.indexOf(argument)];
+      if (tensor.port.role == Role::Buffer && tensor.updated && !argument.use_empty())
+        kept.push_back("the buffer " + commentText(tensor.port.name));
+    }
     return "Runs the model. The outputs are the caller's to overwrite. These must stay unchanged\n"
-           " * until backward: " +
-           llvm::join(kept, ", ") + ".";
+           " * until " +
+           backward.name() + ": " + llvm::join(kept, ", ") + ".";
   }
 
-  std::string prototype(const Signature::Entry &entry) const {
-    mlir::func::FuncOp function = entry.function;
-    bool isBackward = function.getName() == prim::backwardName;
+  std::string prototype(const Signature::Entry &entry) {
     std::vector<Parameter> parameters = {{name.str() + "_model *", "model"}};
     for (Signature::Argument argument : entry.arguments)
       parameters.push_back(parameterFor(argument));
     llvm::append_range(parameters, sizeParameters);
-    if (signature.hasBackward()) {
-      plan::MemoryOp memory = signature.memory;
-      std::string size = memory.getSaved().isConstant() ? name.upper() + "_SAVED_BYTES"
-                                                        : "see " + name.str() + "_memory";
-      parameters.push_back(isBackward ? Parameter{"const void *", "saved", "as forward left it"}
-                                      : Parameter{"void *", "saved", size + ", written"});
+    if (entry.kind == EntryKind::Backward) {
+      parameters.push_back({"const void *", "saved", "as " + first.name() + " left it"});
+    } else if (entry.backward) {
+      std::string size = memory.getSaved().isConstant() ? StringRef(prefix).upper() + "_SAVED_BYTES"
+                                                        : "see " + prefix + "_memory";
+      parameters.push_back({"void *", "saved", size + ", written"});
     }
 
     size_t width = 0;
     for (const Parameter &parameter : parameters)
       width = std::max(width, parameter.type.size() + parameter.name.size() + 1);
-    std::string text = concatenate("/* ", summaryOf(function.getName()), " */\ntcc_status ",
-                                   name.str(), "_", function.getName().str(), "(\n");
+    std::string text = concatenate("/* ", summaryOf(entry), " */\ntcc_status ", name.str(), "_",
+                                   entry.name(), "(\n");
     for (const Parameter &parameter : parameters) {
       std::string line = parameter.type + parameter.name + ",";
       if (!parameter.comment.empty())
@@ -257,6 +263,11 @@ static inline tcc_status {0}_reserve({0}_model *model, {1}) {{
 
   const Signature &signature;
   StringRef name;
+  const Signature::Entry &first;
+  plan::MemoryOp memory;
+  /// Of the macros and functions that tell its memory.
+  std::string prefix;
+  std::vector<const Signature::Entry *> group;
   ParameterNames names;
   std::map<size_t, std::string> tensorNames;
   std::vector<Parameter> sizeParameters;
@@ -265,7 +276,33 @@ static inline tcc_status {0}_reserve({0}_model *model, {1}) {{
 } // namespace
 
 std::string writeHeader(const Signature &signature, StringRef name) {
-  return HeaderWriter(signature, name).write();
+  llvm::StringMap<std::string> fields = {{"name", name.str()},
+                                         {"version", std::to_string(abi::version)}};
+  fields["start"] = generatedHeaderStart;
+  std::string macros, functions;
+  for (auto [index, entry] : llvm::enumerate(signature.entries)) {
+    if (entry.primary != index)
+      continue;
+    GroupWriter group(signature, name, index);
+    macros += group.sizeMacros();
+    functions += group.functions();
+  }
+  fields["sizes"] = macros.empty() ? "" : "\n" + macros;
+  fields["entries"] = functions;
+  fields["weights"] = signature.hasOnePrimary()
+                          ? ""
+                          : "\n * Where no one file has the state of all entries, give them all to "
+                            "tcc_model_load_weights.";
+  fields["custom"] = declareCustomOps(signature, name);
+  fields["includes"] = fields["custom"].empty() ? "" : "\n#include <tcc/custom_op.h>";
+
+  std::string text;
+  bool isField = false;
+  for (StringRef piece : llvm::split(headerTemplate, '@')) {
+    text += isField ? fields.at(piece) : piece;
+    isField = !isField;
+  }
+  return text;
 }
 
 } // namespace tcc

@@ -28,8 +28,8 @@ std::string flagsToBoundSizes(const plan::Signature &signature) {
   std::string flags;
   for (const plan::Signature::Symbol &symbol : signature.symbols)
     if (symbol.atom->range.max == Interval::unbounded)
-      flags += concatenate(" --max-size=", signature.tensors[symbol.tensor].port.name, ":",
-                           symbol.dim, "=N");
+      flags += concatenate(" --max-size=", signature.qualifiedName(symbol.tensor), ":", symbol.dim,
+                           "=N");
   return flags;
 }
 
@@ -54,7 +54,7 @@ struct FitBudget : impl::FitBudgetPassBase<FitBudget> {
     require(!rest.empty(), "tcc-fit-budget needs the option rest");
     Trial best = attempt(program, 0);
     int64_t unlimited = best.peak;
-    if (!fits(best) && jointOf(program)) {
+    if (!fits(best) && !jointEntriesOf(program).empty()) {
       for (double price : {middlePrice, highPrice}) {
         if (Trial trial = attempt(program, price); trial.peak < best.peak)
           best = trial;
@@ -77,11 +77,6 @@ struct FitBudget : impl::FitBudgetPassBase<FitBudget> {
 private:
   bool fits(const Trial &trial) const { return trial.peak <= budget; }
 
-  static func::FuncOp jointOf(ModuleOp program) {
-    auto forward = program.lookupSymbol<func::FuncOp>(prim::forwardName);
-    return forward && forward->hasAttr(jointAttribute) ? forward : nullptr;
-  }
-
   static void setPrice(ModuleOp program, double price) {
     program->setAttr(memoryPriceAttribute, Builder(program).getF64FloatAttr(price));
   }
@@ -102,7 +97,7 @@ private:
   Trial attempt(ModuleOp program, double price) {
     // Most prices save the same values as one that was tried.
     std::vector<const void *> saved;
-    if (func::FuncOp joint = jointOf(program))
+    for (func::FuncOp joint : jointEntriesOf(program))
       for (const SavedValue &entry : chooseSavedValues(joint, price))
         saved.push_back(entry.value.getAsOpaquePointer());
     auto [known, isNew] = trials.try_emplace(std::move(saved));

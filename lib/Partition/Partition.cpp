@@ -41,7 +41,8 @@ DenseSet<Operation *> buildBackward(func::FuncOp joint, const Ports &ports,
                                     ArrayRef<SavedValue> saved) {
   OpBuilder b(joint.getContext());
   b.setInsertionPointAfter(joint);
-  auto backward = func::FuncOp::create(b, joint.getLoc(), backwardName, b.getFunctionType({}, {}));
+  auto backward = func::FuncOp::create(b, joint.getLoc(), "", b.getFunctionType({}, {}));
+  deriveEntry(backward, EntryKind::Backward, joint);
   Block *body = backward.addEntryBlock();
   b.setInsertionPointToStart(body);
 
@@ -119,19 +120,19 @@ void trimToForward(func::FuncOp joint, Ports ports, ArrayRef<SavedValue> saved) 
 
 struct Partition : impl::PartitionPassBase<Partition> {
   void run(ModuleOp program) override {
-    auto joint = program.lookupSymbol<func::FuncOp>(forwardName);
-    if (!joint || !joint->hasAttr(jointAttribute))
-      return;
-    Ports ports = portsOf(joint);
-    eraseDeadOps(joint.front());
     auto price = program->getAttrOfType<FloatAttr>(memoryPriceAttribute);
-    SmallVector<SavedValue> saved = chooseSavedValues(joint, price ? price.getValueAsDouble() : 0);
-    DenseSet<Operation *> inBackward = buildBackward(joint, ports, saved);
-    trimToForward(joint, ports, saved);
-    auto inForward = llvm::make_pointer_range(joint.front());
-    recordRecomputed(program, llvm::filter_to_vector(inForward, [&](Operation *op) {
-                       return inBackward.contains(op);
-                     }));
+    SmallVector<Operation *> recomputed;
+    forEachEntry(jointEntriesOf(program), [&](func::FuncOp joint) {
+      Ports ports = portsOf(joint);
+      eraseDeadOps(joint.front());
+      SmallVector<SavedValue> saved =
+          chooseSavedValues(joint, price ? price.getValueAsDouble() : 0);
+      DenseSet<Operation *> inBackward = buildBackward(joint, ports, saved);
+      trimToForward(joint, ports, saved);
+      llvm::copy_if(llvm::make_pointer_range(joint.front()), std::back_inserter(recomputed),
+                    [&](Operation *op) { return inBackward.contains(op); });
+    });
+    recordRecomputed(program, recomputed);
   }
 };
 

@@ -80,7 +80,7 @@ Expr roughMaximumOf(llvm::ArrayRef<Expr> needs) {
 
 } // namespace
 
-Expr libraryWorkspaceOf(mlir::ModuleOp program) {
+Expr libraryWorkspaceOf(llvm::ArrayRef<mlir::func::FuncOp> entries) {
   int64_t fixed = 0;
   llvm::SmallVector<Expr> varying;
   auto need = [&](const Expr &bytes) {
@@ -89,7 +89,7 @@ Expr libraryWorkspaceOf(mlir::ModuleOp program) {
     else
       varying.push_back(bytes);
   };
-  program.walk([&](mlir::Operation *op) {
+  auto visit = [&](mlir::Operation *op) {
     llvm::TypeSwitch<mlir::Operation *>(op)
         .Case<MatmulOp, ScaledMatmulOp>(
             [&](auto call) { need(workspaceForProduct(call.getFlops())); })
@@ -98,7 +98,9 @@ Expr libraryWorkspaceOf(mlir::ModuleOp program) {
           if (call.getChannelsLast())
             need(workspaceForTensorCores(call));
         });
-  });
+  };
+  for (mlir::func::FuncOp entry : entries)
+    entry.walk(visit);
   return varying.empty() ? fixed : max(fixed, roughMaximumOf(varying));
 }
 

@@ -4,7 +4,7 @@
 
 namespace tcc::plan {
 
-/// The bytes of workspace that the program's calls of cuBLASLt and cuDNN share.
-Expr libraryWorkspaceOf(mlir::ModuleOp program);
+/// The bytes of workspace that these entries' calls of cuBLASLt and cuDNN share.
+Expr libraryWorkspaceOf(llvm::ArrayRef<mlir::func::FuncOp> entries);
 
 } // namespace tcc::plan

@@ -87,11 +87,11 @@ Footprint footprintOf(Value buffer) {
   return {ceilDiv(bytes, alignment) * alignment, 1};
 }
 
-std::vector<Lifetime> lifetimesIn(ModuleOp program) {
+std::vector<Lifetime> lifetimesIn(ArrayRef<func::FuncOp> entries) {
   std::vector<Lifetime> lifetimes;
   DenseMap<Value, size_t> indexOf;
   int64_t time = 0;
-  program.walk([&](Step step) {
+  auto visit = [&](Step step) {
     for (Value operand : step->getOperands()) {
       auto buffer = operand.getDefiningOp<TemporaryOp>();
       if (!buffer)
@@ -102,14 +102,16 @@ std::vector<Lifetime> lifetimesIn(ModuleOp program) {
       lifetimes[index->second].last = time;
     }
     ++time;
-  });
+  };
+  for (func::FuncOp entry : entries)
+    entry.walk(visit);
   return lifetimes;
 }
 
-Expr placeTemporaries(ModuleOp program) {
+Expr placeTemporaries(ArrayRef<func::FuncOp> entries) {
   auto precedes = [](const Expr &a, const Expr &b) { return compareStructure(a, b) < 0; };
   std::map<Expr, std::vector<Slot>, decltype(precedes)> arenas;
-  for (Lifetime life : lifetimesIn(program))
+  for (Lifetime life : lifetimesIn(entries))
     if (Footprint footprint = footprintOf(life.buffer); footprint.count > 0)
       arenas[footprint.unit].push_back({life, footprint.count});
 

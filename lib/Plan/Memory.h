@@ -29,9 +29,9 @@ struct Lifetime {
 
 /// Of each temporary that is used, ordered by first step. Entry points never run at once, so their
 /// steps are counted one after another.
-std::vector<Lifetime> lifetimesIn(mlir::ModuleOp program);
+std::vector<Lifetime> lifetimesIn(llvm::ArrayRef<mlir::func::FuncOp> entries);
 
 /// Sets the offset of each temporary, and returns the bytes that they span.
-Expr placeTemporaries(mlir::ModuleOp program);
+Expr placeTemporaries(llvm::ArrayRef<mlir::func::FuncOp> entries);
 
 } // namespace tcc::plan

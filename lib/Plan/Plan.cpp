@@ -273,22 +273,30 @@ private:
 
 struct PlanProgram : impl::PlanPassBase<PlanProgram> {
   void run(ModuleOp program) override {
-    require(!plan::memoryOf(program), "the program is planned already");
-    SavedBlock saved;
+    require(!plan::isPlanned(program), "the program is planned already");
     SymbolTable kernels(program);
     LoopBodies bodies;
-    for (func::FuncOp pure : prim::entryPointsOf(program)) {
-      require(pure.getBody().hasOneBlock(), "an entry point must have one block");
-      func::FuncOp entry = Bufferizer(pure, saved, kernels, bodies).run();
-      plan::insertWaits(entry);
-    }
+    prim::Entries primaries = prim::primaryEntriesOf(program);
+    OpBuilder builder(program.getContext());
+    plan::MemoryOp previous;
+    prim::forEachEntry(primaries, [&](func::FuncOp primary) {
+      SavedBlock saved;
+      prim::Entries group = prim::groupOf(primary);
+      for (func::FuncOp &entry : group) {
+        require(entry.getBody().hasOneBlock(), "an entry point must have one block");
+        entry = Bufferizer(entry, saved, kernels, bodies).run();
+        plan::insertWaits(entry);
+      }
+      Expr temporaries = plan::placeTemporaries(group);
+      previous ? builder.setInsertionPointAfter(previous)
+               : builder.setInsertionPointToStart(program.getBody());
+      previous = plan::MemoryOp::create(
+          builder, program.getLoc(), saved.bytes(), temporaries, plan::libraryWorkspaceOf(group),
+          primaries.size() > 1 ? FlatSymbolRefAttr::get(group.front()) : FlatSymbolRefAttr());
+    });
     for (auto &body : bodies)
       body.second.erase();
-    Expr temporaries = plan::placeTemporaries(program);
     plan::joinSiblings(program);
-    auto builder = OpBuilder::atBlockBegin(program.getBody());
-    plan::MemoryOp::create(builder, program.getLoc(), saved.bytes(), temporaries,
-                           plan::libraryWorkspaceOf(program));
   }
 };
 

@@ -7,6 +7,7 @@ using namespace mlir;
 
 namespace tcc::plan {
 
+using prim::EntryKind;
 using prim::Role;
 
 static bool isWritten(Value buffer) {
@@ -21,19 +22,29 @@ static bool isPassedByCaller(const prim::Port &port) {
          (port.role == Role::Gradient && port.of == Role::Input);
 }
 
-Signature::Signature(ModuleOp program) : program(program), memory(memoryOf(program)) {
-  for (func::FuncOp function : prim::entryPointsOf(program))
-    addEntry(function);
-  findSymbols();
+static bool belongsToEntry(Role role) {
+  return role == Role::Input || role == Role::Output || role == Role::OutputGradient;
+}
+
+Signature::Signature(ModuleOp program) : program(program) {
+  prim::forEachEntry(prim::primaryEntriesOf(program),
+                     [&](func::FuncOp primary) { addGroup(primary); });
+  memory = entries.front().memory;
 }
 
 bool Signature::hasBackward() const {
-  return entries.size() > 1 &&
-         func::FuncOp(entries.back().function).getName() == prim::backwardName;
+  return llvm::any_of(entries,
+                      [](const Entry &entry) { return entry.kind == EntryKind::Backward; });
 }
 
 bool Signature::trains() const {
-  return func::FuncOp(entries.front().function).getName() == prim::stepName;
+  return llvm::any_of(entries, [](const Entry &entry) { return entry.kind == EntryKind::Step; });
+}
+
+std::string Signature::qualifiedName(size_t tensor) const {
+  std::optional<size_t> owner = tensors[tensor].owner;
+  return (owner && !hasOnePrimary() ? entries[*owner].name() + "." : "") +
+         tensors[tensor].port.name;
 }
 
 static StringRef categoryOf(Role role) {
@@ -61,22 +72,46 @@ llvm::MapVector<StringRef, Expr> Signature::memoryParts() const {
     Expr &part = parts[categoryOf(tensor.port.role)];
     part = part + tensor.type.getNumBytes();
   }
-  MemoryOp blocks = memory;
-  parts["saved"] = blocks.getSaved();
-  parts["workspace"] = blocks.getWorkspace();
+  // Entries take turns in the workspace, but each forward's saved block waits for its backward.
+  Expr saved, workspace;
+  for (auto [index, entry] : llvm::enumerate(entries)) {
+    if (entry.primary != index)
+      continue;
+    MemoryOp blocks = entry.memory;
+    saved = saved + blocks.getSaved();
+    workspace = index == 0 ? blocks.getWorkspace() : max(workspace, blocks.getWorkspace());
+  }
+  parts["saved"] = saved;
+  parts["workspace"] = workspace;
   parts["control"] = sizeof(abi::ControlBlock);
   return parts;
 }
 
-void Signature::addEntry(func::FuncOp function) {
-  Entry entry{function};
+void Signature::addGroup(func::FuncOp primary) {
+  size_t first = entries.size();
+  auto backward = prim::backwardOf(primary) ? std::optional(first + 1) : std::nullopt;
+  for (func::FuncOp function : prim::groupOf(primary))
+    addEntry({function, prim::kindOf(function), first, backward, memoryOf(primary)});
+  std::vector<size_t> own = findSymbols(first);
+  for (Entry &entry : llvm::drop_begin(entries, first))
+    entry.symbols = own;
+}
+
+void Signature::addEntry(Entry entry) {
+  func::FuncOp function = entry.function;
+  DenseSet<size_t> seen;
   for (BlockArgument argument : function.getArguments()) {
     prim::Port port = prim::argumentPort(function, argument.getArgNumber());
-    size_t index = addTensor(port, prim::typeOf(argument), entries.empty());
+    size_t index = addTensor(port, prim::typeOf(argument), entry);
+    require(seen.insert(index).second, "the ", prim::nameOf(port.role).str(), " ", port.name,
+            " appears twice");
     indices[argument] = index;
     bool written = isWritten(argument);
     if (written && port.role != Role::Output && port.role != Role::Gradient)
       tensors[index].updated = true;
+    // Beside a training step, an evaluation does not decide what is trained.
+    if (entry.backward && entry.kind == EntryKind::Forward)
+      tensors[index].port.requiresGrad |= port.requiresGrad;
     if (isPassedByCaller(port))
       entry.arguments.push_back({index, written});
   }
@@ -87,48 +122,69 @@ void Signature::addEntry(func::FuncOp function) {
   entries.push_back(std::move(entry));
 }
 
-size_t Signature::addTensor(const prim::Port &port, prim::TensorType type, bool inForward) {
+size_t Signature::addTensor(const prim::Port &port, prim::TensorType type, const Entry &entry) {
   std::string description = prim::nameOf(port.role).str() + " " + port.name;
-  auto inForwardAs = [&](Role role) {
-    auto found = byName.find({role, role, port.name});
-    require(found != byName.end(), "backward has the ", description, ", but forward has no such ",
-            prim::nameOf(role).str());
-    require(tensors[found->second].type == type,
-            "forward and backward disagree on the type of the ", description);
+  auto keyOf = [&](Role role, Role of) {
+    return Key(belongsToEntry(of) ? std::optional(entry.primary) : std::nullopt, role, of,
+               port.name);
+  };
+  auto knownAs = [&](const Key &key) {
+    auto found = byName.find(key);
+    if (found == byName.end())
+      fail(entry.name(), " has the ", description, ", but ", entries[entry.primary].name(),
+           " has no such ", prim::nameOf(std::get<2>(key)).str());
+    require(tensors[found->second].type == type, "the entries disagree on the type of the ",
+            description);
     return found->second;
   };
 
   bool isGradient = port.role == Role::Gradient || port.role == Role::OutputGradient;
-  require(port.role != Role::Saved && port.role != Role::Update && !(isGradient && inForward),
-          "the ", description, " cannot be an argument of this entry point");
-  if (!inForward && !isGradient)
-    return inForwardAs(port.role);
+  require(port.role != Role::Saved && port.role != Role::Update, "the ", description,
+          " cannot be an argument of this entry point");
+  require(!isGradient || entry.kind == EntryKind::Backward, "the ", description,
+          " cannot be an argument of this entry point; a backward needs prim.entry = "
+          "#prim.entry<backward, backward_of = @ITS_FORWARD>");
+  Key key = keyOf(port.role, port.role == Role::Gradient ? port.of : port.role);
+  bool isPrimary = entry.primary == entries.size();
+  if (byName.contains(key) || (!isPrimary && !isGradient && belongsToEntry(port.role)))
+    return knownAs(key);
 
-  Tensor tensor{port, type};
-  Role of = port.role == Role::Gradient ? port.of : port.role;
-  if (isGradient)
-    tensor.primal = inForwardAs(port.role == Role::Gradient ? port.of : Role::Output);
-  require(byName.try_emplace({port.role, of, port.name}, tensors.size()).second, "the ",
-          description, " appears twice");
+  Tensor tensor{.port = port, .type = type, .owner = std::get<0>(key)};
+  if (isGradient) {
+    Role primal = port.role == Role::Gradient ? port.of : Role::Output;
+    tensor.primal = knownAs(keyOf(primal, primal));
+  }
+  byName.emplace(key, tensors.size());
   tensors.push_back(std::move(tensor));
   return tensors.size() - 1;
 }
 
-void Signature::findSymbols() {
+std::vector<size_t> Signature::findSymbols(size_t primary) {
+  std::vector<size_t> own;
   for (auto [index, tensor] : llvm::enumerate(tensors)) {
-    if (tensor.port.role != Role::Input)
+    if (tensor.port.role != Role::Input || tensor.owner != primary)
       continue;
     for (auto [dim, size] : llvm::enumerate(tensor.type.getSizes())) {
       if (size.terms().size() != 1 || size.terms()[0].factors.size() != 1)
         continue;
       const Term &term = size.terms()[0];
       const AtomRef &atom = term.factors[0];
-      auto isSame = [&](const Symbol &known) { return known.atom->name == atom->name; };
-      if (atom->kind == Atom::Kind::Symbol && llvm::none_of(symbols, isSame))
-        symbols.push_back(
-            {atom, index, static_cast<int64_t>(dim), term.coefficient, size.constantTerm()});
+      if (atom->kind != Atom::Kind::Symbol)
+        continue;
+      auto known =
+          llvm::find_if(symbols, [&](const Symbol &s) { return s.atom->name == atom->name; });
+      if (known != symbols.end()) {
+        require(
+            tensors[known->tensor].owner == primary, "the size ", atom->name,
+            " is also that of another entry; once a program is fused, each needs names of its own");
+        continue;
+      }
+      own.push_back(symbols.size());
+      symbols.push_back(
+          {atom, index, static_cast<int64_t>(dim), term.coefficient, size.constantTerm()});
     }
   }
+  return own;
 }
 
 } // namespace tcc::plan

@@ -61,10 +61,10 @@ private:
   std::vector<Span> spans;
 };
 
-LogicalResult verifyTemporaries(ModuleOp program, plan::MemoryOp memory) {
+LogicalResult verifyTemporaries(const prim::Entries &group, plan::MemoryOp memory) {
   DisjointBuffers live("workspace", memory.getTemporaries());
   DenseMap<Value, int64_t> lastStep;
-  for (plan::Lifetime life : plan::lifetimesIn(program)) {
+  for (plan::Lifetime life : plan::lifetimesIn(group)) {
     live.removeIf([&](Value other) { return lastStep.at(other) < life.first; });
     lastStep[life.buffer] = life.last;
     if (failed(live.add(life.buffer, life.buffer.getOffset())))
@@ -104,7 +104,7 @@ struct Rule {
 using PortSet = std::set<std::pair<Role, std::string>>;
 
 llvm::MapVector<Value, Rule> rulesOf(func::FuncOp entry, const PortSet &readByBackward) {
-  bool isBackward = entry.getName() == prim::backwardName;
+  bool isBackward = prim::kindOf(entry) == prim::EntryKind::Backward;
   llvm::MapVector<Value, Rule> rules;
   for (BlockArgument argument : entry.getArguments()) {
     Port port = prim::argumentPort(entry, argument.getArgNumber());
@@ -174,35 +174,41 @@ LogicalResult verifyAccesses(func::FuncOp entry, const PortSet &readByBackward,
   return success();
 }
 
-LogicalResult verifyProgram(ModuleOp program) {
-  plan::MemoryOp memory = plan::memoryOf(program);
-  auto entries = prim::entryPointsOf(program);
-  require(memory && !entries.empty(), "a plan needs plan.memory, and @forward or @step");
-  func::FuncOp forward = entries.front();
-  func::FuncOp backward = entries.back().getName() == prim::backwardName ? entries.back() : nullptr;
+LogicalResult verifyGroup(func::FuncOp primary, const SymbolTable &kernels) {
+  plan::MemoryOp memory = plan::memoryOf(primary);
+  require(memory != nullptr, "a plan needs a plan.memory for @", primary.getName().str());
   require(memory.getTemporaries().knownDivisor() % abi::workspaceAlignment == 0,
           "the size of the temporaries is not a multiple of ", abi::workspaceAlignment);
 
+  func::FuncOp backward = prim::backwardOf(primary);
   PortSet readByBackward;
-  for (auto entry : program.getOps<func::FuncOp>()) {
-    require(llvm::is_contained(entries, entry),
-            "the entry points are @forward and @backward, or @step and @accumulate");
-    require(entry.getBody().hasOneBlock() && entry.getNumResults() == 0 &&
-                llvm::all_of(entry.getArgumentTypes(), llvm::IsaPred<prim::TensorType>),
-            "a planned entry point has one block, takes tensors and returns nothing");
-  }
   if (backward)
     for (BlockArgument argument : backward.getArguments())
       if (Port port = prim::argumentPort(backward, argument.getArgNumber()); !argument.use_empty())
         readByBackward.emplace(port.role, port.name);
 
-  SymbolTable kernels(program);
-  for (func::FuncOp entry : entries)
-    if (failed(verifyAccesses(entry, entry == forward ? readByBackward : PortSet(), kernels)))
+  prim::Entries group = prim::groupOf(primary);
+  for (func::FuncOp entry : group)
+    if (failed(verifyAccesses(entry, entry == primary ? readByBackward : PortSet(), kernels)))
       return failure();
-  if (failed(verifyTemporaries(program, memory)))
+  if (failed(verifyTemporaries(group, memory)))
     return failure();
-  return verifySavedBlock(forward, backward, memory);
+  return verifySavedBlock(primary, backward, memory);
+}
+
+LogicalResult verifyProgram(ModuleOp program) {
+  prim::Entries primaries = prim::primaryEntriesOf(program);
+  require(plan::isPlanned(program) && !primaries.empty(),
+          "a plan needs plan.memory, and a public function");
+  for (auto entry : program.getOps<func::FuncOp>()) {
+    require(entry.isPublic(), "each function of a plan is an entry point, and so public");
+    require(entry.getBody().hasOneBlock() && entry.getNumResults() == 0 &&
+                llvm::all_of(entry.getArgumentTypes(), llvm::IsaPred<prim::TensorType>),
+            "a planned entry point has one block, takes tensors and returns nothing");
+  }
+  SymbolTable kernels(program);
+  return success(llvm::all_of(
+      primaries, [&](func::FuncOp primary) { return succeeded(verifyGroup(primary, kernels)); }));
 }
 
 } // namespace

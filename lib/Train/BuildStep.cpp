@@ -80,22 +80,21 @@ struct BuildStep : impl::BuildStepPassBase<BuildStep> {
 
   void run(ModuleOp program) override {
     options = train::trainOptionsOf(*this);
-    auto forward = program.lookupSymbol<func::FuncOp>(forwardName);
-    auto backward = program.lookupSymbol<func::FuncOp>(backwardName);
-    require(forward && backward &&
-                llvm::none_of(portsOf(backward).arguments,
+    Entries backwards = entriesOfKind(program, EntryKind::Backward);
+    require(backwards.size() == 1 &&
+                llvm::none_of(portsOf(backwards.front()).arguments,
                               [](Port &p) { return p.role == Role::OutputGradient; }),
             "run --tcc-differentiate-loss and --tcc-partition first");
+    func::FuncOp backward = backwards.front(), forward = primaryOf(backward);
     explainTiming(program, portsOf(forward).arguments);
-    for (StringRef name : {stepName, accumulateName}) {
-      if (name == accumulateName && !options.accumulate)
+    for (EntryKind kind : {EntryKind::Step, EntryKind::Accumulate}) {
+      if (kind == EntryKind::Accumulate && !options.accumulate)
         continue;
-      func::FuncOp entry = forward.clone();
-      entry.setName(name);
-      program.push_back(entry);
+      auto entry = cast<func::FuncOp>(OpBuilder(backward).clone(*forward));
+      deriveEntry(entry, kind, forward);
       train::addOptimizer(entry, join(entry, backward), options);
       eraseDeadOps(entry.front());
-      if (name == stepName)
+      if (kind == EntryKind::Step)
         recordSettings(program, portsOf(entry));
     }
     forward.erase();

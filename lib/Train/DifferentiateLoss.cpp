@@ -81,8 +81,14 @@ struct DifferentiateLoss : impl::DifferentiateLossPassBase<DifferentiateLoss> {
 
   void run(ModuleOp program) override {
     options = train::trainOptionsOf(*this);
-    func::FuncOp function = functionToDifferentiate(program);
-    require(function != nullptr, "the program was made with --mode=grad, so it cannot be trained");
+    Entries entries = entriesToDifferentiate(program);
+    require(entries == entryPointsOf(program),
+            "the program was made with --mode=grad, so it cannot be trained");
+    forEachEntry({entries.front()}, [&](func::FuncOp entry) { differentiate(entry); });
+  }
+
+private:
+  void differentiate(func::FuncOp function) {
     Block &body = function.front();
     Ports ports = portsOf(function);
     for (Port &port : ports.arguments)
@@ -123,7 +129,6 @@ struct DifferentiateLoss : impl::DifferentiateLossPassBase<DifferentiateLoss> {
     returnGradients(function, ports.arguments, ports.results, reached, grads);
   }
 
-private:
   /// Drops the outputs that were not asked for, and returns the place of the loss.
   unsigned keepOutputs(Operation *exit, SmallVector<Port> &results) const {
     auto placeOf = [&](int64_t position) {

@@ -39,14 +39,19 @@ struct Freeze : impl::FreezePassBase<Freeze> {
   using Base::Base;
 
   void run(ModuleOp program) override {
-    func::FuncOp function = functionToDifferentiate(program);
-    require(function != nullptr, "--freeze comes too late: the program has its gradients already");
-    Ports ports = portsOf(function);
-    std::set<std::string> frozen = train::matchParameters(ports.arguments, globs, "--freeze");
-    for (Port &port : ports.arguments)
-      if (port.role == Role::Parameter && frozen.contains(port.name))
-        port.requiresGrad = false;
-    setPorts(function, ports.arguments, ports.results);
+    Entries entries = entriesToDifferentiate(program);
+    require(!entries.empty(), "--freeze comes too late: the program has its gradients already");
+    SmallVector<Port> arguments;
+    for (func::FuncOp entry : entries)
+      arguments.append(portsOf(entry).arguments);
+    std::set<std::string> frozen = train::matchParameters(arguments, globs, "--freeze");
+    for (func::FuncOp entry : entries) {
+      Ports ports = portsOf(entry);
+      for (Port &port : ports.arguments)
+        if (port.role == Role::Parameter && frozen.contains(port.name))
+          port.requiresGrad = false;
+      setPorts(entry, ports.arguments, ports.results);
+    }
   }
 };
 

@@ -163,7 +163,7 @@ private:
       if (Value value = takeChange(role, name))
         to.changed.emplace_back(part, value);
     };
-    bool isStep = entry.getName() == stepName;
+    bool isStep = kindOf(entry) == EntryKind::Step;
     if (isStep) {
       add(update, &Element::parameter, Role::Parameter, port.name);
       add(update, &Element::master, Role::Optimizer, stateName(master, port.name));
@@ -337,8 +337,8 @@ private:
 struct UpdateParameters : impl::UpdateParametersPassBase<UpdateParameters> {
   void run(ModuleOp program) override {
     fusion::KernelTable kernels(program);
-    for (StringRef name : {stepName, accumulateName})
-      if (auto entry = program.lookupSymbol<func::FuncOp>(name))
+    for (func::FuncOp step : entriesOfKind(program, EntryKind::Step))
+      for (func::FuncOp entry : groupOf(step))
         Updater(entry, kernels).run();
   }
 };

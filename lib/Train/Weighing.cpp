@@ -109,7 +109,7 @@ public:
     if (hasEqualWeights(parts))
       return {{loss}};
     OverRanks all(b, own, /*hasRanks=*/true);
-    addResult(stepName, excusedName, isOnlyEmpty() & ~all.isEmpty(parts));
+    addResult(EntryKind::Step, excusedName, isOnlyEmpty() & ~all.isEmpty(parts));
     return {{weighRanks(parts, own, all, /*isSummed=*/false).value()}};
   }
 
@@ -125,12 +125,12 @@ public:
     }
     OverRanks all(b, sums, options.parallel.isOn);
     Tensor excused = isOnlyEmpty();
-    addResult(accumulateName, excusedName, excused);
-    addResult(stepName, excusedName, excused & ~all.isEmpty(parts));
+    addResult(EntryKind::Accumulate, excusedName, excused);
+    addResult(EntryKind::Step, excusedName, excused & ~all.isEmpty(parts));
 
     Objectives objectives{.regularizer = parts.regularizer.value()};
     for (auto [index, part] : llvm::enumerate(parts.ofSamples)) {
-      auto addFactors = [&](StringRef entry, Tensor total, Tensor ofMean, Tensor ofSum) {
+      auto addFactors = [&](EntryKind entry, Tensor total, Tensor ofMean, Tensor ofSum) {
         const std::optional<Denominator> &mean = part.denominator;
         addResult(entry, keptName(index),
                   mean ? shareOf(*mean, earlier[index], total) * ofMean / maximum(count, 1)
@@ -138,10 +138,10 @@ public:
         addResult(entry, addedName(index),
                   mean ? shareOf(*mean, own[index], total) * ofMean : ofSum);
       };
-      addFactors(accumulateName, sums[index], count + 1, b.constant(1, DType::F64));
-      addFactors(stepName, all.totals[index], all.ranks, all.ranks);
+      addFactors(EntryKind::Accumulate, sums[index], count + 1, b.constant(1, DType::F64));
+      addFactors(EntryKind::Step, all.totals[index], all.ranks, all.ranks);
       if (isStored(part))
-        addResult(accumulateName, totalName(index), sums[index]);
+        addResult(EntryKind::Accumulate, totalName(index), sums[index]);
       objectives.ofSamples.push_back(scaled(part.value, 1).value());
     }
     return objectives;
@@ -194,7 +194,7 @@ private:
     return b.use(function.front().addArgument(b.tensorType({}, dtype), function.getLoc()));
   }
 
-  void addResult(StringRef entry, const std::string &name, Tensor value) {
+  void addResult(EntryKind entry, const std::string &name, Tensor value) {
     Operation *exit = function.front().getTerminator();
     exit->insertOperands(exit->getNumOperands(), value.value());
     ports.results.push_back({.role = Role::Hidden, .name = resultFor(entry, name)});
@@ -224,10 +224,12 @@ struct WeighRanks : impl::WeighRanksPassBase<WeighRanks> {
   using Base::Base;
 
   void run(ModuleOp program) override {
+    forEachEntry(entriesToDifferentiate(program), [&](func::FuncOp entry) { weigh(entry); });
+  }
+
+private:
+  void weigh(func::FuncOp function) const {
     BatchWeight choice{weighBy, denominator};
-    func::FuncOp function = functionToDifferentiate(program);
-    if (!function)
-      return;
     DenseSet<Value> active = findActiveValues(function);
     Operation *exit = function.front().getTerminator();
     prim::Builder b(function.getLoc(), exit);
@@ -246,7 +248,7 @@ struct WeighRanks : impl::WeighRanksPassBase<WeighRanks> {
     // A sum that was scaled for a mean over the ranks would scale the inputs' gradients too.
     bool isSummed = losses.empty() ? choice.kind == BatchWeight::Kind::Sum : !hasMean;
     if (isSummed)
-      program->setAttr(sumsGradientsAttribute, b.getUnitAttr());
+      function->setAttr(sumsGradientsAttribute, b.getUnitAttr());
     for (auto &[result, parts] : losses) {
       if (hasEqualWeights(parts))
         continue;

@@ -32,6 +32,14 @@ struct Update {
   Operation *replaced;
 };
 
+/// It has gradients that no caller starts. Its optimizer will guard the state.
+bool becomesStep(func::FuncOp function) {
+  Ports ports = portsOf(function);
+  return llvm::any_of(ports.results, [](const Port &p) { return p.role == Role::Gradient; }) &&
+         llvm::none_of(ports.arguments,
+                       [](const Port &p) { return p.role == Role::OutputGradient; });
+}
+
 void guard(func::FuncOp function) {
   Block &body = function.front();
   Operation *exit = body.getTerminator();
@@ -96,12 +104,15 @@ Tensor allPass(prim::Builder &b, ArrayRef<CheckIndexOp> checks) {
 
 struct GuardState : impl::GuardStatePassBase<GuardState> {
   void run(ModuleOp program) override {
-    auto function = program.lookupSymbol<func::FuncOp>(forwardName);
-    if (!function || program->hasAttr(decomposedAttribute))
+    if (program->hasAttr(decomposedAttribute))
       return;
-    requirePrimitives(function);
-    eraseDeadOps(function.front());
-    guard(function);
+    forEachEntry(entriesOfKind(program, EntryKind::Forward), [](func::FuncOp function) {
+      if (becomesStep(function))
+        return;
+      requirePrimitives(function);
+      eraseDeadOps(function.front());
+      guard(function);
+    });
   }
 };
 

@@ -122,7 +122,7 @@ private:
         values.push_back(value);
         continue;
       }
-      if (function.getName() != forwardName || port.role != Role::Output)
+      if (function.isPrivate() || port.role != Role::Output)
         throw ErrorAt(value.getLoc(), "a loop cannot carry a tensor whose size depends on data");
       b.setLoc(value.getLoc());
       values.push_back(masked(get(value), value, allAxesOf(value), 0).value());

@@ -21,5 +21,5 @@ module attributes {prim.decomposed} {
 
 // -----
 
-// expected-error @+1 {{the program has no function @forward}}
+// expected-error @+1 {{the program has no forward entry}}
 module {}

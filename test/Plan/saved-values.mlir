@@ -19,7 +19,7 @@ func.func @forward(%x: !t) -> (!t {prim.port = {role = "saved", name = "a", reas
   return %a, %b : !t, !s
 }
 func.func @backward(%b: !s {prim.port = {role = "saved", name = "b"}})
-    -> (!t {prim.port = {role = "gradient", of = "input", name = "arg0"}}) {
+    -> (!t {prim.port = {role = "gradient", of = "input", name = "arg0"}}) attributes {prim.entry = #prim.entry<backward, backward_of = @forward>} {
   %g = kernel.launch @map(%b) : (!s) -> !t
   return %g : !t
 }

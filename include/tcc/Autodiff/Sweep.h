@@ -7,11 +7,13 @@
 
 namespace tcc {
 
-/// Marks a `@forward` that also computes the gradients.
+/// Marks a forward entry that also computes the gradients.
 inline constexpr llvm::StringLiteral jointAttribute = "prim.joint";
 
-/// The `@forward` of `program`, or null if it has been differentiated. Throws if it cannot be.
-mlir::func::FuncOp functionToDifferentiate(mlir::ModuleOp program);
+/// The forward entries that have no gradients yet. Throws if they cannot have any.
+prim::Entries entriesToDifferentiate(mlir::ModuleOp program);
+/// Those that are differentiated, and not yet partitioned.
+prim::Entries jointEntriesOf(mlir::ModuleOp program);
 
 /// The values for which PyTorch's `requires_grad` would be true.
 llvm::DenseSet<mlir::Value> findActiveValues(mlir::func::FuncOp function);

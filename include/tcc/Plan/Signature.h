@@ -15,10 +15,12 @@ struct Signature {
   struct Tensor {
     prim::Port port;
     prim::TensorType type;
-    /// An input or state that forward changes.
+    /// An input or state that some entry changes.
     bool updated = false;
     /// Of a gradient or an output gradient: the index of what it is the gradient of.
     std::optional<size_t> primal;
+    /// The index of the primary entry that it belongs to. State and its gradients have none.
+    std::optional<size_t> owner;
   };
 
   /// A tensor that the caller passes to a call, as opposed to one that the model holds.
@@ -29,7 +31,18 @@ struct Signature {
 
   struct Entry {
     mlir::func::FuncOp function;
+    prim::EntryKind kind;
+    /// The index of the forward or step whose inputs, sizes and memory it has, which may be its
+    /// own.
+    size_t primary;
+    /// The index of that entry's backward. With one, a call takes the saved block.
+    std::optional<size_t> backward;
+    MemoryOp memory;
     std::vector<Argument> arguments;
+    /// Indices in Signature::symbols.
+    std::vector<size_t> symbols;
+
+    std::string name() const { return mlir::func::FuncOp(function).getName().str(); }
   };
 
   /// A size that each call chooses: the input's size along `dim` is scale * symbol + offset.
@@ -44,9 +57,13 @@ struct Signature {
   /// Throws tcc::Error if the entry points disagree about a port.
   explicit Signature(mlir::ModuleOp program);
 
+  /// Whether any entry is a backward, or a step.
   bool hasBackward() const;
   bool trains() const;
-  /// All the device memory of a run, by what it holds.
+  bool hasOnePrimary() const { return entries.back().primary == 0; }
+  /// The name of a port; for one of an entry among several, with that of the entry: "decode.x".
+  std::string qualifiedName(size_t tensor) const;
+  /// All the device memory of a run that calls each entry, by what it holds.
   llvm::MapVector<llvm::StringRef, Expr> memoryParts() const;
   /// The index in `tensors` of an argument of an entry point.
   size_t indexOf(mlir::Value argument) const { return indices.at(argument); }
@@ -61,11 +78,14 @@ struct Signature {
   std::set<int64_t> shares;
 
 private:
-  void addEntry(mlir::func::FuncOp function);
-  size_t addTensor(const prim::Port &port, prim::TensorType type, bool inForward);
-  void findSymbols();
+  void addGroup(mlir::func::FuncOp primary);
+  void addEntry(Entry entry);
+  size_t addTensor(const prim::Port &port, prim::TensorType type, const Entry &entry);
+  std::vector<size_t> findSymbols(size_t primary);
 
-  std::map<std::tuple<prim::Role, prim::Role, std::string>, size_t> byName;
+  /// The owner, the role, the role of a gradient's primal, and the name.
+  using Key = std::tuple<std::optional<size_t>, prim::Role, prim::Role, std::string>;
+  std::map<Key, size_t> byName;
   llvm::DenseMap<mlir::Value, size_t> indices;
 };
 

@@ -52,9 +52,9 @@ inline std::pair<size_t, std::string> partAndParameter(const prim::Port &gradien
   return {part, parameter.str()};
 }
 
-// Hidden scalar results of `@forward`, from which each entry point takes its own.
-inline std::string resultFor(llvm::StringRef entry, llvm::StringRef name) {
-  return (entry + ":" + name).str();
+// Hidden scalar results of the joint function, from which each entry point takes its own.
+inline std::string resultFor(prim::EntryKind entry, llvm::StringRef name) {
+  return (stringifyEntryKind(entry) + ":" + name).str();
 }
 /// A bool: the loss is not finite only because the batch has nothing to count.
 inline constexpr const char *excusedName = "excused";
@@ -62,7 +62,7 @@ inline constexpr const char *excusedName = "excused";
 inline std::string keptName(size_t part) { return concatenate("kept", part); }
 inline std::string addedName(size_t part) { return concatenate("added", part); }
 
-/// On a program whose ranks add their gradients up, where others average them.
+/// On a forward entry whose ranks add their gradients up, where others average them.
 inline constexpr llvm::StringLiteral sumsGradientsAttribute = "prim.sums_gradients";
 
 inline prim::Tensor isFinite(prim::Tensor x) {

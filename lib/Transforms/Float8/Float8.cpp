@@ -135,26 +135,33 @@ struct ConvertToFloat8 : impl::ConvertToFloat8PassBase<ConvertToFloat8> {
 
   void run(ModuleOp program) override {
     Float8Options options{recipe, {layers.begin(), layers.end()}, coldStart};
-    auto function = program.lookupSymbol<func::FuncOp>(forwardName);
-    require(function && !program->hasAttr(decomposedAttribute),
+    Entries entries = entriesOfKind(program, EntryKind::Forward);
+    require(!entries.empty() && !program->hasAttr(decomposedAttribute),
             "--fp8 comes too late; give it when the program is first compiled");
-    requirePrimitives(function);
-    eraseDeadOps(function.front());
-    Converter converter(function, options, withGradients);
+    require(entries.size() == 1 || symbolizeFloat8Recipe(options.recipe) != Float8Recipe::Delayed,
+            "--fp8=delayed keeps one history of each layer's magnitudes, which several entries "
+            "would mix; use tensorwise or rowwise, or compile the entries apart");
     mlir::Builder b(program);
     SmallVector<Attribute> decisions;
     bool convertsAny = false;
-    for (const LinearLayer &layer : chooseFloat8Layers(function, options)) {
-      const auto &[name, isConverted, reason] = layer.decision;
-      decisions.push_back(b.getArrayAttr(
-          {b.getStringAttr(name), b.getBoolAttr(isConverted), b.getStringAttr(reason)}));
-      if (isConverted) {
-        converter.convertLayer(layer);
-        addSetting(program, "--fp8-layers", name);
+    forEachEntry(entries, [&](func::FuncOp function) {
+      requirePrimitives(function);
+      eraseDeadOps(function.front());
+      Converter converter(function, options, withGradients);
+      std::string prefix = entries.size() == 1 ? "" : function.getName().str() + ".";
+      for (const LinearLayer &layer : chooseFloat8Layers(function, options)) {
+        const auto &[name, isConverted, reason] = layer.decision;
+        decisions.push_back(b.getArrayAttr(
+            {b.getStringAttr(prefix + name), b.getBoolAttr(isConverted), b.getStringAttr(reason)}));
+        if (isConverted)
+          converter.convertLayer(layer);
+        // Only the first entry is ever trained, so no other shapes a checkpoint.
+        if (isConverted && function == entries.front())
+          addSetting(program, "--fp8-layers", name);
+        convertsAny |= isConverted;
       }
-      convertsAny |= isConverted;
-    }
-    converter.finish();
+      converter.finish();
+    });
     program->setAttr(decisionsAttribute, b.getArrayAttr(decisions));
     if (convertsAny)
       addSetting(program, "--fp8", options.recipe);

@@ -1,6 +1,7 @@
 // The entry points of cuBLASLt.
 
 #include "Blas/Matmul.h"
+#include "Library.h"
 
 #include <cstring>
 
@@ -15,30 +16,9 @@ namespace {
 
 constexpr auto kInvalid = CUBLAS_STATUS_INVALID_VALUE;
 
-template <typename Body> cublasStatus_t libraryCall(Body body) noexcept {
-  cublasStatus_t status = CUBLAS_STATUS_SUCCESS;
-  CUresult result = guarded([&] {
-    try {
-      body();
-    } catch (const Refusal<cublasStatus_t> &refusal) {
-      caller().lastFault = tcc::concatenate("cuBLASLt: ", refusal.what());
-      status = refusal.status;
-    }
-  });
-  switch (result) {
-  case CUDA_SUCCESS:
-    return status;
-  case CUDA_ERROR_INVALID_VALUE:
-    return kInvalid;
-  case CUDA_ERROR_OUT_OF_MEMORY:
-    return CUBLAS_STATUS_ALLOC_FAILED;
-  case CUDA_ERROR_NOT_INITIALIZED:
-  case CUDA_ERROR_INVALID_CONTEXT:
-    return CUBLAS_STATUS_NOT_INITIALIZED;
-  default:
-    return CUBLAS_STATUS_EXECUTION_FAILED;
-  }
-}
+constexpr Library<cublasStatus_t> kLibrary{"cuBLASLt", kInvalid, CUBLAS_STATUS_ALLOC_FAILED,
+                                           CUBLAS_STATUS_NOT_INITIALIZED,
+                                           CUBLAS_STATUS_EXECUTION_FAILED};
 
 // Descriptors live in the opaque structures of cublasLt.h, which a caller may allocate and copy.
 
@@ -55,7 +35,7 @@ template <typename Opaque> Contents<Opaque> &contentsOf(Opaque *handle) {
 
 template <typename Opaque>
 cublasStatus_t initialize(Opaque *handle, size_t bytes, const Contents<Opaque> &contents) {
-  return libraryCall([&] {
+  return kLibrary.call([&] {
     demand(bytes >= sizeof(Opaque), CUBLAS_STATUS_ALLOC_FAILED, "the descriptor is too small");
     new (&required(handle)) Contents<Opaque>(contents);
   });
@@ -63,7 +43,7 @@ cublasStatus_t initialize(Opaque *handle, size_t bytes, const Contents<Opaque> &
 
 template <typename Opaque>
 cublasStatus_t create(Opaque **handle, const Contents<Opaque> &contents) {
-  return libraryCall([&] {
+  return kLibrary.call([&] {
     Opaque *&result = required(handle);
     result = new Opaque;
     new (result) Contents<Opaque>(contents);
@@ -136,7 +116,7 @@ template <typename Attribute> void checkSize(Attribute attribute, Field field, s
 
 template <typename Opaque, typename Attribute>
 cublasStatus_t setAttribute(Opaque *handle, Attribute attribute, const void *value, size_t bytes) {
-  return libraryCall([&] {
+  return kLibrary.call([&] {
     Field field = fieldOf(contentsOf(handle), attribute);
     checkSize(attribute, field, bytes);
     std::memcpy(field.data(), &required(static_cast<const std::byte *>(value)), bytes);
@@ -146,7 +126,7 @@ cublasStatus_t setAttribute(Opaque *handle, Attribute attribute, const void *val
 template <typename Opaque, typename Attribute>
 cublasStatus_t getAttribute(Opaque *handle, Attribute attribute, void *value, size_t bytes,
                             size_t *written) {
-  return libraryCall([&] {
+  return kLibrary.call([&] {
     Field field = fieldOf(contentsOf(handle), attribute);
     if (bytes != 0) {
       checkSize(attribute, field, bytes);
@@ -193,7 +173,7 @@ const char *cublasLtGetStatusName(cublasStatus_t status) {
 const char *cublasLtGetStatusString(cublasStatus_t status) { return cublasLtGetStatusName(status); }
 
 cublasStatus_t cublasLtCreate(cublasLtHandle_t *handle) {
-  return libraryCall([&] {
+  return kLibrary.call([&] {
     cublasLtHandle_t &result = required(handle);
     result = new cublasLtContext{currentDevice().ordinal};
   });
@@ -287,7 +267,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
                                               cublasLtMatmulPreference_t preference, int requested,
                                               cublasLtMatmulHeuristicResult_t *results,
                                               int *found) {
-  return libraryCall([&] {
+  return kLibrary.call([&] {
     required(found) = 0;
     deviceOf(handle);
     demand(requested > 0, kInvalid, "at least one algorithm must be requested");
@@ -310,7 +290,7 @@ cublasStatus_t cublasLtMatmulAlgoCheck(cublasLtHandle_t handle, cublasLtMatmulDe
                                        cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
                                        const cublasLtMatmulAlgo_t *chosen,
                                        cublasLtMatmulHeuristicResult_t *result) {
-  return libraryCall([&] {
+  return kLibrary.call([&] {
     deviceOf(handle);
     Algorithm algorithm;
     std::memcpy(static_cast<void *>(&algorithm), &required(chosen), sizeof algorithm);
@@ -328,7 +308,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
                               const void *c, cublasLtMatrixLayout_t cLayout, void *d,
                               cublasLtMatrixLayout_t dLayout, const cublasLtMatmulAlgo_t *chosen,
                               void *workspace, size_t workspaceBytes, cudaStream_t stream) {
-  return libraryCall([&] {
+  return kLibrary.call([&] {
     Device &device = deviceOf(handle);
     Problem problem{contentsOf(operation), contentsOf(aLayout), contentsOf(bLayout),
                     contentsOf(cLayout), contentsOf(dLayout)};

@@ -1,6 +1,7 @@
 #include "Blas/Matmul.h"
 
 #include "Blas/Multiply.h"
+#include "Library.h"
 
 #include <cstring>
 #include <unistd.h>
@@ -11,7 +12,7 @@ namespace {
 constexpr auto kInvalid = CUBLAS_STATUS_INVALID_VALUE;
 constexpr auto kUnsupported = CUBLAS_STATUS_NOT_SUPPORTED;
 constexpr uint64_t kWorkspaceAlignment = 256;
-/// How much of each end of the workspace a product overwrites. All of it would take too long.
+/// How much of each end of the workspace a matmul overwrites. All of it would take too long.
 constexpr uint64_t kScribbledBytes = 16384;
 
 /// How many bytes lie in at least one of the ranges.
@@ -36,18 +37,13 @@ bool areDisjoint(const std::vector<Range> &first, const std::vector<Range> &seco
 }
 
 /// The device memory of one call.
-struct Binder {
+struct Binder : RoutineRun {
   std::byte *bind(std::string_view name, uint64_t address, uint64_t bytes, uint64_t alignment,
                   bool writes) {
     demand(address != 0, kInvalid, name, " is null");
     demand(address % alignment == 0, kUnsupported, name, " at ", Hex{address},
            " is not aligned to ", alignment, " bytes, as the algorithm needs");
-    uses.push_back({{address, address + bytes}, writes});
-    try {
-      return device.memory.holding(address, bytes, CUDA_ERROR_ILLEGAL_ADDRESS).hostAt(address);
-    } catch (const Fault &error) {
-      fault(error.status, "cublasLtMatmul: ", name, ": ", error.what());
-    }
+    return bindMemory(name, address, bytes, writes);
   }
 
   std::byte *bindMatrix(std::string_view name, const MatrixLayout &layout, uint64_t address,
@@ -68,9 +64,6 @@ struct Binder {
              " must be in host memory");
     return readScalar(operation.scaleType, pointer);
   }
-
-  Device &device;
-  std::vector<Use> uses;
 };
 
 void checkEpilogueAllowed(const Problem &problem) {
@@ -149,7 +142,7 @@ void runMatmul(Device &device, const Problem &problem, const Algorithm &algorith
   Stream &stream = device.stream(arguments.stream);
 
   auto [a, b, c, d] = arguments.matrices;
-  Binder binder{device};
+  Binder binder{{device, "cublasLtMatmul"}};
   std::vector<Range> inputs;
   std::vector<Range> addend;
   std::vector<Range> output;
@@ -194,15 +187,11 @@ void runMatmul(Device &device, const Problem &problem, const Algorithm &algorith
 
   if (arguments.onlyCheck)
     return;
-  device.context().streams.enqueue(stream, "cublasLtMatmul", binder.uses);
+  binder.enqueue(stream);
   plantFault(device, problem, operands);
   multiply(problem, operands);
 
-  Counters counters;
-  counters[Counter::LibraryCalls] = 1;
-  counters[Counter::MatmulFlops] = 2 * outputElements * problem.k();
-  counters[Counter::LibraryBytes] = distinctBytes(inputs) + outputBytes;
-  ledger().record("cublasLtMatmul", counters, ledger().measurements());
+  binder.count(2 * outputElements * problem.k(), distinctBytes(inputs) + outputBytes);
 }
 
 } // namespace tcc::sim::blas

@@ -1,6 +1,7 @@
 // The entry points of cuDNN's graph API.
 
 #include "Dnn/Descriptor.h"
+#include "Library.h"
 
 using namespace tcc::sim;
 using namespace tcc::sim::dnn;
@@ -13,32 +14,9 @@ Device &cudnnContext::deviceOf(const cudnnContext *handle) {
   return current;
 }
 
-namespace {
-
-template <typename Body> cudnnStatus_t libraryCall(Body body) noexcept {
-  cudnnStatus_t status = CUDNN_STATUS_SUCCESS;
-  CUresult result = guarded([&] {
-    try {
-      body();
-    } catch (const Refusal<cudnnStatus_t> &refusal) {
-      caller().lastFault = tcc::concatenate("cuDNN: ", refusal.what());
-      status = refusal.status;
-    }
-  });
-  switch (result) {
-  case CUDA_SUCCESS:
-    return status;
-  case CUDA_ERROR_INVALID_VALUE:
-    return kBad;
-  case CUDA_ERROR_NOT_INITIALIZED:
-  case CUDA_ERROR_INVALID_CONTEXT:
-    return CUDNN_STATUS_NOT_INITIALIZED;
-  default:
-    return CUDNN_STATUS_EXECUTION_FAILED;
-  }
-}
-
-} // namespace
+constexpr Library<cudnnStatus_t> kLibrary{"cuDNN", kBad, CUDNN_STATUS_EXECUTION_FAILED,
+                                          CUDNN_STATUS_NOT_INITIALIZED,
+                                          CUDNN_STATUS_EXECUTION_FAILED};
 
 const char *cudnnGetErrorString(cudnnStatus_t status) {
   switch (CUDNN_STATUS_CATEGORY(status)) {
@@ -56,7 +34,7 @@ const char *cudnnGetErrorString(cudnnStatus_t status) {
 }
 
 cudnnStatus_t cudnnCreate(cudnnHandle_t *handle) {
-  return libraryCall([&] {
+  return kLibrary.call([&] {
     cudnnHandle_t &result = required(handle);
     withDevice(currentDevice(), [&](Device &device) {
       device.checkSafeDuringCapture("cudnnCreate");
@@ -71,7 +49,7 @@ cudnnStatus_t cudnnDestroy(cudnnHandle_t handle) {
 }
 
 cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
-  return libraryCall([&] {
+  return kLibrary.call([&] {
     withDevice(cudnnContext::deviceOf(handle), [&](Device &device) { device.findStream(stream); });
     handle->stream = stream;
   });
@@ -79,7 +57,7 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
 
 cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t type,
                                            cudnnBackendDescriptor_t *descriptor) {
-  return libraryCall([&] {
+  return kLibrary.call([&] {
     cudnnBackendDescriptor_t &result = required(descriptor);
     result = new Descriptor(type);
   });
@@ -94,18 +72,18 @@ cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t descriptor,
                                        cudnnBackendAttributeName_t name,
                                        cudnnBackendAttributeType_t type, int64_t count,
                                        const void *elements) {
-  return libraryCall([&] { Descriptor::at(descriptor).set(name, type, count, elements); });
+  return kLibrary.call([&] { Descriptor::at(descriptor).set(name, type, count, elements); });
 }
 
 cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor) {
-  return libraryCall([&] { Descriptor::at(descriptor).finalize(); });
+  return kLibrary.call([&] { Descriptor::at(descriptor).finalize(); });
 }
 
 cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor,
                                        cudnnBackendAttributeName_t name,
                                        cudnnBackendAttributeType_t type, int64_t capacity,
                                        int64_t *count, void *elements) {
-  return libraryCall([&] {
+  return kLibrary.call([&] {
     int64_t found = Descriptor::at(descriptor).get(name, type, capacity, elements);
     if (count)
       *count = found;
@@ -114,7 +92,7 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor,
 
 cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t plan,
                                   cudnnBackendDescriptor_t pack) {
-  return libraryCall([&] {
+  return kLibrary.call([&] {
     withDevice(cudnnContext::deviceOf(handle), [&](Device &device) {
       submitConvolution(device, handle->stream,
                         Descriptor::at(plan).as<Engine>(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR),

@@ -1,18 +1,20 @@
 #include "Dnn/Engines.h"
 
+#include "Library.h"
+
 #include <cstring>
 
 namespace tcc::sim::dnn {
 namespace {
 
-constexpr auto kName = "cudnnBackendExecute";
 constexpr uint64_t kWorkspaceAlignment = 16;
 constexpr int64_t kSmallWorkspace = 4096;
 constexpr int64_t kHugeWorkspace = int64_t{1} << 40;
 
 /// The device memory of one call: the three tensors, then the workspace.
-struct Binding {
-  Binding(Device &device, const Engine &engine, const Pointers &pointers) {
+struct Binding : RoutineRun {
+  Binding(Device &device, const Engine &engine, const Pointers &pointers)
+      : RoutineRun{device, "cudnnBackendExecute"} {
     auto bind = [&](std::string_view name, uint64_t address, uint64_t bytes, uint64_t alignment,
                     bool writes) {
       demand(address != 0, CUDNN_STATUS_BAD_PARAM_NULL_POINTER, name, " is null");
@@ -22,12 +24,7 @@ struct Binding {
       for (const Use &earlier : uses)
         demand(!(writes || earlier.writes) || !use.range.overlaps(earlier.range), kBad, name,
                " overlaps another tensor, and one of the two is written");
-      uses.push_back(use);
-      try {
-        return device.memory.holding(address, bytes, CUDA_ERROR_ILLEGAL_ADDRESS).hostAt(address);
-      } catch (const Fault &error) {
-        fault(error.status, kName, ": ", name, ": ", error.what());
-      }
+      return bindMemory(name, address, bytes, writes);
     };
     for (auto [role, name] : {std::pair(X, "the input"), {W, "the weight"}, {Y, "the output"}}) {
       const Tensor &tensor = engine.convolution.tensors[role];
@@ -42,7 +39,6 @@ struct Binding {
 
   std::array<std::byte *, 3> tensors{};
   std::byte *workspace = nullptr;
-  std::vector<Use> uses;
 };
 
 int64_t tensorBytes(const Convolution &convolution) {
@@ -70,16 +66,12 @@ void run(Device &device, Stream &stream, const Engine &engine, const Pointers &p
   const Convolution &convolution = engine.convolution;
   const auto &[x, w, y] = convolution.tensors;
   Binding binding(device, engine, pointers);
-  device.context().streams.enqueue(stream, kName, binding.uses);
+  binding.enqueue(stream);
   std::memset(binding.workspace, kPoison, engine.workspaceBytes);
   convolve(convolution, binding.tensors,
            /*tf32=*/x.type == CUDNN_DATA_FLOAT && !engine.notes.empty());
 
-  Counters counters;
-  counters[Counter::LibraryCalls] = 1;
-  counters[Counter::MatmulFlops] = 2 * y.elementCount() * (w.elementCount() / w.sizes[0]);
-  counters[Counter::LibraryBytes] = tensorBytes(convolution);
-  ledger().record(kName, counters, ledger().measurements());
+  binding.count(2 * y.elementCount() * (w.elementCount() / w.sizes[0]), tensorBytes(convolution));
 }
 
 } // namespace

@@ -160,7 +160,7 @@ enum {
   TCC_PORT_NUMBER = 8,
   /* An i64 output with the real sizes of the padded output that has the same position. */
   TCC_PORT_SIZES = 16,
-  /* Optimizer state of which each rank holds a share. The shape is that of the whole. */
+  /* Optimizer state of which each rank holds a shard. The shape is that of the whole. */
   TCC_PORT_SHARDED = 32,
   /* A trained matrix from a file without weights, which cannot say if another is tied to it. */
   TCC_PORT_MAY_BE_TIED = 64
@@ -183,11 +183,24 @@ typedef struct tcc_port_info {
   int position; /* For an output, its number among the exported model's tensor outputs; else -1. */
 } tcc_port_info;
 
+typedef enum tcc_entry_kind {
+  TCC_ENTRY_FORWARD = 1,
+  TCC_ENTRY_BACKWARD = 2,
+  TCC_ENTRY_STEP = 3,      /* A training step: forward, backward and the optimizer's update. */
+  TCC_ENTRY_ACCUMULATE = 4 /* A micro-batch that comes before a step's last. */
+} tcc_entry_kind;
+
+/* A program has any number of entry points. They share its state, and each may have inputs, outputs
+ * and size symbols of its own. */
 typedef struct tcc_entry_info {
   size_t struct_size;
-  const char *name; /* "forward", "backward", "step" or "accumulate". */
+  const char *name; /* Such as "forward", "backward", "step" or "decode". */
   int argument_count;
   int step_count;
+  tcc_entry_kind kind;
+  /* The forward of a backward, or the step of an accumulating entry; otherwise the entry itself.
+   * Entries with the same primary have the same inputs, outputs and size symbols. */
+  int primary;
 } tcc_entry_info;
 
 /* A step is one launch, library call or copy. Fusion gives it the work of several lines. */
@@ -217,23 +230,35 @@ TCC_API tcc_status tcc_program_port(const tcc_program *program, int port, tcc_po
 TCC_API int tcc_program_entry_count(const tcc_program *program);
 TCC_API tcc_status tcc_program_entry(const tcc_program *program, int entry,
                                      tcc_entry_info *out_info);
+/* Writes a value for each port of the program: 1 if the entry has it, else 0. An entry lacks the
+ * inputs and outputs of other primary entries, and the state and gradients that only they use. */
+TCC_API tcc_status tcc_program_entry_ports(const tcc_program *program, int entry, int *out_has);
 TCC_API tcc_status tcc_program_argument(const tcc_program *program, int entry, int argument,
                                         int *out_port);
 TCC_API tcc_status tcc_program_step(const tcc_program *program, int entry, int step,
                                     tcc_step_info *out_info);
 
 /* Wherever a function takes `sizes`, it is one value per size symbol, and may be NULL if the
- * program has none, as is the case when all its shapes are static. */
+ * program has none, as is the case when all its shapes are static. A function for one entry or one
+ * port does not read the symbols of other entries, and takes NULL if there are only those. */
 TCC_API int tcc_program_size_count(const tcc_program *program);
 /* Finds and checks the sizes, given the shape of each input, in port order. */
 TCC_API tcc_status tcc_program_infer_sizes(const tcc_program *program, const int *input_ranks,
                                            const int64_t *const *input_shapes, int64_t *out_sizes);
+/* The same, given only the entry's inputs. The symbols of other entries get their least values. */
+TCC_API tcc_status tcc_program_entry_infer_sizes(const tcc_program *program, int entry,
+                                                 const int *input_ranks,
+                                                 const int64_t *const *input_shapes,
+                                                 int64_t *out_sizes);
 /* Writes `rank` values to out_shape. Either out pointer may be NULL. */
 TCC_API tcc_status tcc_program_port_shape(const tcc_program *program, int port,
                                           const int64_t *sizes, int64_t *out_shape,
                                           size_t *out_bytes);
+/* The most that any entry needs, and what one entry needs. */
 TCC_API tcc_status tcc_program_memory(const tcc_program *program, const int64_t *sizes,
                                       tcc_memory_info *out_info);
+TCC_API tcc_status tcc_program_entry_memory(const tcc_program *program, int entry,
+                                            const int64_t *sizes, tcc_memory_info *out_info);
 
 /* ---- Models: a program loaded on a device, with its state ---- */
 
@@ -331,16 +356,19 @@ TCC_API tcc_status tcc_model_bind_gradient(tcc_model *model, const char *name, v
                                            size_t bytes);
 /* The workspace is aligned to 256 bytes. It holds nothing between calls. */
 TCC_API tcc_status tcc_model_bind_workspace(tcc_model *model, void *memory, size_t bytes);
-/* Grows the model's own workspace to serve `sizes`. With static shapes, creation has done so. */
+/* These grow the model's own workspace to serve `sizes`, in every entry or in one. For each entry
+ * with static shapes, creation has done so. */
 TCC_API tcc_status tcc_model_reserve(tcc_model *model, const int64_t *sizes);
+TCC_API tcc_status tcc_model_reserve_entry(tcc_model *model, int entry, const int64_t *sizes);
 
 /* Queues an entry point on `stream`; this is what NAME_forward and its like call.
  * `arguments` holds device memory for each of the entry's arguments, and `saved` is device memory
  * of saved_bytes. It allocates no device memory, and waits only in a while_loop or when ranks
  * first meet. Calls on one model share its
  * workspace, so they must be ordered: by one stream, or by events.
- * A call whose pointers and sizes were seen before is one launch of a CUDA graph. If `stream` is
- * capturing, the steps join the caller's graph instead. */
+ * A call whose pointers and sizes were seen before is one launch of a CUDA graph, unless the entry
+ * has a loop, a custom op or a collective. If `stream` is capturing, the steps join the caller's
+ * graph instead. */
 TCC_API tcc_status tcc_model_call(tcc_model *model, int entry, void *const *arguments,
                                   const int64_t *sizes, void *saved, tcc_stream stream);
 

@@ -1,10 +1,11 @@
 #pragma once
 
-#include "Cuda/GraphCache.h"
-#include "Cuda/StepTimer.h"
 #include "Cuda/Trace.h"
 #include "Executor.h"
 #include "StepChecker.h"
+#include "StepTimer.h"
+
+#include <optional>
 
 namespace tcc::runtime {
 
@@ -12,8 +13,7 @@ namespace tcc::runtime {
 class Dispatcher {
 public:
   /// `flags` are those of tcc_options.
-  Dispatcher(const Device &device, const abi::Program &program, Executor &executor, uint64_t flags,
-             int rank);
+  Dispatcher(Executor &executor, uint64_t flags, int rank);
 
   void call(int64_t entry, const Frame &frame);
 
@@ -27,11 +27,11 @@ private:
   void queueSteps(int64_t entry, const Frame &frame, StepTimer *timing = nullptr);
 
   const Device &device;
-  const abi::Program &program;
   Executor &executor;
   Trace trace;
   std::unique_ptr<StepChecker> checker;
-  std::optional<GraphCache> graphs;
+  std::vector<bool> isReplayable;     ///< For each entry.
+  std::unique_ptr<Replayer> replayer; ///< Null if no entry is, or if the device has none.
   std::optional<StepTimer> timer;
   bool isProfiling = false;
   uint64_t replayedCalls = 0, directCalls = 0;

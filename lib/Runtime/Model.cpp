@@ -5,23 +5,44 @@
 
 namespace tcc::runtime {
 
-Model::Model(const abi::Program &program, const std::shared_ptr<Device> &device,
+Model::Model(const abi::Program &tables, const std::shared_ptr<Device> &device,
              const std::shared_ptr<Group> &group, uint64_t flags, const Model *donor)
-    : program(program), deviceHandle{device}, groupHandle{group}, executor(device, group, program),
-      heldState(device, group, program, flags, donor ? &donor->heldState : nullptr),
-      callDispatcher(*device, program, executor, flags, group ? group->rank() : 0),
+    : program(tables), deviceHandle{device}, groupHandle{group}, executor(device, group, program),
+      portUse(program),
+      heldState(device, group, program, portUse, flags, donor ? &donor->heldState : nullptr),
+      callDispatcher(executor, flags, group ? group->rank() : 0),
       sizes(program, group ? group->rank() : 0, group ? group->size() : 1),
       portAddresses(program.ports.count) {
-  if (!(flags & TCC_EXTERNAL_WORKSPACE) && program.symbols.count == 0)
-    reserveWorkspace(nullptr);
+  for (int64_t index = 0; index < program.entries.count; ++index) {
+    entries.push_back(makeEntryPoint(index));
+    if (!(flags & TCC_EXTERNAL_WORKSPACE) && !hasSymbols(program, scopeOf(entries.back().record)))
+      reserveWorkspace(nullptr, index);
+  }
 }
 
 Model::~Model() {
   const Device &device = *deviceHandle.shared;
-  device.cleanUp([&] { device.trySynchronizeAllStreams(); });
+  device.cleanUp([&] { device.drain(); });
 }
 
-void Model::bindWorkspace(CUdeviceptr address, size_t bytes) {
+Model::EntryPoint Model::makeEntryPoint(int64_t index) const {
+  EntryPoint entry{entryOf(program, index)};
+  abi::Owner scope = scopeOf(entry.record);
+  for (const State::Tensor &tensor : heldState.values())
+    if (portUse.has(scope, tensor.portIndex))
+      entry.values.push_back(&tensor);
+  for (const State::Tensor &tensor : heldState.gradients())
+    if (entry.record.kind == TCC_ENTRY_BACKWARD && portUse.has(scope, tensor.portIndex))
+      entry.gradients.push_back(&tensor);
+  return entry;
+}
+
+const abi::Entry &Model::recordOf(int64_t entry) const {
+  require(entry >= 0 && entry < program.entries.count, "the model has no entry point ", entry);
+  return entries[entry].record;
+}
+
+void Model::bindWorkspace(Address address, size_t bytes) {
   require(address != 0 || bytes == 0, "the workspace is null");
   require(address % abi::workspaceAlignment == 0, "the workspace is not aligned to ",
           abi::workspaceAlignment, " bytes");
@@ -32,26 +53,42 @@ void Model::bindWorkspace(CUdeviceptr address, size_t bytes) {
 
 void Model::reserveWorkspace(const int64_t *symbols) {
   sizes.bind(symbols);
-  size_t needed = sizes(program.workspaceBytes);
-  if (needed <= workspaceBytes)
+  growWorkspace(sizes.largestMemory().workspace_bytes);
+}
+
+void Model::reserveWorkspace(const int64_t *symbols, int64_t entry) {
+  const abi::Entry &record = recordOf(entry);
+  sizes.bind(symbols, scopeOf(record));
+  growWorkspace(sizes(record.memory.workspaceBytes));
+}
+
+void Model::growWorkspace(size_t bytes) {
+  if (bytes <= workspaceBytes)
     return;
   bindWorkspace(0, 0); // The old one goes first, since both may not fit.
-  workspace = ownedWorkspace.emplace(deviceHandle.shared, needed, "the workspace").address();
-  workspaceBytes = needed;
+  workspace = ownedWorkspace.emplace(deviceHandle.shared, bytes, "the workspace").address();
+  workspaceBytes = bytes;
 }
 
-void Model::call(int64_t entry, void *const *arguments, const int64_t *symbols, CUdeviceptr saved,
-                 CUstream stream) {
-  require(entry >= 0 && entry < program.entries.count, "the model has no entry point ", entry);
-  sizes.bind(symbols);
+void Model::call(int64_t entry, void *const *arguments, const int64_t *symbols, Address saved,
+                 tcc_stream stream) {
+  const abi::Entry &record = recordOf(entry);
+  sizes.bind(symbols, scopeOf(record));
   if (group())
     prepareRanks(stream);
-  collectRegions(program.entries[entry], arguments, saved);
+  collectRegions(entries[entry], arguments, saved);
   rejectOverlap();
-  callDispatcher.call(entry, {sizes, portAddresses, saved, workspace, stream});
+  callDispatcher.call(
+      entry, {.sizes = sizes,
+              .ports = portAddresses,
+              .saved = saved,
+              .workspace = workspace,
+              .scratch = workspace + sizes(record.memory.libraryWorkspaceOffset),
+              .scratchBytes = static_cast<size_t>(sizes(record.memory.libraryWorkspaceBytes)),
+              .stream = stream});
 }
 
-void Model::prepareRanks(CUstream stream) {
+void Model::prepareRanks(tcc_stream stream) {
   groupHandle.shared->requireAlive();
   const Device &device = *deviceHandle.shared;
   Device::Scope scope(device);
@@ -69,7 +106,7 @@ void Model::broadcastState() {
   isBroadcast = true;
 }
 
-void Model::check(CUstream stream) {
+void Model::check(tcc_stream stream) {
   if (group()) { // After a lost rank, the kernels' own complaints are about garbage.
     deviceHandle.shared->synchronize(stream);
     groupHandle.shared->requireAlive();
@@ -77,29 +114,28 @@ void Model::check(CUstream stream) {
   executor.check(stream);
 }
 
-void Model::collectRegions(const abi::Entry &entry, void *const *arguments, CUdeviceptr saved) {
+void Model::collectRegions(const EntryPoint &entry, void *const *arguments, Address saved) {
   regions.clear();
   std::ranges::fill(portAddresses, 0); // Another entry's arguments are no part of a graph's key.
-  for (const State::Tensor &tensor : heldState.values()) {
-    use({tensor.address(), tensor.bytes, (tensor.port.flags & TCC_PORT_UPDATED) != 0,
-         tensor.portIndex});
-    if (tensor.needsValue)
-      tensor.requireValue();
+  for (const State::Tensor *tensor : entry.values) {
+    use({tensor->address(), tensor->bytes, (tensor->port.flags & TCC_PORT_UPDATED) != 0,
+         tensor->portIndex});
+    if (tensor->needsValue)
+      tensor->requireValue();
   }
-  bool isForward = std::string_view(entry.name) == "forward";
-  if (!isForward)
-    for (const State::Tensor &tensor : heldState.gradients())
-      use({tensor.address(), tensor.bytes, true, tensor.portIndex});
+  for (const State::Tensor *tensor : entry.gradients)
+    use({tensor->address(), tensor->bytes, true, tensor->portIndex});
 
-  require(arguments != nullptr || entry.arguments.count == 0, "the list of arguments is null");
-  for (int64_t i = 0; i < entry.arguments.count; ++i) {
-    abi::Argument argument = entry.arguments[i];
+  const abi::Entry &record = entry.record;
+  require(arguments != nullptr || record.arguments.count == 0, "the list of arguments is null");
+  for (int64_t i = 0; i < record.arguments.count; ++i) {
+    abi::Argument argument = record.arguments[i];
     use({toAddress(arguments[i]), sizes.bytesOf(program.ports[argument.port]),
          argument.written != 0, argument.port});
   }
 
-  size_t savedBytes = sizes(program.savedBytes), needed = sizes(program.workspaceBytes);
-  use({saved, savedBytes, isForward, abi::none, "the saved block"});
+  size_t savedBytes = sizes(record.memory.savedBytes), needed = sizes(record.memory.workspaceBytes);
+  use({saved, savedBytes, record.kind != TCC_ENTRY_BACKWARD, abi::none, "the saved block"});
   if (needed > workspaceBytes)
     failWith(TCC_NOT_READY, "the call needs ", needed, " bytes of workspace, but the model has ",
              workspaceBytes, "; call tcc_model_reserve or tcc_model_bind_workspace first");

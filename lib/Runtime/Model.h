@@ -9,7 +9,7 @@ namespace tcc::runtime {
 class Model {
 public:
   /// `group` is null unless the program uses ranks.
-  Model(const abi::Program &program, const std::shared_ptr<Device> &device,
+  Model(const abi::Program &tables, const std::shared_ptr<Device> &device,
         const std::shared_ptr<Group> &group, uint64_t flags, const Model *donor);
   Model(const Model &) = delete;
   Model &operator=(const Model &) = delete;
@@ -22,43 +22,56 @@ public:
   Dispatcher &dispatcher() { return callDispatcher; }
   const Dispatcher &dispatcher() const { return callDispatcher; }
 
-  void bindWorkspace(CUdeviceptr address, size_t bytes);
+  void bindWorkspace(Address address, size_t bytes);
+  /// For all entries, or for one.
   void reserveWorkspace(const int64_t *symbols);
+  void reserveWorkspace(const int64_t *symbols, int64_t entry);
 
-  void call(int64_t entry, void *const *arguments, const int64_t *symbols, CUdeviceptr saved,
-            CUstream stream);
-  void check(CUstream stream);
+  void call(int64_t entry, void *const *arguments, const int64_t *symbols, Address saved,
+            tcc_stream stream);
+  void check(tcc_stream stream);
   void broadcastState();
 
 private:
   /// Memory that a call uses: a port, or else the saved block or the workspace.
   struct Region {
-    CUdeviceptr start;
+    Address start;
     size_t bytes;
     bool written;
     int64_t port;
     const char *name = nullptr; ///< Only if it is not a port.
   };
 
-  void prepareRanks(CUstream stream);
-  void collectRegions(const abi::Entry &entry, void *const *arguments, CUdeviceptr saved);
+  /// An entry, with the tensors of the model that its calls need.
+  struct EntryPoint {
+    abi::Entry record;
+    std::vector<const State::Tensor *> values, gradients;
+  };
+
+  EntryPoint makeEntryPoint(int64_t index) const;
+  const abi::Entry &recordOf(int64_t entry) const;
+  void growWorkspace(size_t bytes);
+  void prepareRanks(tcc_stream stream);
+  void collectRegions(const EntryPoint &entry, void *const *arguments, Address saved);
   void use(const Region &region);
   void rejectOverlap();
   std::string describeRegion(const Region &region) const;
 
-  const abi::Program &program;
+  const abi::Program program;
   tcc_device deviceHandle;
   tcc_group groupHandle;
   bool isBroadcast = false;
   Executor executor;
+  PortUse portUse;
   State heldState;
+  std::vector<EntryPoint> entries;
   std::optional<Allocation> ownedWorkspace;
-  CUdeviceptr workspace = 0;
+  Address workspace = 0;
   size_t workspaceBytes = 0;
   Dispatcher callDispatcher; ///< Its graphs go before the kernels and memory that they name.
   // Kept between calls, so that a call does not allocate.
   Sizes sizes;
-  std::vector<CUdeviceptr> portAddresses;
+  std::vector<Address> portAddresses;
   std::vector<Region> regions;
 };
 

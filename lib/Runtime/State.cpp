@@ -1,6 +1,7 @@
 #include "State.h"
 
 #include "Failure.h"
+#include "Sizes.h"
 #include "tcc/Runtime/Hyperparameters.h"
 #include "tcc/Support/Convert.h"
 
@@ -23,7 +24,7 @@ void addToSeed(std::string &randomState, uint64_t amount) {
 
 } // namespace
 
-CUdeviceptr State::Tensor::address() const {
+Address State::Tensor::address() const {
   if (!memory && bytes > 0)
     failWith(TCC_NOT_READY, describe(port), " has no memory; bind some with ",
              isState(port) ? "tcc_model_bind_state" : "tcc_model_bind_gradient");
@@ -41,7 +42,7 @@ void State::Tensor::requireValue() const {
                                  : "write it or load a checkpoint first");
 }
 
-void State::Tensor::bind(CUdeviceptr address, size_t givenBytes, bool hasValue) {
+void State::Tensor::bind(Address address, size_t givenBytes, bool hasValue) {
   requireSize(givenBytes);
   require(address != 0 || bytes == 0, "the memory for ", describe(port), " is null");
   require(address % abi::tensorAlignment == 0, "the memory for ", describe(port),
@@ -55,23 +56,22 @@ void State::Tensor::bind(CUdeviceptr address, size_t givenBytes, bool hasValue) 
 }
 
 State::State(std::shared_ptr<Device> device, std::shared_ptr<Group> group,
-             const abi::Program &program, uint64_t flags, const State *donor)
+             const abi::Program &program, const PortUse &use, uint64_t flags, const State *donor)
     : device(std::move(device)), ranks(std::move(group)), program(program) {
   Sizes constants(program);
-  std::vector<bool> used = portsInUse(program);
   for (int64_t index = 0; index < program.ports.count; ++index) {
     abi::Port port = program.ports[index];
     if (!isState(port) && !isParameterGradient(program, port))
       continue;
     size_t bytes = constants.bytesOf(port);
-    bool needsValue = bytes > 0 && (used[index] || isInStateDict(port));
+    bool needsValue = bytes > 0 && (use.isTouched(index) || isInStateDict(port));
     Tensor tensor{index, port, constants.shapeOf(port), bytes, needsValue, nullptr, bytes};
     if (tensor.isSharded()) {
       int64_t width = byteWidth(dtypeOf(port));
-      abi::Share share =
+      abi::Share shard =
           abi::shareOf(static_cast<int64_t>(bytes) / width, ranks->rank(), ranks->size());
-      tensor.offset = share.start * width;
-      tensor.bytes = share.count * width;
+      tensor.offset = shard.start * width;
+      tensor.bytes = shard.count * width;
     }
     if (isState(port)) {
       addState(std::move(tensor), donor);
@@ -106,7 +106,7 @@ void State::allocateModuleState() {
   for (Tensor &tensor : stateTensors)
     if (!tensor.memory)
       waiting[tensor.portIndex] = &tensor;
-  for (const std::vector<int64_t> &ports : siblingPorts(program)) {
+  for (const std::vector<int64_t> &ports : batchedProjectionPorts(program)) {
     if (!std::ranges::all_of(ports, [&](int64_t port) { return waiting.contains(port); }))
       continue;
     const Tensor &first = *waiting[ports.front()];
@@ -126,7 +126,8 @@ void State::initialize(const Tensor &tensor) const {
   if (port.role == TCC_ROLE_RANDOM)
     return seed(tensor, program.seed);
   if (port.initial == 0) { // Moments are as large as the model, so they skip the host.
-    device->zero(tensor.address(), tensor.bytes, nullptr);
+    Device::Scope scope(*device);
+    device->fill(tensor.address(), 0, tensor.bytes, nullptr);
     tensor.memory->hasValue = true;
     return;
   }
@@ -195,14 +196,15 @@ const State::Tensor &State::hyperparameter(std::string_view name) const {
   fail("the model has no hyper-parameter '", name, "'; it was compiled with ", valid);
 }
 
-void State::setHyperparameter(std::string_view name, double value, CUstream stream) const {
+void State::setHyperparameter(std::string_view name, double value, tcc_stream stream) const {
   const Tensor &tensor = hyperparameter(name);
   checkHyperparameter(name, value);
+  Device::Scope scope(*device);
   device->store(tensor.address(), std::bit_cast<uint64_t>(value), stream);
   tensor.memory->hasValue = true;
 }
 
-double State::getHyperparameter(std::string_view name, CUstream stream) const {
+double State::getHyperparameter(std::string_view name, tcc_stream stream) const {
   const Tensor &tensor = hyperparameter(name);
   tensor.requireValue();
   double value = 0;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "Distributed/Group.h"
-#include "Program.h"
+#include "Entries.h"
 
 #include <atomic>
 #include <functional>
@@ -15,8 +15,9 @@ namespace tcc::runtime {
 class State {
 public:
   struct Memory {
-    std::shared_ptr<Allocation> owned; ///< Null if it is the caller's. Siblings share one.
-    CUdeviceptr address = 0;
+    std::shared_ptr<Allocation>
+        owned; ///< Null if it is the caller's. Batched projections share one.
+    Address address = 0;
     std::atomic<bool> hasValue = false; ///< Models on other threads may share the memory.
   };
 
@@ -33,18 +34,18 @@ public:
 
     bool isSharded() const { return (port.flags & TCC_PORT_SHARDED) != 0; }
     /// Throws if the tensor has no memory yet.
-    CUdeviceptr address() const;
+    Address address() const;
     bool isReady() const { return !needsValue || (memory && memory->hasValue); }
     void requireSize(size_t givenBytes) const;
     void requireValue() const;
     std::string type() const { return formatType(dtypeOf(port), shape); }
-    void bind(CUdeviceptr address, size_t givenBytes, bool hasValue);
+    void bind(Address address, size_t givenBytes, bool hasValue);
   };
 
   /// `flags` are those of tcc_options. `donor`, if not null, shares its state of the same names.
   /// `group` is null unless the program uses ranks.
   State(std::shared_ptr<Device> device, std::shared_ptr<Group> group, const abi::Program &program,
-        uint64_t flags, const State *donor);
+        const PortUse &use, uint64_t flags, const State *donor);
 
   const abi::Program &tables() const { return program; }
   Group *group() const { return ranks.get(); }
@@ -80,8 +81,8 @@ public:
   std::string store(const Tensor &tensor) const;
   void restore(const Tensor &tensor, std::string_view stored) const;
 
-  void setHyperparameter(std::string_view name, double value, CUstream stream) const;
-  double getHyperparameter(std::string_view name, CUstream stream) const;
+  void setHyperparameter(std::string_view name, double value, tcc_stream stream) const;
+  double getHyperparameter(std::string_view name, tcc_stream stream) const;
 
 private:
   using Index = std::map<std::string, size_t, std::less<>>;

@@ -2,15 +2,16 @@
 // had in the recording. Rounding differences never add up, and the tolerance can be that of one op.
 #include "StepChecker.h"
 
-#include "Environment.h"
 #include "Failure.h"
 #include "StableHash.h"
 #include "tcc/Formats/Safetensors.h"
+#include "tcc/Runtime/Environment.h"
 #include "tcc/Support/Convert.h"
 
 #include <charconv>
 #include <cmath>
 #include <iomanip>
+#include <map>
 
 namespace fs = std::filesystem;
 
@@ -18,11 +19,12 @@ namespace tcc::runtime {
 namespace {
 
 /// The same in every run of one program: it counts the equal models that this process has made.
-std::string folderNameOf(const abi::Program &program, int rank) {
+std::string folderNameOf(const Executor &executor, int rank) {
+  const abi::Program &program = executor.program();
   std::string steps;
-  for (abi::Entry entry : program.entries)
-    for (int64_t step = 0; step < entry.steps.count; ++step)
-      steps += describeStep(program, entry, step).name;
+  for (int64_t entry = 0; entry < program.entries.count; ++entry)
+    for (const std::unique_ptr<Step> &step : executor.stepsOf(entry))
+      steps += step->name();
   std::string name =
       concatenate(program.name, "-", std::hex, stableHash(steps) >> 32, std::dec, "-rank", rank);
   static std::mutex mutex;
@@ -31,17 +33,24 @@ std::string folderNameOf(const abi::Program &program, int rank) {
   return concatenate(name, "-", made[name]++);
 }
 
-bool isJoined(const abi::Program &program, const abi::Step &step) {
-  return step.kind == abi::StepKind::Matmul && program.matmuls[step.index].joined;
+bool saysWhatStepsWrite(const abi::Program &program) {
+  bool hasSteps = false;
+  for (abi::Entry entry : program.entries) {
+    for (abi::Step step : entry.steps) {
+      if (step.results.count > 0)
+        return true;
+      hasSteps = true;
+    }
+  }
+  return !hasSteps;
 }
 
 /// Sums in another order, and approximate instructions, move a result by about this much.
-double toleranceOf(const abi::Program &program, const abi::Step &step, DType dtype) {
+double toleranceOf(DType dtype, bool allowsTf32) {
   constexpr double lastPlaces = 3, ofF32 = 1e-4, ofF64 = 1e-10, ofTf32 = 3e-3;
   if (!isFloat(dtype))
     return 0;
-  if ((step.kind == abi::StepKind::Matmul && program.matmuls[step.index].allowTf32) ||
-      (step.kind == abi::StepKind::Convolution && program.convolutions[step.index].allowTf32))
+  if (allowsTf32)
     return ofTf32;
   return dtype == DType::F64 ? ofF64
                              : std::max(std::ldexp(lastPlaces, -significantBits(dtype)), ofF32);
@@ -82,26 +91,26 @@ TensorLayout layoutOf(const abi::Result &result, const Frame &frame) {
 
 } // namespace
 
-std::unique_ptr<StepChecker> StepChecker::fromEnvironment(const Device &device,
-                                                          const abi::Program &program, int rank) {
+std::unique_ptr<StepChecker> StepChecker::fromEnvironment(Executor &executor, int rank) {
   std::string toRecord = variable("TCC_RECORD"), toCompare = variable("TCC_COMPARE");
   if (toRecord.empty() && toCompare.empty())
-    return isSwitchedOn("TCC_SYNC") ? std::make_unique<StepChecker>(device, program, Task::Wait, "")
+    return isSwitchedOn("TCC_SYNC") ? std::make_unique<StepChecker>(executor, Task::Wait, "")
                                     : nullptr;
   require(toRecord.empty() || toCompare.empty(), "set only one of TCC_RECORD and TCC_COMPARE");
-  require(program.version >= 4, "the object is too old to say what its steps write, which "
-                                "TCC_RECORD and TCC_COMPARE need; compile it again");
-  fs::path folder = fs::path(toRecord + toCompare) / folderNameOf(program, rank);
+  require(saysWhatStepsWrite(executor.program()),
+          "the object is too old to say what its steps write, which "
+          "TCC_RECORD and TCC_COMPARE need; compile it again");
+  fs::path folder = fs::path(toRecord + toCompare) / folderNameOf(executor, rank);
   std::error_code error;
   if (!toRecord.empty()) {
     if (!fs::create_directories(folder, error))
       failWith(TCC_CANNOT_WRITE, "cannot record in ", folder.string(), ": ",
                error ? error.message() : "it holds a recording; give TCC_RECORD a new folder");
-    return std::make_unique<StepChecker>(device, program, Task::Record, folder);
+    return std::make_unique<StepChecker>(executor, Task::Record, folder);
   }
   require(fs::is_directory(folder, error), "there is no recording in ", folder.string(),
           "; compare the same object as was recorded, or one made with the same flags and --arch");
-  auto checker = std::make_unique<StepChecker>(device, program, Task::Compare, folder);
+  auto checker = std::make_unique<StepChecker>(executor, Task::Compare, folder);
   if (std::string text = variable("TCC_TOLERANCE"); !text.empty()) {
     auto [end, problem] =
         std::from_chars(text.data(), text.data() + text.size(), checker->leastTolerance);
@@ -111,25 +120,26 @@ std::unique_ptr<StepChecker> StepChecker::fromEnvironment(const Device &device,
   return checker;
 }
 
-void StepChecker::run(Executor &executor, int64_t entryIndex, int64_t index, const Frame &frame) {
-  abi::Entry entry = program.entries[entryIndex];
+void StepChecker::run(int64_t entryIndex, int64_t index, const Frame &frame) {
+  abi::Entry entry = executor.program().entries[entryIndex];
+  const Step &loaded = *executor.stepsOf(entryIndex)[index];
   abi::Step step = entry.steps[index];
   if (index == 0) {
     ++calls;
     device.synchronizeAllStreams(); // The caller's own faults are not this step's.
   }
-  std::string label = concatenate("call ", calls, ", step ", index, " of ", entry.name, " (",
-                                  describeStep(program, entry, index).name, ")");
+  std::string label =
+      concatenate("call ", calls, ", step ", index, " of ", entry.name, " (", loaded.name(), ")");
   std::string place = step.source ? concatenate(step.source, ": ") : "";
   try {
     if (task != Task::Wait)
-      clearResults(entry, index, frame);
+      clearResults(entryIndex, index, frame);
     executor.run(entryIndex, index, frame);
     device.synchronizeAllStreams();
     if (task == Task::Record)
       failingWith(TCC_CANNOT_WRITE, [&] { record(step, label, frame); });
     else if (task == Task::Compare)
-      failingWith(TCC_INVALID_ARGUMENT, [&] { compare(step, label, frame); });
+      failingWith(TCC_INVALID_ARGUMENT, [&] { compare(step, loaded.allowsTf32(), label, frame); });
     ++stepsRun;
   } catch (const Failure &failure) {
     std::string_view cause = failure.what();
@@ -139,19 +149,18 @@ void StepChecker::run(Executor &executor, int64_t entryIndex, int64_t index, con
 }
 
 /// Padding, and the parts that later steps write, would otherwise hold whatever was there.
-void StepChecker::clearResults(const abi::Entry &entry, int64_t step, const Frame &frame) const {
-  if (isJoined(program, entry.steps[step])) // The first of them may have written all their results.
+void StepChecker::clearResults(int64_t entry, int64_t step, const Frame &frame) const {
+  const Steps &steps = executor.stepsOf(entry);
+  if (steps[step]->isBatchedWithPrevious()) // The first of them may have written all their results.
     return;
-  constexpr unsigned char allOnes = 0xff; // NaN, or -1.
-  const Driver &cuda = device.driver();
+  constexpr uint8_t allOnes = 0xff; // NaN, or -1.
   do {
-    for (abi::Result result : entry.steps[step].results)
-      if (size_t bytes = frame.sizes(result.buffer.bytes); result.isFirstWrite && bytes > 0)
-        cuda.check(
-            cuda.cuMemsetD8Async(frame.addressOf(result.buffer), allOnes, bytes, frame.stream),
-            "clear a result");
+    for (abi::Result result : executor.program().entries[entry].steps[step].results)
+      if (result.isFirstWrite)
+        device.fill(frame.addressOf(result.buffer), allOnes, frame.sizes(result.buffer.bytes),
+                    frame.stream);
     ++step;
-  } while (step < entry.steps.count && isJoined(program, entry.steps[step]));
+  } while (step < std::ssize(steps) && steps[step]->isBatchedWithPrevious());
 }
 
 std::string StepChecker::download(const abi::Result &result, const Frame &frame) const {
@@ -178,7 +187,7 @@ void StepChecker::record(const abi::Step &step, const std::string &label,
                     {"device", device.description()}});
 }
 
-void StepChecker::compare(const abi::Step &step, const std::string &label,
+void StepChecker::compare(const abi::Step &step, bool allowsTf32, const std::string &label,
                           const Frame &frame) const {
   require(fs::exists(currentFile()), "the recording ends before this step");
   SafetensorsFile file(currentFile());
@@ -195,7 +204,7 @@ void StepChecker::compare(const abi::Step &step, const std::string &label,
     const TensorView &there = recorded->second.view;
     DType dtype = here.layout.dtype;
     double tolerance =
-        std::max(toleranceOf(program, step, dtype), isFloat(dtype) ? leastTolerance : 0);
+        std::max(toleranceOf(dtype, allowsTf32), isFloat(dtype) ? leastTolerance : 0);
     if (std::string difference = differenceBetween(here, there, tolerance); !difference.empty())
       failWith(TCC_DEVICE_ERROR, name, ", of type ", nameOf(dtype), ", ", difference, " (",
                currentFile().string(), ")");

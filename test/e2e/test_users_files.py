@@ -33,7 +33,7 @@ def test_hand_written_header_survives(tcc, tmp_path, output, is_link):
 def test_replaced_files_keep_their_permissions(tcc, tmp_path):
     modes = {"m.o": 0o600, "m.h": 0o444, "m.json": 0o664, "m.d": 0o750}
     for name, mode in modes.items():
-        (tmp_path / name).write_bytes((INPUTS / "format-1/classifier.h").read_bytes())
+        (tmp_path / name).write_bytes((INPUTS / "format-3/vision.h").read_bytes())
         (tmp_path / name).chmod(mode)
     tcc(*QUICK, "-o", "m.o", "--report=m.json", "-MD", cwd=tmp_path)
     assert {name: mode_of(tmp_path / name) for name in modes} == modes
@@ -57,7 +57,7 @@ def test_export_keeps_permissions_and_links(package, tmp_path):
         ["--version"],
         ["run", "--help"],
         ["operators"],
-        ["inspect", INPUTS / "format-2/classifier.o"],
+        ["inspect", INPUTS / "format-3/vision.o"],
         [MODEL, "--emit=aten"],
     ],
     ids=["version", "help", "operators", "inspect", "emit"],
@@ -81,7 +81,7 @@ def test_endings_match_in_any_case(tcc, tmp_path):
     tcc("M.PT2", "--emit=prim", "-o", "M.MLIR", cwd=tmp_path)
     tcc("M.MLIR", "--arch=sm_80", "-o", "M.So", "--report=M.HTML", cwd=tmp_path)
     assert (tmp_path / "M.HTML").read_text().startswith("<")
-    (tmp_path / "M.O").symlink_to(INPUTS / "format-2/classifier.o")
+    (tmp_path / "M.O").symlink_to(INPUTS / "format-3/vision.o")
     for name in ("M.So", "M.O"):
         text = tcc("inspect", name, cwd=tmp_path).stdout
         assert "\n\nstate\n" in text

@@ -5,7 +5,7 @@
 #include "Cuda/BlasDescriptors.h"
 #include "Cuda/DnnPlanner.h"
 #include "Cuda/Libraries.h"
-#include "Program.h"
+#include "Sizes.h"
 #include "tcc/Support/Files.h"
 #include "tcc/Support/Json.h"
 
@@ -92,8 +92,8 @@ CublasLt withNarrowedAttributes(CublasLt lt) {
 }
 
 void judge(std::span<char *> descriptions) {
-  CublasLt lt{loadCublasLt(TCC_BACKEND_CUDA)};
-  Cudnn dnn{loadCudnn(TCC_BACKEND_CUDA)};
+  CublasLt lt{{loadCublasLt(TCC_BACKEND_CUDA)}};
+  Cudnn dnn{{loadCudnn(TCC_BACKEND_CUDA)}};
   std::deque<Card> cards;
   for (const char *description : descriptions)
     cards.emplace_back(dnn, description);
@@ -104,8 +104,8 @@ void judge(std::span<char *> descriptions) {
       verdicts = verdict("cuBLASLt", [&] {
         constexpr uint64_t somewhere = abi::workspaceAlignment;
         CublasLt asked = line.root().find("narrow_attributes") ? withNarrowedAttributes(lt) : lt;
-        ProductDescriptors accepted(asked, problemIn<ProductProblem>(line.root()),
-                                    {somewhere, somewhere, somewhere});
+        MatmulDescriptors accepted(asked, problemIn<MatmulProblem>(line.root()),
+                                   {somewhere, somewhere, somewhere});
         return "";
       });
     } else {
@@ -119,7 +119,7 @@ void judge(std::span<char *> descriptions) {
 }
 
 void list(const char *model, std::span<char *> numbers) {
-  const abi::Program &program =
+  abi::Program program =
       tablesOf(*SharedLibrary({model}).get<const tcc_program *>(abi::libraryProgramSymbol));
   std::vector<int64_t> symbols;
   for (const char *number : numbers)
@@ -129,8 +129,15 @@ void list(const char *model, std::span<char *> numbers) {
   Sizes sizes(program);
   sizes.bind(symbols.data());
   LibraryLog log;
-  for (abi::Convolution convolution : program.convolutions)
-    log.add("cuDNN", ConvolutionProblem::of(convolution, program, sizes), "listed");
+  for (int64_t index = 0; index < program.entries.count; ++index) {
+    abi::Entry entry = entryOf(program, index);
+    int64_t scratchBytes = sizes(entry.memory.libraryWorkspaceBytes);
+    for (abi::Step step : entry.steps)
+      if (step.kind == abi::StepKind::Convolution)
+        log.add("cuDNN",
+                ConvolutionProblem::of(program.convolutions[step.index], sizes, scratchBytes),
+                "listed");
+  }
 }
 
 } // namespace

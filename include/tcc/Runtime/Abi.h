@@ -38,13 +38,15 @@
 ///
 /// Every field below takes 8 bytes, so there is no padding. To extend the format, append a field
 /// whose zero means what objects did before, and raise the version: a table knows its stride, so
-/// a newer runtime reads zeros where an older object has no field.
+/// a newer runtime reads zeros where an older object has no field. Program has no stride, so
+/// programBytes says where it ends in each version.
 #pragma once
 
 #include "tcc/custom_op.h"
 #include "tcc/runtime.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <numeric>
@@ -62,7 +64,7 @@ constexpr const char *masterPrefix = "optimizer.master.";
 /// What the names of the other state of those micro-batches start with.
 constexpr const char *accumulatorPrefix = "optimizer.grad.";
 constexpr const char *lossPartPrefix = "optimizer.part";
-/// Since version 4: the state that counts the calls that changed nothing.
+/// The state that counts the calls that changed nothing.
 constexpr const char *skippedStepsName = "optimizer.skipped_steps";
 constexpr const char *skippedMicroBatchesName = "optimizer.skipped_micro_batches";
 
@@ -81,6 +83,11 @@ constexpr Size slotSize(int64_t slot) { return ~slot; }
 
 /// An index that refers to nothing.
 constexpr int64_t none = -1;
+
+/// Which entry has a port or a guard: every entry, or a primary one and those that name it.
+using Owner = int64_t;
+constexpr Owner everyEntry = 0;
+constexpr Owner onlyFor(int64_t primaryEntry) { return primaryEntry + 1; }
 
 template <typename T> struct Table {
   const void *data; ///< May be null when the table is empty.
@@ -106,6 +113,7 @@ template <typename T> struct Table {
 };
 
 /// A size that each call chooses. It shows in an input: shape[dim] = scale * symbol + offset.
+/// It belongs to the entry that has that input.
 struct Symbol {
   const char *name;
   int64_t min;
@@ -117,10 +125,11 @@ struct Symbol {
   int64_t offset;
 };
 
-/// A rule over the symbols that every call must meet.
+/// A rule over the symbols that a call must meet.
 struct Guard {
   Size holds;       ///< Not zero when the rule is met.
   const char *rule; ///< For the message, such as "s0 <= s1".
+  Owner entry;
 };
 
 /// Inputs are ordered as they come in Program::ports. State, and so a parameter's gradient, has a
@@ -139,6 +148,7 @@ struct Port {
   /// Only for optimizer state and hyper-parameters: the bits of the f64 that every element is
   /// converted from when the model is created.
   uint64_t initial;
+  Owner entry; ///< everyEntry for state and for its gradients.
 };
 
 enum class Space : int64_t { Null = 0, Port = 1, Saved = 2, Workspace = 3 };
@@ -187,8 +197,8 @@ struct Kernel {
   const char *name;
   int64_t module;
   int64_t usesControl;
-  int64_t sharedBytes; ///< Since version 2: the dynamic shared memory that each launch asks for.
-  /// Since version 3: the first of these whose conditions hold runs in its place.
+  int64_t sharedBytes; ///< The dynamic shared memory that each launch asks for.
+  /// The first of these whose conditions hold runs in its place.
   Table<Variant> variants;
 };
 
@@ -211,12 +221,12 @@ struct Matrix {
   int64_t transposed;
 };
 
-/// The size of a product whose part beyond a multiple of splitUnit gets a call of its own, so that
+/// The size of a matmul whose part beyond a multiple of splitUnit gets a call of its own, so that
 /// the rest can have an algorithm for aligned sizes.
 enum class Split : int64_t { None = 0, M = 1, N = 2, K = 3 };
 constexpr int64_t splitUnit = 8;
 
-/// Tanh-GELU of d; or the sums over k of a, [m], or of b, [n], for a product without a batch.
+/// Tanh-GELU of d; or the sums over k of a, [m], or of b, [n], for a matmul without a batch.
 enum class Epilogue : int64_t { None = 0, Gelu = 1, SumA = 2, SumB = 3 };
 
 /// d[batch,m,n] = a[batch,m,k] x b[batch,k,n] + c + bias[n], summed in f32, or in f64 for f64. Any
@@ -236,23 +246,21 @@ struct Matmul {
   /// With a bias, the index in Program::launches of a launch that fills d with it and c, for when
   /// no algorithm has the epilogue. It belongs to no step. Otherwise none.
   int64_t fillWithBias;
-  int64_t accumulate; ///< Adds the product to what d holds. Never with a bias or c.
-
-  // Since version 2.
-  Buffer c;       ///< Lies as d does, and apart from it. In Space::Null if there is none.
-  Size rowStride; ///< Of d, in elements; 0 if it is dense.
+  int64_t accumulate; ///< Adds the result to what d holds. Never with a bias or c.
+  Buffer c;           ///< Lies as d does, and apart from it. In Space::Null if there is none.
+  Size rowStride;     ///< Of d, in elements; 0 if it is dense.
   Split split;
   Epilogue epilogue; ///< Never with a split.
   Buffer sums;       ///< Where SumA and SumB write, in the output type.
-  /// With an epilogue, the index of a launch that does it after the product, for when no algorithm
+  /// With an epilogue, the index of a launch that does it after the matmul, for when no algorithm
   /// has it. It belongs to no step.
   int64_t finish;
-  /// It is the step after the product before it in this table, and differs from that only in the
+  /// It is the step after the matmul before it in this table, and differs from that only in the
   /// buffers of b, bias and d. Both are projections by parameters, which the runtime puts side by
   /// side where it can, to run them as one batch.
   int64_t joined;
 
-  // Since version 3. With a float8 input type there is no batch, addend, split or epilogue, b is
+  // With a float8 input type there is no batch, addend, split or epilogue, b is
   // transposed and a is not, and n and k are multiples of 16.
   int64_t typeOfB; ///< 0 if it is the input type.
   Buffer aScale;   ///< An f32 that a is multiplied by. This and bScale may both be in Space::Null.
@@ -374,11 +382,11 @@ struct Step {
   StepKind kind;
   int64_t index;      ///< In the program's table for that kind.
   const char *source; ///< For messages, such as "model.py:12". May be null.
-  /// Since version 2: the path of each module, and each line, whose work the step does.
+  /// The path of each module, and each line, whose work the step does.
   Table<const char *> modules;
   Table<const char *> lines;
-  int64_t asserts;       ///< Since version 3: it checks an assertion of the model.
-  Table<Result> results; ///< Since version 4.
+  int64_t asserts; ///< It checks an assertion of the model.
+  Table<Result> results;
 };
 
 /// A port that the caller passes: an input, an output, an output gradient or an input's gradient.
@@ -387,16 +395,31 @@ struct Argument {
   int64_t written;
 };
 
-/// "forward" comes first. In grad mode "backward" follows; it overwrites every gradient port and
-/// leaves the saved block as it is.
+struct MemoryPlan {
+  Size savedBytes;     ///< What a forward entry leaves for its backward. Both have the same.
+  Size workspaceBytes; ///< With the libraries' part.
+  /// That part, at a multiple of workspaceAlignment. It may be empty.
+  Size libraryWorkspaceOffset;
+  Size libraryWorkspaceBytes;
+};
+
+/// A function of the model, under any name. All entries share the state.
 ///
-/// In train mode "step" comes first, and there are no gradient ports and no saved block. With
-/// gradient accumulation "accumulate" follows, with the same arguments: it adds one micro-batch's
-/// gradients to optimizer state, and "step" takes the last micro-batch and updates the parameters.
+/// A backward entry overwrites the gradients of its forward's parameters and inputs, and leaves the
+/// saved block as it is. An accumulating entry has the arguments of its step: it adds one
+/// micro-batch's gradients to optimizer state, and the step takes the last one and updates.
 struct Entry {
   const char *name;
   Table<Argument> arguments;
   Table<Step> steps;
+  /// tcc_entry_kind. If it is 0, an entry that takes an output gradient is a backward. In a program
+  /// with hyper-parameters the first is then the step and any other accumulates.
+  int64_t kind;
+  /// Only for a backward or an accumulating entry: its forward or its step, whose ports, symbols
+  /// and guards it shares. Any other entry is primary itself.
+  int64_t primary;
+  int64_t hasOwnMemory; ///< If not, the Program has its memory plan.
+  MemoryPlan memory;
 };
 
 /// A flag that shapes the updates. A checkpoint resumes only with the same ones.
@@ -418,9 +441,9 @@ struct Program {
   /// each of `shares`. Null if there are no slots.
   void (*evaluate)(const int64_t *symbols, int64_t *slots);
 
+  // The MemoryPlan of each entry that has none of its own.
   Size savedBytes;
-  Size workspaceBytes; ///< For every entry, with the library's part.
-  /// The libraries' part of the workspace, at a multiple of workspaceAlignment. It may be empty.
+  Size workspaceBytes;
   Size libraryWorkspaceOffset;
   Size libraryWorkspaceBytes;
 
@@ -431,8 +454,6 @@ struct Program {
   Table<Launch> launches;
   Table<Matmul> matmuls;
   Table<Copy> copies;
-
-  // Since version 3. An older object ends above, so check the version before reading these.
   Table<Convolution> convolutions;
   Table<CustomCall> customCalls;
   Table<Jump> jumps;
@@ -441,9 +462,13 @@ struct Program {
   /// Not 0 if the ranks are replicas of one model, and then the fewest that its memory allows.
   int64_t fewestReplicas;
   int64_t neverFaults; ///< No kernel sets ControlBlock::failedLaunch.
-
-  // Since version 4.
   Table<Setting> settings;
 };
+
+/// The first format that was released.
+constexpr int64_t oldestVersion = 3;
+constexpr size_t programBytes(int64_t objectVersion) {
+  return objectVersion == 3 ? offsetof(Program, settings) : sizeof(Program);
+}
 
 } // namespace tcc::abi

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "Device.h"
-#include "ProductProblem.h"
+#include "CudaDevice.h"
+#include "MatmulProblem.h"
 #include "Shortcuts.h"
 #include "tcc/Runtime/Abi.h"
 
@@ -9,50 +9,50 @@
 
 namespace tcc::runtime {
 
-/// Matrix products through cuBLASLt. The device's context must be current in every call.
+/// Matmuls through cuBLASLt. It is made, used and destroyed within a Device::Scope.
 class Blas {
 public:
   /// An address is 0 if there is no such operand. `c` may be `d`, unless there is a bias.
-  struct Product {
-    ProductShape shape;
+  struct Matmul {
+    MatmulShape shape;
     abi::Split split;
     abi::Epilogue epilogue;
-    /// It is a batch of products that may also run alone, and must give the same bits.
+    /// It is a batch of matmuls that may also run alone, and must give the same bits.
     bool joined;
-    CUdeviceptr a, b, c, d, bias, sums, aScale, bScale;
-    CUdeviceptr workspace;
+    Address a, b, c, d, bias, sums, aScale, bScale;
+    Address workspace;
     size_t workspaceBytes;
 
-    /// Whether only the caller can stand in for it, should the library refuse.
+    /// Whether only the caller has a fallback for it, should the library refuse.
     bool isShortcut() const { return bias || epilogue != abi::Epilogue::None || joined; }
     /// What cuBLASLt calls its bias.
-    CUdeviceptr vector() const { return bias ? bias : sums; }
+    Address vector() const { return bias ? bias : sums; }
   };
 
-  Blas(const Device &device, Shortcuts shortcuts);
+  Blas(const CudaDevice &device, Shortcuts shortcuts);
   Blas(const Blas &) = delete;
   Blas &operator=(const Blas &) = delete;
   ~Blas();
 
-  /// Queues the product. Returns false, leaving d undefined, if it is a shortcut that is turned off
+  /// Queues the matmul. Returns false, leaving d undefined, if it is a shortcut that is turned off
   /// or that no algorithm has.
-  bool multiply(Product product, CUstream stream);
+  bool multiply(Matmul matmul, CUstream stream);
 
 private:
   struct Session;
   class Plan;
 
-  bool multiplyInTwo(const Product &product, CUstream stream);
+  bool multiplyInTwo(const Matmul &matmul, CUstream stream);
   /// If the library refuses, it does without fast accumulation, and then without the batch.
-  bool multiplyAtOnce(Product product, CUstream stream);
+  bool multiplyAtOnce(Matmul matmul, CUstream stream);
   /// One call of the library. False, with nothing queued, if it refuses every algorithm.
-  bool attempt(const Product &product, CUstream stream);
-  Plan &planFor(const Product &product);
+  bool attempt(const Matmul &matmul, CUstream stream);
+  Plan &planFor(const Matmul &matmul);
 
-  const Device &device;
+  const CudaDevice &device;
   Shortcuts shortcuts;
   std::unique_ptr<Session> session;
-  std::map<ProductProblem, std::unique_ptr<Plan>> plans;
+  std::map<MatmulProblem, std::unique_ptr<Plan>> plans;
 };
 
 } // namespace tcc::runtime

@@ -24,7 +24,7 @@ cudaDataType cudaTypeOf(DType type) {
   }
 }
 
-cublasComputeType_t computeTypeOf(const ProductShape &shape) {
+cublasComputeType_t computeTypeOf(const MatmulShape &shape) {
   if (shape.inputType == DType::F64)
     return CUBLAS_COMPUTE_64F;
   return shape.inputType == DType::F32 && shape.allowTf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
@@ -38,8 +38,8 @@ void set(const CublasLt &lt, Setter setter, const Pointer &object, Attribute att
     lt.check(status, concatenate("set attribute ", attribute, " of a descriptor"));
 }
 
-auto describeOperation(const CublasLt &lt, const ProductProblem &problem) {
-  const ProductShape &shape = problem.shape;
+auto describeOperation(const CublasLt &lt, const MatmulProblem &problem) {
+  const MatmulShape &shape = problem.shape;
   auto descriptor = lt.create(lt.cublasLtMatmulDescCreate, lt.cublasLtMatmulDescDestroy,
                               computeTypeOf(shape), cudaTypeOf(computeType(shape.inputType)));
   auto choose = [&](cublasLtMatmulDescAttributes_t attribute, auto value) {
@@ -75,7 +75,7 @@ auto describeMatrix(const CublasLt &lt, DType type, int64_t batch, int64_t rows,
   return descriptor;
 }
 
-auto describePreference(const CublasLt &lt, const ProductProblem &problem) {
+auto describePreference(const CublasLt &lt, const MatmulProblem &problem) {
   auto preference =
       lt.create(lt.cublasLtMatmulPreferenceCreate, lt.cublasLtMatmulPreferenceDestroy);
   auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
@@ -94,18 +94,8 @@ auto describePreference(const CublasLt &lt, const ProductProblem &problem) {
 
 } // namespace
 
-std::string CublasLt::describe(cublasStatus_t status) const {
-  return concatenate(cublasLtGetStatusName(status), faultDetail());
-}
-
-void CublasLt::check(cublasStatus_t status, std::string_view action) const {
-  if (status != CUBLAS_STATUS_SUCCESS)
-    failWith(status == CUBLAS_STATUS_ALLOC_FAILED ? TCC_OUT_OF_MEMORY : TCC_DEVICE_ERROR,
-             "cuBLASLt cannot ", action, ": ", describe(status));
-}
-
-ProductDescriptors::ProductDescriptors(const CublasLt &lt, const ProductProblem &problem,
-                                       const Pointers &pointers)
+MatmulDescriptors::MatmulDescriptors(const CublasLt &lt, const MatmulProblem &problem,
+                                     const Pointers &pointers)
     : lt(lt), problem(problem), operation(describeOperation(lt, problem)),
       left(describeMatrix(lt, problem.shape.typeOfB, problem.shape.batch, problem.shape.n,
                           problem.shape.k, problem.shape.b)),
@@ -117,7 +107,7 @@ ProductDescriptors::ProductDescriptors(const CublasLt &lt, const ProductProblem 
   setPointers(pointers);
 }
 
-void ProductDescriptors::setPointers(const Pointers &pointers) const {
+void MatmulDescriptors::setPointers(const Pointers &pointers) const {
   auto setter = lt.cublasLtMatmulDescSetAttribute;
   if (pointers.vector)
     set(lt, setter, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, pointers.vector);

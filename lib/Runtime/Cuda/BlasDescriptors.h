@@ -1,21 +1,17 @@
-// How a matrix product is put to cuBLASLt. None of this needs a device.
+// How a matmul is put to cuBLASLt. None of this needs a device.
 #pragma once
 
-#include "ProductProblem.h"
-#include "tcc/Support/SharedLibrary.h"
+#include "Library.h"
+#include "MatmulProblem.h"
 
 #include <cublasLt.h>
 
-#include <functional>
 #include <memory>
 
 namespace tcc::runtime {
 
 /// The functions of cuBLASLt that the runtime calls.
-struct CublasLt {
-  SharedLibrary library;
-  /// As Driver::faultDetail.
-  std::function<std::string()> faultDetail = [] { return ""; };
+struct CublasLt : Library<CublasLt, cublasStatus_t> {
   TCC_IMPORT(cublasLtGetStatusName);
   TCC_IMPORT(cublasLtCreate);
   TCC_IMPORT(cublasLtDestroy);
@@ -32,10 +28,14 @@ struct CublasLt {
   TCC_IMPORT(cublasLtMatmulAlgoCheck);
   TCC_IMPORT(cublasLtMatmul);
 
-  /// The name of the status of the call that just failed, and whatever else is known of it.
-  std::string describe(cublasStatus_t status) const;
-  /// Throws a Failure that says "cuBLASLt cannot ACTION" unless `status` is success.
-  void check(cublasStatus_t status, std::string_view action) const;
+  static constexpr const char *title = "cuBLASLt";
+  static constexpr cublasStatus_t outOfMemory = CUBLAS_STATUS_ALLOC_FAILED;
+  std::string statusText(cublasStatus_t status) const { return cublasLtGetStatusName(status); }
+  /// An epilogue that the types do not allow may count as an invalid value.
+  static bool isRefusal(cublasStatus_t status) {
+    return status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE ||
+           status == CUBLAS_STATUS_ARCH_MISMATCH;
+  }
 
   /// One of cuBLASLt's objects, with the function that destroys it.
   template <typename Handle>
@@ -52,7 +52,7 @@ struct CublasLt {
 
 /// cuBLASLt is column-major, where a row-major matrix reads as its transpose, so these describe
 /// d' = b' x a'. The bias then runs along the rows of d', which is where the epilogue adds it.
-class ProductDescriptors {
+class MatmulDescriptors {
 public:
   /// The addresses that a descriptor holds. `vector` is the bias, or where its gradient goes.
   struct Pointers {
@@ -60,12 +60,12 @@ public:
   };
 
   /// The heuristic reads the alignment of the pointers.
-  ProductDescriptors(const CublasLt &lt, const ProductProblem &problem, const Pointers &pointers);
+  MatmulDescriptors(const CublasLt &lt, const MatmulProblem &problem, const Pointers &pointers);
 
   void setPointers(const Pointers &pointers) const;
 
   const CublasLt &lt;
-  const ProductProblem problem;
+  const MatmulProblem problem;
   const CublasLt::Owned<cublasLtMatmulDesc_t> operation;
   const CublasLt::Owned<cublasLtMatrixLayout_t> left, right, result;
   const CublasLt::Owned<cublasLtMatmulPreference_t> preference;

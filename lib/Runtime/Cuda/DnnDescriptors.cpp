@@ -1,7 +1,7 @@
 #include "DnnDescriptors.h"
 
 #include "Failure.h"
-#include "Program.h"
+#include "Sizes.h"
 #include "tcc/Support/TensorLayout.h"
 
 #include <numeric>
@@ -56,8 +56,8 @@ cudnnDataType_t cudnnTypeOf(DType type) {
 
 } // namespace
 
-ConvolutionProblem ConvolutionProblem::of(const abi::Convolution &convolution,
-                                          const abi::Program &program, const Sizes &sizes) {
+ConvolutionProblem ConvolutionProblem::of(const abi::Convolution &convolution, const Sizes &sizes,
+                                          int64_t workspaceBytes) {
   // Most engines want two spatial dimensions, so a single one becomes the width of one row.
   int64_t spatial = convolution.strides.count;
   int64_t skipped = spatial == 1 ? 1 : 0;
@@ -68,7 +68,7 @@ ConvolutionProblem ConvolutionProblem::of(const abi::Convolution &convolution,
                              .rank = 2 + skipped + spatial,
                              .strides = {1, 1, 1},
                              .dilations = {1, 1, 1},
-                             .workspaceBytes = sizes(program.libraryWorkspaceBytes)};
+                             .workspaceBytes = workspaceBytes};
   for (int64_t axis = 0; axis < spatial; ++axis) {
     problem.strides.at(skipped + axis) = convolution.strides[axis];
     problem.padding.at(skipped + axis) = convolution.padding[axis];
@@ -115,19 +115,11 @@ std::string ConvolutionProblem::describe() const {
                      window(dilations), channelsLast ? ", channels last)" : ")");
 }
 
-std::string Cudnn::describe(cudnnStatus_t status) const {
+std::string Cudnn::statusText(cudnnStatus_t status) const {
   std::array<char, 512> condition{};
   if (cudnnGetLastErrorString)
     cudnnGetLastErrorString(condition.data(), condition.size());
-  return concatenate(cudnnGetErrorString(status), condition[0] ? ": " : "", condition.data(),
-                     faultDetail());
-}
-
-void Cudnn::check(cudnnStatus_t status, std::string_view action) const {
-  if (status != CUDNN_STATUS_SUCCESS)
-    failWith(status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED ? TCC_OUT_OF_MEMORY
-                                                                            : TCC_DEVICE_ERROR,
-             "cuDNN cannot ", action, ": ", describe(status));
+  return concatenate(cudnnGetErrorString(status), condition[0] ? ": " : "", condition.data());
 }
 
 DnnDescriptor &DnnDescriptors::addTensor(const ConvolutionProblem &problem, size_t role) {

@@ -1,16 +1,15 @@
 // How a convolution is put to cuDNN's graph API. None of this needs a device.
 #pragma once
 
+#include "Library.h"
 #include "tcc/Runtime/Abi.h"
 #include "tcc/Support/DType.h"
-#include "tcc/Support/SharedLibrary.h"
 
 #include <cudnn_graph.h>
 
 #include <array>
 #include <compare>
 #include <deque>
-#include <functional>
 
 namespace tcc::runtime {
 
@@ -39,8 +38,8 @@ struct ConvolutionProblem {
   auto operator<=>(const ConvolutionProblem &) const = default;
 
   /// With tensors that are fully aligned.
-  static ConvolutionProblem of(const abi::Convolution &convolution, const abi::Program &program,
-                               const Sizes &sizes);
+  static ConvolutionProblem of(const abi::Convolution &convolution, const Sizes &sizes,
+                               int64_t workspaceBytes);
 
   int64_t batch() const { return sizes[inputRole][0]; }
   ConvolutionProblem withBatch(int64_t images) const;
@@ -68,10 +67,7 @@ struct ConvolutionProblem {
 };
 
 /// The functions of cuDNN that the runtime calls.
-struct Cudnn {
-  SharedLibrary library;
-  /// As Driver::faultDetail.
-  std::function<std::string()> faultDetail = [] { return ""; };
+struct Cudnn : Library<Cudnn, cudnnStatus_t> {
   TCC_IMPORT(cudnnGetErrorString);
   TCC_IMPORT_IF_PRESENT(cudnnGetLastErrorString);
   TCC_IMPORT(cudnnCreate);
@@ -84,10 +80,13 @@ struct Cudnn {
   TCC_IMPORT(cudnnBackendFinalize);
   TCC_IMPORT(cudnnBackendExecute);
 
-  /// The name of the status of the call that just failed, and whatever else is known of it.
-  std::string describe(cudnnStatus_t status) const;
-  /// Throws a Failure that says "cuDNN cannot ACTION" unless `status` is success.
-  void check(cudnnStatus_t status, std::string_view action) const;
+  static constexpr const char *title = "cuDNN";
+  static constexpr cudnnStatus_t outOfMemory = CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED;
+  std::string statusText(cudnnStatus_t status) const;
+  static bool isRefusal(cudnnStatus_t status) {
+    int category = CUDNN_STATUS_CATEGORY(status);
+    return category == CUDNN_STATUS_NOT_SUPPORTED || category == CUDNN_STATUS_BAD_PARAM;
+  }
 };
 
 class DnnDescriptor {

@@ -12,12 +12,6 @@ namespace {
 /// Bounds the cache when sizes keep changing. Plans that a graph has captured stay beyond it.
 constexpr size_t mostPlans = 4096;
 
-/// Whether the library has queued nothing, so that another way may be tried.
-bool isRefusal(cudnnStatus_t status) {
-  int category = CUDNN_STATUS_CATEGORY(status);
-  return category == CUDNN_STATUS_NOT_SUPPORTED || category == CUDNN_STATUS_BAD_PARAM;
-}
-
 bool isHalf(const ConvolutionProblem &problem) { return byteWidth(problem.type) == 2; }
 
 /// A depthwise convolution has no channels to sum over. Tensor cores would work on groups that are
@@ -36,7 +30,7 @@ public:
   Plan(const DnnPlanner &planner, const ConvolutionProblem &problem)
       : planner(planner), dnn(planner.dnn), problem(problem), descriptors(dnn) {
     DnnDescriptor &operation = descriptors.addOperation(problem);
-    if (accepts(dnn.cudnnBackendFinalize(operation.handle), "describe a convolution"))
+    if (dnn.accepts(dnn.cudnnBackendFinalize(operation.handle), "describe a convolution", refusal))
       rankEngines(operation);
     chooseNextEngine();
   }
@@ -46,7 +40,8 @@ public:
 
   /// If the call is refused, this returns false and moves on to the next engine.
   bool run(const ByRole<uint64_t> &addresses, const Execute &execute) {
-    if (accepts(execute({problem, addresses, *executionPlan, usesTensorCores()}), "run it"))
+    if (dnn.accepts(execute({problem, addresses, *executionPlan, usesTensorCores()}), "run it",
+                    refusal))
       return true;
     planner.log.add("cuDNN", problem, "refused to run: " + refusal);
     chooseNextEngine();
@@ -63,14 +58,6 @@ private:
     bool usesTensorCores;
   };
 
-  bool accepts(cudnnStatus_t status, std::string_view action) {
-    if (isRefusal(status))
-      refusal = dnn.describe(status);
-    else
-      dnn.check(status, action);
-    return status == CUDNN_STATUS_SUCCESS;
-  }
-
   cudnnStatus_t finalizeForDevice(DnnDescriptor &descriptor) const {
     planner.nameDevice(descriptor);
     return dnn.cudnnBackendFinalize(descriptor.handle);
@@ -79,13 +66,13 @@ private:
   void rankEngines(const DnnDescriptor &operation) {
     DnnDescriptor &graph = descriptors.add(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
                                .set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operation);
-    if (!accepts(finalizeForDevice(graph), "describe a convolution"))
+    if (!dnn.accepts(finalizeForDevice(graph), "describe a convolution", refusal))
       return;
     for (cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
       DnnDescriptor &ranking = descriptors.add(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR)
                                    .set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
                                    .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode);
-      if (accepts(finalizeForDevice(ranking), "rank its engines"))
+      if (dnn.accepts(finalizeForDevice(ranking), "rank its engines", refusal))
         std::ranges::for_each(resultsOf(ranking), [&](auto *result) { consider(*result); });
     }
   }

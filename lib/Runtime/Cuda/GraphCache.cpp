@@ -6,15 +6,14 @@
 
 namespace tcc::runtime {
 
-GraphCache::GraphCache(const Device &device) : device(device) {
+GraphCache::GraphCache(const CudaDevice &device) : device(device) {
   const Driver &cuda = device.driver();
-  Device::Scope scope(device);
   // While a blocking stream captures, no thread can use the legacy stream.
   CUstream stream = nullptr;
   cuda.check(cuda.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "create a stream");
   captureStream = device.own(stream, cuda.cuStreamDestroy);
   graphs.reserve(capacity);
-  sightings.reserve(rememberedKeys);
+  misses.reserve(rememberedKeys);
 }
 
 bool GraphCache::replay(Key key, CUstream stream, const Steps &steps) {
@@ -35,20 +34,20 @@ bool GraphCache::replay(Key key, CUstream stream, const Steps &steps) {
   return true;
 }
 
-uint64_t GraphCache::sight(size_t hash) {
+uint64_t GraphCache::recordMiss(size_t hash) {
   uint64_t lastCall = 0;
-  if (auto seen = std::ranges::find(sightings, hash, &Sighting::hash); seen != sightings.end()) {
+  if (auto seen = std::ranges::find(misses, hash, &Miss::hash); seen != misses.end()) {
     lastCall = seen->lastCall;
-    sightings.erase(seen);
-  } else if (sightings.size() == rememberedKeys) {
-    sightings.erase(sightings.begin());
+    misses.erase(seen);
+  } else if (misses.size() == rememberedKeys) {
+    misses.erase(misses.begin());
   }
-  sightings.push_back({hash, calls});
+  misses.push_back({hash, calls});
   return lastCall;
 }
 
 GraphCache::Graph *GraphCache::admit(Key key, size_t hash, const Steps &steps) {
-  uint64_t lastCall = sight(hash);
+  uint64_t lastCall = recordMiss(hash);
   auto idlest = std::ranges::min_element(graphs, {}, &Graph::lastCall);
   bool isFull = graphs.size() == capacity;
   if (lastCall == 0 || credit < callsPerCapture || (isFull && idlest->lastCall > lastCall))
@@ -60,7 +59,7 @@ GraphCache::Graph *GraphCache::admit(Key key, size_t hash, const Steps &steps) {
   credit -= callsPerCapture;
   const Driver &cuda = device.driver();
   Device::RelaxedCapture relaxed(device);
-  Device::Owned<CUgraph> recorded = record(steps);
+  CudaDevice::Owned<CUgraph> recorded = record(steps);
   turn.unlock();
   CUgraphExec executable = nullptr;
   if (!recorded || cuda.cuGraphInstantiate(&executable, recorded.get(), 0) != CUDA_SUCCESS) {
@@ -68,14 +67,14 @@ GraphCache::Graph *GraphCache::admit(Key key, size_t hash, const Steps &steps) {
     return nullptr;
   }
   ++captureCount;
-  Device::Owned<CUgraphExec> owned = device.own(executable, cuda.cuGraphExecDestroy);
+  CudaDevice::Owned<CUgraphExec> owned = device.own(executable, cuda.cuGraphExecDestroy);
   Graph graph{hash, {key.begin(), key.end()}, std::move(owned), calls};
-  sightings.pop_back();
+  misses.pop_back();
   // The driver frees a graph that is still running only once it has finished.
   return &((isFull ? *idlest : graphs.emplace_back()) = std::move(graph));
 }
 
-Device::Owned<CUgraph> GraphCache::record(const Steps &steps) const {
+CudaDevice::Owned<CUgraph> GraphCache::record(const Steps &steps) const {
   const Driver &cuda = device.driver();
   // The global mode would forbid other threads to allocate, or to wait for their own streams.
   if (cuda.cuStreamBeginCapture(captureStream.get(), CU_STREAM_CAPTURE_MODE_THREAD_LOCAL))
@@ -88,7 +87,7 @@ Device::Owned<CUgraph> GraphCache::record(const Steps &steps) const {
   }
   CUgraph graph = nullptr;
   isWhole &= cuda.cuStreamEndCapture(captureStream.get(), &graph) == CUDA_SUCCESS;
-  Device::Owned<CUgraph> owned = device.own(graph, cuda.cuGraphDestroy);
+  CudaDevice::Owned<CUgraph> owned = device.own(graph, cuda.cuGraphDestroy);
   return isWhole ? std::move(owned) : nullptr;
 }
 

@@ -1,14 +1,12 @@
 #pragma once
 
-#include "Device.h"
+#include "CudaDevice.h"
 
-#include <functional>
-#include <span>
 #include <vector>
 
 namespace tcc::runtime {
 
-/// The CUDA graphs of one model's recent calls. The device's context must be current in each call.
+/// The CUDA graphs of one model's recent calls.
 ///
 /// A graph freezes all that a launch passes by value, so a call's key is its entry, its sizes and
 /// every address. Whatever else changes between calls has to live in device memory.
@@ -16,50 +14,45 @@ namespace tcc::runtime {
 /// A capture costs many direct calls, so three rules keep moving pointers from causing many:
 /// a key is captured only when it comes back; it displaces only a graph that has been idle for
 /// longer than the key itself was; and after the first `capacity`, captures are rationed.
-class GraphCache {
+class GraphCache : public Replayer {
 public:
   static constexpr size_t capacity = 32;
   static constexpr size_t rememberedKeys = 4 * capacity;
   static constexpr uint64_t callsPerCapture = 64;
 
-  using Key = std::span<const uint64_t>;
-  /// Queues the call's steps on the stream that it is given.
-  using Steps = std::function<void(CUstream)>;
+  explicit GraphCache(const CudaDevice &device);
 
-  explicit GraphCache(const Device &device);
-
-  /// Launches the call as a graph. Returns false if it has none, and then nothing was queued.
-  bool replay(Key key, CUstream stream, const Steps &steps);
-
-  size_t size() const { return graphs.size(); }
-  uint64_t captures() const { return captureCount; }
-  uint64_t failedCaptures() const { return failureCount; }
+  bool replay(Key key, CUstream stream, const Steps &steps) override;
+  tcc_call_counts counts() const override {
+    return {
+        .captures = captureCount, .failed_captures = failureCount, .cached_graphs = graphs.size()};
+  }
 
 private:
   struct Graph {
     size_t hash;
     std::vector<uint64_t> key;
-    Device::Owned<CUgraphExec> executable;
+    CudaDevice::Owned<CUgraphExec> executable;
     uint64_t lastCall;
   };
 
   /// A key without a graph. A hash that collides only brings a capture forward.
-  struct Sighting {
+  struct Miss {
     size_t hash;
     uint64_t lastCall;
   };
 
   /// The number of the last call that had this hash, or 0.
-  uint64_t sight(size_t hash);
+  uint64_t recordMiss(size_t hash);
   /// Null if the key deserves no graph yet, or if its capture fails.
   Graph *admit(Key key, size_t hash, const Steps &steps);
-  Device::Owned<CUgraph> record(const Steps &steps) const;
+  CudaDevice::Owned<CUgraph> record(const Steps &steps) const;
 
-  const Device &device;
+  const CudaDevice &device;
   /// The caller's stream may be the legacy one, which cannot capture, or serve other threads too.
-  Device::Owned<CUstream> captureStream;
+  CudaDevice::Owned<CUstream> captureStream;
   std::vector<Graph> graphs;
-  std::vector<Sighting> sightings; ///< The oldest first.
+  std::vector<Miss> misses; ///< The oldest first.
   uint64_t calls = 0;
   uint64_t credit = capacity * callsPerCapture; ///< A call earns 1.
   uint64_t captureCount = 0, failureCount = 0;

@@ -1,5 +1,5 @@
-#include "Kernels.h"
-
+// Chooses among the images of a program's kernels, loads them and launches them.
+#include "CudaDevice.h"
 #include "Failure.h"
 #include "tcc/Support/PtxasFault.h"
 
@@ -30,7 +30,7 @@ std::vector<abi::Image> imagesFor(const abi::Module &module, int arch) {
 }
 
 /// Whether the ptxas that made the image, or that the driver would compile it with, is sound.
-bool isTrusted(const abi::Image &image, const Device &device) {
+bool isTrusted(const abi::Image &image, const CudaDevice &device) {
   if (!meetsPtxasFault(device.arch()))
     return true;
   if (image.kind == abi::ImageKind::Cubin)
@@ -50,12 +50,32 @@ bool isRefusal(CUresult result) {
          result == CUDA_ERROR_JIT_COMPILER_NOT_FOUND;
 }
 
+class CudaKernels : public Kernels {
+public:
+  CudaKernels(const CudaDevice &device, const abi::Program &program);
+
+  void launch(int64_t kernel, int64_t grid, int64_t block, std::span<uint64_t> arguments,
+              std::span<const uint64_t> extents, CUstream stream) override;
+
+private:
+  CUmodule load(const abi::Module &module) const;
+
+  const CudaDevice &device;
+  const abi::Program &program;
+  std::vector<CudaDevice::Owned<CUmodule>> modules;
+  std::vector<CUfunction> functions;
+  std::vector<void *> argumentPointers;
+};
+
 } // namespace
 
-Kernels::Kernels(const Device &device, const abi::Program &program)
+std::unique_ptr<Kernels> CudaDevice::loadKernels(const abi::Program &program) const {
+  return std::make_unique<CudaKernels>(*this, program);
+}
+
+CudaKernels::CudaKernels(const CudaDevice &device, const abi::Program &program)
     : device(device), program(program) {
   const Driver &cuda = device.driver();
-  Device::Scope scope(device);
   modules.reserve(program.modules.count);
   for (abi::Module module : program.modules)
     modules.push_back(device.own(load(module), cuda.cuModuleUnload));
@@ -72,7 +92,7 @@ Kernels::Kernels(const Device &device, const abi::Program &program)
   }
 }
 
-CUmodule Kernels::load(const abi::Module &module) const {
+CUmodule CudaKernels::load(const abi::Module &module) const {
   const Driver &cuda = device.driver();
   CUresult result = CUDA_ERROR_NO_BINARY_FOR_GPU;
   bool distrusts = false;
@@ -107,8 +127,8 @@ CUmodule Kernels::load(const abi::Module &module) const {
            "; update the driver to the CUDA version that compiled them");
 }
 
-void Kernels::launch(int64_t kernel, int64_t grid, int64_t block, std::span<uint64_t> arguments,
-                     std::span<const uint64_t> extents, CUstream stream) {
+void CudaKernels::launch(int64_t kernel, int64_t grid, int64_t block, std::span<uint64_t> arguments,
+                         std::span<const uint64_t> extents, CUstream stream) {
   const char *name = program.kernels[kernel].name;
   require(grid > 0 && grid <= std::numeric_limits<int32_t>::max(),
           "the sizes are too large: ", "kernel ", name, " would need ", grid, " blocks");

@@ -1,12 +1,12 @@
 #include "Libraries.h"
 
+#include "tcc/Runtime/Environment.h"
 #include "tcc/Support/CudaSearch.h"
 #include "tcc/Support/Error.h"
 
 #include <dlfcn.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <filesystem>
 
 namespace fs = std::filesystem;
@@ -24,7 +24,7 @@ SharedLibrary load(std::string_view what, const std::vector<std::string> &candid
 }
 
 std::vector<std::string> simulatorCandidates() {
-  if (const char *chosen = std::getenv("TCC_SIM_LIBRARY"); chosen && *chosen)
+  if (std::string chosen = variable("TCC_SIM_LIBRARY"); !chosen.empty())
     return {chosen};
   constexpr const char *name = "libtcc_sim.so";
   std::vector<std::string> candidates;
@@ -51,10 +51,12 @@ bool isLoaded(const std::string &name) {
   return handle && dlclose(handle) == 0;
 }
 
-/// `names` are those of the library's file in each release of CUDA that the driver runs, best
-/// first.
-SharedLibrary loadFromToolkit(std::string_view what, const std::vector<std::string> &names,
-                              std::string_view wheel) {
+} // namespace
+
+SharedLibrary loadFromToolkit(tcc_backend backend, std::string_view what,
+                              const std::vector<std::string> &names, std::string_view wheel) {
+  if (backend == TCC_BACKEND_SIM)
+    return loadSimulator();
   // A second copy beside PyTorch's would double the memory of its kernels.
   if (auto loaded = std::ranges::find_if(names, isLoaded); loaded != names.end())
     return SharedLibrary({*loaded});
@@ -73,10 +75,9 @@ SharedLibrary loadFromToolkit(std::string_view what, const std::vector<std::stri
                           "folder to LD_LIBRARY_PATH, or set CUDA_HOME"));
 }
 
-/// The functions that the runtime calls are the same in CUDA 12 and 13.
-bool driverRunsCuda13() { return CudaInstallation{.major = 13}.suits(cudaDriverVersion()); }
-
-} // namespace
+bool runsCuda13(tcc_backend backend) {
+  return backend == TCC_BACKEND_SIM || CudaInstallation{.major = 13}.suits(cudaDriverVersion());
+}
 
 SharedLibrary loadDriver(tcc_backend backend) {
   if (backend == TCC_BACKEND_SIM)
@@ -86,18 +87,19 @@ SharedLibrary loadDriver(tcc_backend backend) {
 }
 
 SharedLibrary loadCublasLt(tcc_backend backend) {
-  if (backend == TCC_BACKEND_SIM)
-    return loadSimulator();
-  if (driverRunsCuda13())
-    return loadFromToolkit("cuBLASLt", {"libcublasLt.so.13", "libcublasLt.so.12"}, "nvidia-cublas");
-  return loadFromToolkit("cuBLASLt for CUDA 12", {"libcublasLt.so.12"}, "nvidia-cublas-cu12");
+  // The functions that the runtime calls are the same in CUDA 12 and 13.
+  if (runsCuda13(backend))
+    return loadFromToolkit(backend, "cuBLASLt", {"libcublasLt.so.13", "libcublasLt.so.12"},
+                           "nvidia-cublas");
+  return loadFromToolkit(backend, "cuBLASLt for CUDA 12", {"libcublasLt.so.12"},
+                         "nvidia-cublas-cu12");
 }
 
 SharedLibrary loadCudnn(tcc_backend backend) {
   if (backend == TCC_BACKEND_SIM)
     return loadSimulator();
-  std::string wheel = driverRunsCuda13() ? "nvidia-cudnn-cu13" : "nvidia-cudnn-cu12";
-  SharedLibrary cudnn = loadFromToolkit("cuDNN 9", {"libcudnn.so.9"}, wheel);
+  std::string wheel = runsCuda13(backend) ? "nvidia-cudnn-cu13" : "nvidia-cudnn-cu12";
+  SharedLibrary cudnn = loadFromToolkit(backend, "cuDNN 9", {"libcudnn.so.9"}, wheel);
   // Its file has one name for both releases, so the loader's path may lead to the wrong one.
   int major = static_cast<int>(cudnn.get<size_t()>("cudnnGetCudartVersion")() / 1000);
   require(
@@ -108,10 +110,8 @@ SharedLibrary loadCudnn(tcc_backend backend) {
 }
 
 SharedLibrary loadNccl(tcc_backend backend) {
-  if (backend == TCC_BACKEND_SIM)
-    return loadSimulator();
-  return loadFromToolkit("NCCL", {"libnccl.so.2"},
-                         driverRunsCuda13() ? "nvidia-nccl-cu13" : "nvidia-nccl-cu12");
+  return loadFromToolkit(backend, "NCCL", {"libnccl.so.2"},
+                         runsCuda13(backend) ? "nvidia-nccl-cu13" : "nvidia-nccl-cu12");
 }
 
 } // namespace tcc::runtime

@@ -1,4 +1,4 @@
-/// Finds NVIDIA's libraries, or the simulator that stands in for all of them.
+/// Finds NVIDIA's libraries, or the simulator that implements all of them.
 #pragma once
 
 #include "tcc/Support/SharedLibrary.h"
@@ -11,5 +11,11 @@ SharedLibrary loadDriver(tcc_backend backend);
 SharedLibrary loadCublasLt(tcc_backend backend);
 SharedLibrary loadCudnn(tcc_backend backend);
 SharedLibrary loadNccl(tcc_backend backend);
+/// Any other library. `names` are those of its file in each release of CUDA that the driver runs,
+/// best first, and `wheel` is the pip package that has it.
+SharedLibrary loadFromToolkit(tcc_backend backend, std::string_view what,
+                              const std::vector<std::string> &names, std::string_view wheel);
+
+bool runsCuda13(tcc_backend backend);
 
 } // namespace tcc::runtime

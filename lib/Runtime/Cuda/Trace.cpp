@@ -1,6 +1,6 @@
 #include "Trace.h"
 
-#include "Program.h"
+#include "Executor.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Printable.h"
 
@@ -18,12 +18,14 @@ std::string summarize(const char *const *names, int count) {
 
 } // namespace
 
-Trace::Trace(const abi::Program &program) : domain(nvtxDomainCreateA("tcc")) {
+Trace::Trace(const Executor &executor) : domain(nvtxDomainCreateA("tcc")) {
+  const abi::Program &program = executor.program();
   for (abi::Entry entry : program.entries) {
+    const Steps &steps = executor.stepsOf(std::ssize(callLabels));
     callLabels.push_back(printable(concatenate(program.name, "_", entry.name)));
     std::vector<std::string> &labels = stepLabels.emplace_back();
     for (int64_t index = 0; index < entry.steps.count; ++index) {
-      tcc_step_info step = describeStep(program, entry, index);
+      tcc_step_info step = describeStep(entry.steps[index], *steps[index]);
       labels.push_back(printable(summarize(step.modules, step.module_count) +
                                  summarize(step.lines, step.line_count) + step.name));
     }

@@ -1,11 +1,12 @@
 #pragma once
 
-#include "tcc/Runtime/Abi.h"
-
+#include <cstdint>
 #include <string>
 #include <vector>
 
 namespace tcc::runtime {
+
+class Executor;
 
 /// NVTX ranges for a program's calls and steps, in the domain "tcc". Unless a tool such as Nsight
 /// Systems is attached, a range costs the test of two null pointers.
@@ -23,7 +24,7 @@ public:
     void *domain;
   };
 
-  explicit Trace(const abi::Program &program);
+  explicit Trace(const Executor &executor);
 
   Range call(int64_t entry) const { return {*this, callLabels[entry]}; }
   Range step(int64_t entry, int64_t step) const { return {*this, stepLabels[entry][step]}; }

@@ -157,7 +157,7 @@ void Communicator::check() const {
   finish(state == ncclInProgress ? ncclSuccess : state, "reach the other ranks");
 }
 
-void Communicator::queue(const Exchange &exchange, CUstream stream) {
+void Communicator::queue(const Exchange &exchange, tcc_stream stream) {
   finish(nccl->ncclGroupStart(), "start a collective");
   int result = ncclSuccess;
   for (const Exchange::Piece &piece : exchange.pieces)
@@ -169,7 +169,7 @@ void Communicator::queue(const Exchange &exchange, CUstream stream) {
 
 // What is only moved goes as bytes, so it may be of any type.
 int Communicator::add(const Exchange &exchange, const Exchange::Piece &piece,
-                      CUstream stream) const {
+                      tcc_stream stream) const {
   void *from = toPointer(piece.from), *to = toPointer(piece.to);
   size_t count = piece.toBytes / byteWidth(piece.dtype);
   ncclRedOp_t operation = ncclOperationOf(exchange.reduction);
@@ -185,7 +185,7 @@ int Communicator::add(const Exchange &exchange, const Exchange::Piece &piece,
     return nccl->ncclBroadcast(from, to, piece.toBytes, ncclUint8, exchange.root, handle, stream);
   case ReduceShares:
   case GatherShares:
-    return addShares(exchange, piece, stream);
+    return addShards(exchange, piece, stream);
   case AllToAll:
     break;
   }
@@ -201,14 +201,12 @@ int Communicator::add(const Exchange &exchange, const Exchange::Piece &piece,
   return result;
 }
 
-int Communicator::addShares(const Exchange &exchange, const Exchange::Piece &piece,
-                            CUstream stream) const {
+int Communicator::addShards(const Exchange &exchange, const Exchange::Piece &piece,
+                            tcc_stream stream) const {
   int64_t width = byteWidth(piece.dtype), elements = static_cast<int64_t>(piece.fromBytes) / width;
   bool reduces = exchange.kind == ReduceShares;
   ncclRedOp_t operation = ncclOperationOf(exchange.reduction);
-  auto at = [&](CUdeviceptr whole, abi::Share share) {
-    return toPointer(whole + share.start * width);
-  };
+  auto at = [&](Address whole, abi::Share shard) { return toPointer(whole + shard.start * width); };
   if (abi::Share own = abi::shareOf(elements, ownRank, rankCount);
       abi::shareOf(elements, 0, rankCount).count * rankCount == elements)
     return reduces ? nccl->ncclReduceScatter(toPointer(piece.from), toPointer(piece.to), own.count,
@@ -219,15 +217,15 @@ int Communicator::addShares(const Exchange &exchange, const Exchange::Piece &pie
   // Those two need equal parts, so here each rank in turn is the root of its own.
   int result = ncclSuccess;
   for (int root = 0; root < rankCount && result == ncclSuccess; ++root) {
-    abi::Share share = abi::shareOf(elements, root, rankCount);
-    if (share.count == 0)
+    abi::Share shard = abi::shareOf(elements, root, rankCount);
+    if (shard.count == 0)
       break;
     result = reduces
-                 ? nccl->ncclReduce(at(piece.from, share),
-                                    root == ownRank ? toPointer(piece.to) : nullptr, share.count,
+                 ? nccl->ncclReduce(at(piece.from, shard),
+                                    root == ownRank ? toPointer(piece.to) : nullptr, shard.count,
                                     ncclTypeOf(piece.dtype), operation, root, handle, stream)
-                 : nccl->ncclBroadcast(at(piece.from, share), at(piece.to, share),
-                                       share.count * width, ncclUint8, root, handle, stream);
+                 : nccl->ncclBroadcast(at(piece.from, shard), at(piece.to, shard),
+                                       shard.count * width, ncclUint8, root, handle, stream);
   }
   return result;
 }

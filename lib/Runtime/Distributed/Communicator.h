@@ -1,6 +1,6 @@
 #pragma once
 
-#include "Cuda/Device.h"
+#include "Device.h"
 #include "Rendezvous.h"
 #include "tcc/Runtime/Abi.h"
 #include "tcc/Support/DType.h"
@@ -14,7 +14,7 @@ namespace tcc::runtime {
 /// An abi::Collective with its addresses.
 struct Exchange {
   struct Piece {
-    CUdeviceptr from, to;
+    Address from, to;
     size_t fromBytes, toBytes;
     DType dtype;
   };
@@ -42,7 +42,7 @@ public:
   int deviceOrdinal() const;
 
   /// Returns once the work is in `stream`.
-  void queue(const Exchange &exchange, CUstream stream);
+  void queue(const Exchange &exchange, tcc_stream stream);
   /// Throws if NCCL has met an error in the background.
   void check() const;
   /// Makes the kernels that wait for other ranks return. Nothing else may be called after it.
@@ -51,8 +51,8 @@ public:
 private:
   struct Library;
 
-  int add(const Exchange &exchange, const Exchange::Piece &piece, CUstream stream) const;
-  int addShares(const Exchange &exchange, const Exchange::Piece &piece, CUstream stream) const;
+  int add(const Exchange &exchange, const Exchange::Piece &piece, tcc_stream stream) const;
+  int addShards(const Exchange &exchange, const Exchange::Piece &piece, tcc_stream stream) const;
   /// Takes an ncclResult_t, and waits for as long as it says that the call is in progress.
   void finish(int result, std::string_view action) const;
 

@@ -2,12 +2,11 @@
 
 #include "Failure.h"
 #include "Launcher.h"
+#include "tcc/Runtime/Environment.h"
 
 #include <unistd.h>
 
 #include <charconv>
-#include <cstdlib>
-#include <cstring>
 
 namespace tcc::runtime {
 namespace {
@@ -19,18 +18,18 @@ constexpr std::chrono::milliseconds watchInterval(100);
 Seconds chooseTimeout(double given) {
   constexpr double usual = 600;
   require(given >= 0, "the time limit must not be negative");
-  const char *text = std::getenv("TCC_TIMEOUT");
-  if (given > 0 || !text || !*text)
+  std::string text = variable("TCC_TIMEOUT");
+  if (given > 0 || text.empty())
     return Seconds(given > 0 ? given : usual);
   double seconds = 0;
-  auto [end, error] = std::from_chars(text, text + std::strlen(text), seconds);
+  auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seconds);
   require(error == std::errc() && *end == '\0' && seconds > 0, "TCC_TIMEOUT is '", text,
           "', but must be a positive number of seconds");
   return Seconds(seconds);
 }
 
 std::string addressFor(const Launcher &launcher) {
-  if (const char *chosen = std::getenv("TCC_ADDRESS"); chosen && *chosen)
+  if (std::string chosen = variable("TCC_ADDRESS"); !chosen.empty())
     return chosen;
   require(launcher.isOneMachine || !launcher.address.empty(),
           "the ranks may be on several machines, and the launcher does not say where rank 0 is; "
@@ -42,8 +41,8 @@ std::string addressFor(const Launcher &launcher) {
 std::optional<Secret> secretFor(const std::string &address, const char *given) {
   if (address.empty())
     return std::nullopt;
-  const char *text = given ? given : std::getenv("TCC_SECRET");
-  require(text && *text, "the ranks meet at ", address,
+  std::string text = given ? given : variable("TCC_SECRET");
+  require(!text.empty(), "the ranks meet at ", address,
           ", where anyone could join them and get the weights; give all ranks the same random "
           "secret, as with TCC_SECRET=$(openssl rand -hex 32) before the launcher starts");
   return Secret(text);
@@ -56,12 +55,7 @@ Group::Group(const tcc_group_options &options)
       gpu(options.device ? options.device->shared : nullptr) {
   connect(options);
   Device::Scope scope(*gpu);
-  const Driver &cuda = gpu->driver();
-  CUstream created = nullptr;
-  constexpr int highestPriority = -100; // The driver clamps it.
-  cuda.check(cuda.cuStreamCreateWithPriority(&created, CU_STREAM_NON_BLOCKING, highestPriority),
-             "create a stream for collectives");
-  ownStream = gpu->own(created, cuda.cuStreamDestroy);
+  queue = gpu->createQueue();
   if (communicator)
     watchdog = std::thread([this] { watch(); });
 }
@@ -101,7 +95,7 @@ void Group::connect(const tcc_group_options &options) {
 }
 
 Group::~Group() {
-  gpu->cleanUp([&] { gpu->driver().cuStreamSynchronize(stream()); });
+  gpu->cleanUp([&] { queue->drain(); });
   {
     std::scoped_lock lock(mutex);
     isLeaving = true;
@@ -131,12 +125,7 @@ void Group::giveUp(const std::string &reason) noexcept {
 }
 
 void Group::retireFinished() {
-  const Driver &cuda = gpu->driver();
-  for (; !running.empty(); running.pop_front()) {
-    CUresult result = cuda.cuEventQuery(running.front().get());
-    if (result == CUDA_ERROR_NOT_READY)
-      return;
-    cuda.check(result, "finish a collective");
+  for (; !running.empty() && running.front()->isReached(); running.pop_front()) {
     spare.push_back(std::move(running.front()));
     lastProgress = Clock::now();
   }
@@ -164,12 +153,10 @@ void Group::watch() {
 }
 
 void Group::start(const Exchange &exchange) {
-  const Driver &cuda = gpu->driver();
   if (!communicator) {
     for (const Exchange::Piece &piece : exchange.pieces)
-      if (piece.from != piece.to && piece.toBytes > 0)
-        cuda.check(cuda.cuMemcpyDtoDAsync(piece.to, piece.from, piece.toBytes, stream()),
-                   "copy a tensor");
+      if (piece.from != piece.to)
+        gpu->copy(piece.to, piece.from, piece.toBytes, stream());
     return;
   }
 
@@ -182,9 +169,9 @@ void Group::start(const Exchange &exchange) {
   requireAlive();
   try {
     if (spare.empty())
-      spare.push_back(gpu->createEvent());
+      spare.push_back(gpu->createEvent(Event::Use::Ordering));
     communicator->queue(exchange, stream());
-    cuda.check(cuda.cuEventRecord(spare.back().get(), stream()), "record an event");
+    spare.back()->record(stream());
   } catch (const Error &error) {
     giveUp(error.what());
     requireAlive();

@@ -25,9 +25,9 @@ public:
   int rank() const { return ownRank; }
   int size() const { return rankCount; }
   const std::shared_ptr<Device> &device() const { return gpu; }
-  CUstream stream() const { return ownStream.get(); }
+  tcc_stream stream() const { return queue->stream(); }
 
-  /// Queues the exchange on `stream()`. The context must be current.
+  /// Queues the exchange on `stream()`, within a Device::Scope.
   void start(const Exchange &exchange);
   /// The same, but it waits for the result. The memory must not be in use on another stream.
   void run(const Exchange &exchange);
@@ -49,7 +49,7 @@ private:
   Seconds timeout;
   int ownRank = 0, rankCount = 1;
   std::shared_ptr<Device> gpu;
-  Device::Owned<CUstream> ownStream;
+  std::unique_ptr<Queue> queue;
   /// Absent if this is the only rank.
   std::optional<Communicator> communicator;
   std::optional<Allocation> scratch;
@@ -58,7 +58,7 @@ private:
   std::mutex mutex;
   std::condition_variable wake;
   /// One for each collective that is not known to have finished, oldest first.
-  std::deque<Device::Owned<CUevent>> running, spare;
+  std::deque<std::unique_ptr<Event>> running, spare;
   Clock::time_point lastProgress;
   bool isLeaving = false;
   std::string failure; ///< Set once, before `hasFailed`.

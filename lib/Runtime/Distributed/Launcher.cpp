@@ -1,12 +1,12 @@
 #include "Launcher.h"
 
+#include "tcc/Runtime/Environment.h"
 #include "tcc/Support/Error.h"
 
 #include <unistd.h>
 
 #include <array>
 #include <charconv>
-#include <cstdlib>
 #include <optional>
 
 namespace tcc::runtime {
@@ -41,10 +41,7 @@ constexpr std::array<Variables, 5> launchers = {{
      {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
 }};
 
-std::string textOf(const char *name) {
-  const char *value = name ? std::getenv(name) : nullptr;
-  return value ? value : "";
-}
+std::string textOf(const char *name) { return name ? variable(name) : ""; }
 
 std::optional<int> numberOf(const char *name) {
   std::string text = textOf(name);

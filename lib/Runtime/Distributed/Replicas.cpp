@@ -13,7 +13,7 @@ double fingerprintOf(const State &state, const abi::Program &program) {
   std::string text;
   for (const State::Tensor &tensor : state.values())
     text += concatenate(tensor.port.name, tensor.type(), tensor.port.flags, tensor.needsValue);
-  for (abi::Setting setting : settingsOf(program))
+  for (abi::Setting setting : program.settings)
     text += concatenate(setting.flag, setting.value);
   for (abi::Collective collective : program.collectives)
     text += concatenate(static_cast<int>(collective.kind), ":", collective.transfers.count, " ");
@@ -36,7 +36,7 @@ void requireAgreement(const State &state, const abi::Program &program) {
     failWith(TCC_RANK_LOST, "the ranks run different models, or models compiled with other flags");
   if (largest[2] != -largest[3])
     failWith(TCC_NOT_READY, "only some ranks have loaded a checkpoint; with a sharded optimizer "
-                            "each must load its own share");
+                            "each must load its own shard");
   if (largest[4] == 0)
     return;
   for (const State::Tensor &tensor : values) {
@@ -47,7 +47,7 @@ void requireAgreement(const State &state, const abi::Program &program) {
   failWith(TCC_NOT_READY, "rank 0 has no weights yet, or another rank no memory for them");
 }
 
-/// Gives each rank its share of the master weights that rank 0 has just loaded.
+/// Gives each rank its shard of the master weights that rank 0 has just loaded.
 void scatterMasters(const State &state) {
   Group &group = *state.group();
   std::vector<const State::Tensor *> masters;
@@ -71,10 +71,10 @@ void scatterMasters(const State &state) {
                              group.stream());
     Exchange::Piece piece{whole.address(), whole.address(), bytes, bytes, DType::U8};
     group.run({abi::CollectiveKind::Broadcast, abi::RankReduction::Sum, 0, {&piece, 1}});
-    std::string share(master.bytes, '\0');
-    group.device()->download(share.data(), whole.address() + master.offset, share.size(),
+    std::string shard(master.bytes, '\0');
+    group.device()->download(shard.data(), whole.address() + master.offset, shard.size(),
                              group.stream());
-    state.write(master, share);
+    state.write(master, shard);
   }
 }
 
@@ -110,17 +110,13 @@ void broadcastState(const State &state, const abi::Program &program) {
   }
 }
 
-std::string gatherShares(const State &state, const State::Tensor &tensor) {
+std::string gatherShards(const State &state, const State::Tensor &tensor) {
   Group &group = *state.group();
   const Device &device = *group.device();
   Allocation whole(group.device(), tensor.wholeBytes, "a tensor of the checkpoint");
   device.synchronizeAllStreams();
   Device::Scope scope(device);
-  if (tensor.bytes > 0)
-    device.driver().check(device.driver().cuMemcpyDtoDAsync(whole.address() + tensor.offset,
-                                                            tensor.address(), tensor.bytes,
-                                                            group.stream()),
-                          "copy a tensor");
+  device.copy(whole.address() + tensor.offset, tensor.address(), tensor.bytes, group.stream());
   Exchange::Piece piece{whole.address(), whole.address(), tensor.wholeBytes, tensor.wholeBytes,
                         dtypeOf(tensor.port)};
   group.run({abi::CollectiveKind::GatherShares, abi::RankReduction::Sum, 0, {&piece, 1}});

@@ -5,10 +5,10 @@
 
 namespace tcc::runtime {
 
-/// Checks that all ranks have one program, and gives them the state of rank 0. Shares stay.
+/// Checks that all ranks have one program, and gives them the state of rank 0. Shards stay.
 void broadcastState(const State &state, const abi::Program &program);
 
 /// All of a sharded tensor. Only rank 0 gets the bytes.
-std::string gatherShares(const State &state, const State::Tensor &tensor);
+std::string gatherShards(const State &state, const State::Tensor &tensor);
 
 } // namespace tcc::runtime

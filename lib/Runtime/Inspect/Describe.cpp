@@ -1,4 +1,4 @@
-#include "Program.h"
+#include "Sizes.h"
 #include "tcc/Runtime/Inspect.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Printable.h"
@@ -18,6 +18,8 @@ using namespace runtime;
 class Description {
 public:
   explicit Description(const abi::Program &program) : program(program), sizes(program) {
+    for (int64_t index = 0; index < program.entries.count; ++index)
+      primaries.insert(scopeOf(entryOf(program, index)));
     line("model ", program.name, ", object format ", program.version);
     addArchitectures();
     addSymbols();
@@ -50,24 +52,32 @@ private:
     line("architectures: ", list.empty() ? "any, since it has no kernels" : list);
     if (usesRanks(program))
       line("ranks: ", isReplicated(program) ? "data-parallel" : "it has collectives");
-    for (abi::CustomCall call :
-         program.version >= 3 ? program.customCalls : abi::Table<abi::CustomCall>{})
+    for (abi::CustomCall call : program.customCalls)
       if (customSymbols.insert(call.symbol).second)
         line("custom op: ", call.symbol);
+  }
+
+  /// Such as " of decode", if there are several primary entries.
+  std::string ownerOf(abi::Owner owner) const {
+    return owner == abi::everyEntry || primaries.size() == 1
+               ? ""
+               : concatenate(" of ", program.entries[owner - 1].name);
   }
 
   void addSymbols() {
     if (program.symbols.count > 0)
       section("sizes");
     for (abi::Symbol symbol : program.symbols) {
+      abi::Port port = program.ports[symbol.port];
       bool isOpen = symbol.max == std::numeric_limits<int64_t>::max();
-      line("  ", symbol.name, ": from ", symbol.min, isOpen ? "" : concatenate(" to ", symbol.max),
+      line("  ", symbol.name, ownerOf(port.entry), ": from ", symbol.min,
+           isOpen ? "" : concatenate(" to ", symbol.max),
            symbol.divisor > 1 ? concatenate(", a multiple of ", symbol.divisor) : "");
       if (symbol.scale == 1 && symbol.offset == 0)
-        nameOfSize[program.ports[symbol.port].shape[symbol.dim]] = symbol.name;
+        nameOfSize[port.shape[symbol.dim]] = symbol.name;
     }
     for (abi::Guard guard : program.guards)
-      line("  rule: ", guard.rule);
+      line("  rule", ownerOf(guard.entry), ": ", guard.rule);
   }
 
   /// A size that is derived from the symbols shows as "?". The header has its formula.
@@ -116,27 +126,41 @@ private:
          {std::pair("state", state), {"optimizer", optimizer}, {"gradients", gradients}})
       if (bytes > 0)
         line("  ", name, ": ", formatBytes(static_cast<int64_t>(bytes)));
-    if (program.savedBytes != 0)
-      line("  saved: ", describeBlock(program.savedBytes));
-    line("  workspace: ", describeBlock(program.workspaceBytes));
+    for (abi::Owner scope : primaries) {
+      if (entryOf(program, scope - 1).memory.savedBytes != 0)
+        line("  saved", ownerOf(scope), ": ", describeBlock(scope, &abi::MemoryPlan::savedBytes));
+      line("  workspace", ownerOf(scope), ": ",
+           describeBlock(scope, &abi::MemoryPlan::workspaceBytes));
+    }
   }
 
-  std::string describeBlock(abi::Size bytes) {
-    if (bytes >= 0)
-      return formatBytes(bytes);
+  /// The most that the entries of `scope` need.
+  std::string describeBlock(abi::Owner scope, abi::Size abi::MemoryPlan::*block) {
     std::vector<int64_t> largest;
     for (abi::Symbol symbol : program.symbols)
       largest.push_back(symbol.max - symbol.max % symbol.divisor);
+    int64_t most = 0;
+    bool varies = false;
     try {
-      sizes.bind(largest.data());
-      return formatBytes(sizes(bytes)) + (largest.empty() ? "" : " at the largest sizes");
+      for (int64_t index = 0; index < program.entries.count; ++index) {
+        abi::Entry entry = entryOf(program, index);
+        if (scopeOf(entry) != scope)
+          continue;
+        if (entry.memory.*block < 0) {
+          sizes.bind(largest.data(), scope);
+          varies = hasSymbols(program, scope);
+        }
+        most = std::max(most, sizes(entry.memory.*block));
+      }
     } catch (const Error &) {
       return "it depends on the sizes";
     }
+    return formatBytes(most) + (varies ? " at the largest sizes" : "");
   }
 
   const abi::Program &program;
   Sizes sizes;
+  std::set<abi::Owner> primaries;
   std::map<abi::Size, std::string> nameOfSize;
   std::set<std::string> customSymbols;
 };

@@ -54,7 +54,7 @@ std::vector<Finding> surveyRuntime() {
   constexpr tcc_backend cuda = TCC_BACKEND_CUDA;
   add("driver", "", [] { return versionThroughPointer(loadDriver(cuda), "cuDriverGetVersion"); });
   add("GPUs", "", listGpus);
-  add("cuBLASLt", ". Matrix products need it",
+  add("cuBLASLt", ". Matmuls need it",
       [] { return versionOf(loadCublasLt(cuda), "cublasLtGetVersion"); });
   add("cuDNN", ". Convolutions need it",
       [] { return versionOf(loadCudnn(cuda), "cudnnGetVersion"); });

@@ -52,8 +52,8 @@ int versionOf(const SafetensorsFile &file, const fs::path &path) {
 
 SafetensorsMetadata metadataOf(const abi::Program &program) {
   SafetensorsMetadata metadata = {
-      {versionKey, std::to_string(program.version >= 4 ? formatVersion : 1)}};
-  for (abi::Setting setting : settingsOf(program))
+      {versionKey, std::to_string(program.settings.count > 0 ? formatVersion : 1)}};
+  for (abi::Setting setting : program.settings)
     metadata[concatenate(settingPrefix, setting.flag)] = setting.value;
   return metadata;
 }
@@ -150,7 +150,7 @@ void restore(const State &state, const fs::path &path) {
   std::vector<std::pair<const State::Tensor *, std::string_view>> values;
   std::vector<const State::Tensor *> absent;
   std::vector<std::string> problems;
-  if (version > 1 && state.tables().version >= 4)
+  if (version > 1 && state.tables().settings.count > 0)
     problems = compareSettings(file.metadata(), metadataOf(state.tables()));
   std::set<std::string> expected;
   for (const State::Tensor &tensor : state.values()) {
@@ -216,7 +216,7 @@ void writeSharded(const State &state, const fs::path &path) {
   if (group.rank() != 0) {
     double word = tell(listening);
     while (word >= 0) {
-      gatherShares(state, state.values()[static_cast<size_t>(word)]);
+      gatherShards(state, state.values()[static_cast<size_t>(word)]);
       word = tell(listening);
     }
     if (word != written)
@@ -228,7 +228,7 @@ void writeSharded(const State &state, const fs::path &path) {
       if (!tensor.isSharded())
         return state.store(tensor);
       tell(static_cast<double>(&tensor - state.values().data()));
-      return gatherShares(state, tensor);
+      return gatherShards(state, tensor);
     });
   } catch (const Error &) {
     tell(notWritten);

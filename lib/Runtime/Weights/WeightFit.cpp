@@ -1,6 +1,6 @@
 #include "WeightFit.h"
 
-#include "Program.h"
+#include "Sizes.h"
 #include "tcc/Support/Error.h"
 
 #include <map>
@@ -24,7 +24,7 @@ std::string listSome(const std::vector<std::string> &names) {
 } // namespace
 
 WeightFit::WeightFit(const abi::Program &program) {
-  std::vector<bool> used = portsInUse(program);
+  PortUse use(program);
   Sizes constants(program);
   for (int64_t index = 0; index < program.ports.count; ++index) {
     abi::Port port = program.ports[index];
@@ -33,9 +33,26 @@ WeightFit::WeightFit(const abi::Program &program) {
     indices.push_back(index);
     tensors.push_back({namesOf(port), isInStateDict(port)});
     // Old checkpoints lack batch norm's counter, and PyTorch loads them all the same.
-    isEssential.push_back(isInStateDict(port) && used[index] && constants.bytesOf(port) > 0 &&
+    isEssential.push_back(isInStateDict(port) && use.isTouched(index) &&
+                          constants.bytesOf(port) > 0 &&
                           !std::string_view(port.name).ends_with("num_batches_tracked"));
   }
+  for (int64_t entry = 0; entry < program.entries.count; ++entry) {
+    abi::Owner scope = scopeOf(entryOf(program, entry));
+    std::vector<size_t> needed;
+    for (size_t tensor = 0; tensor < indices.size(); ++tensor)
+      if (isEssential[tensor] && use.has(scope, indices[tensor]))
+        needed.push_back(tensor);
+    if (!needed.empty())
+      essentialByEntry.push_back(std::move(needed));
+  }
+}
+
+bool WeightFit::servesAnEntry(const std::vector<bool> &isPresent) const {
+  return essentialByEntry.empty() ||
+         std::ranges::any_of(essentialByEntry, [&](const std::vector<size_t> &needed) {
+           return std::ranges::all_of(needed, [&](size_t tensor) { return isPresent[tensor]; });
+         });
 }
 
 std::string describeUncovered(const std::vector<std::string> &names) {

@@ -17,11 +17,14 @@ public:
   }
   /// Whether a result could be wrong if this tensor kept its value while the others were loaded.
   bool mustBeGiven(size_t tensor) const { return isEssential[tensor]; }
+  /// Whether these tensors are all that must be given for some entry, as those of its export are.
+  bool servesAnEntry(const std::vector<bool> &isPresent) const;
 
 private:
   std::vector<int64_t> indices;
   std::vector<NamedTensor> tensors;
   std::vector<bool> isEssential;
+  std::vector<std::vector<size_t>> essentialByEntry; ///< Without the entries that need none.
 };
 
 /// Lines for a message, with the remedy. Each is empty if its list is.

@@ -48,13 +48,15 @@ std::vector<std::string> assignFrom(const std::shared_ptr<WeightSource> &source,
   requireAnyMatch(*source, matches, assignments);
 
   // A later export that has values for only some weights would be mixed with the first.
-  bool isWeightless = source->isWeightless(), isExport = source->isExportedProgram();
+  bool isWeightless = source->isWeightless();
+  std::vector<bool> isPresent(assignments.size());
   for (size_t i = 0; i < assignments.size(); ++i) {
     std::vector<std::string> &names = matches.names[i];
     bool mayLackData = !names.empty() && (isFirst || isWeightless);
     std::erase_if(names, [&](const std::string &name) { return !source->hasData(name); });
-    isExport &= !names.empty() || mayLackData || !fit.mustBeGiven(i);
+    isPresent[i] = !names.empty() || mayLackData;
   }
+  bool isExport = source->isExportedProgram() && fit.servesAnEntry(isPresent);
 
   for (size_t i = 0; i < assignments.size(); ++i) {
     Assignment &assignment = assignments[i];

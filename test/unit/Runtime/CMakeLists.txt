@@ -9,8 +9,8 @@ endfunction()
 tcc_add_sample_library(TccSampleLibrary sampleModel)
 tcc_add_sample_library(TccTrainingLibrary trainingModel)
 
-tcc_add_unit_test(runtime FailureTest.cpp GraphTest.cpp MatmulTest.cpp ModelTest.cpp RunTest.cpp TrainingTest.cpp
-                  WeightsTest.cpp
+tcc_add_unit_test(runtime EntriesTest.cpp FailureTest.cpp GraphTest.cpp MatmulTest.cpp ModelTest.cpp
+                  RunTest.cpp TrainingTest.cpp WeightsTest.cpp
                   LINK TccSampleModel TccTestFiles TccRun tcc_runtime tcc_sim)
 target_include_directories(runtime-test PRIVATE ${PROJECT_SOURCE_DIR}/lib/Runtime)
 target_include_directories(runtime-test SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})

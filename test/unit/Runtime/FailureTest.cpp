@@ -1,4 +1,4 @@
-#include "Cuda/Device.h"
+#include "Cuda/CudaDevice.h"
 #include "Harness.h"
 
 #include <catch2/catch.hpp>

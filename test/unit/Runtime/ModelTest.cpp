@@ -1,6 +1,7 @@
-#include "Cuda/Device.h"
+#include "Cuda/CudaDevice.h"
 #include "Cuda/Libraries.h"
 #include "Harness.h"
+#include "Program.h"
 
 #include <catch2/catch.hpp>
 
@@ -225,6 +226,16 @@ TEST_CASE("objects that cannot run here are refused") {
   Tables t = sampleModel();
   t.program.version = abi::version + 1;
   CHECK_THROWS_WITH(Harness(t), Contains("this runtime reads up to version"));
+  t.program.version = abi::oldestVersion - 1;
+  CHECK_THROWS_WITH(Harness(t), Contains("predates tcc's first release; compile the model again"));
+
+  t = sampleModel();
+  t.program.entries =
+      t.keep<abi::Entry>({{"forward",
+                           {},
+                           t.keep<abi::Step>({{static_cast<abi::StepKind>(
+                               99)}})}}); // NOLINT(clang-analyzer-optin.core.EnumCastOutOfRange)
+  CHECK_THROWS_WITH(Harness(t), Contains("a step of kind 99"));
 
   t = sampleModel();
   abi::Image ptx = t.program.modules[0].images[1];
@@ -243,6 +254,14 @@ TEST_CASE("a table from an older compiler reads as zero where it lacks a field")
   abi::Table<abi::Argument> table{rows.data(), 2, sizeof(int64_t)};
   CHECK(table[0].written == 0);
   CHECK(table[1].port == 2);
+}
+
+TEST_CASE("a program from an older compiler reads as zero past its end") {
+  Tables t = trainingModel();
+  CHECK(runtime::tablesOf(t.handle()).settings.count == 1);
+  t.program.version = 3;
+  CHECK(runtime::tablesOf(t.handle()).settings.count == 0);
+  CHECK(runtime::tablesOf(t.handle()).entries.count == 2);
 }
 
 TEST_CASE("the device helpers refuse what is not theirs") {

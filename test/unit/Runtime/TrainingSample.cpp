@@ -75,6 +75,7 @@ Tables trainingModel() {
   step.insert(step.end(), {{Matmul, 1}, {Launch, 2}, {Launch, 3}, {Launch, 4}});
   t.program.entries = t.keep<abi::Entry>(
       {{"step", arguments, t.keep(step)}, {"accumulate", arguments, t.keep(accumulate)}});
+  t.program.settings = t.keep<abi::Setting>({{"--optimizer", "sgd"}});
   return t;
 }
 

@@ -135,7 +135,9 @@ TEST_CASE_METHOD(Trainer, "a checkpoint has the documented keys and version") {
                                          ".hyperparameter.lr", ".optimizer.gradient.weight",
                                          ".optimizer.scales", ".optimizer.step", ".random", "head",
                                          "lr", "optimizer.step", "weight"});
-  CHECK(file.metadata() == SafetensorsMetadata{{"format", "pt"}, {"tcc.checkpoint", "2"}});
+  CHECK(file.metadata() == SafetensorsMetadata{{"format", "pt"},
+                                               {"tcc.checkpoint", "2"},
+                                               {"tcc.setting.--optimizer", "sgd"}});
   CHECK(valuesOf<int64_t>(file.tensors().at(".optimizer.step").view.storage)[0] == 1);
 }
 

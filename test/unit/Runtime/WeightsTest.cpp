@@ -169,6 +169,8 @@ TEST_CASE("every missing tensor is listed with its remedy") {
                          t.port(TCC_ROLE_BUFFER, "inv_freq", TCC_F32, {4}, TCC_PORT_NOT_PERSISTENT),
                          t.port(TCC_ROLE_CONSTANT, "unread", TCC_F32, {4})});
   t.program.copies = t.keep<abi::Copy>({{inPort(2, 12), inPort(3, 12)}});
+  t.program.entries =
+      t.keep<abi::Entry>({{"forward", {}, t.keep<abi::Step>({{abi::StepKind::Copy, 0}})}});
   Harness h(t);
   CHECK_THAT(messageOf(h.load({}), TCC_BAD_WEIGHTS), Contains("--weights"));
   CHECK_THAT(

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "Device.h"
-#include "tcc/Runtime/Abi.h"
+#include "Executor.h"
 
 #include <vector>
 
@@ -15,19 +14,18 @@ public:
     std::vector<double> seconds; ///< Of each step.
   };
 
-  StepTimer(const Device &device, const abi::Program &program);
+  explicit StepTimer(const Executor &executor);
 
-  /// Marks the point after `finishedSteps` of a call's steps. The context must be current.
-  void mark(int64_t finishedSteps, CUstream stream);
+  /// Marks the point after `finishedSteps` of a call's steps, within a Device::Scope.
+  void mark(int64_t finishedSteps, tcc_stream stream);
   /// Waits for the call that was just marked, and adds its times.
-  void collect(int64_t entry, CUstream stream);
+  void collect(int64_t entry, tcc_stream stream);
 
   const Totals &totalsOf(int64_t entry) const { return totals[entry]; }
 
 private:
-  const Device &device;
-  const abi::Program &program;
-  std::vector<Device::Owned<CUevent>> events;
+  const Executor &executor;
+  std::vector<std::unique_ptr<Event>> events;
   std::vector<Totals> totals;
 };
 

@@ -16,7 +16,7 @@ struct MatrixLayout {
 };
 
 /// As in abi::Matmul, with no size 0.
-struct ProductShape {
+struct MatmulShape {
   DType inputType, outputType;
   bool allowTf32;
   int64_t batch, m, n, k;
@@ -24,17 +24,17 @@ struct ProductShape {
   int64_t biasStride; ///< From one matrix's bias to the next one's.
   DType typeOfB;
   bool isScaled, fastAccumulation;
-  auto operator<=>(const ProductShape &) const = default;
+  auto operator<=>(const MatmulShape &) const = default;
 };
 
 /// Everything that the choice of an algorithm depends on.
-struct ProductProblem {
-  ProductShape shape;
+struct MatmulProblem {
+  MatmulShape shape;
   uint32_t epilogue;
   bool joined;
   uint32_t aAlignment, bAlignment, dAlignment;
   size_t workspaceBytes;
-  auto operator<=>(const ProductProblem &) const = default;
+  auto operator<=>(const MatmulProblem &) const = default;
 
   template <typename Visit> void forEachField(Visit visit) {
     visit("a_type", shape.inputType);

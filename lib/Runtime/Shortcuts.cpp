@@ -1,6 +1,6 @@
 #include "Shortcuts.h"
 
-#include "Environment.h"
+#include "tcc/Runtime/Environment.h"
 
 #include <algorithm>
 #include <array>

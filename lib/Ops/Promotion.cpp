@@ -5,13 +5,16 @@ namespace tcc::ops {
 static int categoryOf(DType type) { return isFloat(type) ? 2 : isInteger(type) ? 1 : 0; }
 
 DType promoteTypes(DType a, DType b) {
-  auto [low, high] = std::minmax(a, b);
-  if (low == DType::U8 && high == DType::I8)
-    return DType::I16;
-  if (low == DType::F16 && high == DType::BF16)
-    return DType::F32;
-  if (isFloat8(high) && isFloat(low) && low != high)
-    return computeType(low);
+  auto [low, high] = std::minmax(a, b, [](DType x, DType y) {
+    return std::pair(kindOf(x), byteWidth(x)) < std::pair(kindOf(y), byteWidth(y));
+  });
+  if (low == high || kindOf(low) != kindOf(high))
+    return high;
+  if (isFloat8(low))
+    return computeType(high);
+  // Neither of two types of one width holds the other: u8 and i8, or f16 and bf16.
+  if (byteWidth(low) == byteWidth(high))
+    return isFloat(low) ? DType::F32 : DType::I16;
   return high;
 }
 

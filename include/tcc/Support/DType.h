@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -23,24 +24,57 @@ enum class DType : uint8_t {
   F8E5M2 = 11,
 };
 
-constexpr bool isFloat(DType type) { return type >= DType::F16; }
-constexpr bool isFloat8(DType type) { return type == DType::F8E4M3 || type == DType::F8E5M2; }
-constexpr bool isInteger(DType type) { return type != DType::Bool && !isFloat(type); }
-constexpr bool isUnsigned(DType type) { return type == DType::Bool || type == DType::U8; }
+/// In the order in which PyTorch promotes them.
+enum class DTypeKind : uint8_t { Bool, Integer, Float };
+
+struct DTypeDescription {
+  std::string_view name;
+  DTypeKind kind;
+  int64_t bytes;
+  bool isSigned = true;
+  double largest = 0;
+  int significantBits = 0;
+};
+
+/// By the type's number, whose order means nothing else.
+inline constexpr std::array<DTypeDescription, 12> dtypes = {{
+    {"bool", DTypeKind::Bool, 1, false},
+    {"u8", DTypeKind::Integer, 1, false},
+    {"i8", DTypeKind::Integer, 1},
+    {"i16", DTypeKind::Integer, 2},
+    {"i32", DTypeKind::Integer, 4},
+    {"i64", DTypeKind::Integer, 8},
+    {"f16", DTypeKind::Float, 2, true, 65504, 11},
+    {"bf16", DTypeKind::Float, 2, true, 0x1.fep127, 8},
+    {"f32", DTypeKind::Float, 4, true, 0x1.fffffep127, 24},
+    {"f64", DTypeKind::Float, 8, true, 0x1.fffffffffffffp1023, 53},
+    {"f8e4m3", DTypeKind::Float, 1, true, 448, 4},
+    {"f8e5m2", DTypeKind::Float, 1, true, 57344, 3},
+}};
+
+constexpr const DTypeDescription &descriptionOf(DType type) {
+  return dtypes.at(static_cast<size_t>(type));
+}
+
+/// Bytes per element in memory. A bool takes one.
+constexpr int64_t byteWidth(DType type) { return descriptionOf(type).bytes; }
+constexpr DTypeKind kindOf(DType type) { return descriptionOf(type).kind; }
+constexpr bool isFloat(DType type) { return kindOf(type) == DTypeKind::Float; }
+constexpr bool isFloat8(DType type) { return isFloat(type) && byteWidth(type) == 1; }
+constexpr bool isInteger(DType type) { return kindOf(type) == DTypeKind::Integer; }
+constexpr bool isUnsigned(DType type) { return !descriptionOf(type).isSigned; }
 
 /// The type that arithmetic on `type` is carried out in: never a float narrower than f32.
 constexpr DType computeType(DType type) {
   return isFloat(type) && type != DType::F64 ? DType::F32 : type;
 }
 
-/// Bytes per element in memory. A bool takes one.
-int64_t byteWidth(DType type);
 /// Of a float type: its largest finite value, and the bits of its significand with the leading one.
-double largestFinite(DType type);
-int significantBits(DType type);
+constexpr double largestFinite(DType type) { return descriptionOf(type).largest; }
+constexpr int significantBits(DType type) { return descriptionOf(type).significantBits; }
 
 /// The spelling in IR and messages: "bool", "u8", "i64", "bf16".
-std::string_view nameOf(DType type);
+constexpr std::string_view nameOf(DType type) { return descriptionOf(type).name; }
 std::optional<DType> dtypeNamed(std::string_view name);
 
 } // namespace tcc

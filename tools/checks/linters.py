@@ -1,4 +1,4 @@
-"""The linters. Run as a program, this reformats the sources and applies ruff's safe fixes."""
+"""The linters. As a program, this reformats, applies ruff's safe fixes and writes the reference."""
 
 import subprocess
 import sys
@@ -9,6 +9,7 @@ from tidy import run_clang_tidy
 
 ROOT = Path(__file__).resolve().parents[2]
 RUFF = [sys.executable, "-m", "ruff"]
+REFERENCE = [sys.executable, "tools/checks/reference.py"]
 SOURCE_FOLDERS = ("dialects", "docs", "include", "lib", "test", "tools")
 
 
@@ -28,6 +29,7 @@ def run_linters(build: Path, cache: Path, jobs: int) -> Tally:
         "ruff check": [*RUFF, "check", "--quiet"],
         "ruff format": [*RUFF, "format", "--quiet", "--diff"],
         "mypy": [sys.executable, "-m", "mypy", "--no-error-summary", *typed],
+        "docs/reference": [*REFERENCE, "--check"],
     }
     statuses = {
         name: subprocess.run(command, cwd=ROOT).returncode for name, command in commands.items()
@@ -42,6 +44,7 @@ def reformat() -> None:
     subprocess.run(["clang-format-22", "-i", *c_family_sources()], cwd=ROOT, check=True)
     subprocess.run([*RUFF, "check", "--quiet", "--fix-only"], cwd=ROOT, check=True)
     subprocess.run([*RUFF, "format", "--quiet"], cwd=ROOT, check=True)
+    subprocess.run(REFERENCE, cwd=ROOT, check=True)
 
 
 if __name__ == "__main__":

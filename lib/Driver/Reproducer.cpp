@@ -5,11 +5,9 @@
 #include "tcc/Formats/Pt2Archive.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Json.h"
+#include "tcc/Support/JsonWriter.h"
 
-#include <cmath>
-#include <iomanip>
 #include <set>
-#include <utility>
 
 namespace tcc {
 namespace {
@@ -24,33 +22,27 @@ public:
     if (std::optional<Json> code = program.find("guards_code"))
       for (Json guard : code->elements())
         guards += guard.asString();
-    text << std::setprecision(std::numeric_limits<double>::max_digits10) << std::boolalpha;
     write(program, "", false);
   }
 
-  std::string str() const { return text.str(); }
+  std::string str() const { return json.str(); }
 
 private:
   void write(const Json &value, const std::string &path, bool redacts) {
     if (value.isObject())
-      return writeObject(value, path, redacts);
-    if (value.isArray()) {
-      const char *comma = "";
-      text << "[";
-      for (Json element : value.elements()) {
-        text << std::exchange(comma, ",");
-        write(element, path, redacts);
-      }
-      text << "]";
-    } else if (value.isString()) {
-      text << quoteJson(value.asString());
-    } else if (value.isBool()) {
-      text << value.asBool();
-    } else if (value.isNumber()) {
-      writeNumber(value);
-    } else {
-      text << "null";
-    }
+      json.object([&] { writeMembers(value, path, redacts); });
+    else if (value.isArray())
+      json.array(value.elements(), [&](const Json &element) { write(element, path, redacts); });
+    else if (value.isString())
+      json.value(value.asString());
+    else if (value.isBool())
+      json.value(value.asBool());
+    else if (value.isInt())
+      json.value(value.asInt());
+    else if (value.isNumber())
+      json.value(value.asDouble());
+    else
+      json.value(nullptr);
   }
 
   /// Then it is a size, and the guard must still hold.
@@ -58,34 +50,22 @@ private:
     return guards.find(std::to_string(number.asInt())) != std::string::npos;
   }
 
-  void writeNumber(const Json &value) {
-    if (value.isInt())
-      text << value.asInt();
-    else if (double real = value.asDouble(); std::isfinite(real))
-      text << std::showpoint << real;
-    else
-      text << (std::isnan(real) ? "NaN" : real < 0 ? "-Infinity" : "Infinity");
-  }
-
-  void writeObject(const Json &object, const std::string &path, bool redacts) {
-    const char *comma = "";
-    text << "{";
+  void writeMembers(const Json &object, const std::string &path, bool redacts) {
     for (const auto &[key, value] : object.members()) {
-      text << std::exchange(comma, ",") << quoteJson(key) << ":";
+      json.value(key);
       std::string inner = concatenate(path, "/", key);
       if (redacts && key == "as_string")
-        text << R"("")";
+        json.value("");
       else if (redacts && (key == "as_float" || (key == "as_int" && !isInGuards(value))))
-        text << "0";
+        json.value(0);
       else
         write(value, inner,
               redacts || inner == "/graph_module/signature" ||
                   inner == "/graph_module/graph/inputs" || inner == "/graph_module/graph/outputs");
     }
-    text << "}";
   }
 
-  std::ostringstream text;
+  JsonWriter json;
   std::string guards;
 };
 
@@ -139,12 +119,15 @@ std::string withoutWeights(const std::filesystem::path &model) {
   });
   files[archive.programName()] =
       Redactor(JsonDocument(archive.programJson(), archive.programName()).root()).str();
-  std::string ties;
-  for (const auto &[alias, name] : tiedTo)
-    ties += concatenate(ties.empty() ? "" : ", ", quoteJson(alias), ": ", quoteJson(name));
-  if (additions || !ties.empty())
-    files[concatenate(archive.folder(), "extra/", Pt2Archive::additionsName)] =
-        concatenate(R"({"ties": {)", ties, "}}");
+  JsonWriter ties;
+  ties.object([&] {
+    ties.attributeObject("ties", [&] {
+      for (const auto &[alias, name] : tiedTo)
+        ties.attribute(alias, name);
+    });
+  });
+  if (additions || !tiedTo.empty())
+    files[concatenate(archive.folder(), "extra/", Pt2Archive::additionsName)] = ties.str();
   return zipOf(files);
 }
 

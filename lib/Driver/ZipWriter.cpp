@@ -2,19 +2,11 @@
 
 #include "tcc/Support/Error.h"
 
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/CRC.h"
+
 namespace tcc {
 namespace {
-
-uint32_t checksumOf(std::string_view bytes) {
-  constexpr uint32_t polynomial = 0xedb88320;
-  uint32_t sum = ~0U;
-  for (unsigned char byte : bytes) {
-    sum ^= byte;
-    for (int bit = 0; bit < 8; ++bit)
-      sum = (sum >> 1) ^ (sum & 1 ? polynomial : 0);
-  }
-  return ~sum;
-}
 
 std::string field(uint64_t value, size_t width) {
   require(value >> (8 * width) == 0, "the archive would need zip64");
@@ -28,8 +20,9 @@ std::string zipOf(const std::map<std::string, std::string> &files) {
   std::string body, directory;
   for (const auto &[name, bytes] : files) {
     std::string shared = field(version, 2) + field(0, 6) + field(firstOf1980, 2) +
-                         field(checksumOf(bytes), 4) + field(bytes.size(), 4) +
-                         field(bytes.size(), 4) + field(name.size(), 2) + field(0, 2);
+                         field(llvm::crc32(llvm::arrayRefFromStringRef(bytes)), 4) +
+                         field(bytes.size(), 4) + field(bytes.size(), 4) + field(name.size(), 2) +
+                         field(0, 2);
     directory += concatenate("PK\1\2", field(version, 2), shared, field(0, 6), field(0, 4),
                              field(body.size(), 4), name);
     body += concatenate("PK\3\4", shared, name, bytes);

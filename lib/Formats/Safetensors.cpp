@@ -2,6 +2,7 @@
 
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Json.h"
+#include "tcc/Support/JsonWriter.h"
 
 #include <algorithm>
 #include <array>
@@ -90,20 +91,25 @@ void writeSafetensors(const std::filesystem::path &path, std::vector<TensorToWri
   std::ranges::sort(tensors, {}, [](const TensorToWrite &tensor) {
     return std::pair(-byteWidth(tensor.dtype), std::string_view(tensor.name));
   });
-  std::string header = R"({"__metadata__":{"format":"pt")";
-  for (const auto &[key, value] : metadata)
-    header += concatenate(",", quoteJson(key), ":", quoteJson(value));
-  header += "}";
   std::vector<size_t> offsets = {0};
-  for (const TensorToWrite &tensor : tensors) {
-    size_t begin = offsets.back();
-    offsets.push_back(begin + TensorLayout::dense(tensor.dtype, tensor.sizes).denseBytes());
-    header += concatenate(",", quoteJson(tensor.name), R"(:{"dtype":")",
-                          typeNames.at(static_cast<size_t>(tensor.dtype)), R"(","shape":)",
-                          formatShape(tensor.sizes), R"(,"data_offsets":[)", std::to_string(begin),
-                          ",", std::to_string(offsets.back()), "]}");
-  }
-  header += "}";
+  JsonWriter json;
+  json.object([&] {
+    json.attributeObject("__metadata__", [&] {
+      json.attribute("format", "pt");
+      for (const auto &[key, value] : metadata)
+        json.attribute(key, value);
+    });
+    for (const TensorToWrite &tensor : tensors) {
+      size_t begin = offsets.back();
+      offsets.push_back(begin + TensorLayout::dense(tensor.dtype, tensor.sizes).denseBytes());
+      json.attributeObject(tensor.name, [&] {
+        json.attribute("dtype", typeNames.at(static_cast<size_t>(tensor.dtype)));
+        json.attribute("shape", tensor.sizes);
+        json.attribute("data_offsets", std::array{begin, offsets.back()});
+      });
+    }
+  });
+  std::string header = json.str();
   header.resize((header.size() + lengthBytes - 1) / lengthBytes * lengthBytes, ' ');
 
   AtomicFile file(path);

@@ -1,6 +1,6 @@
 #include "Profile.h"
 
-#include "tcc/Support/Json.h"
+#include "tcc/Support/JsonWriter.h"
 #include "tcc/Support/Printable.h"
 
 #include <algorithm>
@@ -71,20 +71,6 @@ void printTable(std::ostream &out, const Profile &profile, Names names, const ch
     print(rest, "(" + std::to_string(rows.size() - printedRows) + " more)");
 }
 
-std::string quote(const std::string &text) { return quoteJson(printable(text)); }
-
-/// Each element starts with `lead`.
-template <typename Element, typename Write>
-void writeArray(std::ostream &out, const std::vector<Element> &elements, const char *lead,
-                Write write) {
-  out << '[';
-  for (const Element &element : elements) {
-    out << (&element == elements.data() ? "" : ",") << lead;
-    write(element);
-  }
-  out << ']';
-}
-
 } // namespace
 
 std::string Profile::toText() const {
@@ -103,30 +89,30 @@ std::string Profile::toText() const {
 }
 
 std::string Profile::toJson() const {
-  constexpr const char *newRow = "\n    ";
-  std::ostringstream out;
-  out << std::boolalpha << std::setprecision(9) << "{\n  \"version\": " << profileVersion
-      << ",\n  \"device\": " << quote(device) << ",\n  \"simulated\": " << isSimulated
-      << ",\n  \"timed_steps\": " << timedRuns << ",\n  \"warmed_up\": " << isWarm
-      << ",\n  \"seconds\": " << totalOf(*this);
-  for (auto [key, names] : {std::pair("modules", &Step::modules), {"lines", &Step::lines}}) {
-    out << ",\n  \"" << key << "\": ";
-    writeArray(out, timeBy(*this, names), newRow, [&](const Row &row) {
-      out << "{\"name\": " << quote(row.name) << ", \"seconds\": " << row.seconds << '}';
+  JsonWriter json;
+  json.object([&] {
+    json.attribute("version", profileVersion);
+    json.attribute("device", printable(device));
+    json.attribute("simulated", isSimulated);
+    json.attribute("timed_steps", timedRuns);
+    json.attribute("warmed_up", isWarm);
+    json.attribute("seconds", totalOf(*this));
+    for (auto [key, names] : {std::pair("modules", &Step::modules), {"lines", &Step::lines}})
+      json.attributeObjects(key, timeBy(*this, names), [&](const Row &row) {
+        json.attribute("name", printable(row.name));
+        json.attribute("seconds", row.seconds);
+      });
+    json.attributeObjects("steps", steps, [&](const Step &step) {
+      json.attribute("entry", printable(step.entry));
+      json.attribute("name", printable(step.name));
+      json.attribute("seconds", perRun(*this, step.seconds));
+      for (auto [key, names] : {std::pair("modules", &step.modules), {"source", &step.lines}}) {
+        json.value(key);
+        json.array(*names, [&](const std::string &name) { json.value(printable(name)); });
+      }
     });
-  }
-  out << ",\n  \"steps\": ";
-  writeArray(out, steps, newRow, [&](const Step &step) {
-    out << "{\"entry\": " << quote(step.entry) << ", \"name\": " << quote(step.name)
-        << ", \"seconds\": " << perRun(*this, step.seconds);
-    for (auto [key, names] : {std::pair("modules", &step.modules), {"source", &step.lines}}) {
-      out << ", \"" << key << "\": ";
-      writeArray(out, *names, "", [&](const std::string &name) { out << quote(name); });
-    }
-    out << '}';
   });
-  out << "\n}\n";
-  return out.str();
+  return json.str() + "\n";
 }
 
 } // namespace tcc

@@ -37,5 +37,5 @@ tcc_add_fuzzer(Ptx TccFuzzedPtx)
 tcc_add_fuzzer(Expressions TccFuzzedImport TccImport)
 tcc_add_fuzzer(Guards TccFuzzedImport TccImport)
 tcc_add_fuzzer(Graph TccFuzzedImport TccImport)
-target_sources(fuzz-graph PRIVATE ../../lib/Driver/ZipWriter.cpp)
+target_link_libraries(fuzz-graph PRIVATE TccDriver) # For its zip writer.
 target_compile_definitions(TccFuzzGraph PRIVATE TCC_TEST_INPUTS="${PROJECT_SOURCE_DIR}/test/inputs")

@@ -4,6 +4,9 @@
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Printable.h"
 
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/raw_ostream.h"
+
 #include <vector>
 
 namespace tcc {
@@ -13,10 +16,8 @@ public:
   Html() = default;
   /// Escapes `text`.
   Html(std::string_view text) {
-    for (char c : printable(text))
-      markup += std::string_view("&<>\"'").find(c) == std::string_view::npos
-                    ? std::string(1, c)
-                    : concatenate("&#", static_cast<int>(c), ";");
+    llvm::raw_string_ostream stream(markup);
+    llvm::printHTMLEscaped(printable(text), stream);
   }
   Html(const std::string &text) : Html(std::string_view(text)) {}
   Html(const char *text) : Html(std::string_view(text)) {}

@@ -233,6 +233,9 @@ TCC_API tcc_status tcc_program_entry(const tcc_program *program, int entry,
 /* Writes a value for each port of the program: 1 if the entry has it, else 0. An entry lacks the
  * inputs and outputs of other primary entries, and the state and gradients that only they use. */
 TCC_API tcc_status tcc_program_entry_ports(const tcc_program *program, int entry, int *out_has);
+/* The same, with 1 for each port that it changes in place. TCC_PORT_UPDATED is for any entry. */
+TCC_API tcc_status tcc_program_entry_updates(const tcc_program *program, int entry,
+                                             int *out_updates);
 TCC_API tcc_status tcc_program_argument(const tcc_program *program, int entry, int argument,
                                         int *out_port);
 TCC_API tcc_status tcc_program_step(const tcc_program *program, int entry, int step,

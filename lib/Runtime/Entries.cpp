@@ -42,6 +42,20 @@ bool hasSymbols(const abi::Program &program, abi::Owner scope) {
   return false;
 }
 
+std::vector<bool> updatedPorts(const abi::Program &program, abi::Owner scope) {
+  std::vector<bool> own(program.ports.count), others(program.ports.count);
+  for (int64_t index = 0; index < program.entries.count; ++index) {
+    abi::Entry entry = entryOf(program, index);
+    for (abi::Step step : entry.steps)
+      for (abi::Result result : step.results)
+        if (result.buffer.space == abi::Space::Port)
+          (scopeOf(entry) == scope ? own : others).at(result.buffer.port) = true;
+  }
+  for (int64_t port = 0; port < program.ports.count; ++port)
+    own[port] = (program.ports[port].flags & TCC_PORT_UPDATED) && (own[port] || !others[port]);
+  return own;
+}
+
 PortUse::PortUse(const abi::Program &program)
     : program(program), touched(program.entries.count + 1, std::vector<bool>(program.ports.count)) {
   for (int64_t entry = 0; entry < program.entries.count; ++entry) {

@@ -20,6 +20,9 @@ constexpr abi::Owner scopeOf(const abi::Entry &entry) { return abi::onlyFor(entr
 
 bool hasSymbols(const abi::Program &program, abi::Owner scope);
 
+/// For each port, whether it is marked as updated, and not only by the steps of other scopes.
+std::vector<bool> updatedPorts(const abi::Program &program, abi::Owner scope);
+
 /// Which entries have each port.
 class PortUse {
 public:

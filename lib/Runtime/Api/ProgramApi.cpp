@@ -115,6 +115,14 @@ tcc_status tcc_program_entry_ports(const tcc_program *program, int entry, int *o
   });
 }
 
+tcc_status tcc_program_entry_updates(const tcc_program *program, int entry, int *out_updates) {
+  return guarded([&] {
+    abi::Program tables = tablesOf(program);
+    std::ranges::copy(updatedPorts(tables, scopeOf(entryOf(tables, entry))),
+                      TCC_NOT_NULL(out_updates));
+  });
+}
+
 tcc_status tcc_program_step(const tcc_program *program, int entry, int step,
                             tcc_step_info *out_info) {
   return guarded([&] {

@@ -5,7 +5,8 @@ target_include_directories(TccRuntimeObjects PRIVATE .)
 set_target_properties(TccRuntimeObjects PROPERTIES CXX_VISIBILITY_PRESET hidden)
 target_include_directories(TccRuntimeObjects SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS}
                                                             ${CUDNN_INCLUDE_DIR} ${NCCL_INCLUDE_DIR}
-                                                            ${OPENSSL_INCLUDE_DIR})
+                                                            ${OPENSSL_INCLUDE_DIR}
+                                                            ${RapidJSON_INCLUDE_DIRS})
 
 add_library(tcc_runtime STATIC)
 add_library(tcc_runtime_shared SHARED)

@@ -1,6 +1,6 @@
 #include "LibraryLog.h"
 
-#include "tcc/Support/Json.h"
+#include "tcc/Support/Error.h"
 
 #include <cstdlib>
 #include <fstream>
@@ -14,12 +14,9 @@ LibraryLog::LibraryLog() {
           ", which TCC_LIBRARY_LOG names");
 }
 
-void LibraryLog::append(std::string_view library, std::string_view fields,
-                        std::string_view outcome) const {
+void LibraryLog::append(const std::string &line) const {
   // One write for the line, since threads and ranks may share the file.
-  std::ofstream(path, std::ios::app)
-      << concatenate("{\"library\": ", quoteJson(library), ", ", fields,
-                     "\"outcome\": ", quoteJson(outcome), "}\n");
+  std::ofstream(path, std::ios::app) << line + "\n";
 }
 
 } // namespace tcc::runtime

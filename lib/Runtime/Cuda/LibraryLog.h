@@ -1,7 +1,7 @@
 #pragma once
 
 #include "tcc/Support/DType.h"
-#include "tcc/Support/Error.h"
+#include "tcc/Support/JsonWriter.h"
 
 #include <ranges>
 #include <string>
@@ -20,28 +20,24 @@ public:
   void add(std::string_view library, Problem problem, std::string_view outcome) const {
     if (path.empty())
       return;
-    std::string fields;
-    problem.forEachField([&](const char *name, const auto &value) {
-      fields += concatenate('"', name, "\": ", toJson(value), ", ");
+    JsonWriter json;
+    json.object([&] {
+      json.attribute("library", library);
+      problem.forEachField([&]<typename T>(const char *name, const T &value) {
+        if constexpr (std::is_same_v<T, DType>)
+          json.attribute(name, nameOf(value));
+        else if constexpr (std::ranges::range<T>)
+          json.attribute(name, value);
+        else
+          json.attribute(name, static_cast<int64_t>(value));
+      });
+      json.attribute("outcome", outcome);
     });
-    append(library, fields, outcome);
+    append(json.str());
   }
 
 private:
-  template <typename T> static std::string toJson(const T &value) {
-    if constexpr (std::ranges::range<T>) {
-      std::string elements;
-      for (const auto &element : value)
-        elements += (elements.empty() ? "" : ", ") + toJson(element);
-      return "[" + elements + "]";
-    } else if constexpr (std::is_same_v<T, DType>) {
-      return concatenate('"', nameOf(value), '"');
-    } else {
-      return std::to_string(static_cast<int64_t>(value));
-    }
-  }
-
-  void append(std::string_view library, std::string_view fields, std::string_view outcome) const;
+  void append(const std::string &line) const;
 
   std::string path;
 };

@@ -18,13 +18,9 @@ static Api loadOwnApi(const fs::path &library) {
 
 Api loadApi(const RunOptions &options) {
   Api own = loadOwnApi(options.library);
-  if (own.tcc_model_load_weights_with_flags)
-    return own;
-  if (!options.spareRuntime.empty())
+  // The runtime of format 3 does not check that the weights cover the model.
+  if (!own.tcc_model_load_weights_with_flags && !options.spareRuntime.empty())
     return {SharedLibrary({options.spareRuntime}), own.program};
-  require(
-      !options.profile || own.tcc_model_set_profiling, "the runtime in ", options.library.string(),
-      " is too old to profile; compile it again, or keep libtcc_runtime.so in tcc's lib folder");
   return own;
 }
 

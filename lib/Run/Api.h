@@ -39,24 +39,26 @@ struct Api {
   TCC_IMPORT(tcc_model_reserve);
   TCC_IMPORT(tcc_model_call);
   TCC_IMPORT(tcc_model_check);
-  // The runtime in a library of the first format lacks these.
-  TCC_IMPORT_IF_PRESENT(tcc_program_step);
-  TCC_IMPORT_IF_PRESENT(tcc_model_set_profiling);
-  TCC_IMPORT_IF_PRESENT(tcc_model_step_time);
-  TCC_IMPORT_IF_PRESENT(tcc_model_call_counts);
-  // Those before the third lack these.
-  TCC_IMPORT_IF_PRESENT(tcc_program_uses_ranks);
-  TCC_IMPORT_IF_PRESENT(tcc_model_group);
-  TCC_IMPORT_IF_PRESENT(tcc_group_rank);
-  TCC_IMPORT_IF_PRESENT(tcc_group_join);
-  TCC_IMPORT_IF_PRESENT(tcc_group_leave);
-  // A runtime without this one does not check that weights cover the model.
+  TCC_IMPORT(tcc_program_step);
+  TCC_IMPORT(tcc_model_set_profiling);
+  TCC_IMPORT(tcc_model_step_time);
+  TCC_IMPORT(tcc_model_call_counts);
+  TCC_IMPORT(tcc_program_uses_ranks);
+  TCC_IMPORT(tcc_model_group);
+  TCC_IMPORT(tcc_group_rank);
+  TCC_IMPORT(tcc_group_join);
+  TCC_IMPORT(tcc_group_leave);
+  TCC_IMPORT(tcc_launcher_rank);
+  // The runtime in a library of format 3 lacks these.
   TCC_IMPORT_IF_PRESENT(tcc_model_load_weights_with_flags);
-  TCC_IMPORT_IF_PRESENT(tcc_launcher_rank);
-  // Those before the fourth lack this.
   TCC_IMPORT_IF_PRESENT(tcc_model_skipped_steps);
+  TCC_IMPORT_IF_PRESENT(tcc_program_entry_ports);
+  TCC_IMPORT_IF_PRESENT(tcc_program_entry_updates);
+  TCC_IMPORT_IF_PRESENT(tcc_program_entry_infer_sizes);
+  TCC_IMPORT_IF_PRESENT(tcc_program_entry_memory);
+  TCC_IMPORT_IF_PRESENT(tcc_model_reserve_entry);
 
-  bool usesRanks() const { return tcc_program_uses_ranks && tcc_program_uses_ranks(program); }
+  bool usesRanks() const { return tcc_program_uses_ranks(program) != 0; }
 
   void check(tcc_status status) const {
     if (status != TCC_OK)

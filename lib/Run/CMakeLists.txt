@@ -1,3 +1,4 @@
 # `tcc run` reaches the runtime through the library that it loads, and holds no copy of its own.
-add_library(TccRun STATIC Api.cpp Profile.cpp Run.cpp)
+tcc_list_sources(sources)
+add_library(TccRun STATIC ${sources})
 target_link_libraries(TccRun PUBLIC TccFormats)

@@ -15,7 +15,9 @@ namespace tcc {
 struct RunOptions {
   /// A compiled NAME.so, which holds its own copy of the runtime.
   std::filesystem::path library;
-  /// Sources of weights, the .pt2 first if there is one. Later ones override earlier ones.
+  /// The forward or step to call. If empty, the first.
+  std::string entry;
+  /// Sources of weights, the .pt2 files first if there are any. Later ones override earlier ones.
   std::vector<std::filesystem::path> weights;
   /// As TCC_WEIGHTS_PARTIAL and TCC_WEIGHTS_SEPARATE.
   bool partialWeights = false, separateWeights = false;
@@ -31,7 +33,7 @@ struct RunOptions {
   /// Replaces the seed that the library was compiled with, or that of `resume` if it differs.
   std::optional<uint64_t> seed;
 
-  /// In a training step, all but the last of these are calls of "accumulate".
+  /// In a training step, all but the last of these are calls of its accumulate entry.
   int64_t microBatches = 1;
   /// A checkpoint to start from, if not empty. It overrides `weights`.
   std::filesystem::path resume;

@@ -1,5 +1,6 @@
 """Turns a Python call into a call of an entry point, and joins its backward to autograd."""
 
+import copy
 import operator
 import warnings
 from collections.abc import Mapping, Sequence
@@ -12,7 +13,7 @@ from torch.autograd.graph import increment_version
 from .errors import Error
 from .gradient_block import GradientBlock
 from .instance import Instance, all_dense, require_tensor
-from .program import Flag, Layout, Port, Program, Role
+from .program import Entry, Flag, Group, Kind, Layout, Port, Role
 
 Tensors = dict[Port, Tensor]
 PLAIN_TYPES = (nn.Parameter, Tensor)
@@ -20,15 +21,20 @@ FORM = operator.attrgetter("dtype", "shape", "device", "layout")
 
 
 class Caller:
-    def __init__(self, program: Program, device: torch.device, check: bool) -> None:
-        self.program, self.instance, self.check = program, Instance(program, device), check
-        self.trains = "step" in program.entries
-        self.gradient_of = {program.ports[p.primal]: p for p in program.having(Role.GRADIENT)}
-        self.outputs = program.having(Role.OUTPUT)
-        self.updated = {port for port in program.ports if port.flags & Flag.UPDATED}
-        self.output_gradients = program.having(Role.OUTPUT_GRADIENT)
-        self.drawn = [] if self.trains else program.having(Role.RANDOM)
+    """Calls one forward or step of an instance, which it may share with others."""
+
+    def __init__(self, instance: Instance, group: Group, check: bool) -> None:
+        program, device = instance.program, instance.device
+        self.program, self.instance, self.group, self.check = program, instance, group, check
+        self.trains = group.primary.kind == Kind.STEP
+        self.gradient_of = {program.ports[p.primal]: p for p in group.having(Role.GRADIENT)}
+        self.outputs = group.having(Role.OUTPUT)
+        self.updated = group.updated
+        self.output_gradients = group.having(Role.OUTPUT_GRADIENT)
+        self.drawn = [] if program.trains else group.having(Role.RANDOM)
         state = program.having(Role.PARAMETER, Role.BUFFER, Role.CONSTANT)
+        #: The state of the other entries, which a call neither reads nor joins to autograd.
+        self.foreign = set(state).difference(group.ports, self.gradient_of)
         self.shapes = {port: program.shape_of(port, None) for port in state}
         # A call takes only a few microseconds for each parameter, so the rest is settled here.
         self.usual = {
@@ -38,15 +44,14 @@ class Caller:
         self.gradient_block = GradientBlock(held)
         self.input_gradients = [port for port in self.gradient_of.values() if port not in held]
         self.needs_no_remark = self.gradient_of.keys() - self.updated
-        if not (read := program.entries.get("backward")):
+        if not group.backward:
             self.needs_no_remark |= set(state)
+        read = group.backward.arguments if group.backward else ()
         #: Autograd watches what backward reads. What forward overwrote is in the saved block.
-        self.unwatched = {*program.inputs, *self.updated}.difference(read or ())
+        self.unwatched = {*group.inputs, *self.updated}.difference(read)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Caller":
-        twin = Caller(self.program, self.instance.device, self.check)
-        twin.instance.copy_own_state(self.instance)
-        return twin
+        return Caller(copy.deepcopy(self.instance, memo), self.group, self.check)
 
     def require_state(self, state: Tensors) -> None:
         for port, tensor in state.items():
@@ -67,12 +72,12 @@ class Caller:
         copy_back(state if writes else {}, lent)
 
     def match(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[Port, Any]:
-        names = [port.name for port in self.program.inputs]
+        names = [port.name for port in self.group.inputs]
         given = dict(zip(names, args, strict=False))
         if len(args) > len(names) or sorted([*given, *kwargs]) != sorted(names):
             got = ", ".join([f"{len(args)} by position", *kwargs])
             raise TypeError(f"the model takes ({', '.join(names)}), but got {got}")
-        return {port: (given | dict(kwargs))[port.name] for port in self.program.inputs}
+        return {port: (given | dict(kwargs))[port.name] for port in self.group.inputs}
 
     def layout_for(self, inputs: dict[Port, Any]) -> Layout:
         shapes = []
@@ -82,13 +87,13 @@ class Caller:
             else:
                 require_tensor(f"the input '{port.name}'", value, port.dtype, self.instance.device)
                 shapes.append(tuple(value.shape))
-        return self.program.layout(tuple(shapes))
+        return self.group.layout(tuple(shapes))
 
     def call(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any], state: Tensors, entry: str = ""
+        self, entry: Entry, args: Sequence[Any], kwargs: Mapping[str, Any], state: Tensors
     ) -> Any:
-        if entry and entry not in self.program.entries:
-            raise Error("the model was compiled without --mode=train and --accumulate")
+        if self.foreign:
+            state = {port: tensor for port, tensor in state.items() if port not in self.foreign}
         inputs = self.match(args, kwargs)
         layout = self.layout_for(inputs)
         self.require_state(state)
@@ -102,9 +107,7 @@ class Caller:
         if wanted and self.gradient_of:
             results = Differentiable.apply(self, layout, list(tensors), *tensors.values())
         else:
-            results = self.forward(
-                entry or ("step" if self.trains else "forward"), layout, tensors
-            )[0]
+            results = self.forward(entry, layout, tensors)[0]
         return self.deliver(dict(zip(self.outputs, results, strict=True)))
 
     def require_gradient(self, port: Port) -> None:
@@ -116,7 +119,7 @@ class Caller:
                 f"'{port.name}' requires a gradient, which the model does not compute; detach it, "
                 "or export it with requires_grad and compile with --mode=grad"
             )
-        if "backward" in self.program.entries and not port.flags & Flag.REQUIRES_GRAD:
+        if self.group.backward and not port.flags & Flag.REQUIRES_GRAD:
             warnings.warn(
                 f"'{port.name}' requires a gradient, but gets none: the model was exported or "
                 "compiled with it frozen",
@@ -124,7 +127,7 @@ class Caller:
             )
 
     def forward(
-        self, entry: str, layout: Layout, given: Tensors
+        self, entry: Entry, layout: Layout, given: Tensors
     ) -> tuple[list[Tensor], Tensor, Tensors]:
         """Returns the outputs, the saved block and the random state."""
         instance = self.instance
@@ -162,7 +165,7 @@ class Differentiable(torch.autograd.Function):
         ctx: Any, caller: Caller, layout: Layout, ports: list[Port], *values: Tensor
     ) -> Any:
         given = dict(zip(ports, values, strict=True))
-        outputs, saved, random = caller.forward("forward", layout, given)
+        outputs, saved, random = caller.forward(caller.group.primary, layout, given)
         watched = dict(given)
         others = {port: watched.pop(port) for port in caller.unwatched if port in given}
         kept = {port: tensor for port, tensor in others.items() if port.role != Role.INPUT}
@@ -184,5 +187,5 @@ class Differentiable(torch.autograd.Function):
         gradients = caller.gradient_block.split(caller.instance.block(caller.gradient_block.bytes))
         gradients |= {port: caller.instance.empty(port, layout) for port in caller.input_gradients}
         tensors = all_dense(read) | gradients
-        caller.instance.call("backward", layout, tensors, gradients, saved, check=False)
+        caller.instance.call(caller.group.backward, layout, tensors, gradients, saved, check=False)
         return None, None, None, *map(gradients.get, map(caller.gradient_of.get, ports))

@@ -8,13 +8,14 @@ import threading
 import weakref
 from collections.abc import Collection, Iterator, Mapping
 from ctypes import byref, c_double, c_size_t, c_uint64, c_void_p, sizeof
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from . import installation
 from .errors import Error
-from .program import Layout, Port, Program, Role
+from .program import Entry, Kind, Layout, Port, Program, Role
 
 CUDA, SIM = 1, 2
 EXTERNAL_STATE, EXTERNAL_GRADIENTS, EXTERNAL_WORKSPACE = 1, 2, 4
@@ -87,13 +88,22 @@ class Instance:
         program.library.tcc_model_device.restype = c_void_p
         self.opened = c_void_p(program.library.tcc_model_device(self.model))
         weakref.finalize(self, program.library.tcc_model_destroy, self.model).atexit = False
-        self.entry_numbers = {name: number for number, name in enumerate(program.entries)}
         #: What is not among these for an entry point is state, and is bound.
-        self.passed = {name: {*program.inputs, *ports} for name, ports in program.entries.items()}
+        self.passed = {
+            entry: {*group.inputs, *entry.arguments}
+            for group in program.groups
+            for entry in (group.primary, group.backward, group.accumulate)
+            if entry
+        }
         #: The address that the model has for each port. Most calls find the same tensors there.
         self.bound: dict[Port, int] = {}
         self.lock = threading.RLock()
         self.last_stream: torch.cuda.Stream | None = None
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Instance":
+        twin = Instance(self.program, self.device)
+        twin.copy_own_state(self)
+        return twin
 
     def stream(self) -> c_void_p:
         """PyTorch's current one. Calls share a few counters, so it follows the last one."""
@@ -106,7 +116,7 @@ class Instance:
         return c_void_p(current.cuda_stream)
 
     def empty(self, port: Port, layout: Layout) -> Tensor:
-        return torch.empty(layout.shapes[port.index], dtype=port.dtype, device=self.device)
+        return torch.empty(layout.shapes[port], dtype=port.dtype, device=self.device)
 
     def block(self, size: int) -> Tensor:
         return torch.empty(size, dtype=torch.uint8, device=self.device)
@@ -162,7 +172,7 @@ class Instance:
 
     def call(
         self,
-        entry: str,
+        entry: Entry,
         layout: Layout,
         tensors: Mapping[Port, Tensor],
         written: Collection[Port],
@@ -171,7 +181,6 @@ class Instance:
     ) -> None:
         """`tensors` has the arguments and the state, all dense. With `check`, a model that can meet
         a bad index waits for its result."""
-        arguments = self.program.entries[entry]
         state = dict(tensors)
         for port in self.passed[entry]:
             state.pop(port, None)
@@ -181,19 +190,15 @@ class Instance:
                 self.lend(
                     loans, tensors[p], p.role in (Role.INPUT, Role.OUTPUT_GRADIENT), p in written
                 )
-                for p in arguments
+                for p in entry.arguments
             ]
-            is_forward = entry == "forward"
+            is_forward = entry.kind == Kind.FORWARD
             kept = None if saved is None else self.lend(loans, saved, not is_forward, is_forward)
             room = self.lend(loans, workspace, read=False, write=False)
             self.program.call("model_bind_workspace", self.model, room, c_size_t(workspace.nbytes))
-            number, array, stream = (
-                self.entry_numbers[entry],
-                c_void_p * len(pointers),
-                self.stream(),
-            )
+            array, stream = (c_void_p * len(pointers))(*pointers), self.stream()
             self.program.call(
-                "model_call", self.model, number, array(*pointers), layout.sizes, kept, stream
+                "model_call", self.model, entry.index, array, layout.sizes, kept, stream
             )
             may_wait = self.simulated or not torch.cuda.is_current_stream_capturing()
             if check and self.program.can_fault and may_wait:

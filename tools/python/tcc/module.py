@@ -1,7 +1,8 @@
 """A compiled library as a torch.nn.Module."""
 
+import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,9 @@ from torch import Tensor, nn
 from . import cache
 from .calls import Caller
 from .errors import Error
-from .instance import NOT_ASKED, wants_simulator
+from .instance import NOT_ASKED, Instance, wants_simulator
 from .places import Places
-from .program import Flag, Port, Program, Role, program_at
+from .program import Entry, Flag, Port, Program, Role, program_at
 from .weights import Allow, File, Weights, find_state
 
 EVALUATE = (
@@ -25,16 +26,18 @@ EVALUATE = (
 class CompiledModule(nn.Module):
     """Has the parameters and buffers of the exported model, under the same names."""
 
-    def __init__(self, caller: Caller, state: Mapping[Port, Tensor]) -> None:
+    def __init__(self, callers: Sequence[Caller], state: Mapping[Port, Tensor]) -> None:
         super().__init__()
-        self._caller = caller
+        self._caller = callers[0]
+        self._callers = {caller.group.primary.name: caller for caller in callers}
         for port, tensor in state.items():
             self._register(port, tensor)
         self._places = Places(list(state))
 
     def _register(self, port: Port, tensor: Tensor) -> None:
         if port.role == Role.PARAMETER and not isinstance(tensor, nn.Parameter):
-            tensor = nn.Parameter(tensor, requires_grad=port in self._caller.gradient_of)
+            has_gradient = any(port in caller.gradient_of for caller in self._callers.values())
+            tensor = nn.Parameter(tensor, requires_grad=has_gradient)
         for name in (*port.aliases, port.name):
             *path, last = name.split(".")
             owner: nn.Module = self
@@ -49,27 +52,47 @@ class CompiledModule(nn.Module):
     def _state(self) -> dict[Port, Tensor]:
         return self._places.tensors_in(self)
 
-    def _call(self, args: Sequence[Any], kwargs: Mapping[str, Any], entry: str = "") -> Any:
-        if self._caller.trains and not (self.training and torch.is_grad_enabled()):
+    @torch.compiler.disable
+    def _call(self, caller: Caller, entry: Entry, /, *args: Any, **kwargs: Any) -> Any:
+        if caller.trains and not (self.training and torch.is_grad_enabled()):
             when = "with gradients turned off" if self.training else "after eval()"
             raise Error(
                 f"a call of this module is a training step, so it is refused {when}; {EVALUATE}"
             )
-        if not self.training and (cause := sign_of_training(self._caller)):
+        if not self.training and (cause := sign_of_training(caller)):
             raise Error(
                 f"eval() cannot change a compiled model, and this one {cause}; {EVALUATE}. "
                 "If that is meant, call train() on this module"
             )
-        return self._caller.call(args, kwargs, self._state(), entry)
+        return caller.call(entry, args, kwargs, self._state())
 
-    @torch.compiler.disable
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        """Forward or, for --mode=train, a whole step. Several outputs come as a tuple."""
-        return self._call(args, kwargs)
+        """The first entry: forward or, for --mode=train, a whole step. Several outputs come as a
+        tuple."""
+        return self._call(self._caller, self._caller.group.primary, *args, **kwargs)
 
     def accumulate(self, *args: Any, **kwargs: Any) -> Any:
         """Keeps the gradients of a micro-batch for the next step. It needs --accumulate."""
-        return self._call(args, kwargs, "accumulate")
+        for caller in self._callers.values():
+            if caller.group.accumulate:
+                return self._call(caller, caller.group.accumulate, *args, **kwargs)
+        raise Error("the model was compiled without --mode=train and --accumulate")
+
+    def get_entry(self, name: str) -> Callable[..., Any]:
+        """An entry, as a function over this module's state. It is also the attribute `name`, unless
+        the module has another of that name, as it has `eval` and `train`."""
+        if name not in self._callers:
+            raise Error(f"the model has no entry '{name}', but {', '.join(self._callers)}")
+        caller = self._callers[name]
+        return functools.partial(self._call, caller, caller.group.primary)
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name not in vars(self).get("_callers", ()):
+                raise
+        return self.get_entry(name)
 
     def check(self) -> None:
         """Waits for the stream, and raises if a call met an index out of range."""
@@ -92,7 +115,7 @@ class CompiledModule(nn.Module):
 def sign_of_training(caller: Caller) -> str | None:
     """What the program does that eval() would stop in PyTorch. One for inference may well sample,
     or fill a cache."""
-    has_backward = "backward" in caller.program.entries
+    has_backward = caller.group.backward is not None
     if has_backward and caller.drawn:
         return "draws random numbers, as dropout does"
     for port in caller.shapes:
@@ -135,12 +158,16 @@ def load(
     `partial` it gives any weight that they lack, and they may have more layers. `separate` says
     that equal matrices are not tied. With `check`, a call that can meet an index out of range waits
     for its result.
+
+    For a library with several entries, the default is also one ENTRY.pt2 beside it for each.
     """
-    caller = Caller(open_program(Path(library)), choose_device(device), check)
-    if caller.program.seed and caller.program.having(Role.RANDOM) and not caller.trains:
+    program = open_program(Path(library))
+    instance = Instance(program, choose_device(device))
+    callers = [Caller(instance, group, check) for group in program.groups]
+    if program.seed and program.having(Role.RANDOM) and not program.trains:
         raise Error(
             f"{library} was compiled with --seed, but here its random numbers come from PyTorch's "
             "generator; compile it without that flag, and call torch.manual_seed"
         )
     allow = Allow(Allow.PARTIAL * partial | Allow.SEPARATE * separate)
-    return CompiledModule(caller, find_state(caller, Path(library), weights, allow))
+    return CompiledModule(callers, find_state(callers[0], Path(library), weights, allow))

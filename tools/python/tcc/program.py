@@ -3,6 +3,7 @@
 import ctypes
 import enum
 import functools
+import itertools
 from collections.abc import Sequence
 from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_size_t, c_void_p, sizeof
 from dataclasses import dataclass
@@ -34,6 +35,10 @@ class Flag(enum.IntFlag):
     MAY_BE_TIED = 64
 
 
+class Kind(enum.IntEnum):
+    FORWARD, BACKWARD, STEP, ACCUMULATE = range(1, 5)
+
+
 class PortInfo(ctypes.Structure):
     _fields_ = (
         ("struct_size", c_size_t),
@@ -46,7 +51,11 @@ class PortInfo(ctypes.Structure):
 
 
 class EntryInfo(ctypes.Structure):
-    _fields_ = (("struct_size", c_size_t), ("name", c_char_p), ("argument_count", c_int))
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("name", c_char_p),
+        *((name, c_int) for name in ("argument_count", "step_count", "kind", "primary")),
+    )
 
 
 class MemoryInfo(ctypes.Structure):
@@ -70,13 +79,22 @@ class Port:
     position: int
 
 
+@dataclass(frozen=True, eq=False)
+class Entry:
+    index: int
+    name: str
+    kind: Kind
+    #: The index of the forward or step whose inputs and sizes it has, which may be its own.
+    primary: int
+    arguments: tuple[Port, ...]
+
+
 @dataclass(frozen=True)
 class Layout:
     """What follows from the shapes of the inputs."""
 
     sizes: ctypes.Array[c_int64]
-    #: By the port's index.
-    shapes: list[Shape]
+    shapes: dict[Port, Shape]
     workspace_bytes: int
     saved_bytes: int
 
@@ -90,13 +108,11 @@ class Program:
             raise Error(f"it is not a library from `tcc MODEL -o NAME.so` ({error})") from None
         self.library.tcc_last_error.restype = c_char_p
         self.ports = [self.read_port(index) for index in range(self.count("port"))]
-        self.entries = dict(map(self.read_entry, range(self.count("entry"))))
-        self.inputs = self.having(Role.INPUT)
-        self.layout = functools.lru_cache(maxsize=256)(self.find_layout)
-        # An older library cannot say.
-        ask = getattr(self.library, "tcc_program_can_fault", None)
-        self.can_fault = ask is None or bool(ask(self.handle))
-        self.seed = 0
+        self.entries = [self.read_entry(index) for index in range(self.count("entry"))]
+        self.trains = any(entry.kind == Kind.STEP for entry in self.entries)
+        self.groups = [Group(self, entry) for entry in self.entries if entry.primary == entry.index]
+        self.can_fault = bool(self.library.tcc_program_can_fault(self.handle))
+        self.seed = 0  # The runtime in a library of format 3 cannot say.
         if ask := getattr(self.library, "tcc_program_seed", None):
             ask.restype = ctypes.c_uint64
             self.seed = ask(self.handle)
@@ -128,28 +144,63 @@ class Program:
         numbers = info.rank, info.flags, info.primal, info.position
         return Port(index, *names, Role(info.role), DTYPES[info.dtype], *numbers)
 
-    def read_entry(self, entry: int) -> tuple[str, list[Port]]:
+    def read_entry(self, entry: int) -> Entry:
         info, index, arguments = EntryInfo(sizeof(EntryInfo)), c_int(), []
         self.call("program_entry", self.handle, entry, byref(info))
         for argument in range(info.argument_count):
             self.call("program_argument", self.handle, entry, argument, byref(index))
             arguments.append(self.ports[index.value])
-        return info.name.decode(), arguments
+        name = info.name.decode()
+        # The runtime in a library of format 3 tells no kind, and its entries are named for theirs.
+        kind = Kind(info.kind) if info.kind else Kind[name.upper()]
+        return Entry(entry, name, kind, info.primary, tuple(arguments))
 
     def shape_of(self, port: Port, sizes: Sequence[int] | ctypes.Array[c_int64] | None) -> Shape:
         shape = (c_int64 * port.rank)()
         self.call("program_port_shape", self.handle, port.index, sizes, shape, None)
         return tuple(shape)
 
+
+class Group:
+    """A forward with its backward, or a step with its accumulate."""
+
+    def __init__(self, program: Program, primary: Entry) -> None:
+        self.program, self.primary = program, primary
+        members = {e.kind: e for e in program.entries if e.primary == primary.index}
+        self.backward, self.accumulate = members.get(Kind.BACKWARD), members.get(Kind.ACCUMULATE)
+        #: If so it needs no function for one entry, which a library of format 3 would lack.
+        self.is_whole = len(members) == len(program.entries)
+        self.ports = self.ask_for_ports("ports")
+        self.updated = {p for p in self.ask_for_ports("updates") if p.flags & Flag.UPDATED}
+        self.inputs = self.having(Role.INPUT)
+        self.layout = functools.lru_cache(maxsize=256)(self.find_layout)
+
+    def ask(self, what: str, *arguments: Any) -> None:
+        if self.is_whole:
+            self.program.call(f"program_{what}", self.program.handle, *arguments)
+        else:
+            own = self.program.handle, self.primary.index
+            self.program.call(f"program_entry_{what}", *own, *arguments)
+
+    def ask_for_ports(self, which: str) -> list[Port]:
+        if self.is_whole:
+            return self.program.ports
+        answers = (c_int * len(self.program.ports))()
+        self.ask(which, answers)
+        return list(itertools.compress(self.program.ports, answers))
+
+    def having(self, *roles: Role) -> list[Port]:
+        return [port for port in self.ports if port.role in roles]
+
     def find_layout(self, shapes: tuple[Shape, ...]) -> Layout:
         """`shapes` are those of `inputs`. Raises Error if they break the model's rules."""
-        sizes, memory = (c_int64 * self.count("size"))(), MemoryInfo(sizeof(MemoryInfo))
+        sizes, memory = (c_int64 * self.program.count("size"))(), MemoryInfo(sizeof(MemoryInfo))
         ranks = (c_int * len(shapes))(*map(len, shapes))
         arrays = [(c_int64 * len(shape))(*shape) for shape in shapes]
         given = (c_void_p * len(shapes))(*map(ctypes.addressof, arrays))
-        self.call("program_infer_sizes", self.handle, ranks, given, sizes)
-        self.call("program_memory", self.handle, sizes, byref(memory))
-        every = [self.shape_of(port, sizes) for port in self.ports]
+        self.ask("infer_sizes", ranks, given, sizes)
+        self.ask("memory", sizes, byref(memory))
+        every = {port: self.program.shape_of(port, sizes) for port in self.ports}
         return Layout(sizes, every, memory.workspace_bytes, memory.saved_bytes)
 
 

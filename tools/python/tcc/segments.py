@@ -93,14 +93,14 @@ class Segment:
         if values not in self.special and min(values, default=0) > 0:
             self.general = self.general or self.compile(values, is_static=False)
             try:
-                return self.general, self.general.program.layout(
+                return self.general, self.general.program.groups[0].layout(
                     (*((n, 0) for n in values), *shapes)
                 )
             except Error:
                 pass
         if values not in self.special:
             self.special[values] = self.compile(values, is_static=True)
-        return self.special[values], self.special[values].program.layout(shapes)
+        return self.special[values], self.special[values].program.groups[0].layout(shapes)
 
     def __call__(self, values: tuple[int, ...], given: Sequence[Tensor]) -> list[Tensor]:
         inputs = [
@@ -108,12 +108,10 @@ class Segment:
             for tensor, order in zip(given, self.input_orders, strict=True)
         ]
         instance, layout = self.choose(values, inputs)
-        program = instance.program
-        outputs = {port: instance.empty(port, layout) for port in program.having(Role.OUTPUT)}
-        tensors = dict(
-            zip(program.inputs[len(program.inputs) - len(inputs) :], inputs, strict=True)
-        )
-        instance.call("forward", layout, tensors | outputs, outputs, check=self.settings.check)
+        (group,) = instance.program.groups
+        outputs = {port: instance.empty(port, layout) for port in group.having(Role.OUTPUT)}
+        tensors = dict(zip(group.inputs[len(group.inputs) - len(inputs) :], inputs, strict=True))
+        instance.call(group.primary, layout, tensors | outputs, outputs, check=self.settings.check)
         pairs = zip(outputs.values(), self.returning_orders, strict=True)
         # Autograd must not take a result for a view, or it would refuse writes to it.
         return [t if order == sorted(order) else unviewed(t.permute(order)) for t, order in pairs]

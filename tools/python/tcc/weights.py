@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from .calls import Caller
 from .errors import Error
-from .program import Flag, Port, Role
+from .program import Flag, Port, Program, Role
 
 File = str | os.PathLike[str]
 Weights: TypeAlias = File | Sequence[File] | nn.Module | Mapping[str, Tensor]
@@ -108,7 +108,7 @@ def require_no_lost_tie(caller: Caller, shared: Mapping[Port, Tensor]) -> None:
         for first, second in itertools.combinations(ports, 2):
             a, b = shared[first], shared[second]
             # Autograd adds both gradients up in one parameter.
-            stays_tied = a is b and isinstance(a, nn.Parameter) and not caller.trains
+            stays_tied = a is b and isinstance(a, nn.Parameter) and not caller.program.trains
             if not stays_tied and torch.equal(a, b):
                 raise Error(
                     f"'{first.name}' and '{second.name}' are equal, and the model was exported "
@@ -123,20 +123,29 @@ def export_beside(library: Path) -> Path:
     return next((path for path in paths if path.exists()), paths[0])
 
 
+def exports_beside(program: Program, library: Path) -> list[Path]:
+    """The file named after the library, or else one named after each of several entries."""
+    whole = export_beside(library)
+    if whole.exists() or len(program.groups) == 1:
+        return [whole]
+    return [export_beside(library.with_stem(group.primary.name)) for group in program.groups]
+
+
 def find_state(
     caller: Caller, library: Path, weights: Weights | None, allow: Allow
 ) -> dict[Port, Tensor]:
-    ports, beside = list(caller.shapes), export_beside(library)
+    ports, beside = list(caller.shapes), exports_beside(caller.program, library)
+    absent = [path for path in beside if not path.exists()]
     if isinstance(weights, str | os.PathLike):
         weights = [weights]
     if isinstance(weights, Sequence):
-        rest = [beside] if allow & Allow.PARTIAL and beside.exists() else []
+        rest = beside if allow & Allow.PARTIAL and not absent else []
         return read_files(caller, ports, [*rest, *weights], allow)
 
     shared = {} if weights is None else share(caller, tensors_of(weights), allow)
     missing = [port for port in ports if port not in shared]
-    if missing and not beside.exists():
-        where = "`weights` lacks it" if shared else f"there is no {beside}; give `weights`"
+    if missing and absent:
+        where = "`weights` lacks it" if shared else f"there is no {absent[0]}; give `weights`"
         raise Error(f"the model needs '{missing[0].name}', and {where}")
-    state = (read_files(caller, missing, [beside], allow) if missing else {}) | shared
+    state = (read_files(caller, missing, beside, allow) if missing else {}) | shared
     return {port: state[port] for port in ports}

@@ -1,5 +1,5 @@
-// Rules over the sizes that every call must meet. They are an attribute of the module, which each
-// stage keeps, and end in the object's table of guards.
+// Rules over the sizes that a call must meet. They are an attribute of a forward or step entry,
+// which each stage keeps, and end in the object's table of guards.
 #pragma once
 
 #include "prim/Prim.h"
@@ -15,7 +15,7 @@ struct Guard {
   llvm::StringRef rule;
 };
 
-/// `owner` is the module, or a function that is not yet in one. Throws if they are malformed.
+/// `owner` is the entry's function. Throws if they are malformed.
 llvm::SmallVector<Guard> guardsOf(mlir::Operation *owner);
 /// Does nothing if the rule is proved, or is there already.
 void addGuard(mlir::Operation *owner, const Guard &guard);

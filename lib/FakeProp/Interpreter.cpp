@@ -3,7 +3,6 @@
 #include "Call.h"
 #include "ControlFlow.h"
 #include "CustomCall.h"
-#include "prim/Guards.h"
 #include "prim/Locations.h"
 #include "prim/Port.h"
 #include "tcc/Import/Refused.h"
@@ -83,7 +82,7 @@ void addWithRepeats(FaultyOps &faulty, Operation *op, func::FuncOp program) {
 OwningOpRef<func::FuncOp> declareLike(func::FuncOp program) {
   auto valueTypes = [](TypeRange types) {
     return llvm::map_to_vector(types, [](Type type) -> Type {
-      require(isa<aten::TensorType>(type), "@forward must take and return only !aten.tensor");
+      require(isa<aten::TensorType>(type), "an entry must take and return only !aten.tensor");
       return cast<aten::TensorType>(type).getValueType();
     });
   };
@@ -92,8 +91,6 @@ OwningOpRef<func::FuncOp> declareLike(func::FuncOp program) {
   OwningOpRef<func::FuncOp> function = program.cloneWithoutRegions();
   function->setType(type);
   function->addEntryBlock();
-  if (Attribute guards = program->getParentOp()->getAttr(prim::guardsAttribute))
-    (*function)->setAttr(prim::guardsAttribute, guards);
   return function;
 }
 

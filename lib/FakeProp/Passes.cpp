@@ -3,7 +3,6 @@
 #include "Interpreter.h"
 #include "Verify.h"
 #include "aten/Aten.h"
-#include "prim/Guards.h"
 #include "prim/Port.h"
 
 using namespace mlir;
@@ -38,8 +37,6 @@ static LogicalResult functionalize(ModuleOp module, func::FuncOp program) {
   OwningOpRef<func::FuncOp> function = interpret(program, loopBodies);
   if (!function)
     return failure();
-  if (Attribute guards = (*function)->removeAttr(prim::guardsAttribute))
-    module->setAttr(prim::guardsAttribute, guards);
   OpBuilder(program).insert(function.release());
   for (OwningOpRef<func::FuncOp> &body : loopBodies)
     module.push_back(body.release());

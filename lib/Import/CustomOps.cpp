@@ -160,8 +160,10 @@ void markCustomOps(ModuleOp module, const Json &program, const ImportOptions &op
 
   for (const std::string &name :
        llvm::concat<const std::string>(options.customPure, options.customBackward))
-    require(seen.contains(name), "the model calls no custom op '", name, "'",
-            seen.empty() ? "" : "; it calls " + llvm::join(seen, ", "));
+    if (!seen.contains(name))
+      options.onUnmatchedFlag(
+          name, concatenate("the model calls no custom op '", name, "'",
+                            seen.empty() ? "" : "; it calls " + llvm::join(seen, ", ")));
 }
 
 } // namespace tcc::importer

@@ -42,8 +42,9 @@ public:
     if (additions)
       readAdditions(JsonDocument(*additions, Pt2Archive::additionsName).root(), options);
     Location file = builder.getLoc();
-    function = func::FuncOp::create(builder, builder.getUnknownLoc(), prim::defaultEntryName,
+    function = func::FuncOp::create(builder, builder.getUnknownLoc(), options.entryName,
                                     builder.getFunctionType({}, {}));
+    sizes.addGuards(function);
     Block &body = *function.addEntryBlock();
     builder.setInsertionPointToStart(&body);
     for (Json spec : graphModule["signature"]["input_specs"].elements())
@@ -268,7 +269,6 @@ OwningOpRef<ModuleOp> importProgram(MLIRContext &context, const std::filesystem:
     JsonDocument document(archive.programJson(), path.string() + ": " + archive.programName());
     requireKnownSchema(document.root());
     importer::Sizes sizes(document.root(), options);
-    sizes.addGuards(*module);
     importer::ProgramImporter program(builder, archive, document.root(), sizes);
     program.run(options);
     importer::markUnrecordedOffsets(*module, document.root(), archive);

@@ -58,11 +58,11 @@ Sizes::Sizes(const Json &program, const ImportOptions &options) {
   }
   for (const SizeLimit &limit : options.minSizes)
     if (!limit.input.empty())
-      applyMinimum(limit);
+      applyMinimum(limit, options);
   if (!symbols.empty())
     keepSizesNatural(graphModule["graph"]);
   for (const SizeLimit &limit : options.maxSizes)
-    applyMaximum(limit);
+    applyMaximum(limit, options);
   nameSymbols();
 }
 
@@ -256,7 +256,8 @@ void Sizes::keepSizesNatural(const Json &graph) {
   }
 }
 
-Expr Sizes::limitedSize(const SizeLimit &limit, const std::string &flag) const {
+std::optional<Expr> Sizes::limitedSize(const SizeLimit &limit, const std::string &flag,
+                                       const ImportOptions &options) const {
   std::optional<Expr> size;
   llvm::SmallVector<std::string> dynamic;
   forEachDimension([&](const Input &input, size_t dim, const Json &recorded) {
@@ -264,18 +265,24 @@ Expr Sizes::limitedSize(const SizeLimit &limit, const std::string &flag) const {
     if (value.isConstant())
       return;
     dynamic.push_back(concatenate(input.name, ":", dim));
-    if (input.name == limit.input && std::cmp_equal(dim, limit.dim))
+    bool isNamed =
+        limit.input == input.name || limit.input == concatenate(options.entryName, ".", input.name);
+    if (isNamed && std::cmp_equal(dim, limit.dim))
       size = value;
   });
   if (!size)
-    fail(flag, "that is not a dynamic size; the model has ",
-         dynamic.empty() ? "none" : llvm::join(dynamic, ", "));
-  return *size;
+    options.onUnmatchedFlag(flag,
+                            concatenate(flag, "that is not a dynamic size; the model has ",
+                                        dynamic.empty() ? "none" : llvm::join(dynamic, ", ")));
+  return size;
 }
 
-void Sizes::applyMinimum(const SizeLimit &limit) {
+void Sizes::applyMinimum(const SizeLimit &limit, const ImportOptions &options) {
   std::string flag = concatenate("--min-size=", limit.input, ":", limit.dim, "=", limit.size, ": ");
-  Expr size = limitedSize(limit, flag);
+  std::optional<Expr> found = limitedSize(limit, flag, options);
+  if (!found)
+    return;
+  const Expr &size = *found;
   int64_t most = rangeOf(size).max;
   require(limit.size <= most, flag, "that size is at most ", most);
   if (std::optional<Linear> linear = asLinear(size))
@@ -286,9 +293,12 @@ void Sizes::applyMinimum(const SizeLimit &limit) {
   restrict(size, {limit.size, Interval::unbounded});
 }
 
-void Sizes::applyMaximum(const SizeLimit &limit) {
+void Sizes::applyMaximum(const SizeLimit &limit, const ImportOptions &options) {
   std::string flag = concatenate("--max-size=", limit.input, ":", limit.dim, "=", limit.size, ": ");
-  Expr size = limitedSize(limit, flag);
+  std::optional<Expr> found = limitedSize(limit, flag, options);
+  if (!found)
+    return;
+  const Expr &size = *found;
   int64_t least = rangeOf(size).min;
   require(least <= limit.size, flag, "that size is at least ", least);
   restrict(size, {0, limit.size});
@@ -400,7 +410,7 @@ ParsedSize Sizes::readGuard(StringRef code) const {
   }
 }
 
-void Sizes::addGuards(mlir::ModuleOp module) const {
+void Sizes::addGuards(mlir::Operation *entry) const {
   llvm::StringMap<Expr> shown;
   forEachDimension([&](const Input &input, size_t dim, const Json &size) {
     Expr own = Expr::symbol(input.spell(dim));
@@ -413,7 +423,7 @@ void Sizes::addGuards(mlir::ModuleOp module) const {
     bool isOfSizes = true;
     holds.forEachSymbol([&](const AtomRef &symbol) { isOfSizes &= shown.contains(symbol->name); });
     if (isOfSizes)
-      prim::addGuard(module, {holds, rule});
+      prim::addGuard(entry, {holds, rule});
   };
   for (const Bound &bound : bounds) {
     Expr size = current(bound.size);

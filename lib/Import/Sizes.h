@@ -26,7 +26,7 @@ public:
   Expr readArgument(const Json &size) const { return read(size, "an argument", SizeUse::Exact); }
 
   /// Gives `module` the rules that the symbols' ranges do not imply.
-  void addGuards(mlir::ModuleOp module) const;
+  void addGuards(mlir::Operation *entry) const;
 
 private:
   struct Input {
@@ -62,14 +62,15 @@ private:
   void readGuards(const Json &code);
   void learnFromGuards();
   void keepSizesNatural(const Json &graph);
-  void applyMinimum(const SizeLimit &limit);
-  void applyMaximum(const SizeLimit &limit);
+  void applyMinimum(const SizeLimit &limit, const ImportOptions &options);
+  void applyMaximum(const SizeLimit &limit, const ImportOptions &options);
   void nameSymbols();
 
   void restrict(const Expr &size, Interval range);
   void unify(const Expr &difference);
   /// `flag` starts its error.
-  Expr limitedSize(const SizeLimit &limit, const std::string &flag) const;
+  std::optional<Expr> limitedSize(const SizeLimit &limit, const std::string &flag,
+                                  const ImportOptions &options) const;
   Interval rangeOf(const Expr &size) const;
   Expr current(const Expr &size) const;
   Expr symbolNamed(llvm::StringRef name) const;

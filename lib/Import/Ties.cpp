@@ -69,7 +69,8 @@ void joinSameObjects(MutableArrayRef<Port> ports, const Pt2Archive &archive,
   }
 }
 
-unsigned indexOfState(ArrayRef<Port> ports, StringRef name, const std::string &flag) {
+std::optional<unsigned> indexOfState(ArrayRef<Port> ports, StringRef name, const std::string &flag,
+                                     const ImportOptions &options) {
   const Port *nearest = nullptr;
   auto distance = [&](const Port &port) {
     return StringRef(port.name).ends_with(name) ? 0 : name.edit_distance(port.name);
@@ -82,8 +83,10 @@ unsigned indexOfState(ArrayRef<Port> ports, StringRef name, const std::string &f
     if (!nearest || distance(port) < distance(*nearest))
       nearest = &port;
   }
-  fail(flag, ": the model has no parameter or buffer '", name.str(), "'",
-       nearest ? "; the nearest name is '" + nearest->name + "'" : "");
+  options.onUnmatchedFlag(
+      flag, concatenate(flag, ": the model has no parameter or buffer '", name.str(), "'",
+                        nearest ? "; the nearest name is '" + nearest->name + "'" : ""));
+  return std::nullopt;
 }
 
 bool differInData(const Port &a, const Port &b, const Pt2Archive &archive) {
@@ -92,9 +95,13 @@ bool differInData(const Port &a, const Port &b, const Pt2Archive &archive) {
 }
 
 void joinByOption(Block &body, ArrayRef<Port> ports, const Pt2Archive &archive,
-                  const NamePair &names, llvm::IntEqClasses &ties) {
+                  const NamePair &names, const ImportOptions &options, llvm::IntEqClasses &ties) {
   std::string flag = concatenate("--tie=", names.first, "=", names.second);
-  unsigned a = indexOfState(ports, names.first, flag), b = indexOfState(ports, names.second, flag);
+  std::optional<unsigned> first = indexOfState(ports, names.first, flag, options);
+  std::optional<unsigned> second = indexOfState(ports, names.second, flag, options);
+  if (!first || !second)
+    return;
+  unsigned a = *first, b = *second;
   auto describe = [&](unsigned index) {
     auto type = cast<aten::TensorType>(body.getArgument(index).getType());
     return concatenate("a ", nameOf(ports[index].role).str(), " of ", nameOf(type.getDtype()),
@@ -139,7 +146,7 @@ void joinTies(Block &body, SmallVectorImpl<Port> &ports, const Pt2Archive &archi
   joinSameObjects(ports, archive, ties);
   joinSharedStorage(body, ports, archive, ties);
   for (const auto &names : options.ties)
-    joinByOption(body, ports, archive, names, ties);
+    joinByOption(body, ports, archive, names, options, ties);
 
   BitVector joined(ports.size());
   for (unsigned index : llvm::seq<unsigned>(ports.size())) {

@@ -1,5 +1,6 @@
 #include "Entries.h"
 
+#include "prim/Guards.h"
 #include "prim/UntoldTies.h"
 
 namespace tcc {
@@ -38,6 +39,24 @@ tcc_role abiRoleOf(Role role) {
   llvm_unreachable("a signature has no such tensor");
 }
 
+tcc_entry_kind abiKindOf(prim::EntryKind kind) {
+  switch (kind) {
+  case prim::EntryKind::Forward:
+    return TCC_ENTRY_FORWARD;
+  case prim::EntryKind::Backward:
+    return TCC_ENTRY_BACKWARD;
+  case prim::EntryKind::Step:
+    return TCC_ENTRY_STEP;
+  case prim::EntryKind::Accumulate:
+    return TCC_ENTRY_ACCUMULATE;
+  }
+  llvm_unreachable("unknown kind of entry");
+}
+
+abi::Owner abiOwnerOf(std::optional<size_t> primary) {
+  return primary ? abi::onlyFor(static_cast<int64_t>(*primary)) : abi::everyEntry;
+}
+
 bool mayBeTied(const Signature &signature, const Signature::Tensor &tensor) {
   return signature.program->hasAttr(untoldTiesAttribute) &&
          (signature.trains() || signature.hasBackward()) && tensor.port.role == Role::Parameter &&
@@ -67,7 +86,8 @@ Record<abi::Port> describePort(Tables &tables, const Signature &signature,
       .set(&abi::Port::flags, flags)
       .set(&abi::Port::primal, tensor.primal ? static_cast<int64_t>(*tensor.primal) : abi::none)
       .set(&abi::Port::position, port.position)
-      .set(&abi::Port::initial, llvm::bit_cast<uint64_t>(port.initial));
+      .set(&abi::Port::initial, llvm::bit_cast<uint64_t>(port.initial))
+      .set(&abi::Port::entry, abiOwnerOf(tensor.owner));
 }
 
 Record<abi::Symbol> describeSymbol(Tables &tables, const Signature::Symbol &symbol) {
@@ -83,6 +103,18 @@ Record<abi::Symbol> describeSymbol(Tables &tables, const Signature::Symbol &symb
       .set(&abi::Symbol::offset, symbol.offset);
 }
 
+Record<abi::Table<abi::Guard>> describeGuards(Tables &tables, const Signature &signature) {
+  std::vector<Record<abi::Guard>> rows;
+  for (auto [index, entry] : llvm::enumerate(signature.entries))
+    if (entry.primary == index)
+      for (const prim::Guard &guard : prim::guardsOf(entry.function))
+        rows.push_back(tables.record<abi::Guard>()
+                           .set(&abi::Guard::holds, guard.holds)
+                           .set(&abi::Guard::rule, guard.rule)
+                           .set(&abi::Guard::entry, abiOwnerOf(index)));
+  return tables.table<abi::Guard>(rows);
+}
+
 Record<abi::Entry> describeEntry(Tables &tables, StepWriter &steps, const Signature::Entry &entry) {
   mlir::func::FuncOp function = entry.function;
   auto argument = [&](Signature::Argument one) {
@@ -90,10 +122,20 @@ Record<abi::Entry> describeEntry(Tables &tables, StepWriter &steps, const Signat
         .set(&abi::Argument::port, one.tensor)
         .set(&abi::Argument::written, one.written);
   };
+  plan::MemoryOp blocks = entry.memory;
+  Record<abi::MemoryPlan> memory = tables.record<abi::MemoryPlan>();
+  memory.set(&abi::MemoryPlan::savedBytes, blocks.getSaved())
+      .set(&abi::MemoryPlan::workspaceBytes, blocks.getWorkspace())
+      .set(&abi::MemoryPlan::libraryWorkspaceOffset, blocks.getTemporaries())
+      .set(&abi::MemoryPlan::libraryWorkspaceBytes, blocks.getLibrary());
   return tables.record<abi::Entry>()
       .set(&abi::Entry::name, function.getName())
       .set(&abi::Entry::arguments, llvm::map_range(entry.arguments, argument))
-      .set(&abi::Entry::steps, steps.stepsOf(function));
+      .set(&abi::Entry::steps, steps.stepsOf(function))
+      .set(&abi::Entry::kind, abiKindOf(entry.kind))
+      .set(&abi::Entry::primary, entry.primary)
+      .set(&abi::Entry::hasOwnMemory, true)
+      .set(&abi::Entry::memory, memory);
 }
 
 } // namespace tcc

@@ -3,7 +3,6 @@
 #include "EntryPoints.h"
 #include "Kernels.h"
 #include "prim/Collective.h"
-#include "prim/Guards.h"
 #include "prim/Settings.h"
 #include "tcc/Object/HostCode.h"
 #include "tcc/Support/Error.h"
@@ -42,17 +41,11 @@ Record<abi::Program> describeProgram(Tables &tables, const Signature &signature,
   using abi::Program;
   KernelRecords kernels(tables, signature.program, code);
   StepWriter steps(tables, signature, kernels, options.allowTf32);
-  plan::MemoryOp memory = signature.memory;
   std::optional<prim::Replication> replication = prim::Replication::of(signature.program);
 
   auto port = [&](const Signature::Tensor &one) { return describePort(tables, signature, one); };
   auto entry = [&](const Signature::Entry &one) { return describeEntry(tables, steps, one); };
   auto symbol = [&](const Signature::Symbol &one) { return describeSymbol(tables, one); };
-  auto guard = [&](const prim::Guard &one) {
-    return tables.record<abi::Guard>()
-        .set(&abi::Guard::holds, one.holds)
-        .set(&abi::Guard::rule, one.rule);
-  };
   auto setting = [&](mlir::NamedAttribute one) {
     auto value = llvm::dyn_cast<mlir::StringAttr>(one.getValue());
     require(value != nullptr, "each setting must be a string");
@@ -67,11 +60,7 @@ Record<abi::Program> describeProgram(Tables &tables, const Signature &signature,
       .set(&Program::kernels, kernels.kernels())
       .set(&Program::ports, tables.table<abi::Port>(signature.tensors, port))
       .set(&Program::entries, tables.table<abi::Entry>(signature.entries, entry))
-      .set(&Program::savedBytes, memory.getSaved())
-      .set(&Program::workspaceBytes, memory.getWorkspace())
-      .set(&Program::libraryWorkspaceOffset, memory.getTemporaries())
-      .set(&Program::libraryWorkspaceBytes, memory.getLibrary())
-      .set(&Program::guards, tables.table<abi::Guard>(prim::guardsOf(signature.program), guard))
+      .set(&Program::guards, describeGuards(tables, signature))
       .set(&Program::name, options.name)
       .set(&Program::seed, options.seed)
       .set(&Program::symbols, tables.table<abi::Symbol>(signature.symbols, symbol))

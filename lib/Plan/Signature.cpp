@@ -29,7 +29,6 @@ static bool belongsToEntry(Role role) {
 Signature::Signature(ModuleOp program) : program(program) {
   prim::forEachEntry(prim::primaryEntriesOf(program),
                      [&](func::FuncOp primary) { addGroup(primary); });
-  memory = entries.front().memory;
 }
 
 bool Signature::hasBackward() const {

@@ -1,7 +1,9 @@
 #pragma once
 
+#include "prim/Entry.h"
 #include "tcc/Import/SizeLimit.h"
 #include "tcc/Import/SourceLine.h"
+#include "tcc/Support/Error.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/OwningOpRef.h"
@@ -20,6 +22,7 @@ using NamePair = std::pair<std::string, std::string>;
 inline constexpr llvm::StringLiteral lostGradientAttribute = "prim.lost_gradient";
 
 struct ImportOptions {
+  std::string entryName = prim::defaultEntryName.str();
   /// Pairs of parameters or buffers that are one tensor, which a file without weights cannot say.
   std::vector<NamePair> ties;
   /// Refuses the gradients that export has changed, except at `trustedLines`.
@@ -39,9 +42,12 @@ struct ImportOptions {
   std::function<bool(llvm::StringRef name)> isDefined;
   /// Whether an op's result may share the memory of its first operand.
   std::function<bool(llvm::StringRef name)> isView;
+  /// Hears of a flag that names something which the file lacks. If it returns, the flag is skipped.
+  std::function<void(const std::string &flag, const std::string &message)> onUnmatchedFlag =
+      [](const std::string &, const std::string &message) { fail(message); };
 };
 
-/// Reads a .pt2 file, but none of its weights, into a module with `func.func @forward` in the aten
+/// Reads a .pt2 file, but none of its weights, into a module with one entry point in the aten
 /// dialect. On failure it reports through the context's diagnostics, and returns null or a
 /// module with the calls that Refused.h describes.
 mlir::OwningOpRef<mlir::ModuleOp> importProgram(mlir::MLIRContext &context,

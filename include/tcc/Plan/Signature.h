@@ -69,7 +69,6 @@ struct Signature {
   size_t indexOf(mlir::Value argument) const { return indices.at(argument); }
 
   mlir::ModuleOp program;
-  MemoryOp memory;
   std::vector<Tensor> tensors;
   /// As prim::entryPointsOf gives them.
   std::vector<Entry> entries;

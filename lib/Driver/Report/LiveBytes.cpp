@@ -11,7 +11,7 @@ std::vector<int64_t> liveBytesOfSteps(const plan::Signature &signature) {
     int64_t bytes;
   };
   // Forward and backward each have an op for a saved value, with one label.
-  std::map<const void *, Life> lives;
+  std::map<std::pair<size_t, const void *>, Life> lives;
   size_t count = 0;
   for (plan::Signature::Entry entry : signature.entries) {
     for (plan::Step step : entry.function.getOps<plan::Step>()) {
@@ -21,7 +21,7 @@ std::vector<int64_t> liveBytesOfSteps(const plan::Signature &signature) {
           continue;
         const void *key =
             saved ? saved.getLabelAttr().getAsOpaquePointer() : buffer.getAsOpaquePointer();
-        lives.try_emplace(key, Life{count, count, plan::bytesOf(buffer).typical()})
+        lives.try_emplace({entry.primary, key}, Life{count, count, plan::bytesOf(buffer).typical()})
             .first->second.last = count;
       }
       ++count;

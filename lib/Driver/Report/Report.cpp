@@ -76,12 +76,14 @@ public:
           json.attribute(symbol.atom->name, Expr::fromAtom(symbol.atom).typical());
       });
       json.attributeObject("input_shapes", [&] {
-        for (const Signature::Tensor &tensor : signature.tensors)
+        for (auto [index, tensor] : llvm::enumerate(signature.tensors))
           if (tensor.port.role == prim::Role::Input && llvm::json::isUTF8(tensor.port.name))
-            numbers(tensor.port.name, tensor.type.getSizes());
+            numbers(signature.qualifiedName(index), tensor.type.getSizes());
       });
       writeTotals();
       writeMemory();
+      if (!signature.hasOnePrimary())
+        json.attributeArray("entries", [&] { writeEntries(); });
       json.attributeArray("notes", [&] {
         for (mlir::Attribute note : notesOf(program()))
           if (auto words = llvm::dyn_cast<mlir::StringAttr>(note))
@@ -171,6 +173,26 @@ private:
     number("collective_bytes", totals.collectiveBytes);
   }
 
+  /// The totals are over all entries, but a call runs one.
+  void writeEntries() {
+    for (Signature::Entry entry : signature.entries)
+      json.object([&] {
+        Totals totals;
+        for (plan::Step step : entry.function.getOps<plan::Step>())
+          add(totals, step);
+        json.attribute("name", text(entry.name()));
+        json.attribute("kind", stringifyEntryKind(entry.kind));
+        json.attribute("primary", text(signature.entries[entry.primary].name()));
+        number("launches", totals.launches);
+        number("library_calls", totals.libraryCalls);
+        number("kernel_bytes", totals.kernelBytes);
+        number("library_bytes", totals.libraryBytes);
+        number("matmul_flops", totals.matmulFlops);
+        number("workspace_bytes", entry.memory.getWorkspace());
+        number("saved_bytes", entry.memory.getSaved());
+      });
+  }
+
   void writeFloat8Layers() {
     for (const Float8Decision &decision : float8DecisionsOf(program()))
       json.object([&] {
@@ -182,7 +204,9 @@ private:
 
   /// A training step keeps its saved values among the temporaries.
   llvm::SmallVector<prim::SavedDescription> savedWithinStep() const {
-    return prim::savedWithin(signature.entries.front().function);
+    prim::Entries steps = prim::entriesOfKind(program(), prim::EntryKind::Step);
+    return steps.empty() ? llvm::SmallVector<prim::SavedDescription>()
+                         : prim::savedWithin(steps.front());
   }
 
   void writeMemory() {
@@ -227,12 +251,14 @@ private:
   }
 
   void writeSaved() {
-    mlir::func::FuncOp forward = signature.entries.front().function;
-    for (auto saved : forward.getOps<plan::SavedOp>())
-      writeSaved(saved.getLabel(),
-                 {saved.getType(), saved.getReason().value_or("").str(), saved.getLoc()});
-    for (auto [index, saved] : llvm::enumerate(savedWithinStep()))
-      writeSaved(concatenate("saved", index), saved);
+    for (mlir::func::FuncOp entry : prim::primaryEntriesOf(program())) {
+      std::string prefix = signature.hasOnePrimary() ? "" : entry.getName().str() + ".";
+      for (auto saved : entry.getOps<plan::SavedOp>())
+        writeSaved(prefix + saved.getLabel().str(),
+                   {saved.getType(), saved.getReason().value_or("").str(), saved.getLoc()});
+      for (auto [index, saved] : llvm::enumerate(prim::savedWithin(entry)))
+        writeSaved(concatenate(prefix, "saved", index), saved);
+    }
   }
 
   void writeRecomputed() {

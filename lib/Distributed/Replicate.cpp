@@ -34,7 +34,7 @@ void agreeOnResults(func::FuncOp entry, RankReduction ofGradients) {
     prim::Builder b(result.get().getLoc(), entry.getContext());
     b.setInsertionPointAfterValue(result.get());
     if (Tensor agreed = agreeOn(b.use(result.get()), resultPort(entry, result.getOperandNumber()),
-                                kindOf(entry) == EntryKind::Step, ofGradients))
+                                prim::kindOf(entry) == EntryKind::Step, ofGradients))
       result.set(agreed.value());
   }
 }
@@ -52,7 +52,7 @@ struct Replicate : impl::ReplicatePassBase<Replicate> {
                                       : RankReduction::Mean;
       // A micro-batch talks to no one, so the ranks may take different numbers of them.
       for (func::FuncOp entry : groupOf(primary))
-        if (kindOf(entry) != EntryKind::Accumulate)
+        if (prim::kindOf(entry) != EntryKind::Accumulate)
           agreeOnResults(entry, ofGradients);
     }
     Replication{fewestRanks.getValue(), bucketBytes}.attachTo(program);

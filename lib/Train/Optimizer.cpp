@@ -73,7 +73,7 @@ private:
     Tensor kept, added;
   };
 
-  bool isStep() { return kindOf(entry) == EntryKind::Step; }
+  bool isStep() { return prim::kindOf(entry) == EntryKind::Step; }
   bool spansRanks() { return options.parallel.isOn && isStep(); }
 
   void eraseResults(function_ref<bool(const Port &)> isErased) {
@@ -103,7 +103,7 @@ private:
   }
 
   /// Null if there is no such result.
-  Tensor weighed(StringRef name) { return ofWeighing.lookup(resultFor(kindOf(entry), name)); }
+  Tensor weighed(StringRef name) { return ofWeighing.lookup(resultFor(prim::kindOf(entry), name)); }
 
   /// A step has added the gradients of the later parts up. A micro-batch has no use for that of the
   /// regularizer.

@@ -1,8 +1,11 @@
 #pragma once
 
 #include "kernel/Kernel.h"
+#include "prim/Entry.h"
 
 namespace tcc::train {
+
+using prim::kindOf; // That of a DType would hide it.
 
 /// One element of each tensor of an update, in the compute type. Those that it lacks are null.
 struct Element {

@@ -1,7 +1,8 @@
-// The numbers here come from the limits of the hardware and from ptxas's reports, not from timings.
+// The numbers here come from the target's description and from ptxas's reports, not from timings.
 #include "kernel/AttentionTiling.h"
 
 #include "prim/Attention.h"
+#include "prim/Target.h"
 #include "tcc/Support/Error.h"
 
 #include <cmath>
@@ -12,11 +13,6 @@ namespace {
 using enum TensorRole;
 using Use = SharedTile::Use;
 constexpr int64_t square = AttentionTiling::square;
-
-/// What sm_86 and sm_89 allow a block.
-constexpr int64_t mostSharedBytes = int64_t(99) * 1024;
-/// Of a thread's 255 registers, those that fragments may take.
-constexpr int64_t mostFragmentRegisters = 192;
 
 bool isTransposed(AttentionOp op) { return op.getPart() == AttentionPart::KeyValue; }
 
@@ -114,10 +110,12 @@ int64_t registersOf(AttentionOp op, const AttentionTiling &tiling, const Work &w
 }
 
 /// Shared memory's bandwidth is what keeps mma.sync waiting, so this counts the squares that pass
-/// through it for each square of scores, and scales that by how much of an A100 stands idle.
-double costOf(AttentionOp op, const AttentionTiling &tiling, const Work &work) {
-  constexpr double squaresPerBarrier = 8, multiprocessors = 108, warpsToFillOne = 8;
-  constexpr int64_t sharedBytesOfOne = int64_t(164) * 1024, reservedPerBlock = 1024;
+/// through it for each square of scores, and scales that by how much of the GPU stands idle.
+double costOf(AttentionOp op, const AttentionTiling &tiling, const Work &work,
+              prim::TargetAttr target) {
+  // Two warps for each of a multiprocessor's four tensor cores keep them busy.
+  constexpr double squaresPerBarrier = 8, warpsToFillOne = 8;
+  constexpr int64_t reservedPerBlock = 1024; // The driver takes this much shared memory.
   auto real = [](int64_t number) { return static_cast<double>(number); };
   double down = real(tiling.rowsPerWarp / square), across = real(tiling.columns / square);
   double copied = real(tiling.stageBytes) / real(tiling.rows() * tiling.columns * 2);
@@ -141,8 +139,9 @@ double costOf(AttentionOp op, const AttentionTiling &tiling, const Work &work) {
     blocks *= real(std::max<int64_t>(size.typical(), 1));
   double busyWarps =
       real(tiling.warps) / padding(transposed ? op.getKeys() : op.getQueries(), tiling.rows());
-  double resident = std::min(real(sharedBytesOfOne / (tiling.sharedBytes + reservedPerBlock)),
-                             blocks / multiprocessors);
+  double resident =
+      std::min(real(target.getSharedBytesPerCore() / (tiling.sharedBytes + reservedPerBlock)),
+               blocks / real(target.getCores()));
   // A lone block has nothing to run while it waits at a barrier.
   double stalls = tiling.warps == 8 ? 1.15 : 1;
   return traffic * stalls / std::min(1.0, resident * busyWarps / warpsToFillOne);
@@ -153,7 +152,12 @@ double costOf(AttentionOp op, const AttentionTiling &tiling, const Work &work) {
 AttentionTiling AttentionTiling::choose(AttentionOp op) {
   if (op.getPart() == AttentionPart::Query && !op.find(QueryGradient) && op.find(Output))
     return {};
-  constexpr int64_t widestResults = 18;
+  prim::TargetAttr target = prim::targetOf(op);
+  // The last quarter of a thread's registers holds addresses and temporaries.
+  int64_t mostFragmentRegisters = (target.getRegistersPerThread() + 1) * 3 / 4;
+  // A square of results takes 8 registers, and a quarter of them must be left for the scores. With
+  // 255 registers, that is two head sizes that sum to 288.
+  int64_t widestResults = mostFragmentRegisters * 3 / 4 / 8;
   bool sweepsTwice = workOf(op, false).results > widestResults;
   Work work = workOf(op, sweepsTwice);
 
@@ -163,11 +167,12 @@ AttentionTiling AttentionTiling::choose(AttentionOp op) {
     layOut(op, tiling);
     bool isSmallest =
         tiling.rowsPerWarp == square && tiling.columns == square && !tiling.holdsResidents;
-    if (tiling.sharedBytes > mostSharedBytes || tiling.rows() > 2 * prim::AttentionTile::size ||
+    if (tiling.sharedBytes > target.getSharedBytesPerBlock() ||
+        tiling.rows() > 2 * prim::AttentionTile::size ||
         (registersOf(op, tiling, work) > mostFragmentRegisters && !isSmallest) ||
         (tiling.holdsResidents && op.getPart() == AttentionPart::Bias))
       return;
-    if (double cost = costOf(op, tiling, work); !best || cost < leastCost) {
+    if (double cost = costOf(op, tiling, work, target); !best || cost < leastCost) {
       best = std::move(tiling);
       leastCost = cost;
     }

@@ -34,7 +34,9 @@ struct AttentionTiling {
   std::map<TensorRole, SharedTile> tiles;
   int64_t stageBytes = 0, sharedBytes = 0;
 
-  /// Depends on sizes and features alone, so that equal calls round alike.
+  /// Among the tilings that fit in registers and in shared memory, the one that moves the least
+  /// through shared memory while keeping the GPU occupied. It depends on sizes, features and the
+  /// target alone, so that equal calls round alike.
   static AttentionTiling choose(AttentionOp op);
 
   int64_t rows() const { return warps * rowsPerWarp; }

@@ -3,7 +3,9 @@
 
 #include "prim/Entry.h"
 #include "prim/Rules.h"
+#include "prim/Target.h"
 
+#include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -51,7 +53,10 @@ namespace tcc::prim {
 
 void PrimDialect::initialize() {
   addTypes<TensorType>();
-  addAttributes<EntryAttr, ExprAttr, ExprsAttr>();
+  addAttributes<
+#define GET_ATTRDEF_LIST
+#include "prim/PrimAttrs.cpp.inc"
+      >();
   addOperations<
 #define GET_OP_LIST
 #include "prim/PrimOps.cpp.inc"
@@ -59,6 +64,9 @@ void PrimDialect::initialize() {
 }
 
 LogicalResult PrimDialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
+  if (attribute.getName() == targetAttribute &&
+      !(isa<ModuleOp>(op) && isa<TargetAttr>(attribute.getValue())))
+    return op->emitError() << targetAttribute << " must be a #prim.target, on a module";
   return attribute.getName() == entryAttribute ? verifyEntry(op, attribute.getValue()) : success();
 }
 

@@ -6,6 +6,7 @@ include "mlir/Interfaces/SideEffectInterfaces.td"
 
 include "prim/Interfaces.td"
 include "prim/Families.td"
+include "prim/Target.td"
 include "prim/Entry.td"
 
 // The rules of each family are in a source file beside these.

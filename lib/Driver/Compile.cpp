@@ -1,5 +1,6 @@
 #include "tcc/Driver/Compile.h"
 
+#include "ChooseTarget.h"
 #include "Messages.h"
 #include "Outputs.h"
 #include "Report/Report.h"
@@ -17,7 +18,6 @@
 #include "tcc/Plan/Passes.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Files.h"
-#include "tcc/Target/Cuda/Passes.h"
 #include "tcc/Transforms/Glob.h"
 
 #include "mlir/Parser/Parser.h"
@@ -84,21 +84,14 @@ public:
 
   /// As much as can be done without NVIDIA's tools.
   void check() {
-    load();
-    requireReachable();
-    session.runPasses(*program, [&](PassManager &passes) {
-      addPasses(passes);
-      passes.addPass(createAddVariantsPass());
-    });
+    lower();
     customSymbolsOf(plan::Signature(*program), "model");
-    session.stage("emit", [&] { emitDeviceModules(*program, *chooseArchs().begin(), false); });
+    target->compile(*program, {.model = options.model}, session);
   }
 
   void compile() {
     Outputs outputs(options);
-    load();
-    requireReachable();
-    session.runPasses(*program, [&](PassManager &passes) { addPasses(passes); });
+    lower();
     if (options.emit <= Form::Plan)
       outputs.main = printProgram();
     if (options.emit > Form::Plan || !options.report.empty())
@@ -107,6 +100,15 @@ public:
   }
 
 private:
+  /// Reads the program, and takes it as far as the plan or the earlier form that --emit names.
+  void lower() {
+    load();
+    requireReachable();
+    if (options.emit > Form::Aten)
+      target = &chooseTarget(*program, options);
+    session.runPasses(*program, [&](PassManager &passes) { addPasses(passes); }, "");
+  }
+
   void load() {
     bool isText = hasEnding(options.model, ".mlir");
     session.stage(isText ? "parse" : "import", [&] {
@@ -199,11 +201,11 @@ private:
     if (form == Form::Aten)
       passes.addPass(crosses(Form::Prim) ? createFunctionalizePass() : createFakePropPass());
     if (form <= Form::Prim && Form::Prim <= options.emit && !isStep())
-      addPrimPasses(passes, options);
+      addPrimPasses(passes, options, *target);
     if (crosses(Form::Kernel))
       passes.addPass(createFusePass());
     if (crosses(Form::Plan))
-      addPlanPasses(passes);
+      addPlanPasses(passes, *target);
     if (Form::Plan <= options.emit)
       passes.addPass(createVerifyPlanPass());
   }
@@ -217,64 +219,29 @@ private:
     return text;
   }
 
-  std::set<Arch> chooseArchs() {
-    bool needsFloat8 = program->walk([](plan::ScaledMatmulOp) { return WalkResult::interrupt(); })
-                           .wasInterrupted();
-    std::vector<Arch> listed = options.archs.empty() ? defaultArchs(needsFloat8) : options.archs;
-    std::set<Arch> chosen(listed.begin(), listed.end());
-    require(!needsFloat8 || chosen.begin()->hasFloat8(), options.model.string(),
-            " has float8 products, which ", chosen.begin()->name(),
-            " lacks; give this --arch when it is first compiled, to emulate them");
-    return chosen;
-  }
-
-  std::vector<Arch> cubinArchs(const std::set<Arch> &sorted) const {
-    if (!options.deviceArch)
-      return {sorted.begin(), sorted.end()};
-    for (Arch arch : llvm::reverse(sorted))
-      if (arch.runsOn(*options.deviceArch))
-        return {arch};
-    return {};
-  }
-
-  DeviceCode generateDeviceCode(Arch oldest, ArrayRef<Arch> archs) {
-    auto assemblers = llvm::map_to_vector(archs, [&](Arch arch) {
-      return Assembler{arch, options.toolchain.findPtxasFor(arch),
-                       !options.toolchain.ptxasUnoptimized};
-    });
-    std::filesystem::path libdevice = options.toolchain.findLibdevice();
-
-    OwningOpRef<ModuleOp> device;
-    DeviceCode code;
-    session.stage("emit",
-                  [&] { device = emitDeviceModules(*program, oldest, options.emit == Form::Ptx); });
-    session.runPasses(*device, addNvvmPasses, "nvvm");
-    session.stage("ptx", [&] { code = generatePtx(*device, oldest, libdevice); });
-    if (!archs.empty())
-      session.stage("ptxas", [&] { assemble(session.context(), code, assemblers); });
-    return code;
-  }
-
   void generateCode(Outputs &outputs) {
-    session.runPasses(*program,
-                      [](PassManager &passes) { passes.addPass(createAddVariantsPass()); });
     plan::Signature signature(*program);
     auto isRandom = [](const auto &tensor) { return tensor.port.role == prim::Role::Random; };
     if (options.seed != 0 && llvm::none_of(signature.tensors, isRandom))
       emitWarning(program->getLoc(),
                   "--seed changes nothing, because the model draws no random numbers");
-    bool needsCubins = options.emit >= Form::Object || !options.report.empty();
-    std::set<Arch> all = chooseArchs();
-    std::vector<Arch> archs = needsCubins ? cubinArchs(all) : std::vector<Arch>();
-    DeviceCode code = generateDeviceCode(*all.begin(), archs);
+    DeviceCode code =
+        target->compile(*program,
+                        {.model = options.model,
+                         .toolchain = &options.toolchain,
+                         .wantsText = options.emit == Form::Ptx,
+                         .wantsBinaries = options.emit >= Form::Object || !options.report.empty(),
+                         .deviceArch = options.deviceArch},
+                        session);
     if (!options.report.empty())
       session.stage("report", [&] {
-        outputs.report = writeReport(signature, code, archs);
+        outputs.report = writeReport(signature, code, llvm::map_to_vector(code.archs, Arch::parse));
         if (hasEnding(options.report, ".html") || hasEnding(options.report, ".htm"))
-          outputs.report = renderReportPage(outputs.report, options.model.filename());
+          outputs.report =
+              renderReportPage(outputs.report, options.model.filename(), prim::targetOf(*program));
       });
-    if (options.emit == Form::Ptx && !code.modules.empty())
-      outputs.main = code.modules.front().ptx;
+    if (options.emit == Form::Ptx)
+      outputs.main = code.text;
     if (options.emit < Form::Object)
       return;
 
@@ -298,6 +265,7 @@ private:
   const CompileOptions &options;
   Session session;
   OwningOpRef<ModuleOp> program;
+  const Target *target = nullptr;
   /// The form in which the program was read.
   Form form = Form::Aten;
 };

@@ -5,13 +5,16 @@
 #include "tcc/Fusion/Passes.h"
 #include "tcc/Partition/Passes.h"
 #include "tcc/Plan/Passes.h"
-#include "tcc/Target/Cuda/Passes.h"
 #include "tcc/Train/Passes.h"
 #include "tcc/Transforms/Passes.h"
 
 using namespace mlir;
 
 namespace tcc {
+
+static Precision precisionOf(const CompileOptions &options) {
+  return {.tf32 = options.tf32, .exactRounding = options.exactRounding};
+}
 
 static void addGradientPasses(OpPassManager &passes, const CompileOptions &options) {
   if (!options.freeze.empty())
@@ -26,13 +29,14 @@ static void addGradientPasses(OpPassManager &passes, const CompileOptions &optio
   passes.addPass(createDifferentiatePass({gradOutputs}));
 }
 
-static void addPartitionPasses(OpPassManager &passes, const CompileOptions &options) {
+static void addPartitionPasses(OpPassManager &passes, const CompileOptions &options,
+                               const Target &target) {
   passes.addPass(createPartitionPass());
   // A saved slice is dense, so a view of it may have lost the strides that it had in forward.
   passes.addPass(createAssignLayoutsPass());
   if (options.mode == Mode::Train) {
     passes.addPass(createBuildStepPass(options.train));
-    passes.addPass(createOrderReductionsPass()); // Those that the optimizer added.
+    target.addPrimPasses(passes, PrimPhase::AfterOptimizer, precisionOf(options));
   }
   if (const ParallelOptions &ranks = options.train.parallel; ranks.isOn) {
     passes.addPass(
@@ -41,19 +45,7 @@ static void addPartitionPasses(OpPassManager &passes, const CompileOptions &opti
   }
 }
 
-/// The name of an architecture to compile for that has no float8 products, or an empty one.
-static std::string archWithoutFloat8(const CompileOptions &options) {
-  auto found = llvm::find_if_not(options.archs, std::mem_fn(&Arch::hasFloat8));
-  return found == options.archs.end() ? "" : found->name();
-}
-
-/// Only on Hopper is the library's GELU expected to be faster than a kernel. That is not measured.
-static bool libraryFusesGelu(const CompileOptions &options) {
-  return !options.archs.empty() &&
-         llvm::all_of(options.archs, [](Arch arch) { return arch.number == 90; });
-}
-
-void addPrimPasses(OpPassManager &passes, const CompileOptions &options) {
+void addPrimPasses(OpPassManager &passes, const CompileOptions &options, const Target &target) {
   bool withGradients = options.mode != Mode::Infer;
   passes.addPass(createFoldCoordinatesPass());
   if (!options.exactRounding) {
@@ -64,40 +56,36 @@ void addPrimPasses(OpPassManager &passes, const CompileOptions &options) {
   if (const auto &[recipe, layers, coldStart] = options.float8; !recipe.empty())
     passes.addPass(
         createConvertToFloat8Pass({recipe, llvm::to_vector(layers), coldStart, withGradients}));
-  if (options.tf32)
-    passes.addPass(createLayOutForTf32Pass());
+  target.addPrimPasses(passes, PrimPhase::BeforeAutodiff, precisionOf(options));
   addGradientPasses(passes, options);
   passes.addPass(createPadSizesPass());
   passes.addPass(createGuardStatePass());
-  if (!options.exactRounding && libraryFusesGelu(options))
-    passes.addPass(createFuseGeluPass());
+  if (!options.archs.empty() &&
+      llvm::all_of(options.archs, [](Arch arch) { return arch.number == 90; }))
+    target.addPrimPasses(passes, PrimPhase::BeforeDecompose, precisionOf(options));
   passes.addPass(createDecomposePass());
-  passes.addPass(createEmulateFloat8Pass({archWithoutFloat8(options)}));
+  passes.addPass(createEmulateFloat8Pass({.always = false}));
   passes.addPass(createSimplifyPass());
   passes.addPass(createSeparateDrawsPass());
-  passes.addPass(createArrangeAttentionPass());
-  passes.addPass(createKeepChannelsLastPass());
-  // Whatever decides a rounding comes before the choice of what to recompute.
-  passes.addPass(createChooseProductsPass({options.exactRounding}));
-  passes.addPass(createOrderReductionsPass());
+  target.addPrimPasses(passes, PrimPhase::BeforePartition, precisionOf(options));
   passes.addPass(createAssignLayoutsPass());
   passes.addPass(createSimplifyPass());
   if (options.memoryBudget) {
     OpPassManager rest(ModuleOp::getOperationName());
-    addPartitionPasses(rest, options);
+    addPartitionPasses(rest, options, target);
     rest.addPass(createFusePass());
-    addPlanPasses(rest);
+    addPlanPasses(rest, target);
     passes.addPass(createFitBudgetPass({*options.memoryBudget, {rest}}));
   }
-  addPartitionPasses(passes, options);
+  addPartitionPasses(passes, options, target);
 }
 
-void addPlanPasses(OpPassManager &passes) {
+void addPlanPasses(OpPassManager &passes, const Target &target) {
   passes.addPass(createSchedulePass());
   passes.addPass(createFillBucketsPass());
   passes.addPass(createUpdateParametersPass());
   passes.addPass(createFillBucketsPass()); // Sharded updates have added their gathers.
-  passes.addPass(createPackLaunchesPass());
+  target.addKernelPasses(passes);
   passes.addPass(createPlanPass());
 }
 

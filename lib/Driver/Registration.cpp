@@ -8,7 +8,7 @@
 #include "tcc/Partition/Passes.h"
 #include "tcc/Plan/Passes.h"
 #include "tcc/Target/Cuda/Calls.h"
-#include "tcc/Target/Cuda/DeviceCode.h"
+#include "tcc/Target/Cuda/CudaTarget.h"
 #include "tcc/Target/Cuda/Passes.h"
 #include "tcc/Train/Passes.h"
 #include "tcc/Transforms/Passes.h"
@@ -21,6 +21,10 @@ void registerDialects(mlir::DialectRegistry &registry) {
   registerFrontEndDialects(registry);
   registry.insert<mlir::func::FuncDialect, prim::PrimDialect, kernel::KernelDialect,
                   plan::PlanDialect>();
+  registry.addExtension(+[](mlir::MLIRContext *context, prim::PrimDialect *dialect) {
+    dialect->addInterface<prim::KnownTargets>(std::vector{&cudaTarget()},
+                                              cudaTarget().describe(context, {}));
+  });
   registerTargetDialects(registry);
   registerCudaCalls(registry);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tcc/Driver/Compile.h"
+#include "tcc/Target/Target.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/PassManager.h"
@@ -10,18 +11,16 @@
 namespace tcc {
 
 /// What one compile owns: its context, threads, diagnostics and clocks.
-class Session {
+class Session : public StageRunner {
 public:
   Session(const CompileOptions &options, std::ostream &messages);
 
   mlir::MLIRContext &context() { return mlirContext; }
 
-  /// Runs and times work that is not a pass.
-  void stage(llvm::StringRef name, llvm::function_ref<void()> work);
-  /// Runs the passes that `populate` adds, and throws AlreadyReported if one fails. They are timed
-  /// together if they have a name, and otherwise each under its own.
+  void stage(llvm::StringRef name, llvm::function_ref<void()> work) override;
+  /// Throws AlreadyReported if a pass fails.
   void runPasses(mlir::ModuleOp module, llvm::function_ref<void(mlir::PassManager &)> populate,
-                 llvm::StringRef name = "");
+                 llvm::StringRef name) override;
   /// After a failure that came as a diagnostic.
   [[noreturn]] void giveUp() const;
 

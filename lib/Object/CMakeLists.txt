@@ -1,1 +1,1 @@
-tcc_add_compiler_library(TccObject LINK TccTarget)
+tcc_add_compiler_library(TccObject LINK TccPlanner TccTarget)

@@ -50,20 +50,15 @@ Record<abi::Table<abi::Kernel>> KernelRecords::kernels() {
 }
 
 Record<abi::Table<abi::Module>> KernelRecords::modules() {
-  auto image = [&](abi::ImageKind kind, Arch arch, llvm::StringRef data, size_t bytes) {
-    return tables.record<abi::Image>()
-        .set(&abi::Image::kind, kind)
-        .set(&abi::Image::arch, arch.number)
-        .set(&abi::Image::archSpecific, arch.specific)
-        .set(&abi::Image::data, tables.blob(data, llvm::Align(8)))
-        .set(&abi::Image::bytes, bytes);
-  };
   return tables.table<abi::Module>(code.modules, [&](const DeviceModule &module) {
-    std::vector<Record<abi::Image>> images;
-    images.reserve(module.cubins.size() + 1);
-    for (const auto &[arch, bytes] : module.cubins)
-      images.push_back(image(abi::ImageKind::Cubin, arch, bytes, bytes.size()));
-    images.push_back(image(abi::ImageKind::Ptx, code.ptxArch, module.ptx, module.ptx.size() + 1));
+    auto images = tables.table<abi::Image>(module.images, [&](const DeviceModule::Image &image) {
+      return tables.record<abi::Image>()
+          .set(&abi::Image::kind, image.kind)
+          .set(&abi::Image::arch, image.arch)
+          .set(&abi::Image::archSpecific, image.archSpecific)
+          .set(&abi::Image::data, tables.blob(image.bytes, llvm::Align(8)))
+          .set(&abi::Image::bytes, image.bytes.size());
+    });
     return tables.record<abi::Module>().set(&abi::Module::images, images);
   });
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tcc/Object/Tables.h"
-#include "tcc/Target/Cuda/DeviceCode.h"
+#include "tcc/Target/DeviceCode.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/SymbolTable.h"

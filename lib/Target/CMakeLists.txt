@@ -1,8 +1,13 @@
-# The library calls also write their records, so they come after lib/Object.
+# The interface, which fusion, the planner and the object writer use, and what targets share.
+tcc_list_sources(sources EXCEPT "^(Cuda/|Toolchain)")
+tcc_add_compiler_library(TccTarget ${sources} LINK TccKernel)
+
+# A target comes after all of those, and only the driver links it.
+tcc_list_sources(sources EXCEPT ^Cuda/Calls/)
+list(FILTER sources INCLUDE REGEX "^(Cuda/|Toolchain)")
+tcc_add_compiler_library(TccCuda ${sources} LINK TccFusion TccPlanner TccTarget TccTransforms)
 add_subdirectory(Cuda/Calls)
 
-tcc_list_sources(sources EXCEPT "^Cuda/Calls/")
-tcc_add_compiler_library(TccTarget ${sources} LINK TccFusion TccPlanner)
 cmake_path(GET CUDAToolkit_BIN_DIR PARENT_PATH toolkit)
 set_source_files_properties(Toolchain.cpp PROPERTIES COMPILE_DEFINITIONS
   "TCC_BUILD_TOOLKIT=\"${toolkit}\";TCC_BUILD_LINKER=\"${CMAKE_C_COMPILER}\"")

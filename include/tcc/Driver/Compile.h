@@ -44,7 +44,7 @@ struct CompileOptions {
   Float8Options float8;
   /// The most device memory, in bytes; 0 asks for the least that is possible.
   std::optional<int64_t> memoryBudget;
-  /// Each gets a cubin, and the oldest gets PTX. If it is empty they are `defaultArchs`.
+  /// Each gets a cubin and PTX. If it is empty they are `defaultArchs`.
   std::vector<Arch> archs;
   /// If set, the only cubin is the one that a device with this architecture number would load.
   std::optional<int> deviceArch;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tcc/Plan/Signature.h"
-#include "tcc/Target/Cuda/DeviceCode.h"
+#include "tcc/Target/DeviceCode.h"
 
 namespace tcc {
 

@@ -62,8 +62,8 @@ def EmulateFloat8Pass : Stage<"tcc-emulate-float8"> {
     for the operands.
   }];
   let options = [
-    Option<"lackingArch", "lacking-arch", "std::string", "",
-           "An architecture without float8: emulate everywhere, and warn">
+    Option<"always", "always", "bool", "true",
+           "Emulate even if the target has `float8_matmul`">
   ];
 }
 

@@ -1,7 +1,8 @@
 #pragma once
 
 #include "tcc/Plan/Signature.h"
-#include "tcc/Target/Cuda/DeviceCode.h"
+#include "tcc/Target/Cuda/Arch.h"
+#include "tcc/Target/DeviceCode.h"
 
 namespace tcc {
 

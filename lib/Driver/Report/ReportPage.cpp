@@ -34,9 +34,6 @@ line { stroke: currentColor; stroke-dasharray: 3; } summary { cursor: pointer; }
 </style>
 )";
 
-/// Rough rates of an H100, which serve only to rank the steps.
-constexpr double bytesPerSecond = 3e12, flopsPerSecond = 7e14, launchSeconds = 3e-6;
-
 std::string textOf(const Json &object, std::string_view key) {
   std::optional<Json> found = object.find(key);
   return std::string(found ? found->asString() : "");
@@ -50,14 +47,13 @@ std::vector<std::string> textsOf(const Json &object, std::string_view key) {
   return texts;
 }
 
-double secondsOf(const Json &step) {
+/// Counted in bytes of memory traffic.
+double timeOf(const Json &step, prim::TargetAttr target) {
   std::optional<Json> flops = step.find("flops");
-  std::string type = textOf(step, "dtype");
-  double rate = flopsPerSecond * (type.starts_with("f8")           ? 2
-                                  : type == "f32" || type == "f64" ? 0.08
-                                                                   : 1);
-  return launchSeconds +
-         std::max(step["bytes"].asDouble() / bytesPerSecond, flops ? flops->asDouble() / rate : 0);
+  DType type = dtypeNamed(textOf(step, "dtype")).value_or(DType::BF16);
+  return static_cast<double>(target.getBytesPerLaunch()) +
+         std::max(step["bytes"].asDouble(),
+                  flops ? flops->asDouble() / target.getFlopsPerByte(type) : 0);
 }
 
 std::string nameOfStep(const Json &step) {
@@ -77,7 +73,7 @@ struct Group {
   std::string name, reason;
   std::vector<std::string> lines, modules;
   int64_t count = 0, bytes = 0;
-  double seconds = 0;
+  double time = 0;
 };
 
 class Groups {
@@ -100,7 +96,7 @@ public:
     for (const auto &entry : groups)
       list.push_back(entry.second);
     std::ranges::sort(list, std::greater(), [](const Group &g) {
-      return std::tie(g.seconds, g.bytes, g.name, g.reason, g.lines);
+      return std::tie(g.time, g.bytes, g.name, g.reason, g.lines);
     });
     return list;
   }
@@ -146,20 +142,20 @@ Html explained(const char *title, const char *what, const Groups &groups) {
   return section(title, what, groups, "Why", [](const Group &g) { return tag("td", {g.reason}); });
 }
 
-Html launches(const std::vector<Json> &steps) {
+Html launches(const std::vector<Json> &steps, prim::TargetAttr target) {
   Groups groups;
   double total = 0;
   for (const Json &step : steps) {
     if (step["bytes"].asInt() == 0 || textOf(step, "kind") == "collective")
       continue;
-    groups.add(step, nameOfStep(step)).seconds += secondsOf(step);
-    total += secondsOf(step);
+    groups.add(step, nameOfStep(step)).time += timeOf(step, target);
+    total += timeOf(step, target);
   }
   return section(
       "Launches by cost",
       "The shares are estimates from bytes and operations. tcc run --profile measures them.",
       groups, "Share", [&](const Group &g) {
-        double percent = 100 * g.seconds / total;
+        double percent = 100 * g.time / total;
         return tag("td class=n",
                    {tag(concatenate("span class=bar style=width:", 2 * percent, "px"), {}),
                     concatenate(std::fixed, std::setprecision(1), percent, "%")});
@@ -267,13 +263,14 @@ Html totals(const Json &report) {
 
 } // namespace
 
-std::string renderReportPage(std::string_view report, const std::string &title) {
+std::string renderReportPage(std::string_view report, const std::string &title,
+                             prim::TargetAttr target) {
   JsonDocument document(report, "the report");
   Json root = document.root();
   std::vector<Json> steps = root["steps"].elements();
   Html heading = concatenate(title, " in ", textOf(root, "mode"), " mode");
   Html body = tag("body", {tag("h1", {heading}), totals(root), memoryChart(root, steps),
-                           launches(steps), decisions(root)});
+                           launches(steps, target), decisions(root)});
   return concatenate(head, tag("title", {heading}).str(), body.str(), "</html>\n");
 }
 

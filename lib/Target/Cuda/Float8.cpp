@@ -4,6 +4,7 @@
 #include "tcc/Support/Error.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/FunctionCallUtils.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -42,14 +43,21 @@ public:
   }
 
   /// `wide` is an f32 or a vector of two.
-  Value encode(Value wide, bool hasInstruction) {
+  Value encode(Value wide, Operation *module, const std::set<Arch> &archs) {
+    bool allHaveInstruction = archs.begin()->hasFloat8();
     auto pair = dyn_cast<VectorType>(wide.getType());
     SmallVector<Value, 2> lanes = {wide};
     if (pair)
       lanes = {vector::ExtractOp::create(b, wide, 0), vector::ExtractOp::create(b, wide, 1)};
-    Value both = hasInstruction ? roundBoth(lanes.front(), lanes.back()) : Value();
-    for (auto [index, lane] : llvm::enumerate(lanes))
-      lane = finish(lane, both ? with<arith::ShRUIOp>(both, 8 * index) : roundMagnitude(lane));
+    Value both = archs.rbegin()->hasFloat8() ? roundBoth(lanes.front(), lanes.back()) : Value();
+    for (auto [index, lane] : llvm::enumerate(lanes)) {
+      Value byte = both ? with<arith::ShRUIOp>(both, 8 * index) : roundMagnitude(lane);
+      if (both && !allHaveInstruction) {
+        Value computed = roundMagnitude(lane);
+        byte = arith::SelectOp::create(b, hasInstruction(module), byte, computed);
+      }
+      lane = finish(lane, byte);
+    }
     return pair ? vector::FromElementsOp::create(b, pair.clone(type), lanes) : lanes.front();
   }
 
@@ -63,6 +71,11 @@ private:
   template <typename Op> Value with(Value x, uint32_t bits) { return Op::create(b, x, word(bits)); }
   Value compare(arith::CmpFPredicate how, Value x, Value y) {
     return arith::CmpFOp::create(b, how, x, y);
+  }
+
+  Value hasInstruction(Operation *module) {
+    auto callee = LLVM::lookupOrCreateFn(b, module, hasFloat8Function, {}, b.getI1Type());
+    return LLVM::CallOp::create(b, *callee, ValueRange()).getResult();
   }
 
   Value roundBoth(Value low, Value high) {
@@ -117,7 +130,7 @@ private:
 
 } // namespace
 
-void lowerFloat8(Operation *module, Arch oldest) {
+void lowerFloat8(Operation *module, const std::set<Arch> &archs) {
   module->walk([&](Operation *op) {
     if (!isa<arith::ExtFOp, arith::TruncFOp>(op))
       return;
@@ -129,8 +142,7 @@ void lowerFloat8(Operation *module, Arch oldest) {
     require(getElementTypeOrSelf(widens ? result : input).isF32(),
             "a kernel converts float8 only to and from f32");
     Codec codec(op, narrow);
-    result.replaceAllUsesWith(widens ? codec.decode(input)
-                                     : codec.encode(input, oldest.hasFloat8()));
+    result.replaceAllUsesWith(widens ? codec.decode(input) : codec.encode(input, module, archs));
     op->erase();
   });
 }

@@ -1,5 +1,6 @@
 #include "Float8.h"
-#include "tcc/Target/Cuda/DeviceCode.h"
+#include "Lowering.h"
+#include "tcc/Target/Cuda/CudaTarget.h"
 #include "tcc/Target/Cuda/Emit.h"
 #include "tcc/Target/Identifiers.h"
 #include "tcc/Target/Parallel.h"
@@ -58,7 +59,8 @@ void registerTargetDialects(DialectRegistry &registry) {
   registerNVVMDialectTranslation(registry);
 }
 
-OwningOpRef<ModuleOp> emitDeviceModules(ModuleOp program, Arch oldest, bool together) {
+OwningOpRef<ModuleOp> emitDeviceModules(ModuleOp program, const std::set<Arch> &archs,
+                                        bool together) {
   // Starting ptxas costs as much as assembling a kernel, so they go in groups. The groups do not
   // depend on the number of threads, and neither does the object.
   constexpr size_t kernelsPerModule = 6;
@@ -84,7 +86,7 @@ OwningOpRef<ModuleOp> emitDeviceModules(ModuleOp program, Arch oldest, bool toge
     for (size_t index = module; index < kernels.size(); index += count)
       emitKernel(kernels[index], modules[module]);
     callLibdevice(modules[module]);
-    lowerFloat8(modules[module], oldest);
+    lowerFloat8(modules[module], archs);
   });
   return container;
 }

@@ -1,4 +1,4 @@
-#include "tcc/Target/Cuda/DeviceCode.h"
+#include "Lowering.h"
 #include "tcc/Target/Parallel.h"
 #include "tcc/Target/Scratch.h"
 
@@ -35,11 +35,11 @@ static Resources readResources(StringRef log) {
   return resources;
 }
 
-static Resources runPtxas(const Assembler &assembler, StringRef ptx, DeviceModule::Cubin &cubin) {
+static Resources runPtxas(const Assembler &assembler, StringRef ptx, std::string &cubin) {
   Scratch scratch;
   std::vector<std::string> arguments = {"-v",
                                         "-arch",
-                                        cubin.arch.name(),
+                                        assembler.arch.name(),
                                         "-o",
                                         scratch.pathOf("k.cubin"),
                                         scratch.write("k.ptx", ptx)};
@@ -57,7 +57,7 @@ static Resources runPtxas(const Assembler &assembler, StringRef ptx, DeviceModul
   }
   require(std::filesystem::exists(scratch.pathOf("k.cubin")), assembler.ptxas.string(),
           " wrote no cubin");
-  cubin.bytes = scratch.read("k.cubin");
+  cubin = scratch.read("k.cubin");
   return readResources(log);
 }
 
@@ -73,17 +73,26 @@ static std::string withRoomForSpills(std::string ptx, const Resources &resources
   return ptx;
 }
 
+static std::string ptxFor(const DeviceModule &module, Arch arch) {
+  auto image = llvm::find_if(module.images, [&](const DeviceModule::Image &image) {
+    return image.kind == abi::ImageKind::Ptx && image.arch == arch.ptxArch().number;
+  });
+  return StringRef(image->bytes).drop_back().str();
+}
+
 void assemble(mlir::MLIRContext &context, DeviceCode &code, llvm::ArrayRef<Assembler> assemblers) {
   for (DeviceModule &module : code.modules)
-    for (const Assembler &assembler : assemblers)
-      module.cubins.push_back({assembler.arch});
+    for (const Assembler &assembler : llvm::reverse(assemblers))
+      module.images.insert(module.images.begin(),
+                           {abi::ImageKind::Cubin, assembler.arch.number, assembler.arch.specific});
   std::vector<Resources> results(code.modules.size() * assemblers.size());
   runTasks(context, results.size(), [&](size_t task) {
     DeviceModule &module = code.modules[task / assemblers.size()];
-    DeviceModule::Cubin &cubin = module.cubins[task % assemblers.size()];
+    std::string &cubin = module.images[task % assemblers.size()].bytes;
     const Assembler &assembler = assemblers[task % assemblers.size()];
-    results[task] = runPtxas(assembler, module.ptx, cubin);
-    if (std::string roomier = withRoomForSpills(module.ptx, results[task]); roomier != module.ptx)
+    std::string ptx = ptxFor(module, assembler.arch);
+    results[task] = runPtxas(assembler, ptx, cubin);
+    if (std::string roomier = withRoomForSpills(ptx, results[task]); roomier != ptx)
       results[task] = runPtxas(assembler, roomier, cubin);
   });
 

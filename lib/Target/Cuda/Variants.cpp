@@ -15,10 +15,15 @@ namespace tcc {
 
 namespace {
 
+/// It stands just before `kernel`, in the module whose target it must see.
+OwningOpRef<kernel::FuncOp> copyOf(kernel::FuncOp kernel) {
+  return cast<kernel::FuncOp>(OpBuilder(kernel).clone(*kernel));
+}
+
 /// A copy of a kernel, while it gathers its assumptions.
 class Draft {
 public:
-  explicit Draft(kernel::FuncOp general) : general(general), copy(general.clone()) {
+  explicit Draft(kernel::FuncOp general) : general(general), copy(copyOf(general)) {
     variant = {FlatSymbolRefAttr::get(general), {}, Shape(general.getSizeSymbols())};
     variant.attachTo(*copy);
   }
@@ -35,7 +40,7 @@ public:
       addCondition(-mod(size.symbol, size.unit));
       addCondition(size.symbol - 1);
     }
-    OwningOpRef<kernel::FuncOp> before = std::exchange(copy, copy->clone());
+    OwningOpRef<kernel::FuncOp> before = std::exchange(copy, copyOf(*copy));
     variant.arguments = llvm::map_to_vector<4>(assumeAlignment(*copy, sizes), [&](const Expr &e) {
       return kernel::inProgramSizes(*before, e);
     });
@@ -59,7 +64,7 @@ public:
   void add(StringRef suffix, SymbolTable &kernels) {
     variant.attachTo(*copy);
     copy->setSymName((general.getSymName() + suffix).str());
-    kernels.insert(copy.release(), general->getIterator());
+    kernels.insert(copy.release());
   }
 
 private:

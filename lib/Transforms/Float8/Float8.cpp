@@ -5,6 +5,7 @@
 #include "prim/Notes.h"
 #include "prim/Rewrite.h"
 #include "prim/Settings.h"
+#include "prim/Target.h"
 #include "tcc/Transforms/Passes.h"
 
 using namespace mlir;
@@ -175,19 +176,20 @@ struct EmulateFloat8 : impl::EmulateFloat8PassBase<EmulateFloat8> {
   using Base::Base;
 
   void run(ModuleOp program) override {
-    bool emulatesAny = false;
+    TargetAttr target = targetOf(program);
+    bool emulatesAll = always || !target.getFloat8Matmul(), emulatesAny = false;
     rewriteEachOp(program, [&](prim::Builder &b, Operation *op) {
       auto product = dyn_cast<ScaledMatmulOp>(op);
       auto isE5M2 = [](Value factor) { return typeOf(factor).getDtype() == DType::F8E5M2; };
-      if (!product ||
-          (lackingArch.empty() && !(isE5M2(product.getLhs()) && isE5M2(product.getRhs()))))
+      if (!product || (!emulatesAll && !(isE5M2(product.getLhs()) && isE5M2(product.getRhs()))))
         return Tensor();
       emulatesAny = true;
       return emulate(b, product);
     });
-    if (!emulatesAny || lackingArch.empty())
+    if (!emulatesAny || target.getFloat8Matmul())
       return;
-    std::string text = lackingArch +
+    ArrayAttr archs = target.getArchs();
+    std::string text = (archs.empty() ? "the target" : cast<StringAttr>(archs[0]).str()) +
                        " has no float8 products, so they are emulated in bf16: the "
                        "numbers are those of float8, but it is slower than without it";
     emitWarning(program.getLoc(), text);

@@ -21,6 +21,12 @@ struct Arch {
   bool runsOn(int device) const;
   /// Whether it multiplies float8 matrices, and rounds to float8 in one instruction.
   bool hasFloat8() const { return number >= 89; }
+  /// Whether it computes in bf16, compares it and converts it to any type, without going through
+  /// f32.
+  bool hasBFloat16Arithmetic() const { return number >= 90; }
+  /// The architecture whose PTX it gets. Those after sm_90 get that of sm_90: the kernels use
+  /// nothing that they add, and the simulator could not check it.
+  Arch ptxArch() const;
 
   auto operator<=>(const Arch &) const = default;
 };

@@ -165,8 +165,10 @@ private:
     if (chunks.range().min < 1 || chunks.range().max > mostInRegisters * place.team.size())
       return false;
     int64_t elements = llvm::divideCeilSigned(chunks.range().max, place.team.size()) * lanes;
-    // A block shares 64K registers; more than half of a thread's part is left for temporaries.
-    int64_t budget = std::min<int64_t>(96, 28672 / thread.threadsPerBlock());
+    // More than half of a thread's registers are left for temporaries.
+    int64_t budget =
+        std::min((thread.target.getRegistersPerThread() + 1) * 3 / 8,
+                 thread.target.getRegistersPerCore() * 7 / 16 / thread.threadsPerBlock());
     return elements <= mostInRegisters && elements * stages.mostWordsKept() <= budget;
   }
 

@@ -25,7 +25,7 @@ static Type storedType(Type element) {
 }
 
 Thread::Thread(kernel::FuncOp kernel, gpu::GPUModuleOp module)
-    : b(kernel.getLoc(), OpBuilder::atBlockEnd(module.getBody())),
+    : b(kernel.getLoc(), OpBuilder::atBlockEnd(module.getBody())), target(prim::targetOf(kernel)),
       numThreads(kernel.getNumThreads()), numBlocks(kernel.getNumBlocks()) {
   require(numBlocks.range().min <= llvm::maxIntN(32), "a tensor is too large for one launch");
   if (kernel->hasAttr(kernel::narrowAttribute))

@@ -2,6 +2,7 @@
 
 #include "NarrowIndices.h"
 #include "kernel/Kernel.h"
+#include "prim/Target.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/IR/IRMapping.h"
@@ -21,6 +22,7 @@ public:
   Thread(kernel::FuncOp kernel, mlir::gpu::GPUModuleOp module);
 
   mlir::ImplicitLocOpBuilder b;
+  const prim::TargetAttr target;
 
   int64_t threadsPerBlock() const { return numThreads; }
   const Expr &threadId() const { return thread; }

@@ -1,6 +1,7 @@
 #include "Packing.h"
 
 #include "prim/Locations.h"
+#include "prim/Target.h"
 
 #include <numeric>
 
@@ -9,10 +10,12 @@ using namespace mlir;
 namespace tcc::fusion {
 namespace {
 
-/// Moving this much takes about as long as a launch does.
-constexpr int64_t mostBytesOfSmall = 8 << 20;
-constexpr int64_t mostBytesOfSmallPack = 64 << 20;
-/// How many steps a launch may move at once. This keeps the pass linear.
+// These thresholds are arithmetic on bytes and on the driver's limits; none was timed on a GPU.
+
+/// With this many launches' worth of bytes, a pack's own launch is a small part of its time.
+constexpr int64_t launchesPerSmallPack = 8;
+/// How many steps a launch may move at once. This keeps the pass linear, and a large one, whose
+/// operands may still be in the cache, near its producers.
 constexpr int64_t farthestForSmall = 256, farthestForLarge = 8;
 constexpr size_t packsToTry = 4;
 /// Keeps a kernel's parameters under the driver's 4 KB, and its choice among them short.
@@ -20,7 +23,8 @@ constexpr int64_t mostBuffers = 128;
 constexpr size_t mostBodies = 8, mostLargeMembers = 4;
 /// Each may take 4 KB of shared memory.
 constexpr int64_t mostReductions = 8;
-/// An entry point's memory, its arguments included, may grow by one part in this many.
+/// An entry point's memory, its arguments included, may grow by one part in this many, which is
+/// 40 MB on an 80 GB card.
 constexpr int64_t slack = 2048;
 
 int64_t bytesOf(Value value) { return prim::typeOf(value).getNumBytes().typical(); }
@@ -112,11 +116,11 @@ struct Bundle {
 
   kernel::FuncOp anyKernel() const { return cast<kernel::FuncOp>(bodies.begin()->first); }
 
-  bool hasRoomFor(const Bundle &other) const {
+  bool hasRoomFor(const Bundle &other, int64_t mostBytesOfSmall) const {
     auto all = bodies;
     all.insert_range(other.bodies);
     return buffers + other.buffers <= mostBuffers &&
-           (isSmall ? bytes + other.bytes <= mostBytesOfSmallPack
+           (isSmall ? bytes + other.bytes <= launchesPerSmallPack * mostBytesOfSmall
                     : pack.members.size() < mostLargeMembers &&
                           areAlike(anyKernel(), other.anyKernel())) &&
            all.size() <= mostBodies &&
@@ -145,7 +149,9 @@ DenseMap<Operation *, int64_t> numberSteps(Block &body) {
 class Packer {
 public:
   Packer(Block &body, const SymbolTable &kernels)
-      : body(body), kernels(kernels), times(numberSteps(body)), memory(body, times) {
+      : body(body), kernels(kernels), times(numberSteps(body)), memory(body, times),
+        mostBytesOfSmall(static_cast<int64_t>(
+            llvm::bit_floor<uint64_t>(prim::targetOf(body.getParentOp()).getBytesPerLaunch()))) {
     for (auto launch : body.getOps<kernel::LaunchOp>())
       for (unsigned output : llvm::seq(launch.getNumResults()))
         if (std::optional<unsigned> input = kernelOf(launch).getOverwrittenInput(output))
@@ -225,7 +231,7 @@ private:
   bool tryJoin(Bundle &earlier, const Bundle &later) {
     int64_t then = times.at(earlier.pack.place), now = times.at(later.pack.place);
     if (now - then > (later.isSmall ? farthestForSmall : farthestForLarge) ||
-        !earlier.hasRoomFor(later))
+        !earlier.hasRoomFor(later, mostBytesOfSmall))
       return false;
     if (!tryMove(later.pack, then)) {
       if (!tryMove(earlier.pack, now))
@@ -241,6 +247,8 @@ private:
   /// When each step runs. The members of a pack share their time.
   DenseMap<Operation *, int64_t> times;
   MemoryProfile memory;
+  /// A kernel is small if moving its bytes takes about as long as its launch, or less.
+  int64_t mostBytesOfSmall;
   DenseMap<Value, Operation *> overwriters;
 };
 

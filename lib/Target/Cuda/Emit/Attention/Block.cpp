@@ -27,7 +27,10 @@ Expr Block::named(const Expr &e, const Expr &extent) {
 /// Under a diagonal, the blocks with the longest sweeps should start first. They do so within
 /// sections of as many heads as keep what they stream in the L2 cache.
 static int64_t headsPerSection(kernel::AttentionOp op, const Expr &heads, bool isTransposed) {
-  constexpr int64_t cacheBytes = 16 << 20, mostHeads = 256;
+  constexpr int64_t mostHeads = 256;
+  // The cache also holds what the blocks keep resident, and their results.
+  auto cacheBytes =
+      static_cast<int64_t>(llvm::bit_floor<uint64_t>(prim::targetOf(op).getCacheBytes() / 2));
   if (!op.getDiagonal() || op.getPart() == kernel::AttentionPart::Bias)
     return 1;
   int64_t group = std::max<int64_t>(floorDiv(op.getHeads(), op.getKeyHeads()).typical(), 1);

@@ -1,0 +1,43 @@
+// What a target makes of a program's kernels, for the object and the report.
+#pragma once
+
+#include "tcc/Runtime/Abi.h"
+
+#include "llvm/ADT/StringMap.h"
+
+#include <string>
+#include <vector>
+
+namespace tcc {
+
+/// What a compiled kernel takes: the most over all architectures.
+struct KernelResources {
+  int64_t registers = 0;
+  int64_t sharedBytes = 0;
+  /// Stores and loads together.
+  int64_t spillBytes = 0;
+};
+
+/// A few kernels that are compiled and loaded together.
+struct DeviceModule {
+  /// Their code for one architecture; see abi::Image. Text includes its final NUL.
+  struct Image {
+    abi::ImageKind kind;
+    int64_t arch;
+    bool archSpecific;
+    std::string bytes;
+  };
+  std::vector<std::string> kernels;
+  std::vector<Image> images;
+};
+
+struct DeviceCode {
+  /// Those that have a binary, as --arch spells them.
+  std::vector<std::string> archs;
+  std::vector<DeviceModule> modules;
+  llvm::StringMap<KernelResources> resources;
+  /// The assembly of the first module for the oldest architecture, for people to read.
+  std::string text;
+};
+
+} // namespace tcc

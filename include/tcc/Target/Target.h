@@ -1,0 +1,89 @@
+// What differs between kinds of hardware. The data is the module's #prim.target (prim/Target.td),
+// and this is the behaviour. A target has no state: each function reads the description from the
+// IR.
+//
+// To add one, implement this class in a folder of lib/Target, and list it in registerDialects.
+#pragma once
+
+#include "prim/Target.h"
+#include "tcc/Target/DeviceCode.h"
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/Pass/PassManager.h"
+
+namespace tcc {
+
+struct Toolchain;
+
+/// Where a target's passes join those over primitives, in order. Whatever decides a rounding comes
+/// before the partition, so that no memory budget changes a bit.
+enum class PrimPhase : uint8_t {
+  BeforeAutodiff,
+  /// Composites such as GELU are still whole.
+  BeforeDecompose,
+  /// Each reduction must get its order here.
+  BeforePartition,
+  /// So must those that the optimizer has added.
+  AfterOptimizer,
+};
+
+/// The flags that say which roundings a target may choose.
+struct Precision {
+  bool tf32 = false;
+  bool exactRounding = false;
+};
+
+struct CodeOptions {
+  /// What messages call the program.
+  std::string model;
+  /// The programs and files outside tcc. Without them the kernels are only checked.
+  const Toolchain *toolchain = nullptr;
+  /// Whether DeviceCode::text must hold every kernel.
+  bool wantsText = false;
+  bool wantsBinaries = true;
+  /// If set, the only binary is the one that a device with this architecture number would load.
+  std::optional<int> deviceArch;
+};
+
+/// Runs the stages of a compile, to time them and to report their diagnostics.
+class StageRunner {
+public:
+  virtual ~StageRunner() = default;
+
+  /// For work that is not a pass.
+  virtual void stage(llvm::StringRef name, llvm::function_ref<void()> work) = 0;
+  /// Runs the passes that `populate` adds, and throws if one fails. They are timed together if they
+  /// have a name, and otherwise each under its own.
+  virtual void runPasses(mlir::ModuleOp module,
+                         llvm::function_ref<void(mlir::PassManager &)> populate,
+                         llvm::StringRef name) = 0;
+};
+
+/// Its functions throw tcc::Error.
+class Target {
+public:
+  virtual ~Target() = default;
+
+  /// The one that the description of `op`'s module names.
+  static const Target &of(mlir::Operation *op);
+
+  virtual llvm::StringRef name() const = 0;
+  /// For these values of --arch, or with none for its default.
+  virtual prim::TargetAttr describe(mlir::MLIRContext *context,
+                                    llvm::ArrayRef<std::string> archs) const = 0;
+  /// Refuses a description that promises more than its architectures have.
+  virtual void verify(prim::TargetAttr description) const = 0;
+
+  virtual void addPrimPasses(mlir::OpPassManager &passes, PrimPhase phase,
+                             Precision precision) const = 0;
+
+  /// These see the steps in their final order, before memory is planned.
+  virtual void addKernelPasses(mlir::OpPassManager &passes) const = 0;
+
+  /// Compiles the kernels of a planned program, to which it may add more. The bytes do not depend
+  /// on the number of threads.
+  virtual DeviceCode compile(mlir::ModuleOp program, const CodeOptions &options,
+                             StageRunner &runner) const = 0;
+};
+
+} // namespace tcc

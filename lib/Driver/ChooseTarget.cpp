@@ -1,0 +1,35 @@
+#include "ChooseTarget.h"
+
+#include "tcc/Target/Cuda/CudaTarget.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+using namespace mlir;
+
+namespace tcc {
+
+static std::string nameOf(prim::TargetAttr target) {
+  if (target.getArchs().empty())
+    return target.getName().str();
+  return llvm::join(llvm::to_vector(target.getArchs().getAsValueRange<StringAttr>()), ",");
+}
+
+const Target &chooseTarget(ModuleOp program, const CompileOptions &options) {
+  prim::TargetAttr own = prim::targetOf(program), chosen = own;
+  if (!options.archs.empty()) {
+    chosen = cudaTarget().describe(program.getContext(),
+                                   llvm::map_to_vector(options.archs, std::mem_fn(&Arch::name)));
+    // The default description is that of any GPU, so --arch only narrows it.
+    if (own != prim::KnownTargets::of(program.getContext()).byDefault &&
+        own.withArchs(chosen.getArchs()) != chosen)
+      emitWarning(program.getLoc())
+          << "the file's prim.target, for " << nameOf(own) << ", gives way to that of "
+          << nameOf(chosen) << "; the choices that it led to so far stay";
+  }
+  program->setAttr(prim::targetAttribute, chosen);
+  const Target &target = Target::of(program);
+  target.verify(chosen);
+  return target;
+}
+
+} // namespace tcc

@@ -283,7 +283,8 @@ def Kernel_AttentionOp : Kernel_Op<"attention", [HasParent<"FuncOp">, SingleBloc
     dropped if those 16 bits are below round(65536 * dropout).
   }];
   let arguments = (ins Kernel_AttentionPart:$part, Prim_ExprsAttr:$sizes, F64Attr:$scale,
-                       OptionalAttr<Prim_ExprAttr>:$diagonal, F64Attr:$dropout, UnitAttr:$completes);
+                       OptionalAttr<Prim_ExprAttr>:$diagonal, F64Attr:$dropout,
+                       UnitAttr:$masks_products, UnitAttr:$completes);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$part $sizes attr-dict-with-keyword $region";
   let hasRegionVerifier = 1;

@@ -54,7 +54,7 @@ void requireRepeatsTo(Value operand, ShapeRef sizes, const char *what) {
           what, " is ", typeOf(operand), ", which does not broadcast to ", toString(sizes));
 }
 
-void checkOperands(AttentionOp op) {
+void checkOperands(AttentionCall op) {
   TensorType query = op.getQuery().getType(), key = op.getKey().getType();
   TensorType value = op.getValue().getType();
   require(query.getRank() == 4 && key.getRank() == 4 && value.getRank() == 4 &&
@@ -94,20 +94,61 @@ void checkOperands(AttentionOp op) {
                 "the state");
 }
 
-bool isGradient(AttentionResult result) { return result >= AttentionResult::QueryGradient; }
-
-void checkGradientOperands(AttentionOp op, bool needed) {
-  using Expected = std::tuple<Value, AttentionResult, bool>;
-  for (auto [operand, result, isRead] :
-       {Expected(op.getOutput(), AttentionResult::Output, !op->hasAttr(sumsWeightsAttribute)),
-        {op.getStatistics(), AttentionResult::Statistics, true},
-        {op.getGradient(), AttentionResult::Output, true}}) {
-    require((needed && isRead) == static_cast<bool>(operand),
-            "expected an output, statistics and a gradient exactly when it yields gradients");
-    if (operand)
-      requireSame(typeOf(operand), typeOfResult(op, result), "each operand from forward");
-  }
+TensorType statisticsType(AttentionCall op) {
+  return withSize(op.getQuery().getType(), 3, 2).with(DType::F32);
 }
+
+TensorType withHeadsInner(TensorType type) {
+  ShapeRef sizes = type.getSizes();
+  return type.with({sizes[0], sizes[2], sizes[1], sizes[3]});
+}
+
+/// The first gradient in each result of a prim.attention_backward.
+SmallVector<int64_t, 4> leadingGradients(AttentionCall op, ArrayRef<int64_t> joint) {
+  return llvm::filter_to_vector<4>(llvm::seq<int64_t>(op.getBias() ? 4 : 3), [&](int64_t gradient) {
+    return !llvm::is_contained(joint, gradient) || gradient == joint.front();
+  });
+}
+
+void checkLayouts(AttentionBackwardOp op) {
+  for (ArrayRef<int64_t> list : {op.getHeadsInner(), op.getJoint()})
+    for (int64_t gradient : list)
+      require(gradient >= AttentionGradient::query && gradient <= AttentionGradient::value &&
+                  llvm::count(list, gradient) == 1,
+              "`heads_inner` and `joint` may list the gradients 0, 1 and 2, each once");
+  require(op.getJoint().size() != 1 && op.getJoint().empty() != op.getAxis().has_value(),
+          "expected an axis exactly with `joint`, which lists two or three gradients");
+  auto isInner = [&](int64_t gradient) { return llvm::is_contained(op.getHeadsInner(), gradient); };
+  require(llvm::all_of(op.getJoint(), isInner) || llvm::none_of(op.getJoint(), isInner),
+          "the gradients in `joint` must all have their heads inner, or none");
+}
+
+AttentionBackwardOp makeBackward(Builder &b, AttentionCall op, Value output, Value statistics,
+                                 Value gradient, ArrayRef<int64_t> headsInner = {},
+                                 ArrayRef<int64_t> joint = {}, std::optional<int64_t> axis = {}) {
+  auto listed = [&](ArrayRef<int64_t> list) {
+    return list.empty() ? DenseI64ArrayAttr() : b.getDenseI64ArrayAttr(list);
+  };
+  return b.makeOp<AttentionBackwardOp>(
+      SmallVector<Type, 4>(leadingGradients(op, joint).size(), gradient.getType()), op.getQuery(),
+      op.getKey(), op.getValue(), op.getMask(), op.getBias(), op.getTiles(), op.getState(), output,
+      statistics, gradient, b.getF64FloatAttr(op.getScale().convertToDouble()),
+      op.getDiagonalAttr(),
+      op.getState() ? b.getF64FloatAttr(op.getDropout().convertToDouble()) : FloatAttr(),
+      op.getMasksProducts() ? b.getUnitAttr() : UnitAttr(), listed(headsInner), listed(joint),
+      axis ? b.getI64IntegerAttr(*axis) : IntegerAttr());
+}
+
+/// Of matmuls that sum over, or make, this many channels for each visible score.
+Expr flopsOver(AttentionCall op, const Expr &channels) {
+  ShapeRef query = op.getQuery().getType().getSizes(), key = op.getKey().getType().getSizes();
+  std::optional<Expr> diagonal;
+  if (ExprAttr given = op.getDiagonalAttr())
+    diagonal = given.getValue();
+  return 2 * query[0] * query[1] * visibleScores(query[2], key[2], diagonal) * channels;
+}
+
+Expr headSizeOf(Value matrices) { return typeOf(matrices).getSizes()[3]; }
 
 } // namespace
 
@@ -142,94 +183,48 @@ Tensor attention(const Attention &arguments) {
   Value state =
       arguments.dropout > 0 ? advancedState(arguments.state, arguments.draw).value() : Value();
 
-  Tensor output = b.make<AttentionOp>(
-      typeOf(query), query, key, value, mask, bias, Value(), state, Value(), Value(), Value(),
-      b.getF64FloatAttr(arguments.scale),
+  auto flag = [&](bool isSet) { return isSet ? b.getUnitAttr() : UnitAttr(); };
+  auto op = b.makeOp<AttentionOp>(
+      TypeRange{query.getType(), query.getType()}, query, key, value, mask, bias, /*tiles=*/Value(),
+      state, b.getF64FloatAttr(arguments.scale),
       arguments.diagonal ? ExprAttr::get(b.getContext(), *arguments.diagonal) : ExprAttr(),
-      state ? b.getF64FloatAttr(arguments.dropout) : FloatAttr(),
-      b.getDenseI32ArrayAttr({static_cast<int32_t>(AttentionResult::Output)}), IntegerAttr(),
-      UnitAttr());
-  if (arguments.masksProducts)
-    output.value().getDefiningOp()->setAttr(masksProductsAttribute, b.getUnitAttr());
-  if (arguments.sumsWeights)
-    output.value().getDefiningOp()->setAttr(sumsWeightsAttribute, b.getUnitAttr());
-  output = slice(output, 3, 0, arguments.value.size(-1));
+      state ? b.getF64FloatAttr(arguments.dropout) : FloatAttr(), flag(arguments.masksProducts),
+      flag(arguments.sumsWeights), /*heads_inner=*/UnitAttr());
+  Tensor output = slice(b.use(op.getOutput()), 3, 0, arguments.value.size(-1));
   llvm::append_range(batch, output.sizes().drop_front());
   return reshape(output, ShapeRef(batch).take_back(rank));
 }
 
-SmallVector<AttentionResult, 3> resultsOf(AttentionOp op) {
-  return llvm::map_to_vector<3>(
-      op.getYields(), [](int32_t result) { return static_cast<AttentionResult>(result); });
+TensorType outputType(AttentionCall op) {
+  return withSize(op.getQuery().getType(), 3, headSizeOf(op.getValue()));
 }
 
-TensorType typeOfResult(AttentionOp op, AttentionResult result) {
-  TensorType query = op.getQuery().getType();
-  switch (result) {
-  case AttentionResult::Output:
-    return withSize(query, 3, op.getValue().getType().getSizes()[3]);
-  case AttentionResult::Statistics:
-    return withSize(query, 3, 2).with(DType::F32);
-  case AttentionResult::QueryGradient:
-    return query;
-  case AttentionResult::KeyGradient:
-    return op.getKey().getType();
-  case AttentionResult::ValueGradient:
-    return op.getValue().getType();
-  case AttentionResult::BiasGradient:
-    break;
-  }
-  require(static_cast<bool>(op.getBias()), "there is no bias to have a gradient");
+TensorType gradientType(AttentionCall op, int64_t gradient) {
+  if (gradient != AttentionGradient::bias)
+    return typeOf(op->getOperand(gradient));
   TensorType bias = op.getBias().getType();
-  TensorType whole =
-      withSize(withSize(bias, 2, query.getSizes()[2]), 3, op.getKey().getType().getSizes()[2]);
-  return whole == bias ? bias
-                       : whole.with(DType::F32); // What is summed further is not rounded yet.
+  TensorType whole = withSize(withSize(bias, 2, op.getQuery().getType().getSizes()[2]), 3,
+                              op.getKey().getType().getSizes()[2]);
+  // What is summed further is not rounded yet.
+  return whole == bias ? bias : whole.with(DType::F32);
 }
 
-TensorType AttentionOp::typeRule() {
-  checkOperands(*this);
-  SmallVector<AttentionResult, 3> results = resultsOf(*this);
-  require(!results.empty() && (results.size() > 1) == getAxis().has_value(),
-          "expected one result, or several and an axis");
-  checkGradientOperands(*this, isGradient(results.front()));
-
-  TensorType joined;
-  for (AttentionResult result : results) {
-    bool hasRows = result != AttentionResult::Statistics && result != AttentionResult::BiasGradient;
-    require(hasRows || !getHeadsInner(), "this result cannot have its heads inner");
-    require(results.size() == 1 ||
-                (hasRows && isGradient(result) && llvm::count(results, result) == 1),
-            "only gradients of query, key and value are concatenated, each once");
-    TensorType type = typeOfResult(*this, result);
-    ShapeRef sizes = type.getSizes();
-    if (getHeadsInner())
-      type = type.with({sizes[0], sizes[2], sizes[1], sizes[3]});
-    if (joined) {
-      int64_t axis = getAxis().value_or(0);
-      requireSame(withSize(type, axis, 1), withSize(joined, axis, 1), "each part");
-      type = withSize(type, axis, joined.getSizes()[axis] + type.getSizes()[axis]);
-    }
-    joined = type;
-  }
-  return joined;
+SmallVector<int64_t, 3> gradientsIn(AttentionBackwardOp op, unsigned result) {
+  int64_t first = leadingGradients(op, op.getJoint())[result];
+  return llvm::to_vector<3>(llvm::is_contained(op.getJoint(), first) ? op.getJoint()
+                                                                     : ArrayRef(first));
 }
 
-Tensor sameCall(Builder &b, AttentionOp op, ArrayRef<AttentionResult> results, bool headsInner,
-                std::optional<int64_t> axis) {
-  auto twin = cast<AttentionOp>(b.clone(*op));
-  twin.setYields(llvm::map_to_vector(results, [](auto r) { return static_cast<int32_t>(r); }));
-  twin.setHeadsInner(headsInner);
-  twin.setAxis(axis);
-  twin.getResult().setType(twin.typeRule());
-  return b.use(twin.getResult());
+Value resultWith(AttentionBackwardOp op, int64_t gradient) {
+  return *llvm::find_if(op.getGradients(), [&](OpResult result) {
+    return llvm::is_contained(gradientsIn(op, result.getResultNumber()), gradient);
+  });
 }
 
-bool isSameCall(AttentionOp a, AttentionOp b) {
-  return llvm::equal(a->getOperands(), b->getOperands()) &&
-         a.getProperties().operandSegmentSizes == b.getProperties().operandSegmentSizes &&
-         a.getScaleAttr() == b.getScaleAttr() && a.getDiagonalAttr() == b.getDiagonalAttr() &&
-         a.getDropoutAttr() == b.getDropoutAttr() && masksProducts(a) == masksProducts(b);
+AttentionBackwardOp withLayouts(Builder &b, AttentionBackwardOp op, ArrayRef<int64_t> headsInner,
+                                ArrayRef<int64_t> joint, std::optional<int64_t> axis) {
+  return makeBackward(b, op, op.getOutput(), op.getStatistics(), op.getOutputGradient(), headsInner,
+                      joint, axis);
 }
 
 Expr visibleScores(const Expr &queries, const Expr &keys, const std::optional<Expr> &diagonal) {
@@ -243,40 +238,65 @@ Expr visibleScores(const Expr &queries, const Expr &keys, const std::optional<Ex
   return rowsBefore(queries) - rowsBefore(0);
 }
 
+TensorTypes AttentionOp::typeRule() {
+  checkOperands(*this);
+  TensorType output = outputType(*this);
+  return {getHeadsInner() ? withHeadsInner(output) : output, statisticsType(*this)};
+}
+
 Expr AttentionOp::flops() {
-  ShapeRef query = getQuery().getType().getSizes(), value = getValue().getType().getSizes();
-  return 2 * query[0] * query[1] * visibleScores(query[2], value[2], getDiagonal()) *
-         (query[3] + value[3]);
+  return flopsOver(*this, headSizeOf(getQuery()) + headSizeOf(getValue()));
 }
 
 void AttentionOp::vjp(Gradients &grads) {
-  require(resultsOf(*this).front() == AttentionResult::Output && !getHeadsInner(),
+  require(!grads.of(getStatistics()) && !getHeadsInner(),
           "only the plain output of attention has a gradient");
-  Tensor gradient = grads.of(getResult());
+  Tensor gradient = grads.of(getOutput());
   Builder &b = gradient.builder();
-  Tensor statistics;
-  {
-    OpBuilder::InsertionGuard guard(b);
-    b.setInsertionPointAfter(*this);
-    statistics = sameCall(b, *this, AttentionResult::Statistics);
-  }
-  OwningOpRef<AttentionOp> backward = clone();
-  if (!getOperation()->hasAttr(sumsWeightsAttribute))
-    backward->getOutputMutable().assign(getResult());
-  backward->getStatisticsMutable().assign(statistics.value());
-  backward->getGradientMutable().assign(gradient.value());
-
-  grads.add(getQuery(), sameCall(b, *backward, AttentionResult::QueryGradient));
-  grads.add(getKey(), sameCall(b, *backward, AttentionResult::KeyGradient));
-  grads.add(getValue(), sameCall(b, *backward, AttentionResult::ValueGradient));
+  AttentionBackwardOp backward = makeBackward(
+      b, *this, getSumsWeights() ? Value() : Value(getOutput()), getStatistics(), gradient.value());
+  for (auto [input, result] : llvm::zip(getOperands().take_front(3), backward.getGradients()))
+    grads.add(input, b.use(result));
   if (!getBias())
     return;
   Tensor bias = grads.use(getBias());
-  Tensor ofScores = sameCall(b, *backward, AttentionResult::BiasGradient);
+  Tensor ofScores = b.use(resultWith(backward, AttentionGradient::bias));
   auto repeated = llvm::filter_to_vector(llvm::seq<int64_t>(2, 4), [&](int64_t axis) {
     return bias.size(axis) != ofScores.size(axis);
   });
   grads.add(getBias(), convert(sum(ofScores, repeated), bias.dtype()));
+}
+
+TensorTypes AttentionBackwardOp::typeRule() {
+  checkOperands(*this);
+  checkLayouts(*this);
+  if (getOutput())
+    requireSame(getOutput().getType(), outputType(*this), "the output");
+  requireSame(getStatistics().getType(), statisticsType(*this), "the statistics");
+  requireSame(getOutputGradient().getType(), outputType(*this), "the output's gradient");
+
+  TensorTypes types;
+  int64_t axis = getAxis().value_or(0);
+  for (unsigned result : llvm::seq<unsigned>(leadingGradients(*this, getJoint()).size())) {
+    TensorType joined;
+    for (int64_t gradient : gradientsIn(*this, result)) {
+      TensorType type = gradientType(*this, gradient);
+      if (llvm::is_contained(getHeadsInner(), gradient))
+        type = withHeadsInner(type);
+      if (joined) {
+        requireSame(withSize(type, axis, 1), withSize(joined, axis, 1), "each part");
+        type = withSize(type, axis, joined.getSizes()[axis] + type.getSizes()[axis]);
+      }
+      joined = type;
+    }
+    types.push_back(joined);
+  }
+  return types;
+}
+
+// The scores again, the gradient of the weights, and those of query, key and value.
+Expr AttentionBackwardOp::flops() {
+  return flopsOver(*this, 3 * headSizeOf(getQuery()) + 2 * headSizeOf(getValue()));
 }
 
 } // namespace tcc::prim

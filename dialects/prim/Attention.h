@@ -1,4 +1,4 @@
-// Builds and reads prim.attention.
+// Builds and reads prim.attention and prim.attention_backward.
 #pragma once
 
 #include "prim/Tensor.h"
@@ -16,17 +16,6 @@ struct AttentionTile {
   static constexpr int64_t biased = 4;
 };
 
-/// Unit attributes by which a prim.attention follows a model that writes attention out.
-///
-/// With this one, the mask hides no score. Where it is false the product counts as 0, so that the
-/// score is the bias alone, as after `masked_fill`. A kernel.attention has it too.
-inline constexpr llvm::StringLiteral masksProductsAttribute = "prim.masks_products";
-/// With this one, gradients take no output. Softmax's gradient subtracts a weighted mean from each
-/// row, which they then sum in f32: from the rounded output it would not cancel an offset.
-inline constexpr llvm::StringLiteral sumsWeightsAttribute = "prim.sums_weights";
-
-inline bool masksProducts(mlir::Operation *op) { return op->hasAttr(masksProductsAttribute); }
-
 /// The arguments of `attention`. Only the first three are needed.
 struct Attention {
   /// [batch..., H, M, D], [batch..., G, N, D] and [batch..., G, N, E]. Batches broadcast.
@@ -39,7 +28,7 @@ struct Attention {
   double dropout = 0;
   Tensor state = {};
   int64_t draw = 0;
-  /// See the attributes above.
+  /// See prim.attention. With these it follows a model that writes attention out.
   bool masksProducts = false, sumsWeights = false;
 };
 
@@ -52,15 +41,27 @@ bool fitsAttention(const Attention &arguments);
 /// The output of prim.attention, for any rank from 2 and any head size up to 256.
 Tensor attention(const Attention &arguments);
 
-llvm::SmallVector<AttentionResult, 3> resultsOf(AttentionOp op);
+/// The type of the output, with its heads outer.
+TensorType outputType(AttentionCall op);
 
-/// The type of one result of `op`'s call, without `heads_inner`.
-TensorType typeOfResult(AttentionOp op, AttentionResult result);
+/// The numbers by which prim.attention_backward names its gradients.
+struct AttentionGradient {
+  static constexpr int64_t query = 0, key = 1, value = 2, bias = 3;
+};
 
-/// Another result of the same call. Several are concatenated along `axis`.
-Tensor sameCall(Builder &b, AttentionOp op, llvm::ArrayRef<AttentionResult> results,
-                bool headsInner = false, std::optional<int64_t> axis = std::nullopt);
-bool isSameCall(AttentionOp a, AttentionOp b);
+/// The type of one of those gradients, with its heads outer.
+TensorType gradientType(AttentionCall op, int64_t gradient);
+
+/// The gradients in one result of `op`, in their order there.
+llvm::SmallVector<int64_t, 3> gradientsIn(AttentionBackwardOp op, unsigned result);
+/// The result that holds a gradient.
+mlir::Value resultWith(AttentionBackwardOp op, int64_t gradient);
+
+/// A copy of `op` whose gradients have other layouts.
+AttentionBackwardOp withLayouts(Builder &b, AttentionBackwardOp op,
+                                llvm::ArrayRef<int64_t> headsInner,
+                                llvm::ArrayRef<int64_t> joint = {},
+                                std::optional<int64_t> axis = std::nullopt);
 
 /// How many of the M by N scores are not past the diagonal.
 Expr visibleScores(const Expr &queries, const Expr &keys, const std::optional<Expr> &diagonal);

@@ -1,12 +1,19 @@
-def Prim_AttentionResult : Prim_Enum<"AttentionResult", [
-  I32EnumAttrCase<"Output", 0, "output">, I32EnumAttrCase<"Statistics", 1, "statistics">,
-  I32EnumAttrCase<"QueryGradient", 2, "query_gradient">,
-  I32EnumAttrCase<"KeyGradient", 3, "key_gradient">,
-  I32EnumAttrCase<"ValueGradient", 4, "value_gradient">,
-  I32EnumAttrCase<"BiasGradient", 5, "bias_gradient">]>;
+// Operands and attributes as Prim_AttentionCallInterface has them, and then the op's own.
+class Prim_AttentionCallOp<string mnemonic, dag operands, dag attributes, list<Trait> traits = []>
+    : Prim_MultiResultOp<mnemonic, !listconcat([Pure, IsCall, Prim_AttentionCallInterface,
+                                                AttrSizedOperandSegments], traits)> {
+  let arguments = !con(
+      (ins Prim_Tensor:$query, Prim_Tensor:$key, Prim_Tensor:$value, Optional<Prim_Tensor>:$mask,
+           Optional<Prim_Tensor>:$bias, Optional<Prim_Tensor>:$tiles, Optional<Prim_Tensor>:$state),
+      operands,
+      (ins F64Attr:$scale, OptionalAttr<Prim_ExprAttr>:$diagonal,
+           DefaultValuedOptionalAttr<F64Attr, "0.0">:$dropout, UnitAttr:$masks_products),
+      attributes);
+}
 
-def Prim_AttentionOp : Prim_Op<"attention", [IsCall, Differentiable, AttrSizedOperandSegments]> {
-  let summary = "softmax(scale * query key' + bias) value, or one of its gradients";
+def Prim_AttentionOp : Prim_AttentionCallOp<"attention", (ins),
+    (ins UnitAttr:$sums_weights, UnitAttr:$heads_inner), [Differentiable]> {
+  let summary = "softmax(scale * query key' + bias) value, and the statistics of that softmax";
   let description = [{
     The query is [B, H, M, D], the key [B, G, N, D] and the value [B, G, N, E], in f16 or bf16. Each
     of the G heads serves H / G neighbouring heads of the query. D and E are multiples of 8, up to 256.
@@ -15,29 +22,47 @@ def Prim_AttentionOp : Prim_Op<"attention", [IsCall, Differentiable, AttrSizedOp
     visible key, or with nothing but -inf, gives zeros. The mask and the bias are [B, H, M, N], where
     any size may be 1. The bias is f32 or has the query's type. Scores are f32.
 
+    With `masks_products` the mask hides no score. Where it is false the product of query and key
+    counts as 0, so that the score is the bias alone, as after `masked_fill`.
+
     `tiles` is u8 [B, H, ceil(M / 64), ceil(N / 64)], where any size may be 1. It only saves work, and
     its bits are those of `AttentionTile` in Attention.h.
 
     With `dropout` above 0, `state` is a seed and an offset that nothing else draws from.
 
-    `yields` says what the result is. Ops that differ only in that, and in the result's layout, become
-    one call. The output is [B, H, M, E] and the statistics f32 [B, H, M, 2]. A gradient needs both,
-    and the output's gradient. That of the bias is [B or 1, H or 1, M, N], as the bias is.
-
-    With `heads_inner` the result's dimensions 1 and 2 change places. Gradients of query, key and value
-    may be yielded together, concatenated along `axis` of the result.
+    The output is [B, H, M, E], or [B, M, H, E] with `heads_inner`. The statistics are f32
+    [B, H, M, 2]. They are for prim.attention_backward, and are written only if they are used. With
+    `sums_weights`, the derivative does not give that op the output.
   }];
-  let arguments = (ins Prim_Tensor:$query, Prim_Tensor:$key, Prim_Tensor:$value,
-                       Optional<Prim_Tensor>:$mask, Optional<Prim_Tensor>:$bias,
-                       Optional<Prim_Tensor>:$tiles, Optional<Prim_Tensor>:$state,
-                       Optional<Prim_Tensor>:$output, Optional<Prim_Tensor>:$statistics,
-                       Optional<Prim_Tensor>:$gradient, F64Attr:$scale,
-                       OptionalAttr<Prim_ExprAttr>:$diagonal, DefaultValuedOptionalAttr<F64Attr, "0.0">:$dropout,
-                       DenseI32ArrayAttr:$yields, OptionalAttr<Prim_IntAttr>:$axis, UnitAttr:$heads_inner);
+  let results = (outs Prim_Tensor:$output, Prim_Tensor:$statistics);
   let assemblyFormat = [{
-    custom<AttentionResults>($yields) $query `,` $key `,` $value
-    oilist(`mask` $mask | `bias` $bias | `tiles` $tiles | `state` $state | `output` $output |
-           `statistics` $statistics | `gradient` $gradient)
+    $query `,` $key `,` $value oilist(`mask` $mask | `bias` $bias | `tiles` $tiles | `state` $state)
+    attr-dict `:` functional-type(operands, results)
+  }];
+}
+
+def Prim_AttentionBackwardOp : Prim_AttentionCallOp<"attention_backward",
+    (ins Optional<Prim_Tensor>:$output, Prim_Tensor:$statistics, Prim_Tensor:$output_gradient),
+    (ins DefaultValuedOptionalAttr<DenseI64ArrayAttr, "{}">:$heads_inner,
+         DefaultValuedOptionalAttr<DenseI64ArrayAttr, "{}">:$joint, OptionalAttr<Prim_IntAttr>:$axis)> {
+  let summary = "The gradients of prim.attention's query, key, value and, if it has one, bias";
+  let description = [{
+    It takes the operands and results of prim.attention, and the output's gradient. A result that is
+    not used is not computed. The gradient of the bias is [B or 1, H or 1, M, N], as the bias is, and
+    f32 if it has more elements than the bias.
+
+    Softmax's gradient subtracts a weighted mean from each row. Without `output`, that is summed from
+    the weights in f32: from the rounded output it would not cancel an offset.
+
+    Two lists choose layouts for the gradients of the query (0), the key (1) and the value (2). In
+    those in `heads_inner`, dimensions 1 and 2 change places. Those in `joint` are then concatenated
+    along `axis` into one result, which has the place of the first in the list.
+  }];
+  let results = (outs Variadic<Prim_Tensor>:$gradients);
+  let assemblyFormat = [{
+    $query `,` $key `,` $value
+    oilist(`mask` $mask | `bias` $bias | `tiles` $tiles | `state` $state | `output` $output)
+    `statistics` $statistics `gradient` $output_gradient
     attr-dict `:` functional-type(operands, results)
   }];
 }

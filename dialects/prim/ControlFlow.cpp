@@ -6,15 +6,18 @@ using namespace mlir;
 
 namespace tcc::prim {
 
-TensorType LoopOp::typeRule() {
-  TensorType token = getType().with(Shape());
-  requireSame(getCondition().getType(), token.with(DType::Bool), "the condition");
-  require(getNumCarried() >= 0 && getNumCarried() <= std::ssize(getInputs()),
-          "it carries more values than it has inputs");
-  return token.with(DType::F32);
+TensorTypes LoopOp::typeRule() {
+  TensorType condition = getCondition().getType();
+  requireSame(condition, condition.with(Shape()).with(DType::Bool), "the condition");
+  require(getNumResults() > 0 && getNumResults() <= getInputs().size(),
+          "expected at least one result, and an input for each");
+  return llvm::map_to_vector<2>(getCarried(), typeOf);
 }
 Expr LoopOp::flops() { return 0; }
-void LoopOp::vjp(Gradients &) {}
+void LoopOp::vjp(Gradients &) {
+  throw ErrorAt(getLoc(), "the gradient of while_loop is not supported; detach its results, or "
+                          "use a Python loop of fixed length with torch.where");
+}
 
 LogicalResult LoopOp::verifySymbolUses(SymbolTableCollection &symbols) {
   auto body = symbols.lookupNearestSymbolFrom<func::FuncOp>(*this, getCalleeAttr());
@@ -25,19 +28,6 @@ LogicalResult LoopOp::verifySymbolUses(SymbolTableCollection &symbols) {
     return emitOpError("needs a function that takes its inputs, and returns a condition and the "
                        "carried values");
   return success();
-}
-
-TensorType CarriedOp::typeRule() {
-  auto loop = getLoop().getDefiningOp<LoopOp>();
-  require(loop && getIndex() >= 0 && getIndex() < std::ssize(loop.getCarried()),
-          "expected a prim.loop that carries such a value");
-  return typeOf(loop.getCarried()[getIndex()]);
-}
-Expr CarriedOp::flops() { return 0; }
-void CarriedOp::vjp(Gradients &grads) {
-  if (grads.wants(getLoop()))
-    throw ErrorAt(getLoc(), "the gradient of while_loop is not supported; detach its results, or "
-                            "use a Python loop of fixed length with torch.where");
 }
 
 TensorType DefineSizeOp::typeRule() {

@@ -1,23 +1,18 @@
-def Prim_LoopOp : Prim_Op<"loop", [IsCall, Differentiable,
-                                   DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
-  let summary = "Repeats a function while a condition holds";
+def Prim_LoopOp : Prim_MultiResultOp<"loop", [Pure, IsCall, Differentiable,
+                                              DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Repeats a function while a condition holds; a gradient is refused";
   let description = [{
-    The function takes the inputs. It returns the next condition, and new values for the last
-    `num_carried` inputs. The result is only a handle for prim.carried.
+    The last inputs are carried, one for each result. The function takes the inputs. It returns the
+    next condition, and new carried values. The results are those after the last iteration.
   }];
   let arguments = (ins FlatSymbolRefAttr:$callee, Prim_Tensor:$condition,
-                       Variadic<Prim_Tensor>:$inputs, Prim_IntAttr:$num_carried);
+                       Variadic<Prim_Tensor>:$inputs);
+  let results = (outs Variadic<Prim_Tensor>:$outputs);
   let assemblyFormat =
       "$callee `(` $inputs `)` `while` $condition attr-dict `:` functional-type(operands, results)";
-  let extraClassDeclaration = [{
-    TensorType typeRule();
-    ::mlir::OperandRange getCarried() { return getInputs().take_back(getNumCarried()); }
+  let methods = [{
+    ::mlir::OperandRange getCarried() { return getInputs().take_back(getNumResults()); }
   }];
-}
-
-def Prim_CarriedOp : Prim_Op<"carried", [IsCall, Differentiable]> {
-  let summary = "One carried value of a prim.loop, after its last trip; a gradient is refused";
-  let arguments = (ins Prim_Tensor:$loop, Prim_IntAttr:$index);
 }
 
 def Prim_DefineSizeOp : Prim_Op<"define_size"> {

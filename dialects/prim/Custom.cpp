@@ -9,30 +9,6 @@
 using namespace mlir;
 
 namespace tcc::prim {
-namespace {
-
-bool isFloatTensor(Type type) { return isFloat(cast<TensorType>(type).getDtype()); }
-
-/// The op for each result of the call, or null where nothing uses it. The call has an operand.
-SmallVector<CustomOp> siblingsOf(CustomOp op) {
-  SmallVector<CustomOp> siblings(op.getSignature().getNumResults());
-  for (Operation *user : op->getOperand(0).getUsers())
-    if (auto other = dyn_cast<CustomOp>(user); other && callOf(other) == callOf(op))
-      siblings[other.getYields()] = other;
-  return siblings;
-}
-
-/// Another result of the same call, beside `op`.
-CustomOp makeSibling(Builder &b, CustomOp op, size_t result) {
-  OpBuilder::InsertionGuard guard(b);
-  b.setInsertionPointAfter(op);
-  auto sibling = cast<CustomOp>(b.clone(*op));
-  sibling.setYields(static_cast<int64_t>(result));
-  sibling->getResult(0).setType(op.getSignature().getResult(result));
-  return sibling;
-}
-
-} // namespace
 
 std::string customSymbol(StringRef callee) {
   auto [space, name] = callee.split("::");
@@ -41,22 +17,17 @@ std::string customSymbol(StringRef callee) {
   return symbol;
 }
 
-TensorType CustomOp::typeRule() {
-  FunctionType signature = getSignature();
+TensorTypes CustomOp::typeRule() {
   require(getNames().size() == getValues().size(), "expected one value for each name");
   require(llvm::count_if(getValues(), llvm::IsaPred<UnitAttr>) == getNumOperands(),
           "expected one unit among the values for each operand");
-  require(signature.getNumInputs() == getNumOperands() && getYields() >= 0 &&
-              getYields() < signature.getNumResults() &&
-              llvm::all_of(signature.getResults(), llvm::IsaPred<TensorType>) &&
-              llvm::equal(signature.getInputs(), getInputs().getTypes()),
-          "the signature does not fit the operands and the result");
-  return cast<TensorType>(signature.getResult(getYields()));
+  require(!getOutputs().empty(), "expected at least one result");
+  return llvm::map_to_vector<2>(getOutputs(), typeOf);
 }
 
 Expr CustomOp::flops() { return 0; }
 
-// One call takes the gradients of all the results, and is made by the first result that has one.
+// One call takes the gradients of all the results.
 void CustomOp::vjp(Gradients &grads) {
   if (applyGivenBackward(*this, grads))
     return;
@@ -65,12 +36,8 @@ void CustomOp::vjp(Gradients &grads) {
     throw ErrorAt(getLoc(), concatenate("the custom op ", name, " has no backward; define ",
                                         customSymbol(backward), " in C and give --custom-backward=",
                                         name, ", or export a joint graph, or detach() its result"));
-  SmallVector<CustomOp> siblings = siblingsOf(*this);
-  for (CustomOp other : ArrayRef(siblings).take_front(getYields()))
-    if (other && grads.of(other))
-      return;
 
-  Builder &b = grads.of(getResult()).builder();
+  Builder &b = grads.use(getResult(0)).builder();
   SmallVector<Attribute> names(getNames().getValue()), values(getValues().getValue());
   SmallVector<Value> operands(getInputs());
   auto pass = [&](const std::string &argument, Value value) {
@@ -78,8 +45,8 @@ void CustomOp::vjp(Gradients &grads) {
     values.push_back(b.getUnitAttr());
     operands.push_back(value);
   };
-  for (auto [index, sibling] : llvm::enumerate(siblings)) {
-    Tensor output = grads.use(sibling ? sibling : makeSibling(b, *this, index));
+  for (auto [index, result] : llvm::enumerate(getOutputs())) {
+    Tensor output = grads.use(result);
     pass(concatenate("output.", index), output.value());
     if (!isFloat(output.dtype()))
       continue;
@@ -88,13 +55,11 @@ void CustomOp::vjp(Gradients &grads) {
   }
 
   auto primals =
-      llvm::filter_to_vector(getInputs(), [](Value v) { return isFloatTensor(v.getType()); });
-  FunctionType signature = b.getFunctionType(ValueRange(operands), ValueRange(primals));
-  for (auto [index, primal] : llvm::enumerate(primals))
-    if (grads.wants(primal))
-      grads.add(primal, b.make<CustomOp>(typeOf(primal), operands, backward, b.getArrayAttr(names),
-                                         b.getArrayAttr(values), signature, getSite(),
-                                         static_cast<int64_t>(index), /*has_backward=*/false));
+      llvm::filter_to_vector(getInputs(), [](Value v) { return isFloat(typeOf(v).getDtype()); });
+  auto call = b.makeOp<CustomOp>(ValueRange(primals), operands, backward, b.getArrayAttr(names),
+                                 b.getArrayAttr(values), /*has_backward=*/false);
+  for (auto [primal, gradient] : llvm::zip_equal(primals, call.getOutputs()))
+    grads.add(primal, b.use(gradient));
 }
 
 } // namespace tcc::prim

@@ -2,20 +2,26 @@ class Prim_Enum<string name, list<I32EnumAttrCase> cases> : I32EnumAttr<name, na
   let cppNamespace = "::tcc::prim";
 }
 
-// `typeRule` gives the result's type or throws; it serves both the builder and the verifier.
-// Where the result's type is a parameter of the op, the rule checks it and returns it.
-class Prim_Op<string mnemonic, list<Trait> traits = []>
-    : Op<Prim_Dialect, mnemonic, !listconcat([Pure], traits)> {
-  let results = (outs Prim_Tensor:$result);
+// A primitive with any number of results. `typeRule` gives their types or throws; it serves both the
+// builder and the verifier. Where a type is a parameter of the op, the rule checks it and returns it.
+class Prim_MultiResultOp<string mnemonic, list<Trait> traits> : Op<Prim_Dialect, mnemonic, traits> {
   let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
   let hasVerifier = 1;
-  let extraClassDeclaration = "TensorType typeRule();";
+  string methods = "";
+  let extraClassDeclaration = "TensorTypes typeRule();" # methods;
   string typeRuleDefinition = "";
   let extraClassDefinition = typeRuleDefinition # [{
     ::llvm::LogicalResult $cppClass::verify() {
-      return verifyTypeRule(*this, [this] { return typeRule(); });
+      return verifyTypeRule(*this, [this] { return TensorTypes{typeRule()}; });
     }
   }];
+}
+
+// The usual primitive: pure, and with one result.
+class Prim_Op<string mnemonic, list<Trait> traits = []>
+    : Prim_MultiResultOp<mnemonic, !listconcat([Pure], traits)> {
+  let results = (outs Prim_Tensor:$result);
+  let extraClassDeclaration = "TensorType typeRule();" # methods;
 }
 
 // Operands and result have one type, whose elements are of the kind `elements`.

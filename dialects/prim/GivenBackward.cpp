@@ -19,13 +19,10 @@ bool isStandIn(Value value) {
 Tensor opaque(StringRef callee, TensorType type, ArrayRef<Tensor> operands) {
   Builder &b = operands.front().builder();
   auto values = llvm::map_to_vector(operands, [](Tensor x) { return x.value(); });
-  // Each of these ops reads the first operand, so its uses tell those with equal operands apart.
-  auto site = static_cast<int64_t>(values.front().getNumUses());
   return b.make<CustomOp>(
       type, values, callee.str(),
       b.getArrayAttr(SmallVector<Attribute>(values.size(), b.getStringAttr(""))),
       b.getArrayAttr(SmallVector<Attribute>(values.size(), b.getUnitAttr())),
-      b.getFunctionType(ValueRange(values), type), site, int64_t(0),
       /*has_backward=*/true);
 }
 
@@ -70,7 +67,7 @@ bool applyGivenBackward(CustomOp op, Gradients &grads) {
   }
   require(rest.size() % 2 == 0, "expected a gradient for each input");
 
-  Builder &b = grads.of(op.getResult()).builder();
+  Builder &b = grads.of(op.getResult(0)).builder();
   for (Operation *step = first; step != op; step = step->getNextNode())
     if (llvm::any_of(step->getOperands(), [&](Value operand) { return real.contains(operand); }))
       b.clone(*step, real);

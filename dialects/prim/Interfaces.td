@@ -34,6 +34,17 @@ def Prim_CallInterface : Prim_Interface<"Call"> {
   let methods = [InterfaceMethod<"The operations in its matrix products.", "::tcc::Expr", "flops">];
 }
 
+def Prim_AttentionCallInterface : Prim_Interface<"AttentionCall"> {
+  let description = "What prim.attention and prim.attention_backward share.";
+  let methods = !listconcat(
+    !foreach(name, ["Query", "Key", "Value", "Mask", "Bias", "Tiles", "State"],
+      InterfaceMethod<"That operand, or null.", "::mlir::TypedValue<::tcc::prim::TensorType>", "get" # name>),
+    [InterfaceMethod<"What the scores are multiplied by.", "::llvm::APFloat", "getScale">,
+     InterfaceMethod<"The causal offset, or null.", "::tcc::prim::ExprAttr", "getDiagonalAttr">,
+     InterfaceMethod<"The probability of dropping a weight.", "::llvm::APFloat", "getDropout">,
+     InterfaceMethod<"Whether the mask zeroes products and hides no score.", "bool", "getMasksProducts">]);
+}
+
 defvar IsCall = DeclareOpInterfaceMethods<Prim_CallInterface>;
 defvar Differentiable = DeclareOpInterfaceMethods<Prim_DifferentiableInterface>;
 defvar IsElementwise = DeclareOpInterfaceMethods<Prim_ElementwiseInterface>;

@@ -10,8 +10,8 @@ namespace tcc::prim {
 inline constexpr llvm::StringLiteral divisorAttribute = "prim.divisor";
 
 /// On a collective that the model calls: its number among those. Other ranks wait for it, so it is
-/// neither erased nor merged with an equal one. During fake propagation, also on a result of a loop
-/// that has one.
+/// neither erased nor merged with an equal one. During fake propagation, also on a loop that has
+/// one.
 inline constexpr llvm::StringLiteral awaitedAttribute = "prim.awaited";
 
 } // namespace tcc::prim

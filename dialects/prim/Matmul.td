@@ -1,4 +1,7 @@
-def Prim_MatmulOp : Prim_Op<"matmul", [IsCall, Differentiable]> {
+include "mlir/IR/OpAsmInterface.td"
+
+// With OpAsmOpInterface left at its defaults, the result prints as a number like that of any op.
+def Prim_MatmulOp : Prim_MultiResultOp<"matmul", [Pure, IsCall, Differentiable, OpAsmOpInterface]> {
   let summary = "[batch..., M, K] times [batch..., K, N], plus optional addends";
   let description = [{
     It accumulates in the compute type and rounds once, after a tanh `gelu` if it has one. The result
@@ -9,24 +12,24 @@ def Prim_MatmulOp : Prim_Op<"matmul", [IsCall, Differentiable]> {
 
     `split` names a size: 1 for M, 2 for N, 3 for K. What it has beyond a multiple of 8 is multiplied
     first, by a call of its own. For K that part is rounded too.
+
+    A second result is the bias-gradient epilogue: the sum over K of the left operand, [M], or with
+    `sums_rhs` of the right, [N]. That takes two matrices, and nothing else from above.
   }];
   let arguments = (ins Prim_Tensor:$lhs, Prim_Tensor:$rhs, Variadic<Prim_Tensor>:$addends,
-                       UnitAttr:$gelu, UnitAttr:$padded, OptionalAttr<Prim_IntAttr>:$split);
-  let extraClassDeclaration = [{
-    TensorType typeRule();
+                       UnitAttr:$gelu, UnitAttr:$padded, OptionalAttr<Prim_IntAttr>:$split,
+                       UnitAttr:$sums_rhs);
+  let results = (outs Prim_Tensor:$result, Optional<Prim_Tensor>:$bias_gradient);
+  let methods = [{
+    /// It stands for its first result, as an op with one result does.
+    operator ::mlir::Value() { return getResult(); }
+    TensorType getType() { return getResult().getType(); }
     /// These two are null if it has none.
     ::mlir::Value getBias();
     ::mlir::Value getSum();
-    /// Whether nothing is done to the product but to add a bias.
-    bool isLinear() { return !getSum() && !getGelu() && !getPadded() && !getSplit(); }
+    /// Whether it does nothing but to multiply and to add a bias.
+    bool isLinear() {
+      return !getSum() && !getGelu() && !getPadded() && !getSplit() && !getBiasGradient();
+    }
   }];
-}
-
-def Prim_FactorSumOp : Prim_Op<"factor_sum", [IsCall]> {
-  let summary = "The sum over K of a product's left factor, [M], or of its right, [N]";
-  let description = [{
-    The operand is the result of a prim.matmul in the same function, whose call computes this too.
-    That product has no batch and no addend.
-  }];
-  let arguments = (ins Prim_Tensor:$product, UnitAttr:$right);
 }

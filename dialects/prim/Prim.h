@@ -30,6 +30,9 @@ namespace tcc::prim {
 
 inline TensorType typeOf(mlir::Value tensor) { return llvm::cast<TensorType>(tensor.getType()); }
 
+/// What a type rule gives for an op with any number of results.
+using TensorTypes = llvm::SmallVector<TensorType, 2>;
+
 /// A value, with the builder that adds ops on it. Tensor.h has the arithmetic.
 class Tensor {
 public:

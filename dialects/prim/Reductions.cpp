@@ -150,9 +150,9 @@ Tensor matmul(Tensor a, Tensor b, Tensor bias, std::optional<DType> dtype) {
   Value addend = bias.value();
   return a.builder().make<MatmulOp>(type, a.value(), b.value(),
                                     bias ? ValueRange(addend) : ValueRange(), /*gelu=*/false,
-                                    /*padded=*/false, /*split=*/IntegerAttr());
+                                    /*padded=*/false, /*split=*/IntegerAttr(), /*sums_rhs=*/false);
 }
-TensorType MatmulOp::typeRule() {
+TensorTypes MatmulOp::typeRule() {
   TensorType a = getLhs().getType();
   TensorType b = getRhs().getType();
   requireElements(a, Elements::Float);
@@ -181,7 +181,13 @@ TensorType MatmulOp::typeRule() {
     requireSame(typeOf(vectors.front()), type.with(columns), "the bias");
   if (std::optional<int64_t> split = getSplit())
     require(*split >= 1 && *split <= 3, "the size to split must be 1, 2 or 3");
-  return type;
+  if (!getBiasGradient()) {
+    require(!getSumsRhs(), "`sums_rhs` needs a second result");
+    return {type};
+  }
+  require(a.getRank() == 2 && getAddends().empty() && !getGelu() && !getPadded() && !getSplit(),
+          "only a plain matmul of two matrices has the bias-gradient epilogue");
+  return {type, type.with(type.getSizes()[getSumsRhs() ? 1 : 0])};
 }
 Value MatmulOp::getBias() {
   return !getAddends().empty() && typeOf(getAddends().front()).getRank() == 1 ? getAddends().front()
@@ -195,6 +201,7 @@ Expr MatmulOp::flops() {
   return 2 * getLhs().getType().getNumElements() * getRhs().getType().getSizes().back();
 }
 void MatmulOp::vjp(Gradients &grads) {
+  require(!getBiasGradient(), "a matmul with the bias-gradient epilogue has no gradient");
   Tensor a = grads.use(getLhs());
   Tensor b = grads.use(getRhs());
   Tensor g = grads.of(getResult());
@@ -208,13 +215,5 @@ void MatmulOp::vjp(Gradients &grads) {
   grads.add(getLhs(), matmul(g, swapAxes(b, last - 1, last)));
   grads.add(getRhs(), matmul(swapAxes(a, last - 1, last), g));
 }
-
-TensorType FactorSumOp::typeRule() {
-  auto product = getProduct().getDefiningOp<MatmulOp>();
-  require(product && product.getType().getRank() == 2 && product.isLinear() && !product.getBias(),
-          "expected the result of a plain product of two matrices");
-  return product.getType().with(product.getType().getSizes()[getRight() ? 1 : 0]);
-}
-Expr FactorSumOp::flops() { return 0; }
 
 } // namespace tcc::prim

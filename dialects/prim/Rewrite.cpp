@@ -34,12 +34,12 @@ void rewriteEachOp(ModuleOp program, RewriteRule rule) {
     for (Operation *op = &body.front(); op != &body.back();) {
       Operation *previous = op->getPrevNode();
       prim::Builder b(op->getLoc(), op);
-      Tensor replacement = rule(b, op);
-      if (!replacement) {
+      Replacement replacement = op->getNumResults() > 0 ? rule(b, op) : Replacement();
+      if (replacement.values.empty()) {
         op = op->getNextNode();
         continue;
       }
-      op->getResult(0).replaceAllUsesWith(replacement.value());
+      op->replaceAllUsesWith(replacement.values);
       op->erase();
       op = previous ? previous->getNextNode() : &body.front();
     }
@@ -72,7 +72,7 @@ DenseSet<Value> backwardValues(func::FuncOp function, function_ref<bool(Operatio
   for (Operation &op : function.front().without_terminator())
     if (isa<HandoffOp>(op) || (isLate && isLate(&op)) ||
         llvm::any_of(op.getOperands(), [&](Value v) { return values.contains(v); }))
-      values.insert(op.getResult(0));
+      values.insert_range(op.getResults());
   return values;
 }
 

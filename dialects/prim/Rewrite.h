@@ -22,10 +22,26 @@ llvm::DenseSet<mlir::Value> backwardValues(mlir::func::FuncOp function,
 /// Throws unless `function` is one block of primitives over tensors.
 void requirePrimitives(mlir::func::FuncOp function);
 
-/// Builds a replacement before `op` and returns it, or returns null.
-using RewriteRule = llvm::function_ref<prim::Tensor(prim::Builder &b, mlir::Operation *op)>;
+/// Whether `values`, a set or a map, has some result of `op`.
+template <typename Set> bool anyResultIn(mlir::Operation *op, const Set &values) {
+  return llvm::any_of(op->getResults(),
+                      [&](mlir::Value result) { return values.contains(result); });
+}
 
-/// Offers every op of every function to `rule`, in order, the ops of a replacement included, and
+/// What takes the place of an op: a value for each of its results, or none if it stays.
+struct Replacement {
+  Replacement() = default;
+  /// A null tensor is no replacement.
+  Replacement(prim::Tensor only) : values(only ? 1 : 0, only.value()) {} // NOLINT
+  explicit Replacement(mlir::ValueRange all) : values(all) {}
+
+  llvm::SmallVector<mlir::Value, 2> values;
+};
+
+/// Builds a replacement before `op` and returns it.
+using RewriteRule = llvm::function_ref<Replacement(prim::Builder &b, mlir::Operation *op)>;
+
+/// Offers every op that has results to `rule`, in order, the ops of a replacement included, and
 /// then erases what is dead. Unlike MLIR's greedy driver it never revisits an op, so it is linear.
 void rewriteEachOp(mlir::ModuleOp program, RewriteRule rule);
 

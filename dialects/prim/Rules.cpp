@@ -58,9 +58,19 @@ TensorType withSize(TensorType type, int64_t axis, const Expr &size) {
   return type.with(sizes);
 }
 
-llvm::LogicalResult verifyTypeRule(mlir::Operation *op, llvm::function_ref<TensorType()> rule) {
+void Builder::setResultTypes(mlir::Operation *op, llvm::ArrayRef<TensorType> types) {
+  for (auto [result, type] : llvm::zip_equal(op->getResults(), types))
+    result.setType(type);
+}
+
+llvm::LogicalResult verifyTypeRule(mlir::Operation *op, llvm::function_ref<TensorTypes()> rule) {
   try {
-    requireSame(typeOf(op->getResult(0)), rule(), "the result");
+    TensorTypes types = rule();
+    require(types.size() == op->getNumResults(), "expected ", types.size(), " results, not ",
+            op->getNumResults());
+    for (auto [index, type] : llvm::enumerate(types))
+      requireSame(typeOf(op->getResult(index)), type,
+                  types.size() == 1 ? "the result" : concatenate("result ", index).c_str());
     return mlir::success();
   } catch (const Error &error) {
     return op->emitOpError(error.what());

@@ -24,6 +24,6 @@ TensorType uniformType(mlir::Operation *op, Elements elements);
 /// `type` with another size along `axis`.
 TensorType withSize(TensorType type, int64_t axis, const Expr &size);
 
-llvm::LogicalResult verifyTypeRule(mlir::Operation *op, llvm::function_ref<TensorType()> rule);
+llvm::LogicalResult verifyTypeRule(mlir::Operation *op, llvm::function_ref<TensorTypes()> rule);
 
 } // namespace tcc::prim

@@ -47,16 +47,22 @@ public:
     return TensorType::get(getContext(), sizes, dtype);
   }
 
-  /// Builds an op and gives it the type that its rule says, which for some ops is `type`.
-  template <typename Op, typename... Arguments> Tensor make(TensorType type, Arguments &&...rest) {
-    auto op = Op::create(*this, getLoc(), mlir::TypeRange(type), std::forward<Arguments>(rest)...);
+  /// Builds an op with a result for each of `types`, and gives those the types that its rule says.
+  /// For some ops these are `types`.
+  template <typename Op, typename... Arguments>
+  Op makeOp(mlir::TypeRange types, Arguments &&...rest) {
+    auto op = Op::create(*this, getLoc(), types, std::forward<Arguments>(rest)...);
     try {
-      op.getResult().setType(op.typeRule());
+      setResultTypes(op, op.typeRule());
     } catch (...) {
       op.erase();
       throw;
     }
-    return use(op.getResult());
+    return op;
+  }
+  /// The same for an op with one result.
+  template <typename Op, typename... Arguments> Tensor make(TensorType type, Arguments &&...rest) {
+    return use(makeOp<Op>(mlir::TypeRange(type), std::forward<Arguments>(rest)...)->getResult(0));
   }
 
   /// The value is converted to `dtype` as a cast would.
@@ -65,6 +71,9 @@ public:
   Tensor iota(ShapeRef sizes, int64_t axis);
   /// A size as a scalar of `dtype`.
   Tensor size(const Expr &value, DType dtype);
+
+private:
+  static void setResultTypes(mlir::Operation *op, llvm::ArrayRef<TensorType> types);
 };
 
 Tensor fullLike(Tensor like, Scalar value);

@@ -35,16 +35,19 @@ DenseSet<Value> findActiveValues(func::FuncOp function) {
         isFloat(typeOf(argument).getDtype()))
       active.insert(argument);
   for (Operation &op : function.front().without_terminator())
-    if (!isa<DetachOp>(op) && isFloat(typeOf(op.getResult(0)).getDtype()) &&
+    if (!isa<DetachOp>(op) &&
         llvm::any_of(op.getOperands(), [&](Value operand) { return active.contains(operand); }))
-      active.insert(op.getResult(0));
+      for (Value result : op.getResults())
+        if (isFloat(typeOf(result).getDtype()))
+          active.insert(result);
   return active;
 }
 
 void sweepBack(ArrayRef<Operation *> ops, Gradients &grads, prim::Builder &b) {
   for (Operation *op : llvm::reverse(ops)) {
     b.setLoc(op->getLoc());
-    if (auto rule = dyn_cast<Differentiable>(op); rule && grads.of(op->getResult(0)))
+    if (auto rule = dyn_cast<Differentiable>(op);
+        rule && llvm::any_of(op->getResults(), [&](Value result) { return !!grads.of(result); }))
       rule.vjp(grads);
   }
 }

@@ -38,7 +38,6 @@ struct ProgramState {
   int64_t draws = 0;
   /// The functions that loops repeat. An inner loop's comes before the outer one's.
   std::vector<mlir::OwningOpRef<mlir::func::FuncOp>> loopBodies;
-  int64_t customCalls = 0;
 };
 
 /// Runs the op's definition, checks its results against the recorded ones, and binds them. Throws

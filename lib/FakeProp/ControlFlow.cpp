@@ -164,20 +164,19 @@ public:
     carryRandomState();
     bool hasChecks = carryChecks();
 
-    Tensor loop = outer.builder.make<LoopOp>(starts.type(), finish(), starts.value(), operands,
-                                             static_cast<int64_t>(operands.size() - firstCarried));
-    auto carried = [&](size_t index) {
-      return outer.builder.make<CarriedOp>(loop.type(), loop.value(), static_cast<int64_t>(index));
-    };
-    for (OpResult result : op.getResults())
-      bindTensor(outer, result, carried(result.getResultNumber()));
+    ValueRange carried = ValueRange(operands).drop_front(firstCarried);
+    if (carried.empty())
+      return;
+    auto loop = outer.builder.makeOp<LoopOp>(carried, finish(), starts.value(), operands);
+    for (auto [result, output] : llvm::zip(op.getResults(), loop.getOutputs()))
+      bindTensor(outer, result, outer.builder.use(output));
     if (hasChecks)
-      ops::assertOnDevice(carried(operands.size() - firstCarried - 1));
+      ops::assertOnDevice(outer.builder.use(loop.getOutputs().back()));
     // Other ranks wait for the collectives of its body, and of the loops within that.
     if (llvm::any_of(
             llvm::drop_begin(outer.loopBodies, earlierBodies),
             [](OwningOpRef<func::FuncOp> &body) { return !body->getOps<CollectiveOp>().empty(); }))
-      carried(0).value().getDefiningOp()->setAttr(awaitedAttribute, outer.builder.getUnitAttr());
+      loop->setAttr(awaitedAttribute, outer.builder.getUnitAttr());
   }
 
 private:

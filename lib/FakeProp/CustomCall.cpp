@@ -52,15 +52,13 @@ void build(ProgramState &state, aten::CallOp call) {
     return cast<aten::TensorType>(type).getValueType();
   });
   prim::Builder &b = state.builder;
-  FunctionType signature = b.getFunctionType(ValueRange(arguments.tensors), types);
   auto hasBackward = call->getAttrOfType<BoolAttr>(aten::customAttribute);
-  int64_t site = state.customCalls++;
-  for (OpResult result : call->getResults()) {
+  auto custom = b.makeOp<prim::CustomOp>(
+      types, arguments.tensors, call.getTarget(), b.getArrayAttr(arguments.names),
+      b.getArrayAttr(arguments.values), hasBackward && hasBackward.getValue());
+  for (auto [result, output] : llvm::zip_equal(call->getResults(), custom.getOutputs())) {
     auto recorded = cast<aten::TensorType>(result.getType());
-    Tensor value = b.make<prim::CustomOp>(
-        recorded.getValueType(), arguments.tensors, call.getTarget(),
-        b.getArrayAttr(arguments.names), b.getArrayAttr(arguments.values), signature, site,
-        int64_t{result.getResultNumber()}, hasBackward && hasBackward.getValue());
+    Tensor value = b.use(output);
     if (!state.gradEnabled)
       value = state.memory.withoutGradient(value);
     state.bindings.try_emplace(result, &state.memory.allocate(recorded, value));

@@ -4,7 +4,7 @@
 
 namespace tcc::fakeprop {
 
-/// Builds a prim.custom for each result. With no definition to run, it trusts the recorded types.
+/// Builds a prim.custom. With no definition to run, it trusts the recorded types.
 void runCustomCall(ProgramState &state, aten::CallOp call);
 
 } // namespace tcc::fakeprop

@@ -84,9 +84,10 @@ bool Memory::needsGradient(Tensor x) {
     // Rounding has a gradient, of zeros.
     if (mlir::isa<prim::Differentiable, prim::FloorOp, prim::CeilOp, prim::TruncOp, prim::RoundOp>(
             op) &&
-        isFloat(prim::typeOf(op.getResult(0)).getDtype()) &&
         llvm::any_of(op.getOperands(), [&](mlir::Value v) { return differentiable.contains(v); }))
-      differentiable.insert(op.getResult(0));
+      for (mlir::Value result : op.getResults())
+        if (isFloat(prim::typeOf(result).getDtype()))
+          differentiable.insert(result);
     if (mlir::isa<prim::PrimDialect>(op.getDialect())) // Stand-ins are erased later.
       scanned = &op;
   }

@@ -28,9 +28,9 @@ Tensor withZeroGradients(Tensor result, ArrayRef<Tensor> arguments, Operation *l
   Block &block = *result.builder().getBlock();
   DenseSet<Value> reached = {result.value()};
   auto first = lastBefore ? std::next(lastBefore->getIterator()) : block.begin();
+  auto hasGradient = [&](Value v) { return reached.contains(v) && isFloat(typeOf(v).getDtype()); };
   for (Operation &op : llvm::reverse(llvm::make_range(first, block.end())))
-    if (reached.contains(op.getResult(0)) && !isa<DetachOp>(op) &&
-        isFloat(typeOf(op.getResult(0)).getDtype()))
+    if (!isa<DetachOp>(op) && llvm::any_of(op.getResults(), hasGradient))
       reached.insert_range(op.getOperands());
 
   Tensor receiver = result;

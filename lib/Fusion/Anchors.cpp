@@ -52,7 +52,8 @@ public:
     for (Operation &op : llvm::reverse(body.without_terminator()))
       summarizeUses(&op);
     for (Operation &op : body.without_terminator())
-      decide(&op);
+      if (!isa<Call>(op))
+        decide(&op);
     return std::move(anchors);
   }
 
@@ -102,8 +103,10 @@ private:
 
   void summarizeUses(Operation *op) {
     Uses passed{.count = 1};
-    if (Uses own = uses.lookup(op->getResult(0)); !anchors.contains(op))
+    if (!anchors.contains(op)) {
+      Uses own = uses.lookup(op->getResult(0));
       passed = isFree(op) ? own : Uses{.count = 1, .repeatedAlongRows = own.repeatedAlongRows};
+    }
     if (auto repeat = dyn_cast<BroadcastOp>(op); repeat && elementsOf(repeat.getInput()) > 1) {
       bool along =
           repeat.getInput().getType().getSizes().back() != repeat.getType().getSizes().back();

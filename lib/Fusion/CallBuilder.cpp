@@ -18,4 +18,8 @@ SmallVector<Value> CallBuilder::inputsOf(Operation *primitive) const {
                              [&](OpOperand &operand) { return lowered(storedValueOf(operand)); });
 }
 
+SmallVector<Type> CallBuilder::bufferTypesOf(Operation *primitive) const {
+  return llvm::map_to_vector(primitive->getResults(), [&](Value v) { return bufferType(v); });
+}
+
 } // namespace tcc::fusion

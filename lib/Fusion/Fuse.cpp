@@ -18,14 +18,9 @@ namespace {
 
 void writeLoop(CallBuilder &b, LoopOp op) {
   auto operands = llvm::map_to_vector(op->getOperands(), [&](Value v) { return b.lowered(v); });
-  auto loop = kernel::LoopOp::create(b, op.getLoc(), op.getCarried().getTypes(), op.getCalleeAttr(),
+  auto loop = kernel::LoopOp::create(b, op.getLoc(), b.bufferTypesOf(op), op.getCalleeAttr(),
                                      operands.front(), ArrayRef(operands).drop_front());
-  for (Operation *user : op->getUsers()) {
-    auto carried = cast<CarriedOp>(user);
-    Value result = loop.getOutputs()[carried.getIndex()];
-    result.setType(b.bufferType(carried));
-    b.replace(carried, result);
-  }
+  b.replaceResults(op, loop);
 }
 
 void writeSteps(func::FuncOp function, KernelTable &kernels) {
@@ -39,7 +34,7 @@ void writeSteps(func::FuncOp function, KernelTable &kernels) {
       call.lower(b);
     else if (auto loop = dyn_cast<LoopOp>(first))
       writeLoop(b, loop);
-    else if (!isa<CarriedOp>(first)) // Its loop writes it.
+    else
       writeLaunch(b, group, grouping, anchors);
   }
   for (OpOperand &result : body.getTerminator()->getOpOperands())

@@ -28,7 +28,7 @@ public:
     if (!prim::Replication::of(function->getParentOfType<ModuleOp>()))
       chainCollectives();
     for (Value value : function.front().getTerminator()->getOperands())
-      result.nodes[vertexOf.at(bufferOf(value))].isReturned = true;
+      result.nodes[vertexOf.at(bufferOf(value).getDefiningOp())].isReturned = true;
     for (Node &node : result.nodes) {
       KernelPlan plan = std::get<KernelPlan>(KernelPlan::of({&node}));
       int64_t bytes = plan.bytes().typical();
@@ -66,8 +66,8 @@ private:
     int64_t bytes = 0;
     /// Grows with each change, which outdates the candidates in the queue.
     int64_t version = 0;
-    /// Results of the nodes that read a buffer as one of the members does.
-    SmallVector<Value> siblings;
+    /// The anchors that read a buffer as one of the members does.
+    SmallVector<Operation *> siblings;
   };
 
   struct Candidate {
@@ -85,13 +85,13 @@ private:
     auto vertex = static_cast<Vertex>(result.nodes.size());
     Node &node = result.nodes.emplace_back(op, anchors);
     for (const Read &read : node.reads) {
-      auto producer = vertexOf.find(read.source);
+      auto producer = vertexOf.find(read.source.getDefiningOp());
       if (producer == vertexOf.end() || graph.predecessors(vertex).contains(producer->second))
         continue;
       graph.addEdge(producer->second, vertex);
       result.nodes[producer->second].readers.push_back(&node);
     }
-    vertexOf[node.result()] = vertex;
+    vertexOf[node.op] = vertex;
   }
 
   /// Each rank may have a graph of its own, and they agree only on the written order.
@@ -117,8 +117,8 @@ private:
         for (auto [other, otherRead] : ArrayRef(others).take_back(siblingWindow)) {
           if (other == &node || other->points != node.points || otherRead->address != read.address)
             continue;
-          states[vertexOf[node.result()]].siblings.push_back(other->result());
-          states[vertexOf[other->result()]].siblings.push_back(node.result());
+          states[vertexOf[node.op]].siblings.push_back(other->op);
+          states[vertexOf[other->op]].siblings.push_back(node.op);
         }
         others.emplace_back(&node, &read);
       }
@@ -128,7 +128,7 @@ private:
   OrderedGraph::Vertices neighboursOf(Vertex v) const {
     OrderedGraph::Vertices neighbours = graph.predecessors(v);
     neighbours.insert_range(graph.successors(v));
-    for (Value sibling : states[v].siblings)
+    for (Operation *sibling : states[v].siblings)
       if (Vertex other = vertexOf.at(sibling);
           other != v && std::abs(graph.position(other) - graph.position(v)) <= farthestSiblings)
         neighbours.insert(other);
@@ -153,7 +153,7 @@ private:
 
   void retire(Vertex absorbed, Vertex kept) {
     for (const Node *member : planOf(absorbed).members())
-      vertexOf[member->result()] = kept;
+      vertexOf[member->op] = kept;
     llvm::append_range(states[kept].siblings, states[absorbed].siblings);
     states[absorbed].group.reset();
     ++states[absorbed].version;
@@ -173,9 +173,9 @@ private:
   const char *whyStored(const Node &node) const {
     if (node.isReturned)
       return "the entry point returns it";
-    Vertex own = vertexOf.at(node.result());
+    Vertex own = vertexOf.at(node.op);
     for (const Node *reader : node.readers) {
-      if (Vertex other = vertexOf.at(reader->result()); other != own) {
+      if (Vertex other = vertexOf.at(reader->op); other != own) {
         auto together = planTogether(own, other);
         auto *refusal = std::get_if<const char *>(&together);
         return refusal ? *refusal : "other work must come between it and its reader";
@@ -223,7 +223,7 @@ private:
   OrderedGraph graph;
   std::vector<State> states;
   /// The group that holds each anchor.
-  DenseMap<Value, Vertex> vertexOf;
+  DenseMap<Operation *, Vertex> vertexOf;
   std::priority_queue<Candidate> queue;
 };
 

@@ -22,13 +22,13 @@ Expr flatPosition(const Expr &points) { return Expr::index("i", points); }
 
 } // namespace
 
-Node::Node(Operation *op, const Anchors &anchors)
-    : op(op), points(product(domainOf(op))), space(reductionSpaceOf(op)) {
+Node::Node(Operation *op, const Anchors &anchors) : op(op), space(reductionSpaceOf(op)) {
   if (isLibraryCall()) {
     for (OpOperand &operand : op->getOpOperands())
       reads.push_back({storedValueOf(operand)});
     return;
   }
+  points = product(domainOf(op));
   Block scratch;
   DenseMap<Value, Value> buffers;
   BodyBuilder body(anchors, &scratch, op->getContext(), [&](Value stored) {
@@ -63,7 +63,7 @@ const char *KernelPlan::whyIllegal() const {
   for (const Node *member : nodes) {
     if (auto call = dyn_cast<CallLowering>(member->op))
       return call.whyUnfused();
-    if (isa<LoopOp, CarriedOp>(member->op))
+    if (isa<LoopOp>(member->op))
       return "a loop runs its own kernels";
     if (isa<TransposedCopyOp>(member->op) && (space || domainOf(member->op) != *transposedSizes()))
       return "a transposed copy is written in tiles of its own shape";
@@ -139,7 +139,8 @@ bool KernelPlan::bandFitsInRegisters() const {
 }
 
 const Node *KernelPlan::memberWith(Value result) const {
-  const auto *found = llvm::find_if(nodes, [&](const Node *n) { return n->result() == result; });
+  Operation *op = result.getDefiningOp();
+  const auto *found = llvm::find_if(nodes, [&](const Node *n) { return n->op == op; });
   return found == nodes.end() ? nullptr : *found;
 }
 
@@ -163,7 +164,8 @@ Expr KernelPlan::bytes() const {
   Expr total = 0;
   for (const Node *member : nodes)
     if (stores(member))
-      total = total + typeOf(member->result()).getNumBytes();
+      for (Value result : member->op->getResults())
+        total = total + typeOf(result).getNumBytes();
   llvm::SmallMapVector<Value, Expr, 8> elementsRead;
   for (const Read *read : distinctReads())
     elementsRead[read->source] = elementsRead[read->source] + read->elements;

@@ -16,6 +16,7 @@ namespace tcc::fusion {
 struct Node {
   Node(mlir::Operation *op, const Anchors &anchors);
 
+  /// Only a call may have several results, and a call joins no kernel.
   mlir::Value result() const { return op->getResult(0); }
   bool isLibraryCall() const { return llvm::isa<prim::Call>(op); }
 

@@ -116,7 +116,7 @@ Tensor positionsOfNonzero(Tensor x, const Expr &count) {
 void addHiddenResults(mlir::Block &block, llvm::SmallVectorImpl<mlir::Value> &values,
                       llvm::SmallVectorImpl<prim::Port> &ports) {
   for (mlir::Operation &op : block) {
-    bool isAwaitedLoop = llvm::isa<prim::CarriedOp>(op) && op.removeAttr(prim::awaitedAttribute);
+    bool isAwaitedLoop = llvm::isa<prim::LoopOp>(op) && op.removeAttr(prim::awaitedAttribute);
     if (!op.removeAttr(assertionAttribute) && !llvm::isa<DefineSizeOp>(op) && !isAwaitedLoop)
       continue;
     ports.push_back({.role = prim::Role::Hidden, .name = concatenate("hidden", ports.size())});

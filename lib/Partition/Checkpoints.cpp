@@ -11,7 +11,7 @@ using namespace tcc::prim;
 namespace tcc {
 namespace {
 
-/// A value is live at the boundaries in [first, last]. Boundary p comes just before op p.
+/// A value is live at the boundaries in [first, last]. Boundary p comes just before value p.
 struct Span {
   size_t first, last;
 };
@@ -19,9 +19,10 @@ struct Span {
 int64_t bytesOf(Value value) { return typeOf(value).getNumBytes().typical(); }
 
 /// Leaves out what follows from the arguments by fusible ops alone, such as a mask.
-llvm::MapVector<Value, Span> findSpans(ArrayRef<Operation *> forward) {
+llvm::MapVector<Value, Span> findSpans(ArrayRef<Value> forward) {
   llvm::MapVector<Value, Span> spans;
-  for (auto [position, op] : llvm::enumerate(forward)) {
+  for (auto [position, value] : llvm::enumerate(forward)) {
+    Operation *op = value.getDefiningOp();
     if (isFree(op))
       continue;
     bool isActivation = isa<Call, ReduceOp, RandomOp>(op);
@@ -32,7 +33,7 @@ llvm::MapVector<Value, Span> findSpans(ArrayRef<Operation *> forward) {
       }
     }
     if (isActivation)
-      spans[op->getResult(0)] = {position + 1, position};
+      spans[value] = {position + 1, position};
   }
   return spans;
 }
@@ -68,7 +69,7 @@ Segmentation segment(ArrayRef<int64_t> crossing, ArrayRef<int64_t> savedBefore, 
 
 } // namespace
 
-SmallVector<Value> chooseCheckpoints(ArrayRef<Operation *> forward, ArrayRef<SavedValue> saved) {
+SmallVector<Value> chooseCheckpoints(ArrayRef<Value> forward, ArrayRef<SavedValue> saved) {
   llvm::MapVector<Value, Span> spans = findSpans(forward);
   std::vector<int64_t> crossing(forward.size() + 2);
   for (auto [value, span] : spans) {
@@ -83,8 +84,8 @@ SmallVector<Value> chooseCheckpoints(ArrayRef<Operation *> forward, ArrayRef<Sav
     isSaved.insert(entry.value);
   std::vector<int64_t> savedBefore = {0};
   int64_t largest = 1;
-  for (Operation *op : forward) {
-    int64_t bytes = isSaved.contains(op->getResult(0)) ? bytesOf(op->getResult(0)) : 0;
+  for (Value value : forward) {
+    int64_t bytes = isSaved.contains(value) ? bytesOf(value) : 0;
     largest = std::max(largest, bytes);
     savedBefore.push_back(savedBefore.back() + bytes);
   }

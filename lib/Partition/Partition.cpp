@@ -21,24 +21,34 @@ Port savedPort(size_t number, std::string reason = "") {
   return {.role = Role::Saved, .name = concatenate("saved", number), .reason = std::move(reason)};
 }
 
+/// A result that forward saves stays mapped to its argument, so the copy need not compute it.
+void cloneForUnsavedResults(Operation *op, OpBuilder &b, IRMapping &mapping) {
+  auto saved =
+      llvm::map_to_vector(op->getResults(), [&](Value v) { return mapping.lookupOrNull(v); });
+  b.clone(*op, mapping);
+  for (auto [result, argument] : llvm::zip_equal(op->getResults(), saved))
+    if (argument)
+      mapping.map(Value(result), argument);
+}
+
 /// Clones `root` after whatever it needs that is not mapped yet.
 void cloneWithOperands(Operation *root, OpBuilder &b, IRMapping &mapping) {
   SmallVector<Operation *> pending = {root};
   while (!pending.empty()) {
     Operation *op = pending.back();
     auto missing = llvm::find_if(op->getOperands(), [&](Value v) { return !mapping.contains(v); });
-    if (mapping.contains(op->getResult(0)))
+    if (mapping.contains(op))
       pending.pop_back();
     else if (missing != op->getOperands().end())
       pending.push_back((*missing).getDefiningOp());
     else
-      b.clone(*pending.pop_back_val(), mapping);
+      cloneForUnsavedResults(pending.pop_back_val(), b, mapping);
   }
 }
 
-/// Returns the ops that it copied.
-DenseSet<Operation *> buildBackward(func::FuncOp joint, const Ports &ports,
-                                    ArrayRef<SavedValue> saved) {
+/// Returns the copy of each op that it took.
+DenseMap<Operation *, Operation *> buildBackward(func::FuncOp joint, const Ports &ports,
+                                                 ArrayRef<SavedValue> saved) {
   OpBuilder b(joint.getContext());
   b.setInsertionPointAfter(joint);
   auto backward = func::FuncOp::create(b, joint.getLoc(), "", b.getFunctionType({}, {}));
@@ -65,7 +75,7 @@ DenseSet<Operation *> buildBackward(func::FuncOp joint, const Ports &ports,
   // A recomputed op goes just before its first user, so that its result lives briefly.
   DenseSet<Value> fromGradients = backwardValues(joint);
   for (Operation &op : joint.front().without_terminator())
-    if (fromGradients.contains(op.getResult(0)))
+    if (anyResultIn(&op, fromGradients))
       cloneWithOperands(&op, b, mapping);
   SmallVector<Value> gradients;
   for (auto [value, port] :
@@ -88,7 +98,7 @@ DenseSet<Operation *> buildBackward(func::FuncOp joint, const Ports &ports,
   }
   body->eraseArguments(unread);
   setPorts(backward, read, own.results);
-  return {llvm::from_range, llvm::make_first_range(mapping.getOperationMap())};
+  return mapping.getOperationMap();
 }
 
 void trimToForward(func::FuncOp joint, Ports ports, ArrayRef<SavedValue> saved) {
@@ -127,10 +137,11 @@ struct Partition : impl::PartitionPassBase<Partition> {
       eraseDeadOps(joint.front());
       SmallVector<SavedValue> saved =
           chooseSavedValues(joint, price ? price.getValueAsDouble() : 0);
-      DenseSet<Operation *> inBackward = buildBackward(joint, ports, saved);
+      DenseMap<Operation *, Operation *> copies = buildBackward(joint, ports, saved);
       trimToForward(joint, ports, saved);
-      llvm::copy_if(llvm::make_pointer_range(joint.front()), std::back_inserter(recomputed),
-                    [&](Operation *op) { return inBackward.contains(op); });
+      for (Operation &op : joint.front())
+        if (Operation *copy = copies.lookup(&op))
+          recomputed.push_back(copy);
     });
     recordRecomputed(program, recomputed);
   }

@@ -28,7 +28,8 @@ void recordRecomputed(ModuleOp program, ArrayRef<Operation *> ops) {
     Line &line = lines[b.getStringAttr(
         where.empty() ? "" : concatenate(where[0].getFilename().str(), ":", where[0].getLine()))];
     line.ops.insert(op->getName().stripDialect());
-    line.bytes += prim::typeOf(op->getResult(0)).getNumBytes().typical();
+    for (Value result : op->getResults())
+      line.bytes += result.use_empty() ? 0 : prim::typeOf(result).getNumBytes().typical();
     line.isCostly |= isa<prim::Call, prim::ReduceOp>(op);
   }
   SmallVector<Attribute> entries;

@@ -11,11 +11,11 @@
 
 #include "Checkpoints.h"
 #include "MinCut.h"
-#include "prim/Attention.h"
-#include "prim/Custom.h"
 #include "prim/Marks.h"
 #include "prim/Rewrite.h"
 #include "tcc/Analysis/Layout.h"
+
+#include "llvm/ADT/MapVector.h"
 
 using namespace mlir;
 using namespace tcc::prim;
@@ -33,7 +33,7 @@ const char *whyCostly(Operation *op) {
     return "it is the result of a custom op";
   if (isa<ConvolutionOp>(op))
     return "it is the result of a convolution";
-  if (isa<AttentionOp>(op))
+  if (isa<AttentionCall>(op))
     return "it is the result of attention";
   if (isa<ReduceOp, CumsumOp>(op))
     return "it is the result of a reduction";
@@ -44,6 +44,17 @@ const char *whyCostly(Operation *op) {
   if (isa<RandomOp>(op))
     return "it is random";
   return nullptr;
+}
+
+/// Why backward does not compute `result` again at any price, or null if it may.
+const char *whyNeverRecomputed(OpResult result) {
+  Operation *op = result.getOwner();
+  if (isa<LoopOp>(op))
+    return "it is the result of a loop";
+  if (auto attention = dyn_cast<AttentionOp>(op); attention && result == attention.getStatistics())
+    return "attention's gradient needs each row's statistics";
+  // Other ranks would have to take part, and a custom op may draw random numbers.
+  return isa<CollectiveOp, CustomOp>(op) ? whyCostly(op) : nullptr;
 }
 
 class Chooser {
@@ -59,9 +70,7 @@ public:
   }
 
   void keepCheckpoints() {
-    auto forward =
-        llvm::filter_to_vector(llvm::make_pointer_range(body.without_terminator()),
-                               [&](Operation *op) { return inForward.contains(op->getResult(0)); });
+    auto forward = llvm::to_vector(llvm::make_first_range(timeOf));
     for (Value value : chooseCheckpoints(forward, choose(0)))
       keep(value, "it is a checkpoint, from which backward recomputes the next segment");
   }
@@ -90,10 +99,11 @@ public:
       if (pinned.contains(argument))
         addCandidate(argument, {});
     for (Operation &op : body.without_terminator()) {
-      if (backwardOnly.contains(op.getResult(0)))
+      if (anyResultIn(&op, backwardOnly))
         feed(op.getOperands(), sink);
       else
-        addCandidate(op.getResult(0), op.getOperands());
+        for (Value result : op.getResults())
+          addCandidate(result, op.getOperands());
     }
     for (auto [value, port] : returned())
       if (port.isResultOfBackward())
@@ -167,51 +177,41 @@ private:
     for (CollectiveOp op : body.getOps<CollectiveOp>())
       if (op->hasAttr(awaitedAttribute))
         inForward.insert(op);
-    for (CarriedOp carried : body.getOps<CarriedOp>()) {
-      inForward.insert(carried);
-      keep(carried, "it is the result of a loop");
-    }
+    for (LoopOp loop : body.getOps<LoopOp>())
+      addUsedResults(loop);
     for (TransposedCopyOp copy : body.getOps<TransposedCopyOp>()) {
       if (copy.getEarly()) {
         inForward.insert(copy);
         pin(copy, "a weight's gradient reads it in float8");
       }
     }
-    for (Operation &op : llvm::reverse(body.without_terminator()))
-      if (inForward.contains(op.getResult(0)))
+    for (Operation &op : llvm::reverse(body.without_terminator())) {
+      if (anyResultIn(&op, inForward)) {
+        addUsedResults(&op);
         inForward.insert_range(op.getOperands());
-    for (CollectiveOp op : body.getOps<CollectiveOp>())
-      if (inForward.contains(op))
-        keep(op, whyCostly(op));
-    keepCustomResults();
-    for (AttentionOp op : body.getOps<AttentionOp>())
-      if (resultsOf(op).front() == AttentionResult::Statistics &&
-          inForward.contains(op.getQuery())) {
-        inForward.insert(op);
-        keep(op, "attention's gradient needs each row's statistics");
       }
-    for (Operation &op : body.without_terminator())
-      if (inForward.contains(op.getResult(0)))
-        timeOf.try_emplace(op.getResult(0), timeOf.size());
-  }
-
-  /// A custom op may draw random numbers, so backward must not call it again for any result.
-  void keepCustomResults() {
-    DenseSet<CustomCallKey> called;
-    for (CustomOp op : body.getOps<CustomOp>())
-      if (inForward.contains(op))
-        called.insert(callOf(op));
-    for (CustomOp op : body.getOps<CustomOp>()) {
-      if (called.contains(callOf(op))) {
-        inForward.insert(op);
-        keep(op, whyCostly(op));
+    }
+    for (Operation &op : body.without_terminator()) {
+      for (OpResult result : op.getResults()) {
+        if (!inForward.contains(result))
+          continue;
+        timeOf.try_emplace(result, timeOf.size());
+        if (const char *reason = whyNeverRecomputed(result))
+          keep(result, reason);
       }
     }
   }
 
+  /// Forward runs `op`, so it has those results too that only backward reads.
+  void addUsedResults(Operation *op) {
+    for (Value result : op->getResults())
+      if (!result.use_empty())
+        inForward.insert(result);
+  }
+
   void findBackwardValues() {
     backwardOnly = backwardValues(cast<func::FuncOp>(body.getParentOp()), [&](Operation *op) {
-      return whyCostly(op) && !inForward.contains(op->getResult(0));
+      return whyCostly(op) && !anyResultIn(op, inForward);
     });
   }
 
@@ -236,7 +236,8 @@ private:
   void pinCostlyResults() {
     for (Operation &op : body.without_terminator()) {
       if (const char *reason = whyCostly(&op))
-        pin(op.getResult(0), reason);
+        for (Value result : op.getResults())
+          pin(result, reason);
       if (auto product = dyn_cast<MatmulOp>(op))
         for (Value operand : {product.getLhs(), product.getRhs()})
           if (Value base = baseOfViews(operand); !base.getDefiningOp<ConstantOp>())
@@ -245,7 +246,7 @@ private:
         for (Value operand : op.getOperands())
           if (Value base = baseOfViews(operand); !base.getDefiningOp<ConstantOp>())
             pin(base, "a convolution reads it from memory");
-      if (isa<AttentionOp>(op))
+      if (isa<AttentionCall>(op))
         for (Value operand : op.getOperands())
           if (Value base = baseOfViews(operand); !base.getDefiningOp<ConstantOp>())
             pin(base, "attention reads it from memory");
@@ -257,7 +258,7 @@ private:
   void pinValuesThatOutliveAProduct() {
     DenseMap<Value, int64_t> productsBefore;
     for (Operation &op : body.without_terminator()) {
-      if (!inForward.contains(op.getResult(0)))
+      if (!anyResultIn(&op, inForward))
         continue;
       int64_t depth = 0;
       for (Value operand : op.getOperands())
@@ -265,14 +266,16 @@ private:
       for (Value operand : op.getOperands())
         if (int64_t own = productsBefore.lookup(operand); own > 0 && own < depth)
           pin(baseOfFreeOps(operand), "forward keeps it in memory across a matrix product");
-      productsBefore[op.getResult(0)] = depth + isa<Call>(op);
+      for (Value result : op.getResults())
+        productsBefore[result] = depth + isa<Call>(op);
     }
   }
 
   Block &body;
   Ports ports;
   DenseSet<Value> inForward, backwardOnly;
-  DenseMap<Value, size_t> timeOf;
+  /// The results of the ops in forward, in order.
+  llvm::MapVector<Value, size_t> timeOf;
   /// The values that backward does not recompute while memory is free, and why.
   DenseMap<Value, const char *> pinned;
   /// Those of them that it does not recompute at any price.

@@ -21,7 +21,7 @@ namespace {
 DenseSet<Value> findReached(Block &body, Value loss, const DenseSet<Value> &active) {
   DenseSet<Value> reached = {loss};
   for (Operation &op : llvm::reverse(body.without_terminator()))
-    if (reached.contains(op.getResult(0)))
+    if (anyResultIn(&op, reached))
       for (Value operand : op.getOperands())
         if (active.contains(operand))
           reached.insert(operand);
@@ -54,7 +54,7 @@ void sweepPart(size_t part, Value objective, Tensor start, ArrayRef<Operation *>
                const DenseSet<Value> &active, Ports &ports) {
   prim::Builder &b = start.builder();
   Block &body = *b.getBlock();
-  Operation *exit = body.getTerminator(), *lastBefore = exit->getPrevNode();
+  Operation *exit = body.getTerminator();
   Gradients grads(b, active);
   grads.add(objective, start);
   sweepBack(forwardOps, grads, b);
@@ -62,9 +62,6 @@ void sweepPart(size_t part, Value objective, Tensor start, ArrayRef<Operation *>
           "--fp8=delayed keeps one history of each gradient, but the terms "
           "of this loss need a backward pass each; choose one weight for "
           "the micro-batches with --weigh-by, or another recipe");
-  for (Operation *op = lastBefore->getNextNode(); op != exit; op = op->getNextNode())
-    if (auto call = dyn_cast<CustomOp>(op)) // Ops with one site would become one call.
-      call.setSite(call.getSite() + static_cast<int64_t>(part << 32));
   for (auto [argument, port] : llvm::zip_equal(body.getArguments(), ports.arguments)) {
     if (Tensor gradient = grads.of(argument)) {
       exit->insertOperands(exit->getNumOperands(), gradient.value());

@@ -44,14 +44,15 @@ Origin afterReshape(ReshapeOp op, Origin from, int64_t axis) {
   return oneSample(from);
 }
 
-/// What the samples of one operand become in the result.
-Origin follow(OpOperand &operand, const Origins &origins) {
+/// What the samples of one operand become in a result of its op.
+Origin follow(OpOperand &operand, Value result, const Origins &origins) {
   Origin from = origins.lookup(operand.get());
   Operation *op = operand.getOwner();
-  int64_t rank = typeOf(op->getResult(0)).getRank(), number = operand.getOperandNumber();
+  int64_t rank = typeOf(result).getRank(), number = operand.getOperandNumber();
   if (from.kind != Origin::PerSample)
     return from;
-  if (rank == 0)
+  // All samples decide together how often a loop runs.
+  if (rank == 0 || isa<LoopOp>(op))
     return pooled(from);
   if (!from.axis)
     return from;
@@ -83,26 +84,31 @@ Origin follow(OpOperand &operand, const Origins &origins) {
       });
 }
 
+Origin originOf(OpResult result, const Origins &origins) {
+  Operation *op = result.getOwner();
+  auto size = dyn_cast<SizeOp>(op);
+  Origin origin{size && ops::dependsOnData(size.getValue()) ? Origin::Pooled : Origin::Fixed};
+  // Where inputs disagree, as with class weights or a mask, the earliest is the likeliest batch.
+  for (OpOperand &operand : op->getOpOperands())
+    if (Origin next = follow(operand, result, origins);
+        next.kind > origin.kind || (next.kind == origin.kind && next.input < origin.input))
+      origin = next;
+  origin.isCentered =
+      (isa<SubOp>(op) && origin.kind == Origin::PerSample &&
+       origins.lookup(op->getOperand(1)).kind == Origin::Pooled) ||
+      llvm::any_of(op->getOperands(), [&](Value v) { return origins.lookup(v).isCentered; });
+  return origin;
+}
+
 } // namespace
 
 Origins findOrigins(func::FuncOp function) {
   Origins origins;
   for (BlockArgument argument : function.getArguments())
     origins[argument] = originOf(argument, argumentPort(function, argument.getArgNumber()));
-  for (Operation &op : function.front().without_terminator()) {
-    auto size = dyn_cast<SizeOp>(op);
-    Origin origin{size && ops::dependsOnData(size.getValue()) ? Origin::Pooled : Origin::Fixed};
-    // Where inputs disagree, as with class weights or a mask, the earliest is the likeliest batch.
-    for (OpOperand &operand : op.getOpOperands())
-      if (Origin next = follow(operand, origins);
-          next.kind > origin.kind || (next.kind == origin.kind && next.input < origin.input))
-        origin = next;
-    origin.isCentered =
-        (isa<SubOp>(op) && origin.kind == Origin::PerSample &&
-         origins.lookup(op.getOperand(1)).kind == Origin::Pooled) ||
-        llvm::any_of(op.getOperands(), [&](Value v) { return origins.lookup(v).isCentered; });
-    origins[op.getResult(0)] = origin;
-  }
+  for (Operation &op : function.front().without_terminator())
+    for (OpResult result : op.getResults())
+      origins.try_emplace(result, originOf(result, origins));
   return origins;
 }
 

@@ -43,12 +43,12 @@ public:
     for (Operation *op = &body.front(); op != &body.back();)
       op = isa<Composite>(op) && !isa<ScatterOp>(op) && sizes.occurIn(op) ? decompose(op)
                                                                           : op->getNextNode();
-    SmallVector<Value> originals;
+    SmallVector<Operation *> originals;
     for (Operation &op : body.without_terminator())
       if (!isa<DefineSizeOp>(op) && sizes.occurIn(&op))
-        originals.push_back(op.getResult(0));
+        originals.push_back(&op);
     padArguments();
-    for (Value original : originals)
+    for (Operation *original : originals)
       replace(original);
     padResults(ports.results);
     eraseDeadOps(body);
@@ -84,16 +84,17 @@ private:
     return previous ? previous->getNextNode() : &function.front().front();
   }
 
-  void replace(Value original) {
-    Operation *op = original.getDefiningOp();
+  void replace(Operation *op) {
     b.setInsertionPoint(op);
     b.setLoc(op->getLoc());
     try {
-      Value padded = rewrite(op).value();
-      if (sizes.occurIn(sizesOf(original)))
-        mapping.map(original, padded);
-      else
-        original.replaceAllUsesWith(padded);
+      Replacement replacement = rewrite(op);
+      for (auto [original, padded] : llvm::zip_equal(op->getResults(), replacement.values)) {
+        if (sizes.occurIn(sizesOf(original)))
+          mapping.map(Value(original), padded);
+        else
+          original.replaceAllUsesWith(padded);
+      }
     } catch (const Error &error) {
       throw ErrorAt(op->getLoc(), error.what());
     }
@@ -141,14 +142,14 @@ private:
     ports = std::move(kept);
   }
 
-  Tensor rewrite(Operation *op) {
-    return TypeSwitch<Operation *, Tensor>(op)
+  Replacement rewrite(Operation *op) {
+    return TypeSwitch<Operation *, Replacement>(op)
         .Case<Elementwise, ConstantOp, IotaOp, RandomOp, HandoffOp, MaterializeOp, BroadcastOp,
               TransposeOp, GatherOp, SearchOp, CumsumOp>([&](auto) { return resized(op); })
         .Case([&](SizeOp size) { return valueOf(size.getValue()); })
         .Case<CheckIndexOp, ReduceOp, MatmulOp, ScatterOp, ReshapeOp, SliceOp, ReverseOp, SpreadOp,
               ConcatOp, PlaceOp, ConvolutionOp>([&](auto known) { return rewriteOp(known); })
-        .Default([](Operation *other) -> Tensor {
+        .Default([](Operation *other) -> Replacement {
           fail("a size that depends on data is not supported in this ",
                other->getName().stripDialect().str(),
                "; keep the whole tensor and apply the mask with torch.where");
@@ -160,13 +161,15 @@ private:
   Shape paddedSizes(Value original) const { return sizes.padded(sizesOf(original)); }
 
   /// The same op on padded tensors.
-  Tensor resized(Operation *op) {
-    Value result = b.cloneWithoutRegions(*op)->getResult(0);
-    for (OpOperand &operand : result.getDefiningOp()->getOpOperands())
+  Operation *resizedCopy(Operation *op) {
+    Operation *copy = b.cloneWithoutRegions(*op);
+    for (OpOperand &operand : copy->getOpOperands())
       operand.set(get(operand.get()).value());
-    result.setType(typeOf(result).with(paddedSizes(result)));
-    return b.use(result);
+    for (Value result : copy->getResults())
+      result.setType(typeOf(result).with(paddedSizes(result)));
+    return copy;
   }
+  Tensor resized(Operation *op) { return b.use(resizedCopy(op)->getResult(0)); }
 
   /// They broadcast to the padded form of `original`.
   Tensor coordinates(Value original, int64_t axis) {
@@ -205,13 +208,13 @@ private:
     return reduce(op.getKind(), x, op.getAxes());
   }
 
-  Tensor rewriteOp(MatmulOp op) {
+  Replacement rewriteOp(MatmulOp op) {
     int64_t last = op.getType().getRank() - 1;
     Tensor lhs = masked(get(op.getLhs()), op.getLhs(), {last}, 0);
     Tensor rhs = masked(get(op.getRhs()), op.getRhs(), {last - 1}, 0);
-    Tensor result = resized(op);
-    result.value().getDefiningOp()->setOperands(0, 2, {lhs.value(), rhs.value()});
-    return result;
+    Operation *copy = resizedCopy(op);
+    copy->setOperands(0, 2, {lhs.value(), rhs.value()});
+    return Replacement(copy->getResults());
   }
 
   /// Only the batch may be padded. A weight's gradient sums over it.

@@ -23,6 +23,13 @@ bool isConstant(Value value, double expected) {
          (!constant->isFloat() || std::signbit(constant->toDouble()) == std::signbit(expected));
 }
 
+/// An op with several results stays for the sake of those that have elements.
+void foldEmptyResults(prim::Builder &b, Operation *op) {
+  for (Value result : op->getResults())
+    if (!result.use_empty() && typeOf(result).getNumElements() == 0)
+      result.replaceAllUsesWith(fullLike(b.use(result), 0).value());
+}
+
 Tensor foldToConstant(prim::Builder &b, Operation *op) {
   Tensor result = b.use(op->getResult(0));
   if (isa<ConstantOp, MaterializeOp, HandoffOp>(op))
@@ -174,11 +181,15 @@ struct Simplify : impl::SimplifyPassBase<Simplify> {
 private:
   static void sweep(ModuleOp program) {
     DenseMap<Block *, DenseSet<Operation *, SameComputation>> seen;
-    rewriteEachOp(program, [&](prim::Builder &b, Operation *op) {
-      if (Tensor simpler = simplify(b, op))
+    rewriteEachOp(program, [&](prim::Builder &b, Operation *op) -> Replacement {
+      if (op->getNumResults() > 1)
+        foldEmptyResults(b, op);
+      else if (Tensor simpler = simplify(b, op))
         return simpler;
+      if (!isMemoryEffectFree(op))
+        return {};
       auto [first, isNew] = seen[op->getBlock()].insert(op);
-      return isNew ? Tensor() : b.use((*first)->getResult(0));
+      return isNew ? Replacement() : Replacement((*first)->getResults());
     });
   }
 };

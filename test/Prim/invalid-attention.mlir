@@ -3,7 +3,7 @@
 !t = !prim.tensor<[1, 2, 5, 8], f32>
 func.func @f(%x: !t) {
   // expected-error @+1 {{expected f16 or bf16 operands of rank 4}}
-  %y = prim.attention [output] %x, %x, %x {scale = 1.0} : (!t, !t, !t) -> !t
+  %y:2 = prim.attention %x, %x, %x {scale = 1.0} : (!t, !t, !t) -> (!t, !t)
   return
 }
 
@@ -12,7 +12,7 @@ func.func @f(%x: !t) {
 !t = !prim.tensor<[1, 2, 5, 12], f16>
 func.func @f(%x: !t) {
   // expected-error @+1 {{a head size must be a multiple of 8 up to 256}}
-  %y = prim.attention [output] %x, %x, %x {scale = 1.0} : (!t, !t, !t) -> !t
+  %y:2 = prim.attention %x, %x, %x {scale = 1.0} : (!t, !t, !t) -> (!t, !t)
   return
 }
 
@@ -22,7 +22,7 @@ func.func @f(%x: !t) {
 !k = !prim.tensor<[1, 2, 5, 8], f16>
 func.func @f(%x: !t, %k: !k) {
   // expected-error @+1 {{the key's heads must divide the query's}}
-  %y = prim.attention [output] %x, %k, %k {scale = 1.0} : (!t, !k, !k) -> !t
+  %y:2 = prim.attention %x, %k, %k {scale = 1.0} : (!t, !k, !k) -> (!t, !t)
   return
 }
 
@@ -31,7 +31,7 @@ func.func @f(%x: !t, %k: !k) {
 !t = !prim.tensor<[1, 2, 5, 8], f16>
 func.func @f(%x: !t) {
   // expected-error @+1 {{the bias is f16[1, 2, 5, 8], which does not broadcast to [1, 2, 5, 5]}}
-  %y = prim.attention [output] %x, %x, %x bias %x {scale = 1.0} : (!t, !t, !t, !t) -> !t
+  %y:2 = prim.attention %x, %x, %x bias %x {scale = 1.0} : (!t, !t, !t, !t) -> (!t, !t)
   return
 }
 
@@ -40,24 +40,71 @@ func.func @f(%x: !t) {
 !t = !prim.tensor<[1, 2, 5, 8], f16>
 func.func @f(%x: !t) {
   // expected-error @+1 {{expected a random state exactly with dropout}}
-  %y = prim.attention [output] %x, %x, %x {scale = 1.0, dropout = 0.5} : (!t, !t, !t) -> !t
+  %y:2 = prim.attention %x, %x, %x {scale = 1.0, dropout = 0.5} : (!t, !t, !t) -> (!t, !t)
   return
 }
 
 // -----
 
 !t = !prim.tensor<[1, 2, 5, 8], f16>
-func.func @f(%x: !t) {
-  // expected-error @+1 {{expected an output, statistics and a gradient exactly when it yields gradients}}
-  %y = prim.attention [key_gradient] %x, %x, %x {scale = 1.0} : (!t, !t, !t) -> !t
+!rows = !prim.tensor<[1, 2, 5, 2], f32>
+func.func @f(%x: !t, %s: !rows) {
+  // expected-error @+1 {{expected result 1 to be f32[1, 2, 5, 2]}}
+  %y:2 = prim.attention %x, %x, %x {scale = 1.0} : (!t, !t, !t) -> (!t, !t)
   return
 }
 
 // -----
 
 !t = !prim.tensor<[1, 2, 5, 8], f16>
-func.func @f(%x: !t) {
-  // expected-error @+1 {{only gradients of query, key and value are concatenated}}
-  %y = prim.attention [output, output] %x, %x, %x {scale = 1.0, axis = 1} : (!t, !t, !t) -> !t
+!rows = !prim.tensor<[1, 2, 5, 2], f32>
+func.func @f(%x: !t, %s: !rows) {
+  // expected-error @+1 {{expected the statistics to be f32[1, 2, 5, 2]}}
+  %y:3 = prim.attention_backward %x, %x, %x statistics %x gradient %x {scale = 1.0}
+      : (!t, !t, !t, !t, !t) -> (!t, !t, !t)
+  return
+}
+
+// -----
+
+!t = !prim.tensor<[1, 2, 5, 8], f16>
+!rows = !prim.tensor<[1, 2, 5, 2], f32>
+func.func @f(%x: !t, %s: !rows) {
+  // expected-error @+1 {{expected 3 results, not 2}}
+  %y:2 = prim.attention_backward %x, %x, %x statistics %s gradient %x
+      {scale = 1.0} : (!t, !t, !t, !rows, !t) -> (!t, !t)
+  return
+}
+
+// -----
+
+!t = !prim.tensor<[1, 2, 5, 8], f16>
+!rows = !prim.tensor<[1, 2, 5, 2], f32>
+func.func @f(%x: !t, %s: !rows) {
+  // expected-error @+1 {{may list the gradients 0, 1 and 2, each once}}
+  %y:2 = prim.attention_backward %x, %x, %x statistics %s gradient %x
+      {scale = 1.0, joint = array<i64: 0, 0>, axis = 1} : (!t, !t, !t, !rows, !t) -> (!t, !t)
+  return
+}
+
+// -----
+
+!t = !prim.tensor<[1, 2, 5, 8], f16>
+!rows = !prim.tensor<[1, 2, 5, 2], f32>
+func.func @f(%x: !t, %s: !rows) {
+  // expected-error @+1 {{expected an axis exactly with `joint`}}
+  %y:2 = prim.attention_backward %x, %x, %x statistics %s gradient %x
+      {scale = 1.0, joint = array<i64: 0, 1>} : (!t, !t, !t, !rows, !t) -> (!t, !t)
+  return
+}
+
+// -----
+
+!t = !prim.tensor<[1, 2, 5, 8], f16>
+!rows = !prim.tensor<[1, 2, 5, 2], f32>
+func.func @f(%x: !t, %s: !rows) {
+  // expected-error @+1 {{must all have their heads inner, or none}}
+  %y:2 = prim.attention_backward %x, %x, %x statistics %s gradient %x
+      {scale = 1.0, joint = array<i64: 0, 1>, axis = 3, heads_inner = array<i64: 1>} : (!t, !t, !t, !rows, !t) -> (!t, !t)
   return
 }

@@ -19,7 +19,7 @@ func.func @sum_skips_the_padding(%n: !n) -> (!prim.tensor<[1], i64>, !n) {
 
 !n = !prim.tensor<[], i64>
 !u = !prim.tensor<["u0{0,8,2}"], i64>
-func.func @body_of_a_loop(%n: !n) -> (!u, !n) {
+func.func private @body_of_a_loop(%n: !n) -> (!u, !n) {
   %size = prim.define_size %n {symbol = #prim.expr<"u0{0,8,2}">} : (!n) -> !n
   // expected-error @+1 {{a loop cannot carry a tensor whose size depends on data}}
   %range = prim.iota {axis = 0} : !u

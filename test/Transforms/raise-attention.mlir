@@ -9,7 +9,7 @@
 
 // CHECK-LABEL: func @scales_and_dropout
 // CHECK-NOT:     {{prim.matmul|prim.random}}
-// CHECK:         prim.attention{{.*}} state {{.*}}dropout = 2.500000e-01 : f64, prim.sums_weights, scale = 1.250000e-01
+// CHECK:         prim.attention{{.*}} state {{.*}}dropout = 2.500000e-01 : f64, scale = 1.250000e-01 : f64, sums_weights
 // CHECK-NOT:     prim.matmul
 func.func @scales_and_dropout(%q: !x, %k: !keys, %v: !x, %state: !state) -> !x {
   %half = prim.constant(0.5) : !x

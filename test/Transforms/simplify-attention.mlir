@@ -1,6 +1,7 @@
 // RUN: tcc-opt %s --tcc-simplify-attention --tcc-simplify | FileCheck %s
 
 !x = !prim.tensor<[2, 4, 256, 16], bf16>
+!rows = !prim.tensor<[2, 4, 256, 2], f32>
 !index = !prim.tensor<[2, 1, 256, 256], i64>
 !mask = !prim.tensor<[2, 1, 256, 256], bool>
 !bias = !prim.tensor<[2, 1, 256, 256], bf16>
@@ -18,8 +19,8 @@ func.func @layers_share_a_small_mask_and_its_tiles(%x: !x, %padding: !padding) -
   %causal = prim.compare le %key, %query : (!index, !index) -> !mask
   %repeated = prim.broadcast %padding : (!padding) -> !mask
   %mask = prim.and %causal, %repeated : !mask
-  %y = prim.attention [output] %x, %x, %x mask %mask {scale = 1.0} : (!x, !x, !x, !mask) -> !x
-  %z = prim.attention [output] %y, %y, %y mask %mask {scale = 1.0} : (!x, !x, !x, !mask) -> !x
+  %y, %y_rows = prim.attention %x, %x, %x mask %mask {scale = 1.0} : (!x, !x, !x, !mask) -> (!x, !rows)
+  %z, %z_rows = prim.attention %y, %y, %y mask %mask {scale = 1.0} : (!x, !x, !x, !mask) -> (!x, !rows)
   return %z : !x
 }
 
@@ -31,7 +32,7 @@ func.func @a_learned_bias_leaves_its_mask(%x: !x, %learned: !bias) -> !x {
   %hidden = prim.compare ge %key, %query : (!index, !index) -> !mask
   %never = prim.constant(0xFFF0000000000000 : f64) : !bias
   %bias = prim.select %hidden, %never, %learned : (!mask, !bias, !bias) -> !bias
-  %y = prim.attention [output] %x, %x, %x bias %bias {scale = 1.0} : (!x, !x, !x, !bias) -> !x
+  %y, %y_rows = prim.attention %x, %x, %x bias %bias {scale = 1.0} : (!x, !x, !x, !bias) -> (!x, !rows)
   return %y : !x
 }
 
@@ -45,11 +46,12 @@ func.func @a_finite_mask_stays(%x: !x) -> !x {
   %low = prim.constant(-65536.0) : !bias
   %zero = prim.constant(0.0) : !bias
   %bias = prim.select %hidden, %low, %zero : (!mask, !bias, !bias) -> !bias
-  %y = prim.attention [output] %x, %x, %x bias %bias {scale = 1.0} : (!x, !x, !x, !bias) -> !x
+  %y, %y_rows = prim.attention %x, %x, %x bias %bias {scale = 1.0} : (!x, !x, !x, !bias) -> (!x, !rows)
   return %y : !x
 }
 
 !long = !prim.tensor<[1, 1, "s0{1,131072,64}", 16], bf16>
+!longRows = !prim.tensor<[1, 1, "s0{1,131072,64}", 2], f32>
 !longIndex = !prim.tensor<[1, 1, "s0{1,131072,64}", "s0{1,131072,64}"], i64>
 !longMask = !prim.tensor<[1, 1, "s0{1,131072,64}", "s0{1,131072,64}"], bool>
 
@@ -59,8 +61,8 @@ func.func @causal_at_any_length(%x: !long) -> !long {
   %query = prim.iota {axis = 2} : !longIndex
   %key = prim.iota {axis = 3} : !longIndex
   %mask = prim.compare ge %query, %key : (!longIndex, !longIndex) -> !longMask
-  %y = prim.attention [output] %x, %x, %x mask %mask {scale = 1.0}
-      : (!long, !long, !long, !longMask) -> !long
+  %y, %y_rows = prim.attention %x, %x, %x mask %mask {scale = 1.0}
+      : (!long, !long, !long, !longMask) -> (!long, !longRows)
   return %y : !long
 }
 
@@ -75,7 +77,7 @@ func.func @neighbouring_heads_are_read_in_place(%x: !x, %heads: !heads) -> !x {
   %apart = prim.reshape %heads : (!heads) -> !inner
   %repeated = prim.broadcast %apart : (!inner) -> !both
   %key = prim.reshape %repeated : (!both) -> !x
-  %y = prim.attention [output] %x, %key, %key {scale = 1.0} : (!x, !x, !x) -> !x
+  %y, %y_rows = prim.attention %x, %key, %key {scale = 1.0} : (!x, !x, !x) -> (!x, !rows)
   return %y : !x
 }
 
@@ -85,6 +87,6 @@ func.func @alternating_heads_are_no_groups(%x: !x, %heads: !heads) -> !x {
   %apart = prim.reshape %heads : (!heads) -> !outer
   %repeated = prim.broadcast %apart : (!outer) -> !both
   %key = prim.reshape %repeated : (!both) -> !x
-  %y = prim.attention [output] %x, %key, %key {scale = 1.0} : (!x, !x, !x) -> !x
+  %y, %y_rows = prim.attention %x, %key, %key {scale = 1.0} : (!x, !x, !x) -> (!x, !rows)
   return %y : !x
 }

@@ -44,6 +44,7 @@ def of_sizes(tcc, tmp_path):
             return f"!prim.tensor<{json.dumps(sizes)}, {dtype}>"
 
         q, k = tensor(batch, heads, queries, head), tensor(batch, key_heads, keys, head)
+        rows = tensor(batch, heads, queries, 2, dtype="f32")
         types, extra = {"q": q, "k": k, "v": k}, ""
         if mask:
             types["mask"] = tensor(1, 1, queries, keys, dtype=mask)
@@ -61,8 +62,8 @@ def of_sizes(tcc, tmp_path):
         path = tmp_path / "attention.mlir"
         path.write_text(f"""
             func.func @forward({arguments}) -> {q} {{
-              %o = prim.attention [output] %q, %k, %v{extra} {{{attributes}}}
-                  : ({", ".join(types.values())}) -> {q}
+              %o, %statistics = prim.attention %q, %k, %v{extra} {{{attributes}}}
+                  : ({", ".join(types.values())}) -> ({q}, {rows})
               return %o : {q}
             }}""")
         return Model(

@@ -216,7 +216,7 @@ def test_attention_is_never_narrower_than_the_model(export):
     inputs = {n: (torch.randn(len(types), 1, 2, 70, 16) + o).to(BF16) for n, o in offsets.items()}
     model = export(forward, {name: t.requires_grad_() for name, t in inputs.items()})
     assert len(features(model)) == 2
-    assert model.emit("prim", "grad").count("prim.attention [output]") == 1
+    assert model.emit("prim", "grad").count("prim.attention %") == 1
     model.check()
 
 

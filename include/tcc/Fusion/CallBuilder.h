@@ -23,10 +23,13 @@ public:
 
   /// The buffers that a call reads, one for each operand.
   llvm::SmallVector<mlir::Value> inputsOf(mlir::Operation *primitive) const;
+  /// The types of the buffers that it writes, one for each result.
+  llvm::SmallVector<mlir::Type> bufferTypesOf(mlir::Operation *primitive) const;
+  void replaceResults(mlir::Operation *primitive, mlir::Operation *step) {
+    written.map(primitive->getResults(), step->getResults());
+  }
 
   KernelTable &kernels;
-  /// The custom calls written so far, by callee and site.
-  llvm::DenseMap<std::pair<mlir::StringAttr, int64_t>, mlir::Operation *> sites;
 
 private:
   mlir::IRMapping written;

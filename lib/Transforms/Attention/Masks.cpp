@@ -51,7 +51,7 @@ double boundMagnitude(Value value, bool trustLearned, int &steps) {
             return table && portOf(table).role == Role::Parameter ? 1 : of(0);
           })
           .Case([&](RedirectOp) { return of(0); })
-          .Case([&](CarriedOp) { return infinity; })
+          .Case([&](LoopOp) { return infinity; })
           .Case<Call, IotaOp, SizeOp, SinOp, CosOp, TanhOp, SigmoidOp, SoftmaxOp, NormalizeOp>(
               [](auto) { return 1.0; })
           .Default([&](Operation *op) {

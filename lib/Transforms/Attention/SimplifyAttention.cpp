@@ -84,14 +84,14 @@ struct SimplifyAttention : impl::SimplifyAttentionPassBase<SimplifyAttention> {
       Masks &masks = ofFunctions[op->getBlock()];
       masks.formulas.of(op->getResult(0));
       auto attention = dyn_cast<AttentionOp>(op);
-      if (attention && !attention.getTiles() &&
-          resultsOf(attention).front() == AttentionResult::Output) {
+      // The statistics fit only a prim.attention_backward with the same operands.
+      if (attention && !attention.getTiles() && attention.getStatistics().use_empty()) {
         simplifyHeads(b, attention);
-        if (!masksProducts(attention))
+        if (!attention.getMasksProducts())
           simplifyMasks(b, attention, masks);
         if (Tensor bias = b.use(attention.getBias()))
           assign(attention.getBiasMutable(),
-                 smallestBias(masks, bias, attention.getType().getDtype()));
+                 smallestBias(masks, bias, attention.getQuery().getType().getDtype()));
         assign(attention.getTilesMutable(), buildTiles(b, attention));
       }
       return Tensor();

@@ -75,7 +75,7 @@ Tensor buildTiles(prim::Builder &b, AttentionOp op) {
   if ((!mask && !readsBias) || provablyLessOrEqual(op.getKey().getType().getSizes()[2], side))
     return {};
 
-  Tensor visible = masksProducts(op) ? Tensor() : mask;
+  Tensor visible = op.getMasksProducts() ? Tensor() : mask;
   Tensor live = visible ? visible : b.constant(1, DType::Bool, Shape(4, 1));
   if (readsBias)
     live = live & notEqual(bias, -infinity);

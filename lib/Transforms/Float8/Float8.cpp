@@ -66,7 +66,7 @@ public:
                                            histories, coldStart);
     if (product.getBias())
       result = convert(widen(result) + widen(b.use(product.getBias())), result.dtype());
-    product.replaceAllUsesWith(result.value());
+    product.getResult().replaceAllUsesWith(result.value());
   }
 
   void finish() {

@@ -51,7 +51,7 @@ public:
     for (const std::string &glob : options.layers)
       globs.push_back({compileGlob("--fp8-layers", glob), false});
     for (Operation &op : llvm::reverse(function.front()))
-      if (weightOf(&op) || (op.getNumResults() > 0 && beforeLayers.contains(op.getResult(0))))
+      if (weightOf(&op) || anyResultIn(&op, beforeLayers))
         beforeLayers.insert_range(op.getOperands());
   }
 

@@ -41,30 +41,43 @@ Placed dense(Value buffer, prim::TensorType type) {
   return place(buffer, type, 0, contiguousStrides(type.getSizes()));
 }
 
-TensorRole roleOf(AttentionResult result) {
-  constexpr std::array roles = {TensorRole::Output,        TensorRole::Statistics,
-                                TensorRole::QueryGradient, TensorRole::KeyGradient,
-                                TensorRole::ValueGradient, TensorRole::BiasGradient};
-  return roles.at(static_cast<size_t>(result));
+/// The strides of a result, for dimensions in the order [B, H, ...].
+Shape stridesOfResult(Value result, bool headsInner) {
+  Shape strides = contiguousStrides(typeOf(result).getSizes());
+  if (headsInner)
+    std::swap(strides[1], strides[2]);
+  return strides;
 }
 
 class CallWriter {
 public:
-  CallWriter(AttentionOp op, fusion::CallBuilder &b) : op(op), b(b) {
-    placeOperands();
-    placeResults(op);
-    for (Operation *user : op.getQuery().getUsers())
-      if (auto twin = dyn_cast<AttentionOp>(user); twin && canJoin(twin))
-        placeResults(twin);
+  CallWriter(AttentionCall op, fusion::CallBuilder &b) : op(op), b(b) {
+    placeOperand(TensorRole::Query, op.getQuery());
+    placeOperand(TensorRole::Key, op.getKey());
+    placeOperand(TensorRole::Value, op.getValue());
+    placeOperand(TensorRole::Mask, op.getMask());
+    placeOperand(TensorRole::Bias, op.getBias());
+    placeOperand(TensorRole::Tiles, op.getTiles());
+    placeOperand(TensorRole::State, op.getState());
   }
 
-  void write() {
+  void write(AttentionOp forward) {
     using enum TensorRole;
-    if (!op.getGradient()) {
-      tensors.try_emplace(Output, dense(nullptr, typeOfResult(op, AttentionResult::Output)));
-      launch(AttentionPart::Forward, {}, {Output, Statistics});
-      return;
-    }
+    tensors[Output] = place(forward.getOutput(), outputType(op), 0,
+                            stridesOfResult(forward.getOutput(), forward.getHeadsInner()));
+    if (auto statistics = forward.getStatistics(); !statistics.use_empty())
+      tensors[Statistics] = dense(statistics, statistics.getType());
+    launch(AttentionPart::Forward, {}, {Output, Statistics});
+  }
+
+  void write(AttentionBackwardOp backward) {
+    using enum TensorRole;
+    placeOperand(Output, backward.getOutput());
+    placeOperand(Statistics, backward.getStatistics());
+    placeOperand(OutputGradient, backward.getOutputGradient());
+    for (OpResult result : backward.getGradients())
+      if (!result.use_empty())
+        placeGradients(backward, result);
     ShapeRef query = op.getQuery().getType().getSizes();
     tensors[Delta] =
         dense(nullptr, prim::TensorType::get(b.getContext(), Shape{query[0], query[1], query[2], 1},
@@ -76,43 +89,28 @@ public:
   }
 
 private:
-  bool canJoin(AttentionOp twin) const {
-    return isSameCall(op, twin) && !b.isLowered(twin) &&
-           llvm::none_of(resultsOf(twin), [&](auto r) { return tensors.contains(roleOf(r)); });
+  void placeOperand(TensorRole role, Value operand) {
+    if (!operand)
+      return;
+    std::optional<StridedLayout> layout = findStridedLayout(operand);
+    if (!layout)
+      fail("run --tcc-assign-layouts before fusion");
+    tensors[role] = place(layout->base, prim::typeOf(operand), layout->offset, layout->strides);
   }
 
-  void placeOperands() {
-    using enum TensorRole;
-    for (auto [role, operand] : {std::pair<TensorRole, mlir::Value>(Query, op.getQuery()),
-                                 {Key, op.getKey()},
-                                 {Value, op.getValue()},
-                                 {Mask, op.getMask()},
-                                 {Bias, op.getBias()},
-                                 {Tiles, op.getTiles()},
-                                 {State, op.getState()},
-                                 {Output, op.getOutput()},
-                                 {Statistics, op.getStatistics()},
-                                 {OutputGradient, op.getGradient()}}) {
-      if (!operand)
-        continue;
-      std::optional<StridedLayout> layout = findStridedLayout(operand);
-      if (!layout)
-        fail("run --tcc-assign-layouts before fusion");
-      tensors[role] = place(layout->base, prim::typeOf(operand), layout->offset, layout->strides);
-    }
-  }
-
-  void placeResults(AttentionOp twin) {
-    Shape strides = contiguousStrides(twin.getType().getSizes());
-    size_t axis = twin.getAxis().value_or(0);
-    if (twin.getHeadsInner()) {
-      std::swap(strides[1], strides[2]);
-      axis = axis == 1 || axis == 2 ? 3 - axis : axis;
-    }
+  void placeGradients(AttentionBackwardOp backward, OpResult result) {
+    constexpr std::array roles = {TensorRole::QueryGradient, TensorRole::KeyGradient,
+                                  TensorRole::ValueGradient, TensorRole::BiasGradient};
+    SmallVector<int64_t, 3> gradients = gradientsIn(backward, result.getResultNumber());
+    bool headsInner = llvm::is_contained(backward.getHeadsInner(), gradients.front());
+    Shape strides = stridesOfResult(result, headsInner);
+    size_t axis = backward.getAxis().value_or(0);
+    if (headsInner && (axis == 1 || axis == 2))
+      axis = 3 - axis;
     Expr offset = 0;
-    for (AttentionResult result : resultsOf(twin)) {
-      prim::TensorType type = typeOfResult(twin, result);
-      tensors[roleOf(result)] = place(twin, type, offset, strides);
+    for (int64_t gradient : gradients) {
+      prim::TensorType type = gradientType(op, gradient);
+      tensors[roles.at(gradient)] = place(result, type, offset, strides);
       offset = offset + strides[axis] * type.getSizes()[axis];
     }
   }
@@ -188,10 +186,9 @@ private:
     ShapeRef query = op.getQuery().getType().getSizes(), value = op.getValue().getType().getSizes();
     Shape sizes = {query[0], query[1], value[1], query[2], value[2], query[3], value[3]};
     auto attention = kernel::AttentionOp::create(inside, part, ShapeRef(sizes), op.getScale(),
-                                                 op.getDiagonalAttr(), op.getDropout(), completes);
+                                                 op.getDiagonalAttr(), op.getDropout(),
+                                                 op.getMasksProducts(), completes);
     attention.getRegion().emplaceBlock();
-    if (masksProducts(op))
-      attention->setAttr(masksProductsAttribute, b.getUnitAttr());
     return kernel;
   }
 
@@ -214,31 +211,36 @@ private:
     }
   }
 
-  AttentionOp op;
+  AttentionCall op;
   fusion::CallBuilder &b;
   std::map<TensorRole, Placed> tensors;
 };
 
-struct AttentionLowering final : LoweringOf<AttentionOp> {
-  using LoweringOf::LoweringOf;
+template <typename Op> struct AttentionLowering final : LoweringOf<Op> {
+  using LoweringOf<Op>::LoweringOf;
 
   /// The kernels copy the rows of their 16-bit matrices 16 bytes at a time.
   OperandLayout operandLayout(unsigned operand) override {
-    SmallVector<Value> matrices = {getQuery(), getKey(), getValue(), getOutput(), getGradient()};
-    return llvm::is_contained(matrices, getOperand(operand)) ? OperandLayout::AlignedRows
-                                                             : OperandLayout::Strided;
+    SmallVector<Value> matrices = {this->getQuery(), this->getKey(), this->getValue()};
+    if constexpr (std::is_same_v<Op, AttentionBackwardOp>)
+      matrices.append({this->getOutput(), this->getOutputGradient()});
+    return llvm::is_contained(matrices, this->getOperand(operand)) ? OperandLayout::AlignedRows
+                                                                   : OperandLayout::Strided;
   }
 
   const char *whyUnfused() override { return ownKernel; }
 
   void lower(fusion::CallBuilder &b) override {
-    if (!b.isLowered(getResult()))
-      CallWriter(*this, b).write();
+    Op op = *this;
+    CallWriter(op, b).write(op);
   }
 };
 
 } // namespace
 
-void attachAttention(MLIRContext &context) { attachLowering<AttentionLowering>(context); }
+void attachAttention(MLIRContext &context) {
+  attachLowering<AttentionLowering<AttentionOp>>(context);
+  attachLowering<AttentionLowering<AttentionBackwardOp>>(context);
+}
 
 } // namespace tcc::calls

@@ -1,4 +1,3 @@
-#include "prim/Custom.h"
 #include "Lowering.h"
 
 using namespace mlir;
@@ -12,14 +11,10 @@ struct CustomLowering final : LoweringOf<prim::CustomOp> {
   const char *whyUnfused() override { return "a custom op is a call of its own"; }
 
   void lower(fusion::CallBuilder &b) override {
-    // The first of a call's results to be lowered makes the call.
-    Operation *&call = b.sites[prim::callOf(*this)];
-    if (!call)
-      call = kernel::CustomOp::create(b, getLoc(), getSignature().getResults(), b.inputsOf(*this),
-                                      getCallee(), getNames(), getValues(), getSignature());
-    Value result = call->getResult(getYields());
-    result.setType(b.bufferType(getResult()));
-    b.replace(getResult(), result);
+    b.replaceResults(
+        *this, kernel::CustomOp::create(b, getLoc(), b.bufferTypesOf(*this), b.inputsOf(*this),
+                                        getCallee(), getNames(), getValues(),
+                                        b.getFunctionType(getOperandTypes(), getResultTypes())));
   }
 };
 

@@ -105,21 +105,19 @@ OwningOpRef<kernel::FuncOp> writeGelu(MatmulOp op) {
   return kernel;
 }
 
-OwningOpRef<kernel::FuncOp> writeFactorSum(FactorSumOp op, const MatrixLayout &factor,
-                                           const Expr &k) {
-  Expr columns = op.getType().getNumElements();
+OwningOpRef<kernel::FuncOp> writeBiasGradient(MatmulOp op, const MatrixLayout &factor,
+                                              const Expr &k) {
+  Expr columns = op.getBiasGradient().getType().getNumElements();
   // One stage must do, so it takes a narrow vector for the sake of more threads.
-  FallbackKernel sum(op, kernel::Kind::Column, {1, k, columns}, std::gcd(2, columns.knownDivisor()),
-                     32);
+  FallbackKernel sum(op.getBiasGradient(), kernel::Kind::Column, {1, k, columns},
+                     std::gcd(2, columns.knownDivisor()), 32);
   Expr row = Expr::symbol("r"), column = Expr::symbol("c");
-  bool alongRows = factor.transposed == op.getRight();
+  bool alongRows = factor.transposed == op.getSumsRhs();
   Expr address =
       alongRows ? column * factor.leadingDimension + row : row * factor.leadingDimension + column;
   Value element = sum.load(factor.base, factor.offset + address);
   return sum.finish(kernel::ReduceOp::create(sum.b, kernel::Combiner::Sum, element), column);
 }
-
-constexpr const char *isLibraryCall = "a matrix product is a library call";
 
 struct MatmulLowering final : LoweringOf<MatmulOp> {
   using LoweringOf::LoweringOf;
@@ -127,7 +125,7 @@ struct MatmulLowering final : LoweringOf<MatmulOp> {
   OperandLayout operandLayout(unsigned operand) override {
     return operand < 2 ? OperandLayout::Matrices : OperandLayout::Dense;
   }
-  const char *whyUnfused() override { return isLibraryCall; }
+  const char *whyUnfused() override { return "a matrix product is a library call"; }
 
   void lower(fusion::CallBuilder &b) override {
     MatmulOp op = *this;
@@ -142,16 +140,16 @@ struct MatmulLowering final : LoweringOf<MatmulOp> {
     Shape sizes = {product(left.drop_back(2)), left[left.size() - 2],
                    op.getRhs().getType().getSizes().back(), left.back()};
 
-    auto sums = llvm::filter_to_vector(op->getUsers(), llvm::IsaPred<FactorSumOp>);
-    require(sums.size() <= 1, "a product can sum only one of its factors");
-    FactorSumOp sum = sums.empty() ? nullptr : cast<FactorSumOp>(sums.front());
+    Value sum = op.getBiasGradient();
+    if (sum && sum.use_empty())
+      sum = {};
     FlatSymbolRefAttr fallback, finish;
     if (op.getBias())
       fallback = b.kernels.add(writeFill(op));
     if (op.getGelu())
       finish = b.kernels.add(writeGelu(op));
     if (sum)
-      finish = b.kernels.add(writeFactorSum(sum, sum.getRight() ? *rhs : *lhs, sizes[3]));
+      finish = b.kernels.add(writeBiasGradient(op, op.getSumsRhs() ? *rhs : *lhs, sizes[3]));
 
     SmallVector<Value> inputs = b.inputsOf(op);
     ExprAttr stride =
@@ -160,25 +158,15 @@ struct MatmulLowering final : LoweringOf<MatmulOp> {
         b, op.getLoc(), b.bufferType(op), sum ? b.bufferType(sum) : Type(), inputs[0], inputs[1],
         ArrayRef(inputs).drop_front(2), ShapeRef(sizes), ShapeRef(layout(*lhs)),
         ShapeRef(layout(*rhs)), lhs->transposed, rhs->transposed, stride, op.getSplitAttr(),
-        static_cast<bool>(op.getSum()), op.getGelu(), sum && sum.getRight(), fallback, finish);
+        static_cast<bool>(op.getSum()), op.getGelu(), sum && op.getSumsRhs(), fallback, finish);
     b.replace(op.getResult(), call.getResult());
     if (sum)
-      b.replace(sum.getResult(), call.getFactorSum());
+      b.replace(sum, call.getFactorSum());
   }
-};
-
-struct FactorSumLowering final : LoweringOf<FactorSumOp> {
-  using LoweringOf::LoweringOf;
-
-  const char *whyUnfused() override { return isLibraryCall; }
-  void lower(fusion::CallBuilder &) override {} // Its matmul writes it.
 };
 
 } // namespace
 
-void attachMatmul(MLIRContext &context) {
-  attachLowering<MatmulLowering>(context);
-  attachLowering<FactorSumLowering>(context);
-}
+void attachMatmul(MLIRContext &context) { attachLowering<MatmulLowering>(context); }
 
 } // namespace tcc::calls

@@ -17,7 +17,9 @@ namespace {
 
 constexpr std::array<int64_t, 4> swapHeads = {0, 2, 1, 3};
 
-AttentionOp attentionBehind(Value view) { return baseOfViews(view).getDefiningOp<AttentionOp>(); }
+AttentionCall attentionBehind(Value view) {
+  return baseOfViews(view).getDefiningOp<AttentionCall>();
+}
 
 bool collectSpreads(Value sum, SmallVectorImpl<SpreadOp> &spreads, int64_t depth = 0) {
   if (auto spread = sum.getDefiningOp<SpreadOp>()) {
@@ -81,19 +83,40 @@ bool someViewHasStrides(Value value, ShapeRef counted) {
   });
 }
 
-Tensor putHeadsInner(prim::Builder &b, Operation *op) {
-  auto attention = dyn_cast<AttentionOp>(op);
-  if (!attention || attention.getHeadsInner() || attention.getAxis() ||
-      llvm::is_contained({AttentionResult::Statistics, AttentionResult::BiasGradient},
-                         resultsOf(attention).front()))
-    return {};
-  Shape sizes(attention.getType().getSizes());
+bool isReadWithHeadsInner(Value result) {
+  Shape sizes(typeOf(result).getSizes());
   Shape strides = contiguousStrides(sizes);
   std::swap(sizes[1], sizes[2]);
   std::swap(strides[1], strides[2]);
-  if (!someViewHasStrides(attention, stridesThatCount(sizes, strides)))
+  return someViewHasStrides(result, stridesThatCount(sizes, strides));
+}
+
+/// The results of `copy`, with the heads of some put back where their readers have them.
+Replacement withHeadsOuter(prim::Builder &b, Operation *copy, ArrayRef<int64_t> swapped) {
+  Replacement results(copy->getResults());
+  for (int64_t index : swapped)
+    results.values[index] = transpose(b.use(copy->getResult(index)), swapHeads).value();
+  return results;
+}
+
+Replacement putOutputHeadsInner(prim::Builder &b, Operation *op) {
+  auto attention = dyn_cast<AttentionOp>(op);
+  if (!attention || attention.getHeadsInner() || !isReadWithHeadsInner(attention.getOutput()))
     return {};
-  return transpose(sameCall(b, attention, resultsOf(attention), /*headsInner=*/true), swapHeads);
+  auto copy = cast<AttentionOp>(b.clone(*op));
+  copy.setHeadsInner(true);
+  copy.getOutput().setType(copy.typeRule().front());
+  return withHeadsOuter(b, copy, {0});
+}
+
+Replacement putGradientHeadsInner(prim::Builder &b, Operation *op) {
+  auto backward = dyn_cast<AttentionBackwardOp>(op);
+  if (!backward || !backward.getHeadsInner().empty() || !backward.getJoint().empty())
+    return {};
+  auto inner = llvm::filter_to_vector(llvm::seq(AttentionGradient::bias), [&](int64_t gradient) {
+    return isReadWithHeadsInner(resultWith(backward, gradient));
+  });
+  return inner.empty() ? Replacement() : withHeadsOuter(b, withLayouts(b, backward, inner), inner);
 }
 
 /// Whether `view` is all of its base, in the base's order, and the only thing that reads it.
@@ -110,42 +133,56 @@ bool standsForItsBase(Value view) {
 
 Tensor joinGradients(prim::Builder &b, Operation *op) {
   auto joined = dyn_cast<ConcatOp>(op);
-  if (!joined || !llvm::all_of(joined.getInputs(), attentionBehind))
+  if (!joined || joined.getInputs().size() < 2)
     return {};
-  AttentionOp first = attentionBehind(joined.getInputs().front());
-  ShapeRef sizes = first.getType().getSizes();
+  Value first = baseOfViews(joined.getInputs().front());
+  auto backward = first.getDefiningOp<AttentionBackwardOp>();
+  if (!backward || !backward.getJoint().empty())
+    return {};
+  ShapeRef sizes = typeOf(first).getSizes();
   Expr outer = product(joined.getType().getSizes().take_front(joined.getAxis()));
   size_t axis = 0;
   while (axis < sizes.size() && product(sizes.take_front(axis)) != outer)
     ++axis;
-  if (!first.getGradient() || axis == sizes.size())
+  if (axis == sizes.size())
     return {};
 
-  SmallVector<AttentionResult> results;
+  SmallVector<int64_t> joint;
+  auto isInner = [&](int64_t gradient) {
+    return llvm::is_contained(backward.getHeadsInner(), gradient);
+  };
   for (Value part : joined.getInputs()) {
-    AttentionOp call = attentionBehind(part);
-    Shape own(call.getType().getSizes());
-    own[axis] = sizes[axis];
-    AttentionResult result = resultsOf(call).front();
-    if (!isSameCall(call, first) || call.getAxis() || result == AttentionResult::BiasGradient ||
-        call.getHeadsInner() != first.getHeadsInner() || ShapeRef(own) != sizes ||
-        llvm::is_contained(results, result) || !standsForItsBase(part))
+    auto result = dyn_cast<OpResult>(baseOfViews(part));
+    if (!result || result.getOwner() != backward)
       return {};
-    results.push_back(result);
+    int64_t gradient = result.getResultNumber();
+    Shape own(typeOf(result).getSizes());
+    own[axis] = sizes[axis];
+    joint.push_back(gradient);
+    if (gradient == AttentionGradient::bias || isInner(gradient) != isInner(joint.front()) ||
+        ShapeRef(own) != sizes || !standsForItsBase(part))
+      return {};
   }
-  b.setLoc(first.getLoc());
-  return reshape(sameCall(b, first, results, first.getHeadsInner(), axis),
-                 joined.getType().getSizes());
+
+  prim::Builder inPlace(backward.getLoc(), backward);
+  AttentionBackwardOp copy = withLayouts(inPlace, backward, backward.getHeadsInner(), joint, axis);
+  for (auto [gradient, result] : llvm::enumerate(backward.getGradients()))
+    if (!llvm::is_contained(joint, gradient))
+      result.replaceAllUsesWith(resultWith(copy, static_cast<int64_t>(gradient)));
+  return reshape(b.use(resultWith(copy, joint.front())), joined.getType().getSizes());
 }
 
 } // namespace
 
 struct ArrangeAttention : impl::ArrangeAttentionPassBase<ArrangeAttention> {
   void run(ModuleOp program) override {
-    if (!program.walk([](AttentionOp) { return WalkResult::interrupt(); }).wasInterrupted())
+    if (!program.walk([](AttentionCall) { return WalkResult::interrupt(); }).wasInterrupted())
       return;
-    for (auto *rule : {concatenateSpreads, transposeParts, putHeadsInner, joinGradients})
-      rewriteEachOp(program, rule);
+    rewriteEachOp(program, concatenateSpreads);
+    rewriteEachOp(program, transposeParts);
+    rewriteEachOp(program, putOutputHeadsInner);
+    rewriteEachOp(program, putGradientHeadsInner);
+    rewriteEachOp(program, joinGradients);
   }
 };
 

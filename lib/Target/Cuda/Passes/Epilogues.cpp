@@ -130,8 +130,8 @@ std::pair<MatmulOp, bool> productOverRowsOf(Value matrix) {
 constexpr int64_t widestToSum = 2048;
 
 /// A kernel that writes the gradient sums it in passing, so this is only for one that a call wrote.
-void sumFactor(Operation *op, const DenseSet<Value> &inBackward) {
-  auto total = isa<ConvertOp>(op) ? beforeRounding<ReduceOp>(op) : nullptr;
+void fuseBiasGradient(ConvertOp op, DenseSet<Value> &inBackward) {
+  auto total = beforeRounding<ReduceOp>(op);
   if (!total || total.getKind() != Reduction::Sum || total.getType().getRank() != 2 ||
       !llvm::equal(total.getAxes(), std::array{0}))
     return;
@@ -144,11 +144,10 @@ void sumFactor(Operation *op, const DenseSet<Value> &inBackward) {
       !(isa<BlockArgument>(layout->base) || layout->base.getDefiningOp<Call>()))
     return;
   auto [product, right] = productOverRowsOf(gradient);
-  Value result = op->getResult(0);
+  Value result = op.getResult();
   if (!product || !hasHalfMatrices(product) || typeOf(gradient).getDtype() != DType::F16 ||
       !product.isLinear() || product.getBias() ||
-      product.getType().getDtype() != typeOf(result).getDtype() ||
-      llvm::any_of(product->getUsers(), llvm::IsaPred<FactorSumOp>))
+      product.getType().getDtype() != typeOf(result).getDtype())
     return;
   ShapeRef sizes = product.getType().getSizes();
   if (!llvm::all_of(sizes, [](const Expr &size) { return size.isConstant() && isAligned(size); }) ||
@@ -168,9 +167,17 @@ void sumFactor(Operation *op, const DenseSet<Value> &inBackward) {
       return;
     early.push_back(user);
   }
-  prim::Builder b(op->getLoc(), product->getNextNode());
-  Tensor sums = b.make<FactorSumOp>(product.getType(), product.getResult(), right);
-  result.replaceAllUsesWith(reshape(sums, typeOf(result).getSizes()).value());
+  prim::Builder b(product.getLoc(), product->getNextNode());
+  auto fused = b.makeOp<MatmulOp>(TypeRange{product.getType(), product.getType()}, product.getLhs(),
+                                  product.getRhs(), ValueRange(), /*gelu=*/false, /*padded=*/false,
+                                  /*split=*/IntegerAttr(), /*sums_rhs=*/right);
+  product.getResult().replaceAllUsesWith(fused.getResult());
+  inBackward.erase(product.getResult());
+  inBackward.insert(fused.getResult());
+  product.erase();
+  b.setLoc(op.getLoc());
+  result.replaceAllUsesWith(
+      reshape(b.use(fused.getBiasGradient()), typeOf(result).getSizes()).value());
   for (Operation *user : early)
     user->moveBefore(b.getInsertionBlock(), b.getInsertionPoint());
 }
@@ -188,11 +195,10 @@ void accumulateInProducts(Block &body) {
   eraseDeadOps(body);
 }
 
-/// Only backward has such sums, so the partition never parts one from its product.
-void sumFactorsInProducts(func::FuncOp function) {
+void fuseBiasGradients(func::FuncOp function) {
   DenseSet<Value> inBackward = backwardValues(function);
-  for (Operation *op : opsOf(function.front()))
-    sumFactor(op, inBackward);
+  for (auto rounding : llvm::to_vector(function.getOps<ConvertOp>()))
+    fuseBiasGradient(rounding, inBackward);
   eraseDeadOps(function.front());
 }
 
@@ -227,7 +233,7 @@ struct ChooseProducts : impl::ChooseProductsPassBase<ChooseProducts> {
     for (auto function : program.getOps<func::FuncOp>()) {
       requirePrimitives(function);
       accumulateInProducts(function.front());
-      sumFactorsInProducts(function);
+      fuseBiasGradients(function);
       padProducts(function.front());
     }
   }

@@ -176,7 +176,7 @@ private:
 
   void padProduct(MatmulOp op) {
     if (!hasHalfMatrices(op) || op.flops().typical() < leastFlops || op.getGelu() ||
-        op.getPadded() || llvm::any_of(op->getUsers(), llvm::IsaPred<FactorSumOp>))
+        op.getPadded() || op.getBiasGradient())
       return;
     Expr m = op.getType().getSizes().front(), n = rowOf(op), k = rowOf(op.getLhs());
     padFactor(op.getLhsMutable(), n);

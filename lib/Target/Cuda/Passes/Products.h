@@ -8,7 +8,7 @@ namespace tcc {
 /// Lets a product add to a sum that is in memory.
 void accumulateInProducts(mlir::Block &body);
 /// Lets the product for a weight's gradient sum that of the bias too.
-void sumFactorsInProducts(mlir::func::FuncOp function);
+void fuseBiasGradients(mlir::func::FuncOp function);
 /// Aligns the rows and the sizes of large products.
 void padProducts(mlir::Block &body);
 

@@ -76,7 +76,7 @@ void Scores::fillMasked(Fragments &matrix, const Step &step, double number) {
 }
 
 Fragments Scores::ofProducts(Fragments matrix, const Step &step) {
-  if (block.has(Role::Mask) && prim::masksProducts(block.op))
+  if (block.has(Role::Mask) && block.op.getMasksProducts())
     fillMasked(matrix, step, 0);
   return matrix;
 }
@@ -95,7 +95,7 @@ Fragments Scores::compute(const Step &step, const LeftOperand &rows) {
       return scores.map(
           [&](int64_t i, int64_t j) { return warp.add(scores(i, j), warp.widen(bias(i, j))); });
     });
-  if (block.has(Role::Mask) && !prim::masksProducts(block.op))
+  if (block.has(Role::Mask) && !block.op.getMasksProducts())
     fillMasked(scores, step, hidden);
   hideEdges(scores, step);
   return scores;

@@ -28,7 +28,7 @@ class RungRun {
 public:
   RungRun(const Rung &rung, tcc_device *device, const Toolchain &toolchain)
       : rung(rung), backend(tcc_device_backend(device)) {
-    options.model = scratch.pathOf(rung.name + ".mlir");
+    options.models = {{scratch.pathOf(rung.name + ".mlir")}};
     options.output = scratch.pathOf("model.so");
     options.report = scratch.pathOf("report.json");
     options.emit = Form::SharedLibrary;
@@ -61,7 +61,7 @@ private:
   }
 
   void compileProgram(const std::string &program) const {
-    scratch.write(options.model.filename().native(), program);
+    scratch.write(options.firstModel().filename().native(), program);
     std::ostringstream messages;
     if (!compile(options, messages))
       fail(messages.str());

@@ -10,6 +10,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <iostream>
 
@@ -26,16 +27,18 @@ void warn(const std::string &text) { printMessage(std::cerr, "tcc", "warning", t
 
 void watchTheCompiler(Request &request, const std::vector<std::string> &words) {
   CompileOptions &options = request.options;
-  if (request.command == Command::Doctor || isCompiled(options.model))
+  if (request.command == Command::Doctor || isCompiled(options.firstModel()))
     return;
-  options.onInternalError = [words, model = options.model] { writeReproducer(model, words); };
+  std::vector<std::filesystem::path> models(options.models.size());
+  std::ranges::transform(options.models, models.begin(), &ModelFile::path);
+  options.onInternalError = [words, models] { writeReproducer(models, words); };
   options.onStage = [log = StageLog(request.verbose)](std::string_view stage,
                                                       double seconds) mutable {
     log(stage, seconds);
     if (stage == "write") // `tcc run` goes on to other people's code.
       stopBlamingCrashes();
   };
-  blameCrashesOnTcc(options.model, words);
+  blameCrashesOnTcc(models, words);
 }
 
 bool testTheDevice(const SelfTestOptions &test, const Toolchain &toolchain) {
@@ -54,7 +57,7 @@ bool execute(const Request &request) {
   if (request.command == Command::Doctor)
     return doctor(options.toolchain, std::cout);
   if (request.command != Command::Compile) {
-    if (isCompiled(options.model))
+    if (isCompiled(options.firstModel()))
       for (const std::string &flag : request.compileOnlyFlags)
         warn(flag + " has no effect on a library that is already compiled");
     return request.command == Command::Run ? run(options, request.how, std::cerr)

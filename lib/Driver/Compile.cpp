@@ -1,6 +1,9 @@
 #include "tcc/Driver/Compile.h"
 
 #include "ChooseTarget.h"
+#include "Entries/ImportFiles.h"
+#include "Entries/OwnSizes.h"
+#include "Entries/SharedState.h"
 #include "Messages.h"
 #include "Outputs.h"
 #include "Report/Report.h"
@@ -18,6 +21,7 @@
 #include "tcc/Plan/Passes.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Files.h"
+#include "tcc/Target/Identifiers.h"
 #include "tcc/Transforms/Glob.h"
 
 #include "mlir/Parser/Parser.h"
@@ -86,7 +90,7 @@ public:
   void check() {
     lower();
     customSymbolsOf(plan::Signature(*program), "model");
-    target->compile(*program, {.model = options.model}, session);
+    target->compile(*program, {.model = options.firstModel()}, session);
   }
 
   void compile() {
@@ -110,18 +114,32 @@ private:
   }
 
   void load() {
-    bool isText = hasEnding(options.model, ".mlir");
+    const ModelFile &first = options.models.front();
+    bool isText =
+        options.models.size() == 1 && first.entry.empty() && hasEnding(first.path, ".mlir");
     session.stage(isText ? "parse" : "import", [&] {
-      program = isText ? parse() : importProgram(session.context(), options.model, importOptions());
+      program = isText ? parse() : importFiles(session, options.models, importOptions());
     });
     if (!program)
       session.giveUp();
     form = isText ? formOf(*program) : Form::Aten;
+    reconcileEntries();
     auto lost = (*program)->getAttrOfType<NameLoc>(lostGradientAttribute);
     if (lost && options.mode != Mode::Infer) {
       emitError(lost.getChildLoc(), lost.getName().getValue());
       session.giveUp();
     }
+  }
+
+  void reconcileEntries() {
+    for (func::FuncOp entry : prim::entryPointsOf(*program))
+      require(isIdentifier(entry.getName()), "'", entry.getName().str(),
+              "' cannot name an entry, which is a C function; rename it, or make it private");
+    if (prim::primaryEntriesOf(*program).size() == 1)
+      return;
+    shareState(*program);
+    if (form <= Form::Prim)
+      separateSizes(*program);
   }
 
   ImportOptions importOptions() const {
@@ -152,26 +170,26 @@ private:
 
   OwningOpRef<ModuleOp> parse() {
     require(options.ties.empty(), "--tie applies to a .pt2 file; give it when making ",
-            options.model.string());
+            options.firstModel().string());
     require(options.maxSizes.empty(), "--max-size applies to a .pt2 file; give it when making ",
-            options.model.string());
+            options.firstModel().string());
     require(options.minSizes.empty() && options.trustedLines.empty(),
             "--min-size and --trust-gradient apply to a .pt2 file; give them when making ",
-            options.model.string());
+            options.firstModel().string());
     require(options.customPure.empty() && options.customBackward.empty(),
             "--custom-pure and --custom-backward apply to a .pt2 file; give them when making ",
-            options.model.string());
-    MappedFile file(options.model);
+            options.firstModel().string());
+    MappedFile file(options.firstModel());
     StringRef text = file.bytes();
     text.consume_front("\xEF\xBB\xBF");
     llvm::SourceMgr sources;
-    sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(text, options.model.native()),
-                               {});
+    sources.AddNewSourceBuffer(
+        llvm::MemoryBuffer::getMemBufferCopy(text, options.firstModel().native()), {});
     return parseSourceFile<ModuleOp>(sources, &session.context());
   }
 
   void requireReachable() {
-    std::string model = options.model.string();
+    std::string model = options.firstModel().string();
     require(options.emit >= form, model, " is already past the stage that --emit names");
     require(options.report.empty() || options.emit >= Form::Plan,
             "a report needs the compile to go at least as far as the plan");
@@ -227,7 +245,7 @@ private:
                   "--seed changes nothing, because the model draws no random numbers");
     DeviceCode code =
         target->compile(*program,
-                        {.model = options.model,
+                        {.model = options.firstModel(),
                          .toolchain = &options.toolchain,
                          .wantsText = options.emit == Form::Ptx,
                          .wantsBinaries = options.emit >= Form::Object || !options.report.empty(),
@@ -237,8 +255,8 @@ private:
       session.stage("report", [&] {
         outputs.report = writeReport(signature, code, llvm::map_to_vector(code.archs, Arch::parse));
         if (hasEnding(options.report, ".html") || hasEnding(options.report, ".htm"))
-          outputs.report =
-              renderReportPage(outputs.report, options.model.filename(), prim::targetOf(*program));
+          outputs.report = renderReportPage(outputs.report, options.firstModel().filename(),
+                                            prim::targetOf(*program));
       });
     if (options.emit == Form::Ptx)
       outputs.main = code.text;

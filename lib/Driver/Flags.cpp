@@ -2,6 +2,7 @@
 
 #include "FlagValues.h"
 #include "tcc/Formats/Paths.h"
+#include "tcc/Formats/Pt2Archive.h"
 #include "tcc/Runtime/Hyperparameters.h"
 #include "tcc/Support/Error.h"
 
@@ -35,6 +36,17 @@ SizeLimit parseSizeLimit(const std::string &text, int64_t least) {
   return {text.substr(0, colon),
           parseNumber<int64_t>(text.substr(colon + 1, equals - colon - 1), 0),
           parseNumber<int64_t>(text.substr(equals + 1), least)};
+}
+
+/// "NAME=FILE" or "FILE". A file whose own name has a '=' is taken whole.
+ModelFile parseModelFile(const std::string &text) {
+  size_t equals = text.find('=');
+  if (std::error_code ignored; equals == std::string::npos || text.find('/') < equals ||
+                               std::filesystem::exists(Pt2Archive::fileOf(text), ignored))
+    return {text};
+  require(equals > 0 && equals + 1 < text.size(), "'", text,
+          "' is not an entry's name and a file, as in decode=decode.pt2");
+  return {text.substr(equals + 1), text.substr(0, equals)};
 }
 
 /// The flags of one command, and the options that they fill.
@@ -76,8 +88,8 @@ public:
     rejectExtras();
     if (command == Command::Doctor)
       return Request{.command = command, .options = options, .selfTest = settleSelfTest()};
-    require(!options.model.empty(), "no model was given");
-    if (!isCompiledLibrary(options.model))
+    settleModels();
+    if (!isCompiledLibrary(options.firstModel()))
       requireFlagsAgree();
     if (command == Command::Compile)
       settleOutputs();
@@ -125,12 +137,11 @@ private:
       app.name("tcc doctor")->description("Says what tcc finds, and how to get what is missing.");
       return;
     }
-    app.add_option_function<std::string>(
-           "MODEL", [&](Text text) { options.model = text; },
-           command == Command::Run ? "A .pt2 or .mlir file, or a compiled NAME.so"
-           : command == Command::Inspect
-               ? "A .pt2 or .mlir file, or a compiled NAME.o or NAME.so"
-               : "A .pt2 file from torch.export.save, or a .mlir from --emit")
+    app.add_option("MODEL", modelWords,
+                   command == Command::Run ? "A .pt2 or .mlir file, or a compiled NAME.so"
+                   : command == Command::Inspect
+                       ? "A .pt2 or .mlir file, or a compiled NAME.o or NAME.so"
+                       : "A .pt2 file from torch.export.save, or a .mlir from --emit")
         ->type_name("");
     if (command == Command::Check) {
       app.name("tcc check")
@@ -148,6 +159,8 @@ private:
           "  tcc inspect MODEL|OBJECT      Print its signature, state and memory\n"
           "  tcc doctor [--test]           Check the tools and libraries, and test the GPU\n"
           "  tcc operators [NAME...]       List the ATen operators\n\n"
+          "Several .pt2 files become the entries of one object, and share state by name:\n"
+          "  tcc prefill=a.pt2 decode=b.pt2 -o llm.o\n\n"
           "@FILE reads arguments from FILE. MLIR's --mlir-print-ir-* and --mlir-timing work.");
     }
   }
@@ -161,9 +174,9 @@ private:
                   "' is not two parameter names joined by '='");
           options.ties.emplace_back(text.substr(0, equals), text.substr(equals + 1));
         }));
-    compileOnly.push_back(
-        value("--max-size", "INPUT:DIM=N", "An upper bound for a dynamic size",
-              [&](Text text) { options.maxSizes.push_back(parseSizeLimit(text, 1)); }));
+    compileOnly.push_back(value(
+        "--max-size", "INPUT:DIM=N", "An upper bound for a dynamic size; INPUT may be ENTRY.INPUT",
+        [&](Text text) { options.maxSizes.push_back(parseSizeLimit(text, 1)); }));
     compileOnly.push_back(value("--min-size", "INPUT:DIM=N|1|0",
                                 "Vouch that the graph holds down to this size", [&](Text text) {
                                   options.minSizes.push_back(
@@ -424,6 +437,8 @@ private:
 
   void addRunFlags() {
     group = "Run";
+    value("--entry", "NAME", "The entry to run (default: the first)",
+          [&](Text text) { how.entry = text; });
     path("--inputs", "Inputs and output gradients, as safetensors or .npz", how.inputs);
     path("--outputs", "Where results go, as safetensors", how.outputs);
     flag("--partial-weights", "Let --weights cover part of the model, or have more layers",
@@ -458,16 +473,26 @@ private:
     app.set_version_flag("--version", "tcc " TCC_VERSION);
   }
 
-  void rejectExtras() const {
+  void rejectExtras() {
     std::vector<std::string> extras = app.remaining();
     std::erase(extras, "--");
-    require(commandOf({options.model}) == Command::Compile, "'", options.model.string(),
-            "' must come before the flags");
+    for (Text word : modelWords)
+      require(commandOf({word}) == Command::Compile, "'", word, "' must come before the flags");
     for (Text extra : extras)
       require(!extra.starts_with("-"), "unknown flag ", extra.substr(0, extra.find('=')));
     require(extras.empty() || command != Command::Doctor, "tcc doctor takes no file");
-    if (!extras.empty())
-      fail("expected one model, but got ", options.model.string(), " and ", extras.front());
+    modelWords.insert(modelWords.end(), extras.begin(), extras.end());
+  }
+
+  void settleModels() {
+    require(!modelWords.empty() && !modelWords.front().empty(), "no model was given");
+    for (Text word : modelWords) {
+      const ModelFile &model = options.models.emplace_back(parseModelFile(word));
+      bool isCompiled = isCompiledLibrary(model.path) || hasEnding(model.path, ".o");
+      require(!isCompiled || (modelWords.size() == 1 && model.entry.empty()), model.path.string(),
+              " is compiled, so it cannot become an entry; give it alone, or name the output "
+              "with -o");
+    }
   }
 
   void settleOutputs() {
@@ -500,6 +525,7 @@ private:
   /// The flags that mean nothing to a compiled library.
   std::vector<const CLI::Option *> compileOnly;
   std::vector<const CLI::Option *> trainingOnly, parallelOnly, selfTestOnly;
+  std::vector<std::string> modelWords;
   CompileOptions options;
   RunOptions how;
   SelfTestOptions selfTest;

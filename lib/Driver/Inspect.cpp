@@ -40,7 +40,7 @@ static std::vector<std::string> standInsForCustomOps(std::string_view object) {
 bool inspect(CompileOptions options, std::ostream &text, std::ostream &messages) {
   return attempt(messages, [&] {
     Scratch scratch;
-    std::filesystem::path file = options.model;
+    std::filesystem::path file = options.firstModel();
     if (!isCompiledLibrary(file) && !hasEnding(file, ".o")) {
       options.name = file.stem().string();
       options.output = file = scratch.pathOf("model.o");
@@ -54,7 +54,7 @@ bool inspect(CompileOptions options, std::ostream &text, std::ostream &messages)
                                                            standInsForCustomOps(compiled.bytes())));
       text << describeLibrary(file);
     } catch (const Error &error) {
-      fail("cannot inspect ", options.model.string(), ": ", error.what());
+      fail("cannot inspect ", options.firstModel().string(), ": ", error.what());
     }
   });
 }

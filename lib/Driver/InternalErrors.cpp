@@ -59,8 +59,10 @@ std::string forShell(const std::string &word) {
 
 } // namespace
 
-void blameCrashesOnTcc(const fs::path &model, const std::vector<std::string> &words) {
-  restartWords = {"tcc", std::string(crashCommand), "", model};
+void blameCrashesOnTcc(const std::vector<fs::path> &models, const std::vector<std::string> &words) {
+  restartWords = {"tcc", std::string(crashCommand), ""};
+  restartWords.insert(restartWords.end(), models.begin(), models.end());
+  restartWords.emplace_back();
   restartWords.insert(restartWords.end(), words.begin(), words.end());
   restartArguments.assign(restartWords.size() + 1, nullptr);
   std::ranges::transform(restartWords, restartArguments.begin(), &std::string::c_str);
@@ -81,22 +83,36 @@ void stopBlamingCrashes() {
 }
 
 void reportCrash(const std::vector<std::string> &words) {
-  require(words.size() >= 2, crashCommand, " is for tcc's own use");
+  auto gap = std::ranges::find(words, "");
+  require(gap != words.end() && gap - words.begin() >= 2, crashCommand, " is for tcc's own use");
   printMessage(std::cerr, "tcc", "error", concatenate(internalError, "it crashed with ", words[0]));
-  writeReproducer(words[1], {words.begin() + 2, words.end()});
+  writeReproducer({words.begin() + 1, gap}, {gap + 1, words.end()});
 }
 
-void writeReproducer(const fs::path &model, const std::vector<std::string> &words) {
+void writeReproducer(const std::vector<fs::path> &models, const std::vector<std::string> &words) {
   try {
     std::string folder = fs::temp_directory_path() / "tcc-reproducer-XXXXXX";
     require(mkdtemp(folder.data()) != nullptr, "there is no room for ", folder);
-    bool isText = hasEnding(model, ".mlir");
-    std::string name = isText ? "model.mlir" : "model.pt2", command = "tcc";
-    writeFileAtomically(fs::path(folder) / name,
-                        isText ? std::string(MappedFile(model).bytes()) : withoutWeights(model));
-    name += model.native().substr(Pt2Archive::fileOf(model).native().size());
-    for (const std::string &word : words)
-      command += " " + forShell(word == model ? name : word);
+    std::vector<std::string> rewritten = words;
+    for (size_t index = 0; index < models.size(); ++index) {
+      const fs::path &model = models[index];
+      bool isText = hasEnding(model, ".mlir");
+      // Among several, a file keeps its name, which may be that of its entry.
+      fs::path file = Pt2Archive::fileOf(model);
+      fs::path copy = models.size() > 1 ? std::to_string(index) / file.filename()
+                      : isText          ? "model.mlir"
+                                        : "model.pt2";
+      fs::create_directories((folder / copy).parent_path());
+      writeFileAtomically(folder / copy,
+                          isText ? std::string(MappedFile(model).bytes()) : withoutWeights(model));
+      for (std::string &word : rewritten)
+        if (size_t start = word == model ? 0 : word.find('=') + 1;
+            !word.starts_with('-') && word.substr(start) == model)
+          word.replace(start, file.native().size(), copy);
+    }
+    std::string command = "tcc";
+    for (const std::string &word : rewritten)
+      command += " " + forShell(word);
     writeFileAtomically(fs::path(folder) / "command",
                         concatenate("# tcc " TCC_VERSION "\n", command, "\n"));
     printMessage(std::cerr, "tcc", "note",

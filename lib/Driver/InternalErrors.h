@@ -10,14 +10,17 @@ namespace tcc {
 /// The first word of the command line with which a crashed tcc starts itself again.
 inline constexpr std::string_view crashCommand = "--report-internal-error";
 
-/// From now on a crash is reported for this model and command line. It is for the whole process.
-void blameCrashesOnTcc(const std::filesystem::path &model, const std::vector<std::string> &words);
+/// From now on a crash is reported for these models and command line. It is for the whole process.
+void blameCrashesOnTcc(const std::vector<std::filesystem::path> &models,
+                       const std::vector<std::string> &words);
 /// For when code of the user's or of NVIDIA's is about to run.
 void stopBlamingCrashes();
 
-/// `words` follow `crashCommand`: the signal's name, the model, and the first command line.
+/// `words` follow `crashCommand`: the signal's name, the models, an empty word, and the first
+/// command line.
 void reportCrash(const std::vector<std::string> &words);
 
-void writeReproducer(const std::filesystem::path &model, const std::vector<std::string> &words);
+void writeReproducer(const std::vector<std::filesystem::path> &models,
+                     const std::vector<std::string> &words);
 
 } // namespace tcc

@@ -26,7 +26,8 @@ static void requireGenerated(const fs::path &header) {
 Outputs::Outputs(const CompileOptions &options) : options(options) {
   std::vector<fs::path> written = {options.output, headerPath(), options.report, options.depfile};
   std::vector<fs::path> read = options.otherInputs;
-  read.push_back(options.model);
+  for (const ModelFile &model : options.models)
+    read.push_back(model.path);
   requireDistinct(written, read);
   for (const fs::path &path : written) {
     require(!fs::is_directory(path), "cannot write ", path.string(), ": it is a folder");
@@ -55,8 +56,9 @@ static std::string escapeForMake(const fs::path &path) {
 }
 
 std::string Outputs::dependencyRule() const {
-  std::string rule =
-      escapeForMake(options.output) + ": " + escapeForMake(Pt2Archive::fileOf(options.model));
+  std::string rule = escapeForMake(options.output) + ":";
+  for (const ModelFile &model : options.models)
+    rule += " " + escapeForMake(Pt2Archive::fileOf(model.path));
   for (const fs::path &input : options.otherInputs)
     rule += " " + escapeForMake(input);
   return rule + "\n";

@@ -5,6 +5,8 @@
 #include "tcc/Target/Scratch.h"
 #include "tcc/Target/Toolchain.h"
 
+#include "llvm/ADT/STLExtras.h"
+
 namespace tcc {
 namespace {
 
@@ -27,14 +29,15 @@ void fillInRanks(CompileOptions &options, RunOptions &how) {
   how.outputsAreOwn = fillInRank(how.outputs);
   how.checkpointIsOwn = fillInRank(how.checkpoint);
   how.profileIsOwn = fillInRank(how.profileFile);
-  for (std::filesystem::path *path : {&options.model, &options.report, &how.inputs, &how.resume})
+  for (std::filesystem::path *path : {&options.report, &how.inputs, &how.resume})
     fillInRank(*path);
+  std::ranges::for_each(options.models, fillInRank, &ModelFile::path);
   std::ranges::for_each(how.weights, fillInRank);
 }
 
 void compileAndRun(CompileOptions &options, RunOptions &how, std::ostream &messages) {
-  require(!hasEnding(options.model, ".o"), "cannot run the object ", options.model.string(),
-          "; give its .pt2, or compile that with -o NAME.so");
+  require(!hasEnding(options.firstModel(), ".o"), "cannot run the object ",
+          options.firstModel().string(), "; give its .pt2, or compile that with -o NAME.so");
   how.checkDestinations(options.report);
 
   // It stays open, since a GPU's context is slow to make again.
@@ -49,8 +52,9 @@ void compileAndRun(CompileOptions &options, RunOptions &how, std::ostream &messa
   options.output = how.library = scratch.pathOf("model.so");
   if (!compile(options, messages))
     throw AlreadyReported();
-  if (!hasEnding(options.model, ".mlir"))
-    how.weights.insert(how.weights.begin(), options.model);
+  if (!hasEnding(options.firstModel(), ".mlir"))
+    for (const ModelFile &model : llvm::reverse(options.models))
+      how.weights.insert(how.weights.begin(), model.path);
   runLibrary(how, messages);
 }
 
@@ -69,8 +73,8 @@ bool isCompiledLibrary(const std::filesystem::path &model) { return hasEnding(mo
 bool run(CompileOptions options, RunOptions how, std::ostream &messages) {
   return attempt(messages, [&] {
     fillInRanks(options, how);
-    how.library = options.model;
-    if (!isCompiledLibrary(options.model))
+    how.library = options.firstModel();
+    if (!isCompiledLibrary(options.firstModel()))
       return compileAndRun(options, how, messages);
     how.spareRuntime = findSharedRuntime();
     runLibrary(how, messages);

@@ -36,7 +36,8 @@ const char *nameOf(DiagnosticSeverity severity) {
 } // namespace
 
 Session::Session(const CompileOptions &options, std::ostream &messages)
-    : options(options), messages(messages), threads(llvm::hardware_concurrency(options.threads)),
+    : subject(options.models.size() == 1 ? options.firstModel().string() : "tcc"), options(options),
+      messages(messages), threads(llvm::hardware_concurrency(options.threads)),
       mlirContext(MLIRContext::Threading::DISABLED) {
   DialectRegistry registry;
   registerDialects(registry);
@@ -55,7 +56,7 @@ Session::Session(const CompileOptions &options, std::ostream &messages)
 }
 
 void Session::report(const Diagnostic &diagnostic) {
-  std::string where = options.model.string();
+  std::string where = subject;
   if (auto lines = sourceLines(diagnostic.getLocation()); !lines.empty()) {
     where = lines.front().getFilename().str();
     if (lines.front().getLine() != 0)
@@ -64,7 +65,7 @@ void Session::report(const Diagnostic &diagnostic) {
   // MLIR words a broken invariant of an op in this way. Only text can bring one from outside.
   static const llvm::Regex ofVerifier(
       "^'[a-z]+[.][a-z_.]+' op |^operand #[0-9]+ does not dominate");
-  if (!hasEnding(options.model, ".mlir") && ofVerifier.match(diagnostic.str())) {
+  if (!hasEnding(options.firstModel(), ".mlir") && ofVerifier.match(diagnostic.str())) {
     brokenInvariant = brokenInvariant.empty() ? where + ": " + diagnostic.str() : brokenInvariant;
     return;
   }

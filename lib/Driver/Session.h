@@ -24,6 +24,9 @@ public:
   /// After a failure that came as a diagnostic.
   [[noreturn]] void giveUp() const;
 
+  /// What a message starts with if it has no source line.
+  std::string subject;
+
 private:
   void report(const mlir::Diagnostic &diagnostic);
   void finishStage(llvm::StringRef name);

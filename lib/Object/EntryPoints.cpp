@@ -1,5 +1,7 @@
 #include "EntryPoints.h"
 
+#include "ModelSymbols.h"
+
 #include "llvm/IR/IRBuilder.h"
 
 using llvm::Constant;
@@ -85,6 +87,7 @@ private:
 
 void defineEntryPoints(llvm::Module &module, StringRef name, const Signature &signature,
                        Constant *program) {
+  suffixesOfModel(signature); // It refuses an entry whose C name is taken.
   FunctionBuilder functions(module, name);
   functions.defineCreate(program);
   functions.defineDestroy();

@@ -22,9 +22,15 @@ enum class Mode : uint8_t { Infer, Grad, Train };
 /// The forms that a program passes through, in order.
 enum class Form : uint8_t { Aten, Prim, Kernel, Plan, Ptx, Object, SharedLibrary };
 
+struct ModelFile {
+  std::filesystem::path path;
+  /// The name of its entry. By default that is "forward", or among several files the stem.
+  std::string entry;
+};
+
 struct CompileOptions {
-  /// A .pt2 file, or a .mlir file in any form up to Plan.
-  std::filesystem::path model;
+  /// One or more .pt2 files, whose entries share state; or one .mlir file in any form up to Plan.
+  std::vector<ModelFile> models;
   /// Pairs of parameters that are one tensor.
   std::vector<std::pair<std::string, std::string>> ties;
   std::vector<SizeLimit> minSizes, maxSizes;
@@ -74,6 +80,8 @@ struct CompileOptions {
   std::function<void(std::string_view stage, double seconds)> onStage;
   /// Called once a fault of tcc's own has been reported.
   std::function<void()> onInternalError;
+
+  const std::filesystem::path &firstModel() const { return models.front().path; }
 };
 
 bool compile(const CompileOptions &options, std::ostream &messages);
@@ -98,8 +106,8 @@ OpenDevice openDevice(tcc_backend backend, int ordinal);
 /// Whether `run` takes this file as it is.
 bool isCompiledLibrary(const std::filesystem::path &model);
 
-/// Compiles `options.model`, unless it is a shared library, and runs it. It chooses the library and
-/// the output itself, and takes the weights that a .pt2 file holds.
+/// Compiles the model, unless it is a shared library, and runs it. It chooses the library and the
+/// output itself, and takes the weights that the .pt2 files hold.
 bool run(CompileOptions options, RunOptions how, std::ostream &messages);
 
 } // namespace tcc

@@ -40,7 +40,7 @@ public:
   /// Returns the bytes of the library.
   std::string build() const {
     std::ostringstream messages;
-    bool built = compile({.model = folder.write("model.mlir", modelText(batch)),
+    bool built = compile({.models = {{folder.write("model.mlir", modelText(batch))}},
                           .mode = Mode::Grad,
                           .archs = {{80}},
                           .emit = Form::SharedLibrary,

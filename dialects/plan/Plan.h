@@ -4,6 +4,24 @@
 
 #include "mlir/IR/BuiltinOps.h"
 
+namespace tcc {
+class StepWriter;
+namespace abi {
+enum class StepKind : int64_t;
+} // namespace abi
+} // namespace tcc
+
+namespace tcc::plan {
+class ReportStream;
+struct Totals;
+
+/// Where the object keeps the record of a step.
+struct RecordIndex {
+  abi::StepKind kind;
+  int64_t index;
+};
+} // namespace tcc::plan
+
 #include "plan/PlanDialect.h.inc"
 #include "plan/PlanInterfaces.h.inc"
 #define GET_OP_CLASSES
@@ -16,6 +34,15 @@ bool isPlanned(mlir::ModuleOp program);
 MemoryOp memoryOf(mlir::func::FuncOp primary);
 
 inline Expr bytesOf(mlir::Value buffer) { return prim::typeOf(buffer).getNumBytes(); }
+Expr bytesOf(mlir::ValueRange buffers);
+
+/// Whether `op` is a step as fusion writes it, with results and not yet with buffers.
+bool isFusedStep(mlir::Operation &op);
+
+/// Checks that `step` names a kernel that takes this many buffers.
+llvm::LogicalResult verifyKernelUse(mlir::Operation *step, mlir::FlatSymbolRefAttr name,
+                                    size_t inputs, size_t outputs,
+                                    mlir::SymbolTableCollection &symbols);
 
 /// On a step that checks an assertion of the model.
 inline constexpr llvm::StringLiteral assertsAttribute = "plan.asserts";

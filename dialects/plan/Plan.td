@@ -1,5 +1,7 @@
-include "kernel/Product.td"
+include "prim/PrimBase.td"
+include "plan/Interfaces.td"
 include "mlir/IR/SymbolInterfaces.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
 
 def Plan_Dialect : Dialect {
   let name = "plan";
@@ -9,18 +11,11 @@ def Plan_Dialect : Dialect {
     Here a value is a buffer, which steps read and write in order. An entry point returns nothing.
     Its arguments are all the ports that it touches, outputs and gradients included, and it updates
     an input or a piece of state by writing to it.
+
+    Library calls come here earlier, from fusion. Until planning they have results, as kernel.launch
+    does, in place of outputs.
   }];
   let dependentDialects = ["::tcc::kernel::KernelDialect"];
-}
-
-def Plan_Step : OpInterface<"Step"> {
-  let cppNamespace = "::tcc::plan";
-  let description = "Work for the device. Its operands are what it reads, then what it writes.";
-  let methods = [InterfaceMethod<"", "unsigned", "getNumWrites", (ins), "", "return 1;">];
-  let extraClassDeclaration = [{
-    ::mlir::OperandRange getReads() { return (*this)->getOperands().drop_back(getNumWrites()); }
-    ::mlir::OperandRange getWrites() { return (*this)->getOperands().take_back(getNumWrites()); }
-  }];
 }
 
 class Plan_Op<string mnemonic, list<Trait> traits = []> : Op<Plan_Dialect, mnemonic, traits>;
@@ -74,59 +69,7 @@ def Plan_LaunchOp : Plan_EntryOp<"launch", [Plan_Step, AttrSizedOperandSegments,
   let extraClassDeclaration = "unsigned getNumWrites() { return getOutputs().size(); }";
 }
 
-def Plan_MatmulOp : Plan_EntryOp<"matmul", [Plan_Step, AttrSizedOperandSegments,
-                                            DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
-  let summary = "Calls cuBLASLt; see kernel.matmul";
-  let description = [{
-    It adds to `sum`, or to the output itself if it `accumulates`. A `joined` product differs from the
-    step before only in its weight, bias and output, and shares that step's call if those lie evenly.
-  }];
-  let arguments = !con((ins Prim_Tensor:$lhs, Prim_Tensor:$rhs, Optional<Prim_Tensor>:$bias,
-                            Optional<Prim_Tensor>:$sum, Prim_Tensor:$output,
-                            Optional<Prim_Tensor>:$factor_sum, Prim_ExprAttr:$flops,
-                            Prim_ExprAttr:$bytes, UnitAttr:$joined),
-                       Kernel_ProductAttributes);
-  let assemblyFormat = [{
-    $lhs `,` $rhs (`,` $bias^)? (`plus` $sum^)? `into` $output (`,` $factor_sum^)? `sizes` `` $sizes
-    `lhs` `` $lhs_layout `rhs` `` $rhs_layout `flops` `` $flops `bytes` `` $bytes attr-dict `:`
-    qualified(type($lhs)) `,` qualified(type($rhs)) (`,` qualified(type($bias))^)?
-    (`plus` qualified(type($sum))^)? `->` qualified(type($output))
-    (`,` qualified(type($factor_sum))^)?
-  }];
-  let hasVerifier = 1;
-  let extraClassDeclaration = [{
-    unsigned getNumWrites() { return getFactorSum() ? 2 : 1; }
-    /// How many calls of the library it adds, with state where the runtime puts it.
-    int64_t getNumCalls() { return getJoined() ? 0 : getSplit() ? 2 : 1; }
-    /// What the kernels `fallback` and `finish` are launched on.
-    ::llvm::SmallVector<::mlir::Value> getFallbackBuffers();
-    ::llvm::SmallVector<::mlir::Value> getFinishBuffers();
-  }];
-}
-
-def Plan_ScaledMatmulOp : Plan_EntryOp<"scaled_matmul", [Plan_Step]> {
-  let summary = "Calls cuBLASLt; see kernel.scaled_matmul";
-  let arguments = (ins Prim_Tensor:$lhs, Prim_Tensor:$rhs, Variadic<Prim_Tensor>:$scales,
-                       Prim_Tensor:$output, Prim_ExprsAttr:$sizes, UnitAttr:$fast);
-  let assemblyFormat = "operands `sizes` `` $sizes attr-dict `:` type(operands)";
-  let hasVerifier = 1;
-  let extraClassDeclaration = "Expr getFlops() { return 2 * product(getSizes()); }";
-}
-
-def Plan_CollectiveOp : Plan_EntryOp<"collective", [Plan_Step, SameVariadicOperandSize]> {
-  let summary = "Starts a kernel.collective on a second stream, after the steps before it";
-  let description = [{
-    Collectives run one after another. No other step may use an output, or write an input, before a
-    plan.wait for it.
-  }];
-  let arguments = !con((ins Variadic<Prim_Tensor>:$inputs, Variadic<Prim_Tensor>:$outputs),
-                       Kernel_CollectiveAttributes);
-  let assemblyFormat = [{
-    $kind `by` $reduction `(` $inputs `)` `into` `(` $outputs `)` attr-dict
-    `:` functional-type($inputs, $outputs)
-  }];
-  let extraClassDeclaration = "unsigned getNumWrites() { return getOutputs().size(); }";
-}
+include "plan/Calls.td"
 
 def Plan_WaitOp : Plan_EntryOp<"wait", [Plan_Step]> {
   let summary = "Later steps wait for all collectives so far but the last `pending`";
@@ -134,30 +77,6 @@ def Plan_WaitOp : Plan_EntryOp<"wait", [Plan_Step]> {
   let arguments = (ins Variadic<Prim_Tensor>:$kept, Prim_IntAttr:$pending);
   let assemblyFormat = "`pending` $pending `(` $kept `)` attr-dict `:` type($kept)";
   let extraClassDeclaration = "unsigned getNumWrites() { return 0; }";
-}
-
-def Plan_CustomOp : Plan_EntryOp<"custom", [Plan_Step, AttrSizedOperandSegments]> {
-  let summary = "Calls a C function that the user links; see prim.custom";
-  let arguments = (ins Variadic<Prim_Tensor>:$inputs, Variadic<Prim_Tensor>:$outputs, StrAttr:$callee,
-                       StrArrayAttr:$names, ArrayAttr:$values, TypeAttrOf<FunctionType>:$signature);
-  let assemblyFormat = [{
-    $callee `(` $inputs `)` `into` `(` $outputs `)` attr-dict `:` functional-type($inputs, $outputs)
-  }];
-  let extraClassDeclaration = "unsigned getNumWrites() { return getOutputs().size(); }";
-}
-
-def Plan_ConvolutionOp : Plan_EntryOp<"convolution", [Plan_Step]> {
-  let summary = "Calls cuDNN; see kernel.convolution";
-  let arguments = !con((ins Prim_Tensor:$first, Prim_Tensor:$second, Prim_Tensor:$destination),
-                       Kernel_ConvolutionAttributes);
-  let assemblyFormat = !strconcat("$first `,` $second `into` $destination ", Kernel_ConvolutionFormat, [{
-    `:` qualified(type($first)) `,` qualified(type($second)) `->` qualified(type($destination))
-  }]);
-  let hasVerifier = 1;
-  let extraClassDeclaration = [{
-    Expr getFlops();
-    Expr getBytes();
-  }];
 }
 
 def Plan_LoopOp : Plan_EntryOp<"loop", [Plan_Step]> {

@@ -1,6 +1,6 @@
 // A bucket is one NCCL group, and so one launch. Its tensors stay where they are: nothing is copied
 // into a flat buffer.
-#include "kernel/Kernel.h"
+#include "plan/Plan.h"
 #include "prim/Collective.h"
 #include "tcc/Distributed/Passes.h"
 
@@ -13,7 +13,7 @@ namespace tcc {
 
 namespace {
 
-using kernel::CollectiveOp;
+using plan::CollectiveOp;
 
 /// Keeps a group well under the 2,048 operations that NCCL allows, with a part for each of 8 ranks.
 constexpr size_t mostTensors = 128;
@@ -37,7 +37,7 @@ struct Bucket {
   void add(CollectiveOp op) {
     members.push_back(op);
     llvm::append_range(inputs, op.getInputs());
-    llvm::append_range(outputs, op.getOutputs());
+    llvm::append_range(outputs, op.getResults());
     for (Value input : op.getInputs())
       bytes += prim::typeOf(input).getNumBytes().typical();
   }
@@ -56,9 +56,9 @@ struct Bucket {
     OpBuilder b(last);
     auto lines = llvm::map_to_vector(full.members, [](CollectiveOp op) { return op.getLoc(); });
     auto joined = CollectiveOp::create(b, b.getFusedLoc(lines), ValueRange(full.outputs).getTypes(),
-                                       full.inputs, last.getKind(), last.getReduction(),
-                                       last.getRoot(), last.getRanks());
-    for (auto [before, after] : llvm::zip_equal(full.outputs, joined.getOutputs()))
+                                       full.inputs, ValueRange(), last.getKind(),
+                                       last.getReduction(), last.getRoot(), last.getRanks());
+    for (auto [before, after] : llvm::zip_equal(full.outputs, joined.getResults()))
       before.replaceAllUsesWith(after);
     for (CollectiveOp member : full.members)
       member.erase();
@@ -72,7 +72,8 @@ void fillBuckets(Block &body, int64_t bucketBytes) {
   // Those with one producer keep their order, since each goes just after it.
   llvm::for_each(llvm::reverse(collectives), startEarly);
 
-  llvm::MapVector<DictionaryAttr, Bucket> open;
+  using Kind = std::tuple<prim::CollectiveKind, prim::RankReduction, int64_t, int64_t>;
+  llvm::MapVector<Kind, Bucket> open;
   for (Operation &step : llvm::make_early_inc_range(body)) {
     for (auto &[kind, bucket] : open)
       if (bucket.isNeededBy(step))
@@ -80,7 +81,7 @@ void fillBuckets(Block &body, int64_t bucketBytes) {
     auto op = dyn_cast<CollectiveOp>(step);
     if (!op)
       continue;
-    Bucket &bucket = open[op->getAttrDictionary()];
+    Bucket &bucket = open[{op.getKind(), op.getReduction(), op.getRoot(), op.getRanks()}];
     if (bucket.inputs.size() + op.getNumOperands() > mostTensors)
       bucket.send();
     bucket.add(op);

@@ -1,1 +1,1 @@
-tcc_add_compiler_library(TccFusion LINK TccKernel TccAnalysis)
+tcc_add_compiler_library(TccFusion LINK TccPlan TccAnalysis)

@@ -65,13 +65,7 @@ Record<abi::Program> describeProgram(Tables &tables, const Signature &signature,
       .set(&Program::seed, options.seed)
       .set(&Program::symbols, tables.table<abi::Symbol>(signature.symbols, symbol))
       .set(&Program::modules, kernels.modules());
-  program.set(&Program::launches, steps.tableOf(&Program::launches))
-      .set(&Program::matmuls, steps.tableOf(&Program::matmuls))
-      .set(&Program::copies, steps.tableOf(&Program::copies))
-      .set(&Program::convolutions, steps.tableOf(&Program::convolutions))
-      .set(&Program::customCalls, steps.tableOf(&Program::customCalls))
-      .set(&Program::jumps, steps.tableOf(&Program::jumps))
-      .set(&Program::collectives, steps.tableOf(&Program::collectives));
+  steps.setTablesOf(program);
   program.set(&Program::shares, signature.shares)
       .set(&Program::fewestReplicas, replication ? replication->fewestRanks : 0)
       .set(&Program::neverFaults, neverFaults(signature.program))

@@ -1,5 +1,5 @@
 #include "Siblings.h"
-#include "kernel/Kernel.h"
+#include "plan/Plan.h"
 #include "prim/Collective.h"
 #include "tcc/Plan/Passes.h"
 
@@ -79,7 +79,7 @@ Order shortenLives(const Order &order) {
 }
 
 SmallVector<Operation *> collectivesOf(const Order &order) {
-  return llvm::filter_to_vector(order, llvm::IsaPred<kernel::CollectiveOp>);
+  return llvm::filter_to_vector(order, llvm::IsaPred<plan::CollectiveOp>);
 }
 
 } // namespace
@@ -90,9 +90,7 @@ struct Schedule : impl::SchedulePassBase<Schedule> {
       require(entry.getBody().hasOneBlock(), "an entry point must have one block");
       Order order;
       for (Operation &step : entry.front().without_terminator()) {
-        require(isa<kernel::LaunchOp, kernel::LoopOp, kernel::MatmulOp, kernel::ConvolutionOp,
-                    kernel::CustomOp, kernel::ScaledMatmulOp, kernel::CollectiveOp>(step),
-                "cannot schedule ", step.getName().getStringRef().str(),
+        require(plan::isFusedStep(step), "cannot schedule ", step.getName().getStringRef().str(),
                 "; fuse the program first");
         order.push_back(&step);
       }

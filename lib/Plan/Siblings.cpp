@@ -26,14 +26,14 @@ bool canAdjoin(Value value) {
   return !parameterName(value).empty() && bytesOf(value).knownDivisor() % abi::tensorAlignment == 0;
 }
 
-template <typename Product> bool isProjection(Product op) {
+bool isProjection(MatmulOp op) {
   return op && op.getSizes()[0] == 1 && !op.getSum() && !op.getAccumulates() && !op.getFinish() &&
          !op.getSplit() && !op.getResultStride() && canAdjoin(op.getRhs()) &&
          (!op.getBias() || canAdjoin(op.getBias()));
 }
 
-template <typename Product> bool areSiblings(Product a, Product b) {
-  auto form = [](Product op) {
+bool areSiblings(MatmulOp a, MatmulOp b) {
+  auto form = [](MatmulOp op) {
     return std::tuple(op.getLhs(), op.getRhs().getType(), op.getSizesAttr(), op.getLhsLayoutAttr(),
                       op.getRhsLayoutAttr(), op.getLhsTransposed(), op.getRhsTransposed(),
                       op.getFallbackAttr());
@@ -81,10 +81,10 @@ private:
 } // namespace
 
 void gatherSiblings(func::FuncOp entry) {
-  for (auto product : llvm::to_vector(entry.getOps<kernel::MatmulOp>())) {
+  for (auto product : llvm::to_vector(entry.getOps<MatmulOp>())) {
     Operation *earlier = product->getPrevNode();
     for (int64_t passed = 0; earlier && passed <= farthestMove; ++passed) {
-      if (areSiblings(dyn_cast<kernel::MatmulOp>(earlier), product)) {
+      if (areSiblings(dyn_cast<MatmulOp>(earlier), product)) {
         product->moveAfter(earlier);
         break;
       }
@@ -103,7 +103,8 @@ void joinSiblings(ModuleOp program) {
       MatmulOp before = std::exchange(previous, product);
       if (!areSiblings(before, product))
         continue;
-      std::optional<Expr> distance = distanceBetween(before.getOutput(), product.getOutput());
+      std::optional<Expr> distance =
+          distanceBetween(before.getOutputs()[0], product.getOutputs()[0]);
       if (!distance || (before.getJoined() && distance != stride) ||
           !neighbours.allow(before.getRhs(), product.getRhs()) ||
           (product.getBias() && !neighbours.allow(before.getBias(), product.getBias())))

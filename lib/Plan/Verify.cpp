@@ -1,7 +1,6 @@
 #include "Loops.h"
 #include "Memory.h"
 #include "Waits.h"
-#include "prim/Collective.h"
 #include "prim/Port.h"
 #include "tcc/Plan/Passes.h"
 #include "tcc/Runtime/Abi.h"
@@ -125,15 +124,11 @@ llvm::MapVector<Value, Rule> rulesOf(func::FuncOp entry, const PortSet &readByBa
 
 /// How many times a step may name a buffer that it writes: twice if it works in place.
 int64_t usesAllowed(plan::Step step, unsigned output, const SymbolTable &kernels) {
-  if (auto collective = dyn_cast<plan::CollectiveOp>(*step))
-    return prim::worksInPlace(collective.getKind()) &&
-                   step.getReads()[output] == step.getWrites()[output]
-               ? 2
-               : 1;
-  auto launch = dyn_cast<plan::LaunchOp>(*step);
-  std::optional<unsigned> input =
-      launch ? kernels.lookup<kernel::FuncOp>(launch.getKernel()).getOverwrittenInput(output)
-             : std::nullopt;
+  std::optional<unsigned> input;
+  if (auto call = dyn_cast<plan::LibraryCall>(*step))
+    input = call.overwrittenInput(output);
+  else if (auto launch = dyn_cast<plan::LaunchOp>(*step))
+    input = kernels.lookup<kernel::FuncOp>(launch.getKernel()).getOverwrittenInput(output);
   return input && step.getReads()[*input] == step.getWrites()[output] ? 2 : 1;
 }
 
@@ -151,8 +146,11 @@ LogicalResult verifyAccesses(func::FuncOp entry, const PortSet &readByBackward,
     if (!step)
       continue;
 
-    auto matmul = dyn_cast<plan::MatmulOp>(op);
-    for (Value read : matmul &&matmul.getAccumulates() ? op.getOperands() : step.getReads())
+    if (op.getNumResults() > 0)
+      return step.emitError("this step has results, but in a plan it needs outputs");
+    auto call = dyn_cast<plan::LibraryCall>(op);
+    bool readsOutputs = call && call.readsOutputs();
+    for (Value read : readsOutputs ? op.getOperands() : step.getReads())
       if (!rules[read].holdsValue)
         return step.emitError() << "this step reads " << rules[read].name
                                 << " before it is written";

@@ -1,6 +1,7 @@
 // Updates come after fusion because they write in place: only once the launches have their order
 // is it known when a parameter's old value is dead.
 #include "UpdateRule.h"
+#include "plan/Plan.h"
 #include "prim/Collective.h"
 #include "prim/Rewrite.h"
 #include "tcc/Fusion/KernelTable.h"
@@ -130,7 +131,7 @@ private:
   }
 
   void delayResultsOfCollectives() {
-    auto buckets = llvm::to_vector(entry.getOps<kernel::CollectiveOp>());
+    auto buckets = llvm::to_vector(entry.getOps<plan::CollectiveOp>());
     for (auto [index, bucket] : llvm::enumerate(buckets))
       timeOfStep[bucket] = index + bucketsOfLag < buckets.size()
                                ? timeOfStep.lookup(buckets[index + bucketsOfLag])
@@ -239,9 +240,10 @@ private:
     llvm::append_range(values, call.getOutputs());
     if (pack.front().start) {
       Value &parameter = values[values.size() - types.size()];
-      parameter = kernel::CollectiveOp::create(b, call.getLoc(), parameter.getType(), parameter,
-                                               CollectiveKind::GatherShares, RankReduction::Sum)
-                      .getResult(0);
+      parameter =
+          plan::CollectiveOp::create(b, call.getLoc(), parameter.getType(), parameter, ValueRange(),
+                                     CollectiveKind::GatherShares, RankReduction::Sum)
+              .getResult(0);
     }
   }
 

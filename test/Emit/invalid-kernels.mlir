@@ -94,24 +94,6 @@ func.func @wrong_element_type() {
 
 // -----
 
-!t = !prim.tensor<[1], f32>
-func.func @bias_without_fallback(%x: !t) {
-  // expected-error @+1 {{needs a fallback exactly when it has a bias}}
-  %y = kernel.matmul %x, %x, %x sizes<[1, 1, 1, 1]> lhs<[0, 1, 0]> rhs<[0, 1, 0]> : (!t, !t, !t) -> !t
-  return
-}
-
-// -----
-
-!t = !prim.tensor<[1], f32>
-func.func @three_sizes(%x: !t) {
-  // expected-error @+1 {{needs four sizes, and three numbers in each layout}}
-  %y = kernel.matmul %x, %x sizes<[1, 1, 1]> lhs<[0, 1, 0]> rhs<[0, 1, 0]> : (!t, !t) -> !t
-  return
-}
-
-// -----
-
 kernel.func @twin inputs 0 bytes<0> {
   // expected-error @+1 {{must be a loop whose lanes pair up, to have a twin}}
   kernel.space loop <[24]> lanes 4 team 1 attributes {twin = 8} {}

@@ -2,8 +2,8 @@
 // RUN: tcc-opt %s --tcc-fuse | FileCheck %s --implicit-check-not=kernel.launch
 
 // CHECK-LABEL: func @transposed_slice_and_bias
-// CHECK-NEXT:    kernel.matmul %arg0, %arg1, %arg2 sizes<[1, 4, 6, 8]> lhs<[0, 8, 0]> rhs<[16, 24, 0]>
-// CHECK-SAME:      {fallback = @[[FILL:.*]], rhs_transposed}
+// CHECK-NEXT:    plan.matmul %arg0, %arg1, %arg2 sizes<[1, 4, 6, 8]> lhs<[0, 8, 0]> rhs<[16, 24, 0]>
+// CHECK-SAME:      flops<384> bytes<440> {fallback = @[[FILL:.*]], rhs_transposed}
 !x = !prim.tensor<[4, 8], f32>
 !packed = !prim.tensor<[6, 24], f32>
 !weight = !prim.tensor<[6, 8], f32>
@@ -18,7 +18,7 @@ func.func @transposed_slice_and_bias(%x: !x, %packed: !packed, %bias: !bias) -> 
 }
 
 // CHECK-LABEL: func @repeated_matrix_has_no_batch_stride
-// CHECK-NEXT:    kernel.matmul %arg0, %arg1 sizes<[3, 4, 4, 4]> lhs<[0, 4, 0]> rhs<[0, 4, 16]>
+// CHECK-NEXT:    plan.matmul %arg0, %arg1 sizes<[3, 4, 4, 4]> lhs<[0, 4, 0]> rhs<[0, 4, 16]>
 !one = !prim.tensor<[1, 4, 4], f32>
 !batch = !prim.tensor<[3, 4, 4], f32>
 func.func @repeated_matrix_has_no_batch_stride(%a: !one, %b: !batch) -> !batch {

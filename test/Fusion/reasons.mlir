@@ -78,7 +78,7 @@ func.func @gathered(%x: !t) -> !t {
 
 // CHECK-LABEL: func @product_on_another_path
 // CHECK-NEXT:    notes = ["other work must come between it and its reader",
-// CHECK-NEXT:    kernel.matmul
+// CHECK-NEXT:    plan.matmul
 // CHECK-NEXT:    kernel.launch
 !t = !prim.tensor<[8, 8], f32>
 !column = !prim.tensor<[8, 1], f32>

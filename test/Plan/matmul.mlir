@@ -8,7 +8,7 @@
 !b = !prim.tensor<[8], f32>
 !y = !prim.tensor<[2, 8], f32>
 func.func @forward(%x: !x, %w: !w, %b: !b) -> !y {
-  %y = kernel.matmul %x, %w, %b sizes<[1, 2, 8, 4]> lhs<[0, 4, 0]> rhs<[0, 4, 0]>
-      {rhs_transposed, fallback = @map} : (!x, !w, !b) -> !y
+  %y = plan.matmul %x, %w, %b sizes<[1, 2, 8, 4]> lhs<[0, 4, 0]> rhs<[0, 4, 0]>
+      flops<128> bytes<256> {rhs_transposed, fallback = @map} : !x, !w, !b -> !y
   return %y : !y
 }

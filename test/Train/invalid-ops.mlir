@@ -60,23 +60,3 @@ kernel.func @empty_pack inputs 1 bytes<0> attributes {pack = array<i64>} {
 ^bb0(%w: !b, %x: !b):
   kernel.space loop <[8]> lanes 4 team 1 {}
 }
-
-// -----
-
-!t = !prim.tensor<[4, 4], f32>
-func.func @nothing_to_add_to(%x: !t) -> !t {
-  // expected-error @+1 {{and a sum if it accumulates}}
-  %y = kernel.matmul %x, %x sizes<[1, 4, 4, 4]> lhs<[0, 4, 0]> rhs<[0, 4, 0]>
-      {accumulates} : (!t, !t) -> !t
-  return %y : !t
-}
-
-// -----
-
-!t = !prim.tensor<[4, 4], f32>
-func.func @bias_too(%x: !t, %y: !t) {
-  // expected-error @+1 {{cannot both add a bias or a sum and accumulate}}
-  plan.matmul %x, %x, %x into %y sizes<[1, 4, 4, 4]> lhs<[0, 4, 0]> rhs<[0, 4, 0]>
-      flops<0> bytes<0> {accumulates, fallback = @fill} : !t, !t, !t -> !t
-  return
-}

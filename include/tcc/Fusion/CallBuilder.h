@@ -29,6 +29,15 @@ public:
     written.map(primitive->getResults(), step->getResults());
   }
 
+  /// Replaces a primitive with one library call that has the same operands and results.
+  template <typename Call, typename... Attributes>
+  Call lowerTo(mlir::Operation *primitive, const Attributes &...attributes) {
+    auto call = Call::create(*this, primitive->getLoc(), bufferTypesOf(primitive),
+                             inputsOf(primitive), /*outputs=*/mlir::ValueRange(), attributes...);
+    replaceResults(primitive, call);
+    return call;
+  }
+
   KernelTable &kernels;
 
 private:

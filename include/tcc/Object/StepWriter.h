@@ -28,10 +28,8 @@ public:
   int64_t addLaunch(llvm::StringRef kernel, mlir::ValueRange buffers);
 
   Record<abi::Table<abi::Step>> stepsOf(mlir::func::FuncOp entry);
-  /// One of the program's tables, with the records added so far.
-  template <typename T> Record<abi::Table<T>> tableOf(abi::Table<T> abi::Program::*table) {
-    return {tables, tables.tableOf(rowsByField[wordOf(table)].words, sizeof(T))};
-  }
+  /// Gives the program every table that has gained a record.
+  void setTablesOf(Record<abi::Program> &program);
 
   Tables &tables;
   const bool allowTf32;
@@ -43,7 +41,7 @@ private:
     int64_t count = 0;
   };
 
-  std::pair<abi::StepKind, int64_t> addRecordOf(plan::Step op);
+  plan::RecordIndex addRecordOf(plan::Step op);
   Record<abi::Step> step(plan::Step op);
   Record<abi::Table<abi::Result>> resultsOf(plan::Step op);
 

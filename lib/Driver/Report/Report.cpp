@@ -6,54 +6,24 @@
 #include "prim/Locations.h"
 #include "prim/Notes.h"
 #include "tcc/Partition/Recomputed.h"
+#include "tcc/Plan/Report.h"
 #include "tcc/Runtime/Abi.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Transforms/Float8.h"
-
-#include "llvm/Support/JSON.h"
 
 using llvm::StringRef;
 
 namespace tcc {
 namespace {
 
+using plan::runs;
 using plan::Signature;
+using plan::Totals;
 
 /// Raised when a key changes its meaning or goes. New keys do not raise it.
 constexpr int64_t reportVersion = 1;
 
-llvm::json::Value text(StringRef bytes) {
-  return llvm::json::isUTF8(bytes) ? bytes.str() : llvm::json::fixUTF8(bytes);
-}
-
-/// The sums over all steps.
-struct Totals {
-  Expr launches, libraryCalls, copies, kernelBytes, libraryBytes, copyBytes, matmulFlops;
-  Expr float8Products, collectives, collectiveBytes;
-};
-
-/// Whether a step has work, as 0 or 1: the runtime skips one that has none.
-int64_t runs(const Expr &work) { return work.typical() > 0 ? 1 : 0; }
-
-int64_t resultElements(plan::MatmulOp matmul) {
-  return product(matmul.getSizes().drop_back()).typical();
-}
-
-Expr bytesOfOperands(plan::Step step) {
-  Expr bytes;
-  for (mlir::Value buffer : step->getOperands())
-    bytes = bytes + plan::bytesOf(buffer);
-  return bytes;
-}
-
-/// The bytes of the whole tensors, which is what the time of a collective grows with.
-Expr bytesExchanged(plan::CollectiveOp collective) {
-  bool gathers = collective.getKind() == prim::CollectiveKind::AllGather;
-  Expr bytes;
-  for (mlir::Value buffer : gathers ? collective.getOutputs() : collective.getInputs())
-    bytes = bytes + plan::bytesOf(buffer);
-  return bytes;
-}
+constexpr auto text = plan::ReportStream::text;
 
 class ReportWriter {
 public:
@@ -78,7 +48,7 @@ public:
       json.attributeObject("input_shapes", [&] {
         for (auto [index, tensor] : llvm::enumerate(signature.tensors))
           if (tensor.port.role == prim::Role::Input && llvm::json::isUTF8(tensor.port.name))
-            numbers(signature.qualifiedName(index), tensor.type.getSizes());
+            json.numbers(signature.qualifiedName(index), tensor.type.getSizes());
       });
       writeTotals();
       writeMemory();
@@ -102,16 +72,6 @@ private:
     return kernels.lookup<kernel::FuncOp>(launch.getKernel());
   }
 
-  void number(StringRef key, const Expr &value) { json.attribute(key, value.typical()); }
-
-  /// On one line, since these are short and many.
-  void numbers(StringRef key, ShapeRef values) {
-    json.attributeBegin(key);
-    json.rawValue(
-        toString(llvm::map_to_vector(values, [](const Expr &e) -> Expr { return e.typical(); })));
-    json.attributeEnd();
-  }
-
   void add(Totals &totals, plan::Step step) {
     if (auto launch = llvm::dyn_cast<plan::LaunchOp>(*step)) {
       kernel::FuncOp kernel = kernelOf(launch);
@@ -121,28 +81,8 @@ private:
       count = count + runs(kernel.getNumBlocks());
       bytes = bytes + kernel.getBytes() * runs(kernel.getNumBlocks());
       totals.matmulFlops = totals.matmulFlops + (attention ? attention.getFlops() : 0);
-    } else if (auto matmul = llvm::dyn_cast<plan::MatmulOp>(*step)) {
-      totals.libraryCalls =
-          totals.libraryCalls + matmul.getNumCalls() * runs(resultElements(matmul));
-      totals.libraryBytes = totals.libraryBytes + matmul.getBytes() * runs(resultElements(matmul));
-      totals.matmulFlops = totals.matmulFlops + matmul.getFlops();
-    } else if (auto scaled = llvm::dyn_cast<plan::ScaledMatmulOp>(*step)) {
-      int64_t calls = runs(scaled.getFlops());
-      totals.libraryCalls = totals.libraryCalls + calls;
-      totals.libraryBytes = totals.libraryBytes + bytesOfOperands(step) * calls;
-      totals.matmulFlops = totals.matmulFlops + scaled.getFlops();
-      totals.float8Products = totals.float8Products + calls;
-    } else if (auto collective = llvm::dyn_cast<plan::CollectiveOp>(*step)) {
-      totals.collectives = totals.collectives + 1;
-      totals.collectiveBytes = totals.collectiveBytes + bytesExchanged(collective);
-    } else if (auto convolution = llvm::dyn_cast<plan::ConvolutionOp>(*step)) {
-      int64_t calls = runs(convolution.getFlops());
-      totals.libraryCalls = totals.libraryCalls + calls;
-      totals.libraryBytes = totals.libraryBytes + convolution.getBytes() * calls;
-      totals.matmulFlops = totals.matmulFlops + convolution.getFlops();
-    } else if (llvm::isa<plan::CustomOp>(*step)) {
-      totals.libraryCalls = totals.libraryCalls + 1;
-      totals.libraryBytes = totals.libraryBytes + bytesOfOperands(step);
+    } else if (auto call = llvm::dyn_cast<plan::LibraryCall>(*step)) {
+      call.count(totals);
     } else if (llvm::isa<plan::CopyOp>(*step)) {
       Expr bytes = plan::bytesOf(step.getWrites().front());
       totals.copies = totals.copies + runs(bytes);
@@ -159,18 +99,18 @@ private:
     for (const auto &kernel : code.resources)
       spillBytes += kernel.getValue().spillBytes;
 
-    number("launches", totals.launches);
-    number("library_calls", totals.libraryCalls);
-    number("copies", totals.copies);
+    json.number("launches", totals.launches);
+    json.number("library_calls", totals.libraryCalls);
+    json.number("copies", totals.copies);
     json.attribute("distinct_kernels", llvm::range_size(program().getOps<kernel::FuncOp>()));
     json.attribute("spill_bytes", spillBytes);
-    number("kernel_bytes", totals.kernelBytes);
-    number("library_bytes", totals.libraryBytes);
-    number("copy_bytes", totals.copyBytes);
-    number("matmul_flops", totals.matmulFlops);
-    number("fp8_matmuls", totals.float8Products);
-    number("collectives", totals.collectives);
-    number("collective_bytes", totals.collectiveBytes);
+    json.number("kernel_bytes", totals.kernelBytes);
+    json.number("library_bytes", totals.libraryBytes);
+    json.number("copy_bytes", totals.copyBytes);
+    json.number("matmul_flops", totals.matmulFlops);
+    json.number("fp8_matmuls", totals.float8Matmuls);
+    json.number("collectives", totals.collectives);
+    json.number("collective_bytes", totals.collectiveBytes);
   }
 
   /// The totals are over all entries, but a call runs one.
@@ -183,13 +123,13 @@ private:
         json.attribute("name", text(entry.name()));
         json.attribute("kind", stringifyEntryKind(entry.kind));
         json.attribute("primary", text(signature.entries[entry.primary].name()));
-        number("launches", totals.launches);
-        number("library_calls", totals.libraryCalls);
-        number("kernel_bytes", totals.kernelBytes);
-        number("library_bytes", totals.libraryBytes);
-        number("matmul_flops", totals.matmulFlops);
-        number("workspace_bytes", entry.memory.getWorkspace());
-        number("saved_bytes", entry.memory.getSaved());
+        json.number("launches", totals.launches);
+        json.number("library_calls", totals.libraryCalls);
+        json.number("kernel_bytes", totals.kernelBytes);
+        json.number("library_bytes", totals.libraryBytes);
+        json.number("matmul_flops", totals.matmulFlops);
+        json.number("workspace_bytes", entry.memory.getWorkspace());
+        json.number("saved_bytes", entry.memory.getSaved());
       });
   }
 
@@ -217,14 +157,14 @@ private:
     Expr peak;
     for (const auto &[category, bytes] : parts)
       peak = peak + bytes;
-    number("saved_bytes", saved);
-    number("peak_bytes", peak);
+    json.number("saved_bytes", saved);
+    json.number("peak_bytes", peak);
     int64_t largest = peak.range().max;
     json.attribute("largest_peak_bytes",
                    largest == Interval::unbounded ? llvm::json::Value(nullptr) : largest);
     json.attributeObject("memory", [&] {
       for (const auto &[category, bytes] : parts)
-        number(category, bytes);
+        json.number(category, bytes);
     });
   }
 
@@ -243,8 +183,8 @@ private:
     json.object([&] {
       json.attribute("name", text(name));
       json.attribute("dtype", StringRef(nameOf(saved.type.getDtype())));
-      numbers("shape", saved.type.getSizes());
-      number("bytes", saved.type.getNumBytes());
+      json.numbers("shape", saved.type.getSizes());
+      json.number("bytes", saved.type.getNumBytes());
       json.attribute("reason", text(saved.reason));
       writeSource(saved.location);
     });
@@ -290,10 +230,10 @@ private:
   void describeKernel(kernel::FuncOp kernel) {
     json.attribute("kind", kernel.getKindName());
     json.attribute("kernel", kernel.getSymName());
-    number("bytes", kernel.getBytes());
+    json.number("bytes", kernel.getBytes());
     if (kernel::AttentionOp attention = kernel.getAttention()) {
       json.attribute("part", stringifyAttentionPart(attention.getPart()));
-      number("flops", attention.getFlops());
+      json.number("flops", attention.getFlops());
     }
     json.attribute("registers", code.resources.lookup(kernel.getSymName()).registers);
   }
@@ -305,26 +245,11 @@ private:
         KernelResources resources = code.resources.lookup(kernel.getSymName());
         json.attribute("spill_bytes", resources.spillBytes);
         json.attribute("shared_bytes", resources.sharedBytes + kernel::dynamicSharedBytes(kernel));
-        number("blocks", kernel::inProgramSizes(kernel, kernel.getNumBlocks()));
+        json.number("blocks", kernel::inProgramSizes(kernel, kernel.getNumBlocks()));
         if (std::optional<kernel::Variant> variant = kernel::Variant::of(kernel))
           json.attribute("variant_of", variant->general.getValue());
         json.attribute("threads", kernel.getNumThreads());
       });
-  }
-
-  /// It has the keys of any other product.
-  void describeProduct(plan::ScaledMatmulOp matmul) {
-    json.attribute("kind", "matmul");
-    number("bytes", bytesOfOperands(matmul));
-    number("flops", matmul.getFlops());
-    json.attribute("dtype", StringRef(nameOf(matmul.getLhs().getType().getDtype())));
-    json.attribute("rhs_dtype", StringRef(nameOf(matmul.getRhs().getType().getDtype())));
-    number("batch", 1);
-    for (auto [key, size] : llvm::zip_equal(std::array{"m", "n", "k"}, matmul.getSizes()))
-      number(key, size);
-    for (const char *key : {"bias", "accumulates", "gelu", "bias_gradient", "padded"})
-      json.attribute(key, false);
-    number("calls", 1);
   }
 
   void writeStep(StringRef entry, plan::Step step) {
@@ -336,57 +261,25 @@ private:
           for (StringRef note : notes.getAsValueRange<mlir::StringAttr>())
             json.value(text(note));
       });
-    } else if (auto matmul = llvm::dyn_cast<plan::MatmulOp>(*step)) {
-      json.attribute("kind", "matmul");
-      number("bytes", matmul.getBytes());
-      number("flops", matmul.getFlops());
-      json.attribute("dtype", StringRef(nameOf(matmul.getLhs().getType().getDtype())));
-      for (auto [key, size] : llvm::zip(std::array{"batch", "m", "n", "k"}, matmul.getSizes()))
-        number(key, size);
-      json.attribute("bias", static_cast<bool>(matmul.getBias()));
-      json.attribute("accumulates", matmul.getAccumulates() || matmul.getSum());
-      json.attribute("gelu", matmul.getGelu());
-      json.attribute("bias_gradient", static_cast<bool>(matmul.getFactorSum()));
-      json.attribute("padded", matmul.getResultStride().has_value());
-      json.attribute("calls", matmul.getNumCalls());
-    } else if (auto convolution = llvm::dyn_cast<plan::ConvolutionOp>(*step)) {
-      json.attribute("kind", "convolution");
-      number("bytes", convolution.getBytes());
-      number("flops", convolution.getFlops());
-      json.attribute("dtype", StringRef(nameOf(convolution.getFirst().getType().getDtype())));
-      json.attribute("yields", prim::stringifyConvolutionRole(convolution.getYields()));
-      numbers("input", convolution.getInputSizes());
-      numbers("weight", convolution.getWeightSizes());
-      numbers("output", convolution.getOutputSizes());
-      json.attribute("channels_last", convolution.getChannelsLast());
-    } else if (auto scaled = llvm::dyn_cast<plan::ScaledMatmulOp>(*step)) {
-      describeProduct(scaled);
-    } else if (auto collective = llvm::dyn_cast<plan::CollectiveOp>(*step)) {
-      json.attribute("kind", "collective");
-      number("bytes", bytesExchanged(collective));
-      json.attribute("op", prim::stringifyCollectiveKind(collective.getKind()));
-      json.attribute("tensors", collective.getNumWrites());
+    } else if (auto call = llvm::dyn_cast<plan::LibraryCall>(*step)) {
+      call.describe(json);
     } else if (auto wait = llvm::dyn_cast<plan::WaitOp>(*step)) {
       json.attribute("kind", "wait");
-      number("bytes", 0);
+      json.number("bytes", 0);
       json.attribute("pending", wait.getPending());
-    } else if (auto custom = llvm::dyn_cast<plan::CustomOp>(*step)) {
-      json.attribute("kind", "custom");
-      number("bytes", bytesOfOperands(step));
-      json.attribute("op", text(custom.getCallee()));
     } else if (llvm::isa<plan::LoopOp, plan::RepeatOp>(*step)) {
       json.attribute("kind", llvm::isa<plan::LoopOp>(*step) ? "while" : "repeat");
-      number("bytes", 0);
+      json.number("bytes", 0);
     } else {
       json.attribute("kind", "copy");
-      number("bytes", 2 * plan::bytesOf(step.getWrites().front()));
+      json.number("bytes", 2 * plan::bytesOf(step.getWrites().front()));
     }
     writeSource(step.getLoc());
   }
 
   mlir::ModuleOp program() const { return signature.program; }
 
-  llvm::json::OStream json;
+  plan::ReportStream json;
   const Signature &signature;
   const DeviceCode &code;
   mlir::SymbolTable kernels;

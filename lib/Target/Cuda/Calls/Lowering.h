@@ -39,10 +39,5 @@ template <typename Lowering> void attachLowering(mlir::MLIRContext &context) {
 
 /// Attention is lowered to launches of tcc's own kernels, so it has no op in the plan dialect.
 void attachAttention(mlir::MLIRContext &context);
-void attachCollective(mlir::MLIRContext &context);
-void attachConvolution(mlir::MLIRContext &context);
-void attachCustom(mlir::MLIRContext &context);
-void attachMatmul(mlir::MLIRContext &context);
-void attachScaledMatmul(mlir::MLIRContext &context);
 
 } // namespace tcc::calls

@@ -1,5 +1,6 @@
 // A matmul is a call of cuBLASLt, with fallback kernels for the epilogues that it may lack.
-#include "Lowering.h"
+#include "Cublas.h"
+#include "LibraryCall.h"
 #include "tcc/Analysis/Layout.h"
 #include "tcc/Fusion/KernelWriter.h"
 #include "tcc/Support/Error.h"
@@ -119,13 +120,30 @@ OwningOpRef<kernel::FuncOp> writeBiasGradient(MatmulOp op, const MatrixLayout &f
   return sum.finish(kernel::ReduceOp::create(sum.b, kernel::Combiner::Sum, element), column);
 }
 
+Expr bytesTouchedBy(plan::MatmulOp call) {
+  ShapeRef sizes = call.getSizes();
+  const Expr &batch = sizes[0], &m = sizes[1], &n = sizes[2], &k = sizes[3];
+  auto copies = [&](ShapeRef layout) { return layout[2] == 0 ? Expr(1) : batch; };
+  // Both calls of a split matmul touch whatever lacks the size that is split.
+  auto calls = [&](int64_t size) { return call.getSplit() == size ? 2 : 1; };
+  Expr matrices = calls(2) * copies(call.getLhsLayout()) * m * k +
+                  calls(1) * copies(call.getRhsLayout()) * k * n;
+  Expr others = batch * m * n * (2 * calls(3) - (call.getSum() ? 0 : 1));
+  if (call.getBias())
+    others = others + calls(1) * n;
+  if (call.getNumResults() == 2)
+    others = others + (call.getSumsRhs() ? n : m);
+  return matrices * byteWidth(call.getLhs().getType().getDtype()) +
+         others * byteWidth(typeOf(call.getResult(0)).getDtype());
+}
+
 struct MatmulLowering final : LoweringOf<MatmulOp> {
   using LoweringOf::LoweringOf;
 
   OperandLayout operandLayout(unsigned operand) override {
     return operand < 2 ? OperandLayout::Matrices : OperandLayout::Dense;
   }
-  const char *whyUnfused() override { return "a matrix product is a library call"; }
+  const char *whyUnfused() override { return matmulIsUnfused; }
 
   void lower(fusion::CallBuilder &b) override {
     MatmulOp op = *this;
@@ -154,19 +172,139 @@ struct MatmulLowering final : LoweringOf<MatmulOp> {
     SmallVector<Value> inputs = b.inputsOf(op);
     ExprAttr stride =
         op.getPadded() ? ExprAttr::get(b.getContext(), op.getType().getSizes().back()) : ExprAttr();
-    auto call = kernel::MatmulOp::create(
-        b, op.getLoc(), b.bufferType(op), sum ? b.bufferType(sum) : Type(), inputs[0], inputs[1],
-        ArrayRef(inputs).drop_front(2), ShapeRef(sizes), ShapeRef(layout(*lhs)),
-        ShapeRef(layout(*rhs)), lhs->transposed, rhs->transposed, stride, op.getSplitAttr(),
-        static_cast<bool>(op.getSum()), op.getGelu(), sum && op.getSumsRhs(), fallback, finish);
-    b.replace(op.getResult(), call.getResult());
+    SmallVector<Type, 2> types = {b.bufferType(op->getResult(0))};
     if (sum)
-      b.replace(sum, call.getFactorSum());
+      types.push_back(b.bufferType(sum));
+    auto call = plan::MatmulOp::create(
+        b, op.getLoc(), types, inputs[0], inputs[1], op.getBias() ? inputs[2] : Value(),
+        op.getSum() ? inputs.back() : Value(), /*outputs=*/ValueRange(), sizes, layout(*lhs),
+        layout(*rhs),
+        /*flops=*/2 * product(sizes), /*bytes=*/Expr(), lhs->transposed, rhs->transposed, stride,
+        op.getSplitAttr(), op.getGelu(), sum && op.getSumsRhs(), fallback, finish);
+    call.setBytes(bytesTouchedBy(call));
+    for (auto [stored, result] : llvm::zip(op->getResults(), call.getResults()))
+      b.replace(stored, result);
+  }
+};
+
+struct MatmulCall final : CallOf<plan::MatmulOp> {
+  using CallOf::CallOf;
+
+  Value output() { return getWritten()[0]; }
+  /// Where the bias-gradient epilogue writes, or null.
+  Value sums() { return getWritten().size() == 2 ? getWritten()[1] : Value(); }
+  /// How many calls of the library it adds, with state where the runtime puts it.
+  int64_t numCalls() { return getJoined() ? 0 : getSplit() ? 2 : 1; }
+
+  LogicalResult verifyCall() override {
+    if (getSizes().size() != 4 || getLhsLayout().size() != 3 || getRhsLayout().size() != 3)
+      return emitOpError("needs four sizes, and three numbers in each layout");
+    if (getWritten().empty() || getWritten().size() > 2)
+      return emitOpError("needs one or two outputs");
+    if (getAccumulates() && getOutputs().empty())
+      return emitOpError("needs an output to accumulate into");
+    if (static_cast<bool>(getBias()) != getFallback().has_value())
+      return emitOpError("needs a fallback exactly when it has a bias");
+    if ((getBias() || getSum()) && getAccumulates())
+      return emitOpError("cannot both add a bias or a sum and accumulate");
+    if ((getGelu() ? 1 : 0) + (sums() ? 1 : 0) != (getFinish() ? 1 : 0))
+      return emitOpError("needs a kernel to finish exactly when it has `gelu` or a second output");
+    if (getSplit() && (*getSplit() < 1 || *getSplit() > 3 || getFinish()))
+      return emitOpError("can split size 1, 2 or 3, and only if it needs no kernel to finish");
+    return success();
+  }
+
+  bool readsOutputs() override { return getAccumulates(); }
+  Expr flops() override { return getFlops(); }
+  Expr bytes() override { return getBytes(); }
+  SmallVector<Expr, 2> scratchBytes() override { return {scratchForMatmul(flops())}; }
+
+  void count(plan::Totals &totals) override {
+    int64_t runs = plan::runs(product(getSizes().drop_back()));
+    totals.addCalls(numCalls() * runs, bytes() * runs, flops());
+  }
+
+  StringRef reportKind() override { return "matmul"; }
+
+  void describe(plan::ReportStream &report) override {
+    report.number("flops", flops());
+    report.dtype("dtype", getLhs());
+    for (auto [key, size] : llvm::zip_equal(std::array{"batch", "m", "n", "k"}, getSizes()))
+      report.number(key, size);
+    report.attribute("bias", static_cast<bool>(getBias()));
+    report.attribute("accumulates", getAccumulates() || getSum());
+    report.attribute("gelu", getGelu());
+    report.attribute("bias_gradient", static_cast<bool>(sums()));
+    report.attribute("padded", getResultStride().has_value());
+    report.attribute("calls", numCalls());
+  }
+
+  int64_t addFill(StepWriter &writer) {
+    if (!getFallback())
+      return abi::none;
+    if (getSum())
+      return writer.addLaunch(*getFallback(), {getBias(), getSum(), output()});
+    return writer.addLaunch(*getFallback(), {getBias(), output()});
+  }
+
+  int64_t addFinish(StepWriter &writer) {
+    if (!getFinish())
+      return abi::none;
+    if (getGelu())
+      return writer.addLaunch(*getFinish(), {output(), output()});
+    return writer.addLaunch(*getFinish(), {getSumsRhs() ? getRhs() : getLhs(), sums()});
+  }
+
+  abi::Epilogue epilogue() {
+    if (!sums())
+      return getGelu() ? abi::Epilogue::Gelu : abi::Epilogue::None;
+    return getSumsRhs() ? abi::Epilogue::SumB : abi::Epilogue::SumA;
+  }
+
+  plan::RecordIndex writeRecord(StepWriter &writer) override {
+    using abi::Matmul;
+    DType inputType = getLhs().getType().getDtype();
+    ShapeRef sizes = getSizes();
+    Record<Matmul> record = writer.tables.record<Matmul>();
+    record.set(&Matmul::fillWithBias, addFill(writer))
+        .set(&Matmul::finish, addFinish(writer))
+        .set(&Matmul::inputType, inputType)
+        .set(&Matmul::outputType, prim::typeOf(output()).getDtype())
+        .set(&Matmul::allowTf32, writer.allowTf32 && inputType == DType::F32)
+        .set(&Matmul::batch, sizes[0])
+        .set(&Matmul::m, sizes[1])
+        .set(&Matmul::n, sizes[2])
+        .set(&Matmul::k, sizes[3])
+        .set(&Matmul::a, matrixRecord(writer, getLhs(), getLhsLayout(), getLhsTransposed()))
+        .set(&Matmul::b, matrixRecord(writer, getRhs(), getRhsLayout(), getRhsTransposed()))
+        .set(&Matmul::d, writer.buffer(output()))
+        .set(&Matmul::bias, writer.buffer(getBias()))
+        .set(&Matmul::accumulate, getAccumulates())
+        .set(&Matmul::c, writer.buffer(getSum()))
+        .set(&Matmul::rowStride, getResultStride().value_or(0))
+        .set(&Matmul::split, static_cast<abi::Split>(getSplit().value_or(0)))
+        .set(&Matmul::epilogue, epilogue())
+        .set(&Matmul::sums, writer.buffer(sums()))
+        .set(&Matmul::joined, getJoined());
+    return {abi::StepKind::Matmul, writer.add(&abi::Program::matmuls, record)};
+  }
+};
+
+struct FallbackUses : SymbolUserOpInterface::ExternalModel<FallbackUses, plan::MatmulOp> {
+  static LogicalResult verifySymbolUses(Operation *step, SymbolTableCollection &symbols) {
+    auto op = cast<plan::MatmulOp>(step);
+    if (op.getFallback() &&
+        failed(plan::verifyKernelUse(op, op.getFallbackAttr(), op.getSum() ? 2 : 1, 1, symbols)))
+      return failure();
+    return op.getFinish() ? plan::verifyKernelUse(op, op.getFinishAttr(), 1, 1, symbols)
+                          : success();
   }
 };
 
 } // namespace
-
-void attachMatmul(MLIRContext &context) { attachLowering<MatmulLowering>(context); }
-
 } // namespace tcc::calls
+
+void tcc::plan::MatmulOp::attachModels(MLIRContext &context) {
+  calls::attachRoutine<calls::MatmulLowering, calls::MatmulCall>(context);
+  attachInterface<calls::FallbackUses>(context);
+}

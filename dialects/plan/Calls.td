@@ -1,0 +1,108 @@
+// One op for each routine that a library or the user provides. All else about a routine is in the
+// file of its name in lib/Target/Cuda/Calls; see docs/adding-a-library-call.md.
+
+defvar Plan_CallBuffers = "`(` $inputs `)` (`into` `(` $outputs^ `)`)? ";
+defvar Plan_WrittenTypes = " `` custom<WrittenTypes>(ref($outputs), type($outputs), type($results))";
+defvar Plan_CallTypes = " attr-dict `:` `(` type($inputs) `)`" # Plan_WrittenTypes;
+
+// As in linalg, a call has `results` before planning, and after it writes to `outputs` instead. Each
+// result is a new buffer, so equal calls are never merged.
+class Plan_CallOp<string mnemonic, dag attributes, dag inputs = (ins Variadic<Prim_Tensor>:$inputs)>
+    : Plan_EntryOp<mnemonic, [Plan_Step, AttrSizedOperandSegments]> {
+  let arguments = !con(inputs, (ins Arg<Variadic<Prim_Tensor>, "", [MemWrite]>:$outputs), attributes);
+  let results = (outs Res<Variadic<Prim_Tensor>, "", [MemAlloc]>:$results);
+  let assemblyFormat = Plan_CallBuffers # Plan_CallTypes;
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    unsigned getNumWrites() { return getOutputs().size(); }
+    /// The results, or else the outputs.
+    ::mlir::ValueRange getWritten() {
+      return getOutputs().empty() ? ::mlir::ValueRange(getResults()) : getOutputs();
+    }
+    /// The routine's file defines this.
+    static void attachModels(::mlir::MLIRContext &context);
+  }];
+  let extraClassDefinition = [{
+    ::llvm::LogicalResult $cppClass::verify() { return verifyLibraryCall(*this); }
+  }];
+}
+
+// An enum of the prim dialect, stored by its name.
+class Plan_PrimEnumAttr<string name> : Attr<
+    CPred<"::llvm::isa<::mlir::StringAttr>($_self) && ::tcc::prim::symbolize" # name #
+          "(::llvm::cast<::mlir::StringAttr>($_self).getValue()).has_value()">, "name of a " # name> {
+  let storageType = "::mlir::StringAttr";
+  let returnType = "::tcc::prim::" # name;
+  let convertFromStorage = "*::tcc::prim::symbolize" # name # "($_self.getValue())";
+  let constBuilderCall = "$_builder.getStringAttr(::tcc::prim::stringify" # name # "($0))";
+  let valueType = NoneType;
+}
+
+def Plan_MatmulOp : Plan_CallOp<"matmul",
+    (ins Prim_ExprsAttr:$sizes, Prim_ExprsAttr:$lhs_layout, Prim_ExprsAttr:$rhs_layout,
+         Prim_ExprAttr:$flops, Prim_ExprAttr:$bytes, UnitAttr:$lhs_transposed, UnitAttr:$rhs_transposed,
+         OptionalAttr<Prim_ExprAttr>:$result_stride, OptionalAttr<Prim_IntAttr>:$split,
+         UnitAttr:$gelu, UnitAttr:$sums_rhs, OptionalAttr<FlatSymbolRefAttr>:$fallback,
+         OptionalAttr<FlatSymbolRefAttr>:$finish, UnitAttr:$accumulates, UnitAttr:$joined),
+    (ins Prim_Tensor:$lhs, Prim_Tensor:$rhs, Optional<Prim_Tensor>:$bias, Optional<Prim_Tensor>:$sum)> {
+  let summary = "Row-major [batch, M, K] times [batch, K, N], plus addends";
+  let description = [{
+    `sizes` is [batch, M, N, K], and no constant among them is 0. A layout is [offset, leading
+    dimension, batch stride], in elements; a transposed operand is stored as [K, M] or [N, K]. The
+    result's rows are `result_stride` apart, or dense. `split` and `gelu` are those of prim.matmul.
+    `bytes` counts each element that is read or written once in each call of the library.
+
+    The addends are a bias [N] and a `sum` that lies as the result does. A planned matmul that
+    `accumulates` finds that sum in its output. A second result is the bias-gradient epilogue: the sum
+    over K of the right operand with `sums_rhs`, and else of the left.
+
+    Two kernels are fallbacks for epilogues that the library does not offer. With a bias, `fallback`
+    takes the addends and writes their sum to the result. `finish` applies `gelu` to the result in
+    place, or takes an operand and writes its sum.
+
+    A `joined` matmul differs from the step before only in its weight, bias and output, and shares that
+    step's call if those lie evenly.
+  }];
+  let assemblyFormat = [{
+    $lhs `,` $rhs (`,` $bias^)? (`plus` $sum^)? (`into` $outputs^)? `sizes` `` $sizes
+    `lhs` `` $lhs_layout `rhs` `` $rhs_layout `flops` `` $flops `bytes` `` $bytes attr-dict `:`
+    qualified(type($lhs)) `,` qualified(type($rhs)) (`,` qualified(type($bias))^)?
+    (`plus` qualified(type($sum))^)?
+  }] # Plan_WrittenTypes;
+}
+
+def Plan_ScaledMatmulOp : Plan_CallOp<"scaled_matmul", (ins Prim_ExprsAttr:$sizes, UnitAttr:$fast)> {
+  let summary = "A float8 matmul of dense buffers; see prim.scaled_matmul";
+  let description = "The inputs are the two matrices, then two scales or none. `sizes` is [M, N, K].";
+  let assemblyFormat = Plan_CallBuffers # "`sizes` `` $sizes" # Plan_CallTypes;
+}
+
+def Plan_ConvolutionOp : Plan_CallOp<"convolution",
+    (ins Plan_PrimEnumAttr<"ConvolutionRole">:$yields, Prim_ExprsAttr:$input_sizes,
+         Prim_ExprsAttr:$weight_sizes, Prim_ExprsAttr:$output_sizes, DenseI64ArrayAttr:$strides,
+         DenseI64ArrayAttr:$padding, DenseI64ArrayAttr:$dilations, UnitAttr:$channels_last)> {
+  let summary = "A convolution of dense buffers, or one of its gradients; see prim.convolution";
+  let description = "The three lists of sizes have the channels second, however the buffers lie.";
+  let assemblyFormat = "$yields " # Plan_CallBuffers # [{
+    `input` `` $input_sizes `weight` `` $weight_sizes `output` `` $output_sizes `strides` $strides
+    `padding` $padding `dilations` $dilations
+  }] # Plan_CallTypes;
+}
+
+def Plan_CollectiveOp : Plan_CallOp<"collective",
+    (ins Plan_PrimEnumAttr<"CollectiveKind">:$kind, Plan_PrimEnumAttr<"RankReduction">:$reduction,
+         DefaultValuedOptionalAttr<Prim_IntAttr, "0">:$root,
+         DefaultValuedOptionalAttr<Prim_IntAttr, "0">:$ranks)> {
+  let summary = "A bucket: one prim.collective for each input, all started together";
+  let description = [{
+    It starts on a second stream, after the steps before it. Collectives run one after another. No
+    other step may use an output, or write an input, before a plan.wait for it.
+  }];
+  let assemblyFormat = "$kind `by` $reduction " # Plan_CallBuffers # Plan_CallTypes;
+}
+
+def Plan_CustomOp : Plan_CallOp<"custom",
+    (ins StrAttr:$callee, StrArrayAttr:$names, ArrayAttr:$values, TypeAttrOf<FunctionType>:$signature)> {
+  let summary = "Calls a C function that the user links; see prim.custom";
+  let assemblyFormat = "$callee " # Plan_CallBuffers # Plan_CallTypes;
+}

@@ -78,8 +78,11 @@ def Kernel_LaunchOp : Kernel_Op<"launch", [Pure, DeclareOpInterfaceMethods<Symbo
 }
 
 def Kernel_LoopOp : Kernel_Op<"loop", [Pure]> {
-  let summary = "Repeats a function of launches and calls; see prim.loop";
-  let description = "It carries as many of the last inputs as it has results.";
+  let summary = "Repeats a function of launches and calls; see prim.while";
+  let description = [{
+    It carries as many of the last inputs as it has results. The function takes the inputs, and
+    returns the next condition and the carried values.
+  }];
   let arguments = (ins FlatSymbolRefAttr:$callee, Prim_Tensor:$condition, Variadic<Prim_Tensor>:$inputs);
   let results = (outs Variadic<Prim_Tensor>:$outputs);
   let assemblyFormat =

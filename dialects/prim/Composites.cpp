@@ -8,10 +8,8 @@ using namespace mlir;
 
 namespace tcc::prim {
 
-static Tensor logistic(Tensor x) { return 1 / (1 + exp(-x)); }
-
 Tensor sigmoid(Tensor x) { return unary<SigmoidOp>(x); }
-Tensor SigmoidOp::decompose(Builder &b) { return logistic(b.use(getInput())); }
+Tensor SigmoidOp::decompose(Builder &b) { return 1 / (1 + exp(-b.use(getInput()))); }
 void SigmoidOp::vjp(Gradients &grads) {
   Tensor y = grads.use(getResult());
   grads.add(getInput(), grads.of(getResult()) * (1 - y) * y);
@@ -24,7 +22,7 @@ Tensor SiluOp::decompose(Builder &b) {
 }
 void SiluOp::vjp(Gradients &grads) {
   Tensor x = grads.use(getInput());
-  Tensor gate = logistic(x);
+  Tensor gate = sigmoid(x);
   grads.add(getInput(), grads.of(getResult()) * gate * fma(x, 1 - gate, 1));
 }
 

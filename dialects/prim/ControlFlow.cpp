@@ -1,33 +1,128 @@
-// Loops, and sizes that the device computes.
+// Branches, loops, and sizes that the device computes.
 #include "prim/Locations.h"
+#include "prim/Marks.h"
+#include "prim/Regions.h"
+#include "prim/Rewrite.h"
 #include "prim/Rules.h"
+#include "prim/Vjp.h"
+
+#include "mlir/IR/IRMapping.h"
 
 using namespace mlir;
 
 namespace tcc::prim {
 
-TensorTypes LoopOp::typeRule() {
-  TensorType condition = getCondition().getType();
-  requireSame(condition, condition.with(Shape()).with(DType::Bool), "the condition");
-  require(getNumResults() > 0 && getNumResults() <= getInputs().size(),
-          "expected at least one result, and an input for each");
+using Successors = SmallVectorImpl<RegionSuccessor>;
+
+static TensorType truthType(MLIRContext *context) {
+  return TensorType::get(context, {}, DType::Bool);
+}
+
+TensorTypes IfOp::typeRule() {
+  requireSame(getPredicate().getType(), truthType(getContext()), "the predicate");
+  requireRegion(getOnTrue(), "first", getInputs().getTypes(), getResultTypes());
+  requireRegion(getOnFalse(), "second", getInputs().getTypes(), getResultTypes());
+  return llvm::map_to_vector<2>(getOutputs(), typeOf);
+}
+
+OperandRange IfOp::getEntrySuccessorOperands(RegionSuccessor) { return getInputs(); }
+void IfOp::getSuccessorRegions(RegionBranchPoint point, Successors &successors) {
+  if (!point.isParent()) {
+    successors.emplace_back(getOperation(), getResults());
+    return;
+  }
+  for (Region *branch : getRegions())
+    successors.emplace_back(branch, branch->getArguments());
+}
+
+/// A copy of `branch` that takes the `cotangents` of its results, and yields the gradients of the
+/// `wanted` arguments.
+static void differentiateBranch(Region &branch, Region &copy, ValueRange cotangents,
+                                ArrayRef<unsigned> wanted) {
+  IRMapping mapping;
+  branch.cloneInto(&copy, mapping);
+  // What the branch does besides computing values, forward has done.
+  copy.walk([](Operation *op) {
+    if (isa<CustomOp>(op))
+      throw ErrorAt(op->getLoc(), "a custom op cannot be in a branch that takes a gradient, "
+                                  "because backward computes the branch again");
+    op->removeAttr(assertionAttribute);
+    op->removeAttr(awaitedAttribute);
+  });
+  Block &block = copy.front();
+  for (DefineSizeOp op : llvm::make_early_inc_range(block.getOps<DefineSizeOp>())) {
+    op.replaceAllUsesWith(op.getInput());
+    op.erase();
+  }
+
+  Operation *exit = block.getTerminator();
+  SmallVector<Value> outputs, given;
+  for (auto [output, cotangent] : llvm::zip_equal(exit->getOperands(), cotangents)) {
+    if (!cotangent)
+      continue;
+    outputs.push_back(output);
+    given.push_back(block.addArgument(cotangent.getType(), cotangent.getLoc()));
+  }
+  auto inputs = llvm::map_to_vector(
+      wanted, [&](unsigned index) -> Value { return block.getArgument(index); });
+  Builder b(exit->getLoc(), exit);
+  Gradients grads = vjp(b, block.without_terminator(), outputs, given, inputs);
+  require(grads.updates().empty(), "a derivative in a branch cannot update state");
+  exit->setOperands(
+      llvm::map_to_vector(inputs, [&](Value input) { return grads.orZeros(input).value(); }));
+  eraseDeadOps(block);
+}
+
+void IfOp::vjp(Gradients &grads) {
+  auto wanted = llvm::filter_to_vector(llvm::seq<unsigned>(getInputs().size()),
+                                       [&](unsigned i) { return grads.wants(getInputs()[i]); });
+  auto inputs = llvm::map_to_vector(wanted, [&](unsigned i) -> Value { return getInputs()[i]; });
+  SmallVector<Value> cotangents, operands(getInputs());
+  for (Value result : getResults())
+    if (cotangents.emplace_back(grads.of(result).value()))
+      operands.push_back(cotangents.back());
+  auto derivative =
+      IfOp::create(grads.builder(), TypeRange(ValueRange(inputs)), getPredicate(), operands);
+  differentiateBranch(getOnTrue(), derivative.getOnTrue(), cotangents, wanted);
+  differentiateBranch(getOnFalse(), derivative.getOnFalse(), cotangents, wanted);
+  for (auto [input, gradient] : llvm::zip_equal(inputs, derivative.getResults()))
+    grads.add(input, grads.use(gradient));
+}
+
+TensorTypes WhileOp::typeRule() {
+  require(!getCarried().empty(), "expected at least one carried value");
+  SmallVector<Type> tested = {truthType(getContext())};
+  llvm::append_range(tested, getCarried().getTypes());
+  requireRegion(getTest(), "test", getOperandTypes(), tested, ConditionOp::getOperationName());
+  requireRegion(getBody(), "body", getOperandTypes(), getCarried().getTypes());
+  if (getRotated()) {
+    Block &test = getTest().front();
+    SmallVector<Value> passed = {test.getArgument(0)};
+    llvm::append_range(passed, test.getArguments().take_front(getCarried().size()));
+    require(llvm::hasSingleElement(test) && llvm::equal(test.back().getOperands(), passed) &&
+                getBody().getArgument(0).use_empty() && getNumResults() > 1 &&
+                getResult(0).use_empty(),
+            "a rotated loop must carry its condition and then other values, and only its test may "
+            "read that condition");
+  }
   return llvm::map_to_vector<2>(getCarried(), typeOf);
 }
-Expr LoopOp::flops() { return 0; }
-void LoopOp::vjp(Gradients &) {
+Expr WhileOp::flops() { return 0; }
+void WhileOp::vjp(Gradients &) {
   throw ErrorAt(getLoc(), "the gradient of while_loop is not supported; detach its results, or "
                           "use a Python loop of fixed length with torch.where");
 }
 
-LogicalResult LoopOp::verifySymbolUses(SymbolTableCollection &symbols) {
-  auto body = symbols.lookupNearestSymbolFrom<func::FuncOp>(*this, getCalleeAttr());
-  SmallVector<Type> results = {getCondition().getType()};
-  llvm::append_range(results, getCarried().getTypes());
-  if (!body || !llvm::equal(body.getArgumentTypes(), getInputs().getTypes()) ||
-      body.getResultTypes().take_front(results.size()) != ArrayRef(results))
-    return emitOpError("needs a function that takes its inputs, and returns a condition and the "
-                       "carried values");
-  return success();
+OperandRange WhileOp::getEntrySuccessorOperands(RegionSuccessor) { return getCarried(); }
+void WhileOp::getSuccessorRegions(RegionBranchPoint point, Successors &successors) {
+  bool isAfterTest = isa_and_nonnull<ConditionOp>(point.getTerminatorPredecessorOrNull());
+  Region &next = isAfterTest ? getBody() : getTest();
+  successors.emplace_back(&next, next.getArguments().take_front(getCarried().size()));
+  if (isAfterTest)
+    successors.emplace_back(getOperation(), getResults());
+}
+MutableOperandRange ConditionOp::getMutableSuccessorOperands(RegionSuccessor) {
+  return getValuesMutable();
 }
 
 TensorType DefineSizeOp::typeRule() {

@@ -1,6 +1,5 @@
 #include "prim/Custom.h"
 
-#include "prim/GivenBackward.h"
 #include "prim/Locations.h"
 #include "prim/Rules.h"
 
@@ -29,15 +28,13 @@ Expr CustomOp::flops() { return 0; }
 
 // One call takes the gradients of all the results.
 void CustomOp::vjp(Gradients &grads) {
-  if (applyGivenBackward(*this, grads))
-    return;
   std::string name = getCallee().str(), backward = name + "_backward";
   if (!getHasBackward())
     throw ErrorAt(getLoc(), concatenate("the custom op ", name, " has no backward; define ",
                                         customSymbol(backward), " in C and give --custom-backward=",
                                         name, ", or export a joint graph, or detach() its result"));
 
-  Builder &b = grads.use(getResult(0)).builder();
+  Builder &b = grads.builder();
   SmallVector<Attribute> names(getNames().getValue()), values(getValues().getValue());
   SmallVector<Value> operands(getInputs());
   auto pass = [&](const std::string &argument, Value value) {
@@ -50,8 +47,7 @@ void CustomOp::vjp(Gradients &grads) {
     pass(concatenate("output.", index), output.value());
     if (!isFloat(output.dtype()))
       continue;
-    Tensor gradient = grads.of(output.value());
-    pass(concatenate("grad.output.", index), (gradient ? gradient : fullLike(output, 0)).value());
+    pass(concatenate("grad.output.", index), grads.orZeros(result).value());
   }
 
   auto primals =

@@ -18,11 +18,12 @@ def Prim_CosOp : Prim_UnaryOp<"cos", "Float", "Cosine">;
 def Prim_TanOp : Prim_UnaryOp<"tan", "Float", "Tangent">;
 def Prim_TanhOp : Prim_UnaryOp<"tanh", "Float", "Hyperbolic tangent">;
 def Prim_ErfOp : Prim_UnaryOp<"erf", "Float", "Error function">;
-def Prim_FloorOp : Prim_UnaryOp<"floor", "Float", "Rounded down", []>;
-def Prim_CeilOp : Prim_UnaryOp<"ceil", "Float", "Rounded up", []>;
-def Prim_TruncOp : Prim_UnaryOp<"trunc", "Float", "Rounded towards zero", []>;
-def Prim_RoundOp : Prim_UnaryOp<"round", "Float", "Rounded to nearest, ties to even", []>;
-def Prim_DetachOp : Prim_UnaryOp<"detach", "Any", "The operand, with no gradient passed to it", []>;
+def Prim_FloorOp : Prim_UnaryOp<"floor", "Float", "Rounded down", [ZeroGradient]>;
+def Prim_CeilOp : Prim_UnaryOp<"ceil", "Float", "Rounded up", [ZeroGradient]>;
+def Prim_TruncOp : Prim_UnaryOp<"trunc", "Float", "Rounded towards zero", [ZeroGradient]>;
+def Prim_RoundOp : Prim_UnaryOp<"round", "Float", "Rounded to nearest, ties to even", [ZeroGradient]>;
+def Prim_DetachOp : Prim_UnaryOp<"detach", "Any", "The operand, with no gradient passed to it",
+                                 [ZeroGradient]>;
 
 def Prim_AddOp : Prim_BinaryOp<"add", "Number", "Sum">;
 def Prim_SubOp : Prim_BinaryOp<"sub", "Number", "Difference">;
@@ -44,7 +45,7 @@ def Prim_FmaOp : Prim_UniformOp<"fma", "Float", [IsElementwise, Differentiable]>
 
 def Prim_SpecialOp : Prim_UniformOp<"special", "Wide", [IsElementwise]> {
   let summary = "A function of NVIDIA's libdevice, by its C name for doubles";
-  let description = "It passes no gradient; `redirect` gives it one.";
+  let description = "It has no derivative; `custom_vjp` gives it one.";
   let arguments = (ins StrAttr:$function, Variadic<Prim_Tensor>:$inputs);
   let assemblyFormat = "$function $inputs attr-dict `:` qualified(type($result))";
 }
@@ -88,15 +89,16 @@ def Prim_CheckIndexOp : Prim_UniformOp<"check_index", "Index", []> {
 
 def Prim_RedirectOp : Prim_UniformOp<"redirect", "Float", [Composite, Differentiable]> {
   let summary = "The first operand's value, whose gradient goes to the second";
+  let description = "Every derivative is the receiver's, so the two should differ by a constant.";
   let arguments = (ins Prim_Tensor:$input, Prim_Tensor:$receiver);
 }
 
-def Prim_HandoffOp : Prim_UniformOp<"handoff", "Float", []> {
+def Prim_HandoffOp : Prim_UniformOp<"handoff", "Float", [Differentiable]> {
   let summary = "A gradient that forward computes; whatever uses the result belongs to backward";
   let arguments = (ins Prim_Tensor:$input);
 }
 
-def Prim_MaterializeOp : Prim_UniformOp<"materialize", "Any", []> {
+def Prim_MaterializeOp : Prim_UniformOp<"materialize", "Any", [Differentiable]> {
   let summary = "The operand, written to a buffer of its own";
   let arguments = (ins Prim_Tensor:$input);
 }

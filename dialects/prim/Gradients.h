@@ -11,13 +11,15 @@ namespace tcc::prim {
 class Gradients {
 public:
   /// `active` holds the values through which a wanted gradient flows.
-  Gradients(Builder &builder, const llvm::DenseSet<mlir::Value> &active)
-      : builder(builder), active(active) {}
+  Gradients(Builder &builder, llvm::DenseSet<mlir::Value> active)
+      : owner(builder), active(std::move(active)) {}
 
+  Builder &builder() const { return owner; }
   /// A value of the forward pass, for use in a rule.
-  Tensor use(mlir::Value value) { return builder.use(value); }
+  Tensor use(mlir::Value value) { return owner.use(value); }
   /// Null if nothing has been added.
-  Tensor of(mlir::Value value) { return builder.use(sums.lookup(value)); }
+  Tensor of(mlir::Value value) { return owner.use(sums.lookup(value)); }
+  Tensor orZeros(mlir::Value value) { return of(value) ? of(value) : fullLike(use(value), 0); }
 
   bool wants(mlir::Value value) const { return active.contains(value); }
 
@@ -34,8 +36,8 @@ public:
 
 private:
   llvm::SmallVector<std::pair<mlir::Value, mlir::Value>, 0> updated;
-  Builder &builder;
-  const llvm::DenseSet<mlir::Value> &active;
+  Builder &owner;
+  llvm::DenseSet<mlir::Value> active;
   llvm::DenseMap<mlir::Value, mlir::Value> sums;
 };
 

@@ -74,6 +74,21 @@ TensorType SegmentSumOp::typeRule() {
   requireSame(getOrder().getType(), bounds.with(input.getSizes()[getAxis()]), "the order");
   return withSize(input, getAxis(), bounds.getNumElements()).with(computeType(input.getDtype()));
 }
+void SegmentSumOp::vjp(Gradients &grads) {
+  Tensor x = grads.use(getInput()), order = grads.use(getOrder()), end = grads.use(getEnd());
+  if (end.size(0) == 0)
+    return;
+  Builder &b = grads.builder();
+  Tensor places = b.iota(order.sizes(), 0), count = b.size(end.size(0), DType::I64);
+  Tensor segments = search(end, places + 1, fullLike(count, 0), count);
+  Tensor isSummed = (segments < count) & (gather(grads.use(getBegin()), segments, 0) <= places);
+  Shape alongAxis(x.rank(), 1);
+  alongAxis[getAxis()] = order.size(0);
+  Tensor terms =
+      select(reshape(isSummed, alongAxis), gather(grads.of(getResult()), segments, getAxis()), 0);
+  grads.add(getInput(),
+            convert(scatterAdd(fullLike(terms, 0), order, terms, getAxis()), x.dtype()));
+}
 
 namespace {
 

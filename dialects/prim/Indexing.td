@@ -14,7 +14,7 @@ def Prim_ScatterOp : Prim_Op<"scatter", [Composite, Differentiable]> {
                        Prim_IntAttr:$axis, UnitAttr:$add);
 }
 
-def Prim_PlaceOp : Prim_Op<"place"> {
+def Prim_PlaceOp : Prim_Op<"place", [Differentiable]> {
   let summary = "result[positions[i]] = input[i], for vectors; the positions are a permutation";
   let arguments = (ins Prim_Tensor:$input, Prim_Tensor:$positions);
 }
@@ -24,9 +24,12 @@ def Prim_SearchOp : Prim_Op<"search"> {
   let arguments = (ins Prim_Tensor:$sorted, Prim_Tensor:$keys, Prim_Tensor:$begin, Prim_Tensor:$end);
 }
 
-def Prim_SegmentSumOp : Prim_Op<"segment_sum"> {
+def Prim_SegmentSumOp : Prim_Op<"segment_sum", [Differentiable]> {
   let summary = "Slice n sums the slices order[j] of the input, for j in [begin[n], end[n])";
-  let description = "The sum runs in order of j, and has the input's compute type.";
+  let description = [{
+    The sum runs in order of j, and has the input's compute type. The ends are sorted, and no two
+    segments overlap.
+  }];
   let arguments = (ins Prim_Tensor:$input, Prim_Tensor:$order, Prim_Tensor:$begin, Prim_Tensor:$end,
                        Prim_IntAttr:$axis);
 }

@@ -6,7 +6,7 @@ include "prim/PrimBase.td"
 class Prim_Interface<string name> : OpInterface<name> { let cppNamespace = "::tcc::prim"; }
 
 def Prim_DifferentiableInterface : Prim_Interface<"Differentiable"> {
-  let description = "An op without this interface passes no gradient on.";
+  let description = "A gradient that reaches an op without this, or ZeroGradient, is an error.";
   let methods = [InterfaceMethod<"Adds to the gradient of each operand.",
     "void", "vjp", (ins "::tcc::prim::Gradients &":$grads)>];
 }
@@ -44,6 +44,9 @@ def Prim_AttentionCallInterface : Prim_Interface<"AttentionCall"> {
      InterfaceMethod<"The probability of dropping a weight.", "::llvm::APFloat", "getDropout">,
      InterfaceMethod<"Whether the mask zeroes products and hides no score.", "bool", "getMasksProducts">]);
 }
+
+// The op passes no gradient on, and that is its derivative.
+def ZeroGradient : NativeOpTrait<"ZeroGradient"> { let cppNamespace = "::tcc::prim"; }
 
 defvar IsCall = DeclareOpInterfaceMethods<Prim_CallInterface>;
 defvar Differentiable = DeclareOpInterfaceMethods<Prim_DifferentiableInterface>;

@@ -10,8 +10,11 @@ namespace tcc::prim {
 inline constexpr llvm::StringLiteral divisorAttribute = "prim.divisor";
 
 /// On a collective that the model calls: its number among those. Other ranks wait for it, so it is
-/// neither erased nor merged with an equal one. During fake propagation, also on a loop that has
-/// one.
+/// neither erased nor merged with an equal one.
 inline constexpr llvm::StringLiteral awaitedAttribute = "prim.awaited";
+
+/// On the prim.check_index of an assertion, until a hidden result keeps it: the truth that later
+/// ops may rely on, or a unit.
+inline constexpr llvm::StringLiteral assertionAttribute = "prim.assertion";
 
 } // namespace tcc::prim

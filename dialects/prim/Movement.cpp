@@ -237,5 +237,7 @@ void ConcatOp::vjp(Gradients &grads) {
 }
 
 Tensor materialize(Tensor x) { return x.builder().make<MaterializeOp>(x.type(), x.value()); }
+void MaterializeOp::vjp(Gradients &grads) { grads.add(getInput(), grads.of(getResult())); }
+void HandoffOp::vjp(Gradients &grads) { grads.add(getInput(), grads.of(getResult())); }
 
 } // namespace tcc::prim

@@ -1,4 +1,5 @@
 // Reductions, running sums and matrix products.
+#include "prim/CustomVjp.h"
 #include "prim/Rules.h"
 
 using namespace mlir;
@@ -69,6 +70,16 @@ TensorType ReduceOp::typeRule() {
     type = withSize(type, axis, 1);
   return type;
 }
+/// `value`, with the derivative of `model`, which differs from it in its second.
+static Tensor withFirstDerivativeOf(Tensor value, Tensor model) {
+  return withDerivative(
+      model, [&] { return value; },
+      [&](Tensor) {
+        return withoutDerivative(fullLike(value, 1),
+                                 "tcc has only the first two derivatives of prod", model);
+      });
+}
+
 void ReduceOp::vjp(Gradients &grads) {
   require(getKind() != Reduction::ExpSum && !getBand(), "differentiate before ordering reductions");
   Tensor x = grads.use(getInput());
@@ -83,7 +94,12 @@ void ReduceOp::vjp(Gradients &grads) {
     Tensor nonzero = select(isZero, 1, x);
     Tensor hasOtherZero = count(isZero) > convert(isZero, x.dtype());
     Tensor others = reduce(Reduction::Prod, nonzero, getAxes()) / nonzero;
-    grads.add(getInput(), g * select(hasOtherZero, 0, others));
+    // Beside zeros the gradient is 0, but it has a slope in a zero that stands alone.
+    Tensor zeros = select(isZero, x, 0);
+    Tensor hasOneOtherZero = equal(count(isZero), convert(isZero, x.dtype()) + 1);
+    Tensor slope = select(hasOneOtherZero, others * (sum(zeros, getAxes()) - zeros), 0);
+    Tensor ofZeros = withFirstDerivativeOf(fullLike(x, 0), slope);
+    grads.add(getInput(), g * select(hasOtherZero, ofZeros, others));
   } else {
     Tensor isChosen = equal(x, y);
     grads.add(getInput(), g / count(isChosen) * convert(isChosen, x.dtype()));

@@ -27,30 +27,58 @@ void requirePrimitives(func::FuncOp function) {
       fail("@", name, " holds ", op.getName().getStringRef().str(), ", which is not a primitive");
 }
 
-void rewriteEachOp(ModuleOp program, RewriteRule rule) {
-  for (auto function : program.getOps<func::FuncOp>()) {
-    requirePrimitives(function);
-    Block &body = function.front();
-    for (Operation *op = &body.front(); op != &body.back();) {
-      Operation *previous = op->getPrevNode();
-      prim::Builder b(op->getLoc(), op);
-      Replacement replacement = op->getNumResults() > 0 ? rule(b, op) : Replacement();
-      if (replacement.values.empty()) {
-        op = op->getNextNode();
-        continue;
-      }
-      op->replaceAllUsesWith(replacement.values);
-      op->erase();
-      op = previous ? previous->getNextNode() : &body.front();
+static void rewriteBlock(Block &body, RewriteRule rule) {
+  for (Operation *op = &body.front(); op != &body.back();) {
+    for (Region &region : op->getRegions())
+      rewriteBlock(region.front(), rule);
+    Operation *previous = op->getPrevNode();
+    prim::Builder b(op->getLoc(), op);
+    Replacement replacement = op->getNumResults() > 0 ? rule(b, op) : Replacement();
+    if (replacement.values.empty()) {
+      op = op->getNextNode();
+      continue;
     }
-    eraseDeadOps(body);
+    op->replaceAllUsesWith(replacement.values);
+    op->erase();
+    op = previous ? previous->getNextNode() : &body.front();
   }
 }
 
+void rewriteEachOp(ModuleOp program, RewriteRule rule) {
+  for (auto function : program.getOps<func::FuncOp>()) {
+    requirePrimitives(function);
+    rewriteBlock(function.front(), rule);
+  }
+  // A rule may remember values, and a new one could take the address of one that is erased.
+  for (auto function : program.getOps<func::FuncOp>())
+    eraseDeadOps(function.front());
+}
+
+SmallVector<Block *> blocksOf(ModuleOp program) {
+  SmallVector<Block *> blocks;
+  for (auto function : program.getOps<func::FuncOp>()) {
+    requirePrimitives(function);
+    function.walk([&](Block *block) { blocks.push_back(block); });
+  }
+  return blocks;
+}
+
+bool mustRun(Operation *op) {
+  if (isa<IfOp, WhileOp>(op))
+    return llvm::any_of(op->getRegions(), [](Region &region) {
+      return llvm::any_of(llvm::make_pointer_range(region.front()), mustRun);
+    });
+  return isa<DefineSizeOp>(op) || op->hasAttr(awaitedAttribute) || op->hasAttr(assertionAttribute);
+}
+
 void eraseDeadOps(Block &block) {
-  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
-    if (op.use_empty() && op.getNumResults() > 0 && !op.hasAttr(awaitedAttribute))
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block))) {
+    if (op.use_empty() && op.getNumResults() > 0 && !mustRun(&op))
       op.erase();
+    else
+      for (Region &region : op.getRegions())
+        eraseDeadOps(region.front());
+  }
 }
 
 Tensor concatInStages(ArrayRef<Tensor> parts, int64_t axis) {

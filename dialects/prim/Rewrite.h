@@ -41,10 +41,19 @@ struct Replacement {
 /// Builds a replacement before `op` and returns it.
 using RewriteRule = llvm::function_ref<Replacement(prim::Builder &b, mlir::Operation *op)>;
 
-/// Offers every op that has results to `rule`, in order, the ops of a replacement included, and
-/// then erases what is dead. Unlike MLIR's greedy driver it never revisits an op, so it is linear.
+/// Offers every op that has results to `rule`, in order and after those of its regions, the ops of
+/// a replacement included, and then erases what is dead. Unlike MLIR's greedy driver it never
+/// revisits an op, so it is linear.
 void rewriteEachOp(mlir::ModuleOp program, RewriteRule rule);
 
+/// The block of each function, after those of the regions within it. Calls requirePrimitives.
+llvm::SmallVector<mlir::Block *> blocksOf(mlir::ModuleOp program);
+
+/// Whether `op` stays even if nothing uses it: an assertion, the definition of a size, a collective
+/// that other ranks wait for, or a branch or loop that holds one of those.
+bool mustRun(mlir::Operation *op);
+
+/// Also erases those in the regions of the ops that stay.
 void eraseDeadOps(mlir::Block &block);
 
 /// Each element of a concatenation tests every part, so this joins many parts a few at a time.

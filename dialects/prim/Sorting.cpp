@@ -14,6 +14,9 @@ TensorType PlaceOp::typeRule() {
   requireSame(getPositions().getType(), type.with(DType::I64), "the positions");
   return type;
 }
+void PlaceOp::vjp(Gradients &grads) {
+  grads.add(getInput(), gather(grads.of(getResult()), grads.use(getPositions()), 0));
+}
 
 Tensor search(Tensor sorted, Tensor keys, Tensor begin, Tensor end) {
   return keys.builder().make<SearchOp>(keys.type(), sorted.value(), keys.value(),

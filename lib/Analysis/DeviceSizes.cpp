@@ -7,8 +7,11 @@ using namespace tcc::prim;
 
 namespace tcc {
 
-DeviceSizes::DeviceSizes(func::FuncOp function) {
-  for (DefineSizeOp op : function.getOps<DefineSizeOp>())
+DeviceSizes::DeviceSizes(Block &block) {
+  Block *scope = &block;
+  while (isa<CustomVjpOp>(scope->getParentOp()))
+    scope = scope->getParentOp()->getBlock();
+  for (DefineSizeOp op : scope->getOps<DefineSizeOp>())
     op.getSymbol().forEachSymbol([&](const AtomRef &symbol) { definitions[symbol->name] = op; });
 }
 

@@ -1,5 +1,6 @@
 #include "tcc/Analysis/Formulas.h"
 
+#include "prim/CustomVjp.h"
 #include "tcc/Support/Error.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -209,6 +210,8 @@ std::optional<Progression> asProgression(const Expr &formula, ShapeRef sizes) {
 Formula Formulas::of(Value value) {
   if (auto found = known.find(value); found != known.end())
     return found->second;
+  if (Value operand = operandFor(value))
+    return of(operand);
   Formula formula;
   try {
     if (value.getDefiningOp() && typeOf(value).getNumElements() != 0)

@@ -25,21 +25,42 @@ private:
     Operation *exit = body.getTerminator();
     auto [arguments, results] = portsOf(function);
     DenseSet<Value> active = findActiveValues(function);
-    auto forwardOps = llvm::to_vector(llvm::make_pointer_range(body.without_terminator()));
-    prim::Builder b(function.getLoc(), exit);
-    Gradients grads(b, active);
-
+    SmallVector<Value> inputs = argumentsWithGradients(function), outputs, cotangents;
     for (unsigned index : chooseRoots(results, exit->getOperands(), active)) {
-      Value output = exit->getOperand(index);
-      b.setLoc(output.getLoc());
-      grads.add(output, b.use(body.addArgument(output.getType(), output.getLoc())));
+      Value output = outputs.emplace_back(exit->getOperand(index));
+      cotangents.push_back(body.addArgument(output.getType(), output.getLoc()));
       arguments.push_back({.role = Role::OutputGradient,
                            .name = results[index].name,
                            .position = results[index].position});
     }
-    sweepBack(forwardOps, grads, b);
+    prim::Builder b(outputs.front().getLoc(), exit);
+    Gradients grads = vjp(b, body.without_terminator(), outputs, cotangents, inputs);
     b.setLoc(function.getLoc());
     returnGradients(function, arguments, results, active, grads);
+    if (createGraph)
+      makeGradientsOrdinary(function);
+  }
+
+  /// Turns a joint function into a forward one, as create_graph=True does in PyTorch.
+  static void makeGradientsOrdinary(func::FuncOp function) {
+    auto [arguments, results] = portsOf(function);
+    auto nameAmong = [](ArrayRef<Port> ports, const Port &of) {
+      std::string name = "grad_" + of.name;
+      while (llvm::any_of(ports, [&](const Port &other) { return other.name == name; }))
+        name += '_';
+      return name;
+    };
+    for (Port &port : arguments)
+      if (port.role == Role::OutputGradient)
+        port = {.role = Role::Input, .name = nameAmong(arguments, port), .requiresGrad = true};
+    int64_t outputs = llvm::count_if(results, [](Port &port) { return port.role == Role::Output; });
+    for (Port &port : results) {
+      port.isLate = false;
+      if (port.role == Role::Gradient)
+        port = {.role = Role::Output, .name = nameAmong(results, port), .position = outputs++};
+    }
+    setPorts(function, arguments, results);
+    function->removeAttr(jointAttribute);
   }
 
   /// The results that take a gradient.

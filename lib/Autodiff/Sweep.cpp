@@ -28,28 +28,16 @@ Entries jointEntriesOf(ModuleOp program) {
   return entries;
 }
 
-DenseSet<Value> findActiveValues(func::FuncOp function) {
-  DenseSet<Value> active;
+SmallVector<Value> argumentsWithGradients(func::FuncOp function) {
+  SmallVector<Value> arguments;
   for (BlockArgument argument : function.getArguments())
-    if (argumentPort(function, argument.getArgNumber()).requiresGrad &&
-        isFloat(typeOf(argument).getDtype()))
-      active.insert(argument);
-  for (Operation &op : function.front().without_terminator())
-    if (!isa<DetachOp>(op) &&
-        llvm::any_of(op.getOperands(), [&](Value operand) { return active.contains(operand); }))
-      for (Value result : op.getResults())
-        if (isFloat(typeOf(result).getDtype()))
-          active.insert(result);
-  return active;
+    if (argumentPort(function, argument.getArgNumber()).requiresGrad)
+      arguments.push_back(argument);
+  return arguments;
 }
 
-void sweepBack(ArrayRef<Operation *> ops, Gradients &grads, prim::Builder &b) {
-  for (Operation *op : llvm::reverse(ops)) {
-    b.setLoc(op->getLoc());
-    if (auto rule = dyn_cast<Differentiable>(op);
-        rule && llvm::any_of(op->getResults(), [&](Value result) { return !!grads.of(result); }))
-      rule.vjp(grads);
-  }
+DenseSet<Value> findActiveValues(func::FuncOp function) {
+  return findActive(function.front().without_terminator(), argumentsWithGradients(function));
 }
 
 void returnGradients(func::FuncOp function, ArrayRef<Port> arguments, SmallVector<Port> results,
@@ -58,8 +46,7 @@ void returnGradients(func::FuncOp function, ArrayRef<Port> arguments, SmallVecto
   for (auto [argument, port] : llvm::zip_equal(function.getArguments(), arguments)) {
     if (!wanted.contains(argument))
       continue;
-    Tensor gradient = grads.of(argument) ? grads.of(argument) : fullLike(grads.use(argument), 0);
-    exit->insertOperands(exit->getNumOperands(), gradient.value());
+    exit->insertOperands(exit->getNumOperands(), grads.orZeros(argument).value());
     results.push_back(
         {.role = Role::Gradient, .name = port.name, .aliases = port.aliases, .of = port.role});
   }

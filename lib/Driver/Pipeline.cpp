@@ -47,6 +47,7 @@ static void addPartitionPasses(OpPassManager &passes, const CompileOptions &opti
 
 void addPrimPasses(OpPassManager &passes, const CompileOptions &options, const Target &target) {
   bool withGradients = options.mode != Mode::Infer;
+  passes.addPass(createLowerControlFlowPass());
   passes.addPass(createFoldCoordinatesPass());
   if (!options.exactRounding) {
     passes.addPass(createRaisePass());

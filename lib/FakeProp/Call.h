@@ -36,8 +36,6 @@ struct ProgramState {
   /// The last argument of the block, once a random number has been drawn.
   Tensor randomState;
   int64_t draws = 0;
-  /// The functions that loops repeat. An inner loop's comes before the outer one's.
-  std::vector<mlir::OwningOpRef<mlir::func::FuncOp>> loopBodies;
 };
 
 /// Runs the op's definition, checks its results against the recorded ones, and binds them. Throws

@@ -1,7 +1,6 @@
 #include "ControlFlow.h"
 
-#include "prim/Locations.h"
-#include "prim/Marks.h"
+#include "prim/Regions.h"
 #include "tcc/Ops/DeviceValues.h"
 #include "tcc/Ops/Ensure.h"
 
@@ -76,218 +75,189 @@ ops::Tensors readResults(ProgramState &state, ValueRange values) {
   return results;
 }
 
-/// Takes away what `op` does besides computing a value, unless `isTaken`.
-void silence(Operation &op, Value isTaken) {
-  prim::Builder b(op.getLoc(), &op);
-  if (auto check = dyn_cast<CheckIndexOp>(op)) {
-    Tensor index = b.use(check.getInput());
-    // Index 0 must pass in the branch not taken, even where there is no element.
-    if (Expr size = check.getSize(); !provablyLess(0, size)) {
-      index = select(index < b.size(size, DType::I64), index, -1);
-      check.setSize(max(size, 1));
-    }
-    if (op.hasAttr(ops::assertionAttribute))
-      op.setAttr(ops::assertionAttribute, b.getUnitAttr());
-    check.getInputMutable().assign(select(b.use(isTaken), index, 0).value());
-  } else if (auto loop = dyn_cast<LoopOp>(op)) {
-    loop.getConditionMutable().assign((b.use(loop.getCondition()) & b.use(isTaken)).value());
-  } else if (isa<CustomOp>(op)) {
-    throw ErrorAt(op.getLoc(), "a custom op cannot be in a branch of cond, because both branches "
-                               "run; call it before the cond");
-  }
-}
-
-ops::Tensors runBranch(ProgramState &state, Region &branch, SmallVector<Input> inputs,
-                       Tensor isTaken, BlockRunner run) {
-  // The zero gradient of an unused result may become NaN on its way back, so it is dropped here.
-  for (Input &input : inputs)
-    if (auto *x = std::get_if<Tensor>(&input); x && state.memory.needsGradient(*x))
-      *x = redirect(*x, select(isTaken, *x, 0));
-  Block *block = state.builder.getBlock();
-  Operation *last = block->empty() ? nullptr : &block->back();
+/// Builds a branch after `op`, where it sees what the function has so far, and then moves it into
+/// `region`.
+ops::Tensors runBranch(ProgramState &state, IfOp op, Region &region, Region &branch,
+                       ArrayRef<Input> inputs, BlockRunner run) {
   ops::Tensors results = readResults(state, runRegion(state, branch, inputs, run));
-  for (Operation &op :
-       llvm::make_range(last ? std::next(last->getIterator()) : block->begin(), block->end()))
-    silence(op, isTaken.value());
+  state.memory.rescanFrom(op);
+  Block &outer = *op->getBlock(), &own = region.emplaceBlock();
+  own.getOperations().splice(own.end(), outer.getOperations(), std::next(op->getIterator()),
+                             outer.end());
   return results;
 }
 
-/// Where the branches differ in size, the file gives the result a size that depends on data.
-Tensor choose(Tensor holds, Tensor one, Tensor other, Type result) {
-  auto recorded = dyn_cast<aten::TensorType>(result);
+/// Gives what the branches of `op` return for `result` one type, and returns the value that the
+/// file records. Where they differ in size, that has a size which depends on data.
+Tensor unifyBranches(IfOp op, OpResult result, Tensor &one, Tensor &other) {
+  auto recorded = dyn_cast<aten::TensorType>(result.getType());
   require(recorded && one.dtype() == other.dtype() && one.rank() == other.rank() &&
               std::ssize(recorded.getSizes()) == one.rank(),
           "the branches of cond return ", typeText(one), " and ", typeText(other),
           "; give both the same rank and type");
-  prim::Builder &b = holds.builder();
-  for (auto [axis, size] : llvm::enumerate(recorded.getSizes())) {
-    Expr first = one.sizes()[axis], second = other.sizes()[axis], most = max(first, second);
+  prim::Builder &b = one.builder();
+  auto within = [&](Region &branch, function_ref<Tensor()> build) {
+    OpBuilder::InsertionGuard guard(b);
+    b.setInsertionPointToEnd(&branch.front());
+    return build();
+  };
+  SmallVector<int64_t> padded;
+  for (int64_t axis : llvm::seq(one.rank())) {
+    Expr size = recorded.getSizes()[axis];
+    Expr first = one.size(axis), second = other.size(axis), most = max(first, second);
     if (!ops::dependsOnData(size) || (first == size && second == size))
       continue;
-    ops::equate(size, select(holds, b.size(first, DType::I64), b.size(second, DType::I64)), most);
-    auto along = static_cast<int64_t>(axis);
-    one = slice(spread(one, along, 0, most), along, 0, size);
-    other = slice(spread(other, along, 0, most), along, 0, size);
+    ops::equate(
+        size,
+        select(b.use(op.getPredicate()), b.size(first, DType::I64), b.size(second, DType::I64)),
+        most);
+    one = within(op.getOnTrue(), [&] { return spread(one, axis, 0, most); });
+    other = within(op.getOnFalse(), [&] { return spread(other, axis, 0, most); });
+    padded.push_back(axis);
   }
-  Tensor alike = ops::ensureSizes(other, one.sizes());
+  Tensor alike = within(op.getOnFalse(), [&] { return ops::ensureSizes(other, one.sizes()); });
   require(static_cast<bool>(alike), "the branches of cond return ", typeText(one), " and ",
           typeText(other), "; give both the same sizes");
-  return select(holds, one, alike);
+  other = alike;
+
+  Tensor chosen = b.use(op.getResult(result.getResultNumber()));
+  chosen.value().setType(one.type());
+  for (int64_t axis : padded)
+    chosen = slice(chosen, axis, 0, recorded.getSizes()[axis]);
+  return chosen;
 }
 
-/// Builds one trip as a function: the body, and then the test of what that returns.
-class LoopBuilder {
+SmallVector<Value> valuesOf(ArrayRef<Tensor> tensors) {
+  return llvm::map_to_vector(tensors, std::mem_fn(&Tensor::value));
+}
+
+/// The test or the body of a loop, which has tensors and random draws of its own.
+class LoopRegion {
 public:
-  LoopBuilder(ProgramState &outer, aten::WhileOp op)
-      : outer(outer), op(op),
-        function(func::FuncOp::create(op.getLoc(), "", outer.builder.getFunctionType({}, {}))),
-        inner(*function->addEntryBlock(), op.getLoc()) {
-    inner.autocast = outer.autocast;
+  LoopRegion(ProgramState &outer, Region &region)
+      : state(region.emplaceBlock(), outer.builder.getLoc()), outer(outer) {
+    state.autocast = outer.autocast;
   }
 
-  void build(BlockRunner run) {
-    SmallVector<Input> inputs = readInputs(outer, op.getInputs());
-    Tensor starts = truthOf(outer, runRegion(outer, op.getTest(), inputs, run).front());
-
-    size_t count = op.getNumResults();
-    for (Input &input : llvm::drop_begin(inputs, count))
-      input = std::visit([this](const auto &value) { return Input(this->passIn(value)); }, input);
-    size_t firstCarried = operands.size();
-    for (Input &input : MutableArrayRef(inputs).take_front(count)) {
-      require(std::holds_alternative<Tensor>(input),
-              "while_loop carries a Python number; carry it as a tensor");
-      input = passIn(std::get<Tensor>(input));
-    }
-    size_t earlierBodies = outer.loopBodies.size();
-    buildTrip(inputs, run);
-    markCollectives(*function);
-    carryRandomState();
-    bool hasChecks = carryChecks();
-
-    ValueRange carried = ValueRange(operands).drop_front(firstCarried);
-    if (carried.empty())
-      return;
-    auto loop = outer.builder.makeOp<LoopOp>(carried, finish(), starts.value(), operands);
-    for (auto [result, output] : llvm::zip(op.getResults(), loop.getOutputs()))
-      bindTensor(outer, result, outer.builder.use(output));
-    if (hasChecks)
-      ops::assertOnDevice(outer.builder.use(loop.getOutputs().back()));
-    // Other ranks wait for the collectives of its body, and of the loops within that.
-    if (llvm::any_of(
-            llvm::drop_begin(outer.loopBodies, earlierBodies),
-            [](OwningOpRef<func::FuncOp> &body) { return !body->getOps<CollectiveOp>().empty(); }))
-      loop->setAttr(awaitedAttribute, outer.builder.getUnitAttr());
-  }
-
-private:
-  Tensor passIn(Tensor x) {
-    operands.push_back(x.value());
-    return inner.builder.use(function->front().addArgument(x.type(), op.getLoc()));
-  }
-
-  static ops::Number passIn(const ops::Number &number) {
-    require(!number.onDevice() && !(number.isSymbolic() && ops::dependsOnData(number.toExpr())),
-            "while_loop uses a number that is computed at run time; pass it as a tensor");
-    return number;
-  }
-
-  void buildTrip(SmallVector<Input> inputs, BlockRunner run) {
-    inner.loopBodies = std::move(outer.loopBodies);
-    // For now it lies within its caller, which collects the guards.
-    outer.builder.insert(*function);
+  /// Runs `source` on an argument for each tensor among `inputs`. Returns what `finish` makes of
+  /// what it yields.
+  void build(Region &source, SmallVector<Input> inputs, BlockRunner run,
+             function_ref<ops::Tensors(ValueRange)> finish) {
+    for (Input &input : inputs)
+      if (auto *x = std::get_if<Tensor>(&input))
+        *x = state.builder.use(block().addArgument(x->type(), state.builder.getLoc()));
     try {
-      ops::Tensors next = readResults(inner, runRegion(inner, op.getTrip(), inputs, run));
-      for (auto [input, value] : llvm::zip(inputs, next)) {
-        Tensor &old = std::get<Tensor>(input);
-        require(old.type() == value.type(), "while_loop carries ", typeText(old),
-                ", but its body returns ", typeText(value));
-        old = value;
-      }
-      results.push_back(
-          truthOf(inner, runRegion(inner, op.getTest(), inputs, run).front()).value());
-      for (Tensor value : next)
-        results.push_back(value.value());
+      results = valuesOf(finish(runRegion(state, source, inputs, run)));
     } catch (const Error &) {
-      outer.builder.setLoc(inner.builder.getLoc());
+      outer.builder.setLoc(state.builder.getLoc());
       throw;
     }
-    (*function)->remove();
-    outer.loopBodies = std::move(inner.loopBodies);
   }
 
-  /// The number of trips is unknown, so the loop draws from a stream of its own. One draw of the
-  /// caller's decides its seed.
-  void carryRandomState() {
-    if (!inner.randomState)
-      return;
-    constexpr int64_t oddMixer = 0x5851f42d4c957f2d;
-    auto [state, draw] = outer.nextDraw();
-    Tensor offset = slice(state, 0, 1, 1) + (draw + 1);
-    Tensor seed = (slice(state, 0, 0, 1) + offset) * oddMixer + offset;
-    operands.push_back(concat({seed, fullLike(seed, 0)}, 0).value());
-    results.push_back(advance(inner.randomState, inner.draws).value());
-  }
-
-  /// A training step must know whether every check of every trip has passed.
-  bool carryChecks() {
-    auto checks = llvm::to_vector(function->getOps<CheckIndexOp>());
-    if (checks.empty())
-      return false;
-    prim::Builder &b = inner.builder;
-    Tensor passed = passIn(outer.builder.constant(1, DType::Bool));
-    for (CheckIndexOp check : checks) {
-      check->removeAttr(ops::assertionAttribute);
-      Tensor isValid = equal(b.use(check.getInput()), b.use(check));
-      passed =
-          passed &
-          reshape(reduce(Reduction::Min, isValid, llvm::to_vector(llvm::seq(isValid.rank()))), {});
+  /// Carries the random state as the argument at `position`, and yields it last.
+  void carryRandomState(unsigned position) {
+    prim::Builder &b = state.builder;
+    Tensor carried =
+        b.use(block().insertArgument(position, b.tensorType({2}, DType::I64), b.getLoc()));
+    if (state.randomState) {
+      state.randomState.value().replaceAllUsesWith(carried.value());
+      block().eraseArgument(block().getNumArguments() - 1);
+      carried = advance(carried, state.draws);
     }
-    results.push_back(passed.value());
-    return true;
+    results.push_back(carried.value());
   }
 
-  /// Hands the function over, and returns its name.
-  StringRef finish() {
-    SmallVector<Port> argumentPorts, resultPorts;
-    for (size_t index : llvm::seq(operands.size()))
-      argumentPorts.push_back({.role = Role::Input, .name = concatenate("input", index)});
-    for (int64_t index : llvm::seq(std::ssize(results)))
-      resultPorts.push_back(
-          {.role = Role::Output, .name = concatenate("next", index), .position = index});
-    ops::addHiddenResults(function->front(), results, resultPorts);
-    func::ReturnOp::create(inner.builder, results);
-    setPorts(*function, argumentPorts, resultPorts);
-    function->setName(concatenate("while_", outer.loopBodies.size()));
-    function->setPrivate();
-    return outer.loopBodies.emplace_back(std::move(function))->getName();
-  }
+  Block &block() const { return *state.builder.getBlock(); }
 
+  ProgramState state;
+  SmallVector<Value> results;
+
+private:
   ProgramState &outer;
-  aten::WhileOp op;
-  OwningOpRef<func::FuncOp> function;
-  ProgramState inner;
-  /// The values that the function takes, in the caller, and those that it returns.
-  SmallVector<Value> operands, results;
 };
+
+/// The number of iterations is unknown, so a loop draws from a stream of its own. One draw of the
+/// caller's decides its seed.
+Tensor newRandomStream(ProgramState &outer) {
+  constexpr int64_t oddMixer = 0x5851f42d4c957f2d;
+  auto [state, draw] = outer.nextDraw();
+  Tensor offset = slice(state, 0, 1, 1) + (draw + 1);
+  Tensor seed = (slice(state, 0, 0, 1) + offset) * oddMixer + offset;
+  return concat({seed, fullLike(seed, 0)}, 0);
+}
 
 } // namespace
 
-void markCollectives(func::FuncOp function) {
-  for (auto [index, op] : llvm::enumerate(function.getOps<CollectiveOp>()))
-    op->setAttr(awaitedAttribute, mlir::Builder(op).getIndexAttr(static_cast<int64_t>(index)));
-}
-
 void runCond(ProgramState &state, aten::CondOp op, BlockRunner run) {
+  prim::Builder &b = state.builder;
   Tensor holds = truthOf(state, op.getPredicate());
   SmallVector<Input> inputs = readInputs(state, op.getInputs());
-  ops::Tensors onTrue = runBranch(state, op.getOnTrue(), inputs, holds, run);
-  ops::Tensors onFalse = runBranch(state, op.getOnFalse(), inputs, ~holds, run);
+  // Its types and its inputs are known only once its branches are built.
+  auto built = IfOp::create(b, SmallVector<Type>(op.getNumResults(), holds.type()), holds.value(),
+                            ValueRange());
+  ops::Tensors onTrue = runBranch(state, built, built.getOnTrue(), op.getOnTrue(), inputs, run);
+  ops::Tensors onFalse = runBranch(state, built, built.getOnFalse(), op.getOnFalse(), inputs, run);
+  ops::Tensors chosen;
   for (auto [result, one, other] : llvm::zip_equal(op.getResults(), onTrue, onFalse))
-    bindTensor(state, result, choose(holds, one, other, result.getType()));
+    chosen.push_back(unifyBranches(built, result, one, other));
+
+  Block *first = &built.getOnTrue().front(), *second = &built.getOnFalse().front();
+  for (auto [block, values] : {std::pair(first, onTrue), {second, onFalse}}) {
+    auto atEnd = OpBuilder::atBlockEnd(block);
+    YieldOp::create(atEnd, op.getLoc(), valuesOf(values));
+  }
+  built.getInputsMutable().assign(isolate({first, second}));
+  for (auto [result, value] : llvm::zip_equal(op.getResults(), chosen))
+    bindTensor(state, result, value);
 }
 
 void runWhile(ProgramState &state, aten::WhileOp op, BlockRunner run) {
-  LoopBuilder(state, op).build(run);
+  prim::Builder &b = state.builder;
+  SmallVector<Input> inputs = readInputs(state, op.getInputs());
+  size_t count = op.getNumResults();
+  if (count == 0)
+    return;
+  SmallVector<Value> carried, captured;
+  for (auto [index, input] : llvm::enumerate(inputs)) {
+    if (const auto *x = std::get_if<Tensor>(&input)) {
+      (index < count ? carried : captured).push_back(x->value());
+      continue;
+    }
+    require(index >= count, "while_loop carries a Python number; carry it as a tensor");
+    const auto &number = std::get<ops::Number>(input);
+    require(!number.onDevice() && !(number.isSymbolic() && ops::dependsOnData(number.toExpr())),
+            "while_loop uses a number that is computed at run time; pass it as a tensor");
+  }
+
+  // The regions lie within the function, which collects their guards, before the results are known.
+  OwningOpRef<WhileOp> draft = WhileOp::create(b, TypeRange(), ValueRange(), ValueRange());
+  LoopRegion test(state, draft->getTest()), body(state, draft->getBody());
+  test.build(op.getTest(), inputs, run, [&](ValueRange yielded) {
+    return ops::Tensors{truthOf(test.state, yielded.front())};
+  });
+  llvm::append_range(test.results, test.block().getArguments().take_front(count));
+  body.build(op.getTrip(), inputs, run, [&](ValueRange yielded) {
+    ops::Tensors next = readResults(body.state, yielded);
+    for (auto [old, value] : llvm::zip_equal(carried, next))
+      require(old.getType() == value.type(), "while_loop carries ", typeText(b.use(old)),
+              ", but its body returns ", typeText(value));
+    return next;
+  });
+  if (test.state.randomState || body.state.randomState) {
+    carried.push_back(newRandomStream(state).value());
+    test.carryRandomState(count);
+    body.carryRandomState(count);
+  }
+  ConditionOp::create(test.state.builder, test.results.front(),
+                      ArrayRef(test.results).drop_front());
+  YieldOp::create(body.state.builder, body.results);
+
+  auto loop = WhileOp::create(b, TypeRange(ValueRange(carried)), carried, captured);
+  loop.getTest().takeBody(draft->getTest());
+  loop.getBody().takeBody(draft->getBody());
+  draft = nullptr;
+  for (auto [result, output] : llvm::zip(op.getResults(), loop.getOutputs()))
+    bindTensor(state, result, b.use(output));
 }
 
 } // namespace tcc::fakeprop

@@ -7,14 +7,10 @@ namespace tcc::fakeprop {
 /// Runs the ops of a block whose arguments are bound.
 using BlockRunner = llvm::function_ref<void(ProgramState &, mlir::Block &)>;
 
-/// Builds both branches and selects. The one not taken checks no index, repeats no loop and passes
-/// on no gradient.
+/// Builds a prim.if.
 void runCond(ProgramState &state, aten::CondOp op, BlockRunner run);
 
-/// Builds a prim.loop, and adds its function to `state.loopBodies`.
+/// Builds a prim.while.
 void runWhile(ProgramState &state, aten::WhileOp op, BlockRunner run);
-
-/// Keeps each collective of `function`, whether or not its result is used.
-void markCollectives(mlir::func::FuncOp function);
 
 } // namespace tcc::fakeprop

@@ -4,10 +4,13 @@
 #include "ControlFlow.h"
 #include "CustomCall.h"
 #include "prim/Locations.h"
+#include "prim/Marks.h"
 #include "prim/Port.h"
+#include "prim/Rewrite.h"
 #include "tcc/Import/Refused.h"
 #include "tcc/Ops/DeviceValues.h"
 #include "tcc/Ops/Ensure.h"
+#include "tcc/Ops/GivenGradients.h"
 
 #include "llvm/ADT/MapVector.h"
 #include "llvm/Support/SaveAndRestore.h"
@@ -103,14 +106,21 @@ bool showSameElements(aten::TensorType a, aten::TensorType b) {
   return true;
 }
 
+/// Keeps each collective that the model calls, whether or not its result is used.
+void markCollectives(func::FuncOp function) {
+  int64_t count = 0;
+  function.walk([&](prim::CollectiveOp op) {
+    if (!op->getParentOfType<prim::CustomVjpOp>())
+      op->setAttr(prim::awaitedAttribute, mlir::Builder(op).getIndexAttr(count++));
+  });
+}
+
 class Interpreter {
 public:
   Interpreter(func::FuncOp program, func::FuncOp function, const ops::OpTable &table,
               const FaultyOps &faulty)
       : program(program), function(function), table(table), faulty(faulty),
         state(function.front(), function.getLoc()) {}
-
-  Functions takeLoopBodies() { return std::move(state.loopBodies); }
 
   /// After a failure, the op that it was in, outside any cond or loop. Null if it was in none.
   Operation *failedOp() const { return running; }
@@ -276,13 +286,12 @@ private:
       addUpdate(state.randomState + state.builder.iota({2}, 0) * state.draws, argumentPorts.back());
     }
 
-    ops::addHiddenResults(function.front(), results, resultPorts);
     func::ReturnOp::create(state.builder, results);
-    markCollectives(function);
-    for (Operation &op : llvm::make_early_inc_range(llvm::reverse(function.front())))
-      if (op.use_empty() && !isa<func::ReturnOp, prim::CollectiveOp>(op))
-        op.erase();
     prim::setPorts(function, argumentPorts, resultPorts);
+    ops::eraseTracedBackwards(function);
+    ops::returnAssertions(function);
+    markCollectives(function);
+    eraseDeadOps(function.front());
   }
 
   func::FuncOp program, function;
@@ -296,7 +305,7 @@ private:
 
 } // namespace
 
-OwningOpRef<func::FuncOp> interpret(func::FuncOp program, Functions &loopBodies) {
+OwningOpRef<func::FuncOp> interpret(func::FuncOp program) {
   ops::OpTable table = ops::OpTable::standard();
   FaultyOps faulty = checkSupport(program, table);
   // A failure leaves the interpreter in no state to go on, so it starts again without that op.
@@ -304,10 +313,8 @@ OwningOpRef<func::FuncOp> interpret(func::FuncOp program, Functions &loopBodies)
   for (int round = 0; round < mostProblems; ++round) {
     OwningOpRef<func::FuncOp> function = declareLike(program);
     Interpreter interpreter(program, *function, table, faulty);
-    if (succeeded(interpreter.run())) {
-      loopBodies = interpreter.takeLoopBodies();
+    if (succeeded(interpreter.run()))
       return function;
-    }
     if (!interpreter.failedOp() || faulty.contains(interpreter.failedOp()))
       break;
     addWithRepeats(faulty, interpreter.failedOp(), program);

@@ -5,11 +5,8 @@
 
 namespace tcc::fakeprop {
 
-using Functions = std::vector<mlir::OwningOpRef<mlir::func::FuncOp>>;
-
 /// Runs an aten function on metadata, which builds its pure equal from primitives. The result is in
-/// no module, nor are the functions that its loops repeat. On failure it reports through the
-/// context's diagnostics and returns null.
-mlir::OwningOpRef<mlir::func::FuncOp> interpret(mlir::func::FuncOp program, Functions &loopBodies);
+/// no module. On failure it reports through the context's diagnostics and returns null.
+mlir::OwningOpRef<mlir::func::FuncOp> interpret(mlir::func::FuncOp program);
 
 } // namespace tcc::fakeprop

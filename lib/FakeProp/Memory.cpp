@@ -1,5 +1,7 @@
 #include "Memory.h"
 
+#include "prim/Vjp.h"
+
 namespace tcc::fakeprop {
 
 TensorObject &Memory::allocate(aten::TensorType recorded, Tensor value) {
@@ -78,19 +80,23 @@ Tensor Memory::readToUpdate(TensorObject &object) {
   return read(object);
 }
 
-bool Memory::needsGradient(Tensor x) {
+void Memory::scan() {
   auto first = scanned ? std::next(scanned->getIterator()) : block.begin();
   for (mlir::Operation &op : llvm::make_range(first, block.end())) {
-    // Rounding has a gradient, of zeros.
-    if (mlir::isa<prim::Differentiable, prim::FloorOp, prim::CeilOp, prim::TruncOp, prim::RoundOp>(
-            op) &&
-        llvm::any_of(op.getOperands(), [&](mlir::Value v) { return differentiable.contains(v); }))
-      for (mlir::Value result : op.getResults())
-        if (isFloat(prim::typeOf(result).getDtype()))
-          differentiable.insert(result);
-    if (mlir::isa<prim::PrimDialect>(op.getDialect())) // Stand-ins are erased later.
-      scanned = &op;
+    if (!mlir::isa<prim::PrimDialect>(op.getDialect())) // Placeholders are erased later.
+      continue;
+    prim::propagateActivity(op, differentiable);
+    scanned = &op;
   }
+}
+
+void Memory::rescanFrom(mlir::Operation *op) {
+  scan();
+  scanned = op->getPrevNode();
+}
+
+bool Memory::needsGradient(Tensor x) {
+  scan();
   return differentiable.contains(x.value());
 }
 

@@ -57,8 +57,12 @@ public:
   bool needsGradient(Tensor x);
   /// `x`, detached if a gradient could reach an argument through it.
   Tensor withoutGradient(Tensor x) { return needsGradient(x) ? prim::detach(x) : x; }
+  /// Must come before `op` changes, or the ops after it leave the block.
+  void rescanFrom(mlir::Operation *op);
 
 private:
+  /// Brings `differentiable` up to the end of the block.
+  void scan();
   /// The numbers of `value`, whose gradient goes to `history`.
   Tensor withGradientOf(Tensor value, Tensor history);
 

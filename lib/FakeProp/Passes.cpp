@@ -32,14 +32,11 @@ static bool isAten(func::FuncOp function) {
          });
 }
 
-static LogicalResult functionalize(ModuleOp module, func::FuncOp program) {
-  Functions loopBodies;
-  OwningOpRef<func::FuncOp> function = interpret(program, loopBodies);
+static LogicalResult functionalize(func::FuncOp program) {
+  OwningOpRef<func::FuncOp> function = interpret(program);
   if (!function)
     return failure();
   OpBuilder(program).insert(function.release());
-  for (OwningOpRef<func::FuncOp> &body : loopBodies)
-    module.push_back(body.release());
   program.erase();
   return success();
 }
@@ -47,7 +44,7 @@ static LogicalResult functionalize(ModuleOp module, func::FuncOp program) {
 struct FakeProp : impl::FakePropPassBase<FakeProp> {
   void run(ModuleOp module) override {
     prim::forEachEntry(forwardsOf(module), [&](func::FuncOp program) {
-      if (Functions loopBodies; isAten(program) && !interpret(program, loopBodies))
+      if (isAten(program) && !interpret(program))
         signalPassFailure();
     });
     markAllAnalysesPreserved();
@@ -59,7 +56,7 @@ struct Functionalize : impl::FunctionalizePassBase<Functionalize> {
   void run(ModuleOp module) override {
     bool isWhole = true;
     prim::forEachEntry(forwardsOf(module), [&](func::FuncOp program) {
-      isWhole &= !isAten(program) || succeeded(functionalize(module, program));
+      isWhole &= !isAten(program) || succeeded(functionalize(program));
     });
     if (!isWhole)
       return signalPassFailure();

@@ -1,5 +1,7 @@
 #include "ZeroGradients.h"
 
+#include "prim/Vjp.h"
+
 #include <array>
 
 using namespace mlir;
@@ -26,12 +28,8 @@ Tensor withZeroGradients(Tensor result, ArrayRef<Tensor> arguments, Operation *l
   if (!isFloat(result.dtype()) || isFloat8(result.dtype()))
     return result;
   Block &block = *result.builder().getBlock();
-  DenseSet<Value> reached = {result.value()};
   auto first = lastBefore ? std::next(lastBefore->getIterator()) : block.begin();
-  auto hasGradient = [&](Value v) { return reached.contains(v) && isFloat(typeOf(v).getDtype()); };
-  for (Operation &op : llvm::reverse(llvm::make_range(first, block.end())))
-    if (!isa<DetachOp>(op) && llvm::any_of(op.getResults(), hasGradient))
-      reached.insert_range(op.getOperands());
+  DenseSet<Value> reached = findReached({first, block.end()}, result.value());
 
   Tensor receiver = result;
   for (Tensor argument : arguments) {

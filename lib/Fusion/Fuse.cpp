@@ -1,5 +1,6 @@
 // Writes the groups as kernels and calls.
 #include "Launches.h"
+#include "Loops.h"
 #include "prim/Marks.h"
 #include "prim/Rewrite.h"
 #include "tcc/Analysis/CallLowering.h"
@@ -16,14 +17,21 @@ namespace tcc {
 namespace tcc::fusion {
 namespace {
 
-void writeLoop(CallBuilder &b, LoopOp op) {
-  auto operands = llvm::map_to_vector(op->getOperands(), [&](Value v) { return b.lowered(v); });
-  auto loop = kernel::LoopOp::create(b, op.getLoc(), b.bufferTypesOf(op), op.getCalleeAttr(),
-                                     operands.front(), ArrayRef(operands).drop_front());
-  b.replaceResults(op, loop);
+void requireLoweredControlFlow(func::FuncOp function) {
+  require(function.getOps<IfOp>().empty() &&
+              llvm::all_of(function.getOps<WhileOp>(), [](WhileOp op) { return op.getRotated(); }),
+          "run --tcc-lower-control-flow before fusion");
 }
 
-void writeSteps(func::FuncOp function, KernelTable &kernels) {
+/// The body of each loop is added to `functions`.
+void writeSteps(func::FuncOp function, KernelTable &kernels,
+                SmallVectorImpl<func::FuncOp> &functions) {
+  auto program = function->getParentOfType<ModuleOp>();
+  auto freeName = [&] {
+    for (size_t number = 0;; ++number)
+      if (std::string name = concatenate("while_", number); !program.lookupSymbol(name))
+        return name;
+  };
   Anchors anchors = chooseAnchors(function);
   Grouping grouping = groupAnchors(function, anchors);
   Block &body = function.front();
@@ -32,8 +40,8 @@ void writeSteps(func::FuncOp function, KernelTable &kernels) {
     Operation *first = group.plan.members().front()->op;
     if (auto call = dyn_cast<CallLowering>(first))
       call.lower(b);
-    else if (auto loop = dyn_cast<LoopOp>(first))
-      writeLoop(b, loop);
+    else if (auto loop = dyn_cast<WhileOp>(first))
+      functions.push_back(writeLoop(b, loop, freeName()));
     else
       writeLaunch(b, group, grouping, anchors);
   }
@@ -54,26 +62,19 @@ void requireFreeNames(func::FuncOp function) {
       });
 }
 
-void eraseUnusedLoopBodies(ModuleOp program) {
-  auto bodies = llvm::filter_to_vector(program.getOps<func::FuncOp>(),
-                                       [](func::FuncOp function) { return function.isPrivate(); });
-  // An inner loop's function comes before that of the loop around it.
-  for (func::FuncOp body : llvm::reverse(bodies))
-    if (SymbolTable::symbolKnownUseEmpty(body, program))
-      body.erase();
-}
-
 } // namespace
 
 struct Fuse : impl::FusePassBase<Fuse> {
   void run(ModuleOp program) override {
-    eraseUnusedLoopBodies(program);
     KernelTable kernels(program);
-    for (auto function : llvm::to_vector(program.getOps<func::FuncOp>())) {
+    auto functions = llvm::to_vector(program.getOps<func::FuncOp>());
+    for (size_t next = 0; next < functions.size(); ++next) {
+      func::FuncOp function = functions[next];
       requirePrimitives(function);
       requireFreeNames(function);
+      requireLoweredControlFlow(function);
       eraseDeadOps(function.front());
-      writeSteps(function, kernels);
+      writeSteps(function, kernels, functions);
     }
   }
 };

@@ -63,7 +63,7 @@ const char *KernelPlan::whyIllegal() const {
   for (const Node *member : nodes) {
     if (auto call = dyn_cast<CallLowering>(member->op))
       return call.whyUnfused();
-    if (isa<LoopOp>(member->op))
+    if (isa<WhileOp>(member->op))
       return "a loop runs its own kernels";
     if (isa<TransposedCopyOp>(member->op) && (space || domainOf(member->op) != *transposedSizes()))
       return "a transposed copy is written in tiles of its own shape";

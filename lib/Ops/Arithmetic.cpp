@@ -152,7 +152,9 @@ auto addCombination(Tensor (*combine)(Tensor, Tensor)) {
 
 Tensor logAddExp(Tensor a, Tensor b) {
   Tensor sameInfinity = isInfinite(a) & equal(a, b);
-  return maximum(a, b) + log1p(exp(-abs(select(sameInfinity, 0, a - b))));
+  // A tie goes to one side, as in negativeMagnitude. Only equal infinities share the gradient.
+  Tensor larger = select(sameInfinity, maximum(a, b), select(a < b, b, a));
+  return larger + log1p(exp(negativeMagnitude(select(sameInfinity, 0, a - b))));
 }
 
 Tensor unlessNan(Tensor both, Tensor a, Tensor b) {

@@ -15,23 +15,21 @@ Tensor besselI(int order, Tensor x) {
 }
 
 /// The limit of i1(x) / x is a half, and so is that of the scaled function.
-Tensor overArgument(Tensor i1, Tensor x) { return select(abs(x) < 1e-30, 0.5, i1 / x); }
-
-Tensor i0(Tensor x) { return withSlope(besselI(0, x), x, besselI(1, x)); }
-
-Tensor i1(Tensor x) {
-  Tensor y = besselI(1, x);
-  return withSlope(y, x, besselI(0, x) - overArgument(y, x));
+Tensor overArgument(Tensor i1, Tensor x) {
+  return applyWhere(~(abs(x) < 1e-30), [&](Tensor divisor) { return i1 / divisor; }, x, 1, 0.5);
 }
 
-Tensor scaledI0(Tensor x) {
-  Tensor y = scaledBesselI(0, x);
-  return withSlope(y, x, scaledBesselI(1, x) - sign(x) * y);
-}
-
-Tensor scaledI1(Tensor x) {
-  Tensor y = scaledBesselI(1, x);
-  return withSlope(y, x, scaledBesselI(0, x) - sign(x) * y - overArgument(y, x));
+/// I0 or I1, times exp(-|x|) if it is `scaled`. The derivative of each is made of both.
+Tensor differentiableBesselI(int order, bool scaled, Tensor x, int derivatives = mostDerivatives) {
+  auto value = [&] { return scaled ? scaledBesselI(order, x) : besselI(order, x); };
+  if (derivatives == 0)
+    return lastDerivative(value());
+  return withDerivative(x, value, [&](Tensor y) {
+    Tensor slope = differentiableBesselI(1 - order, scaled, x, derivatives - 1);
+    if (scaled)
+      slope = slope - sign(x) * y;
+    return order == 0 ? slope : slope - overArgument(y, x);
+  });
 }
 
 /// K0(x) exp(x). Up to 2 it is the power series. Beyond, it is the trapezoid rule on the integral
@@ -81,10 +79,14 @@ Tensor scaledBesselI(int order, Tensor x) {
 
 void addBessel(OpTable &ops) {
   using enum Promotion;
-  addUnary(ops, {"i0", "special_i0"}, ToFloat, i0);
-  addUnary(ops, {"special_i1"}, ToFloat, i1);
-  addUnary(ops, {"special_i0e"}, ToFloat, scaledI0);
-  addUnary(ops, {"special_i1e"}, ToFloat, scaledI1);
+  addUnary(ops, {"i0", "special_i0"}, ToFloat,
+           [](Tensor x) { return differentiableBesselI(0, false, x); });
+  addUnary(ops, {"special_i1"}, ToFloat,
+           [](Tensor x) { return differentiableBesselI(1, false, x); });
+  addUnary(ops, {"special_i0e"}, ToFloat,
+           [](Tensor x) { return differentiableBesselI(0, true, x); });
+  addUnary(ops, {"special_i1e"}, ToFloat,
+           [](Tensor x) { return differentiableBesselI(1, true, x); });
   for (auto [name, function] : {std::pair("bessel_j0", "j0"),
                                 {"bessel_j1", "j1"},
                                 {"bessel_y0", "y0"},
@@ -94,7 +96,7 @@ void addBessel(OpTable &ops) {
     ops.add(concatenate("aten::special_", name, "(Tensor self) -> Tensor"),
             [function](OpContext &ctx, Tensor self) {
               return pointwise(
-                  ctx, ToFloat, [&](Tensor x) { return libdevice(function, x); }, self);
+                  ctx, ToFloat, [&](Tensor x) { return libdevice(function, detach(x)); }, self);
             });
   addUnary(ops, {"special_modified_bessel_k0"}, ToFloat,
            [](Tensor x) { return detach(scaledK0(x) * exp(-x)); });

@@ -1,12 +1,14 @@
 #include "tcc/Ops/DeviceValues.h"
 
 #include "prim/Marks.h"
+#include "prim/Rewrite.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Symbolic/DataSymbols.h"
 #include "tcc/Symbolic/Relations.h"
 
 #include "llvm/ADT/StringExtras.h"
 
+using tcc::prim::assertionAttribute;
 using tcc::prim::DefineSizeOp;
 using tcc::prim::ExprAttr;
 using tcc::prim::Tensor;
@@ -19,14 +21,35 @@ bool dependsOnData(const Expr &size) {
   return found;
 }
 
+static void addDefinitions(mlir::Block &block, llvm::SmallVectorImpl<DefineSizeOp> &definitions) {
+  for (mlir::Operation &op : block) {
+    if (auto definition = llvm::dyn_cast<DefineSizeOp>(op))
+      definitions.push_back(definition);
+    else if (llvm::isa<prim::IfOp>(op))
+      for (mlir::Region &branch : op.getRegions())
+        for (mlir::Block &nested : branch)
+          addDefinitions(nested, definitions);
+  }
+}
+
+/// A function or a loop shares its symbols with its branches.
+static llvm::SmallVector<DefineSizeOp> allDefinitions(prim::Builder &b) {
+  mlir::Block *scope = b.getBlock();
+  while (llvm::isa_and_nonnull<prim::IfOp>(scope->getParentOp()))
+    scope = scope->getParentOp()->getBlock();
+  llvm::SmallVector<DefineSizeOp> definitions;
+  addDefinitions(*scope, definitions);
+  return definitions;
+}
+
 /// No name of PyTorch's has a leading zero.
 Expr newDataSize(prim::Builder &b) {
-  size_t defined = llvm::range_size(b.getBlock()->getOps<DefineSizeOp>());
+  size_t defined = allDefinitions(b).size();
   return Expr::symbol(concatenate("u0", defined), {0, Interval::unbounded}, 2);
 }
 
 llvm::SmallVector<DefineSizeOp> definitionsIn(prim::Builder &b, const Expr &size) {
-  return llvm::filter_to_vector(b.getBlock()->getOps<DefineSizeOp>(), [&](DefineSizeOp op) {
+  return llvm::filter_to_vector(allDefinitions(b), [&](DefineSizeOp op) {
     return size.dependsOn(op.getSymbol().terms().front().factors.front()->name);
   });
 }
@@ -113,15 +136,16 @@ Tensor positionsOfNonzero(Tensor x, const Expr &count) {
                                 broadcast(b.size(total, DType::I64), count).value());
 }
 
-void addHiddenResults(mlir::Block &block, llvm::SmallVectorImpl<mlir::Value> &values,
-                      llvm::SmallVectorImpl<prim::Port> &ports) {
-  for (mlir::Operation &op : block) {
-    bool isAwaitedLoop = llvm::isa<prim::LoopOp>(op) && op.removeAttr(prim::awaitedAttribute);
-    if (!op.removeAttr(assertionAttribute) && !llvm::isa<DefineSizeOp>(op) && !isAwaitedLoop)
+void returnAssertions(mlir::func::FuncOp function) {
+  auto [arguments, results] = portsOf(function);
+  mlir::Operation *exit = function.front().getTerminator();
+  for (prim::CheckIndexOp check : function.getOps<prim::CheckIndexOp>()) {
+    if (!check->removeAttr(assertionAttribute))
       continue;
-    ports.push_back({.role = prim::Role::Hidden, .name = concatenate("hidden", ports.size())});
-    values.push_back(op.getResult(0));
+    results.push_back({.role = prim::Role::Hidden, .name = concatenate("hidden", results.size())});
+    exit->insertOperands(exit->getNumOperands(), check.getResult());
   }
+  prim::setPorts(function, arguments, results);
 }
 
 } // namespace tcc::ops

@@ -16,8 +16,12 @@ Tensor signBit(Tensor x) {
 }
 
 Tensor copySign(Tensor magnitude, Tensor sign) {
-  Tensor value = prim::special("copysign", {magnitude, sign});
-  return withSlope(value, magnitude, select(equal(magnitude, 0), 0, value / magnitude));
+  broadcastBoth(magnitude, sign);
+  auto value = [&] { return prim::special("copysign", {magnitude, sign}); };
+  // The slope is constant wherever it exists.
+  return withDerivative(magnitude, value, [&](Tensor y) {
+    return detach(select(equal(magnitude, 0), 0, y / magnitude));
+  });
 }
 
 /// Magnitudes are ordered as their bits are. A 16-bit float is the leading bits of an f32, once
@@ -28,14 +32,19 @@ Tensor nextAfter(OpContext &ctx, Tensor self, Tensor other) {
   require(!isFloat8(common), "it does not take ", nameOf(common));
   bool isHalf = common == DType::F16;
   int64_t step = isHalf ? 1 << 13 : common == DType::BF16 ? 1 << 16 : 1;
-  auto body = [&](Tensor from, Tensor to) {
+  auto neighbour = [&](Tensor from, Tensor to) {
     Tensor bits = bitsOf(isHalf ? minimum(abs(from), 0x1p16) * 0x1p-112 : abs(from));
     Tensor grows = equal(from, 0) | equal(to > from, from > 0);
     Tensor size = bitcast(select(grows, bits + step, bits - step), from.dtype());
     Tensor next = prim::special("copysign",
                                 {isHalf ? size * 0x1p112 : size, select(equal(from, 0), to, from)});
-    next = select(isNan(from) | isNan(to), notANumber, select(equal(from, to), to, next));
-    return withSlope(next, from, convert(notEqual(from, to), from.dtype()));
+    return select(isNan(from) | isNan(to), notANumber, select(equal(from, to), to, next));
+  };
+  auto body = [&](Tensor from, Tensor to) {
+    broadcastBoth(from, to);
+    return withDerivative(
+        from, [&] { return neighbour(from, to); },
+        [&](Tensor) { return convert(notEqual(from, to), from.dtype()); });
   };
   return pointwise(ctx, Promotion::Common, body, self, other);
 }
@@ -59,7 +68,7 @@ Tensor loadExponent(OpContext &ctx, Tensor self, Tensor other) {
 
 std::pair<Tensor, Tensor> splitExponent(Tensor self) {
   Tensor x = widenFloat(self);
-  Tensor exponent = select(isFinite(x) & notEqual(x, 0), libdevice("logb", x) + 1, 0);
+  Tensor exponent = select(isFinite(x) & notEqual(x, 0), libdevice("logb", detach(x)) + 1, 0);
   return {convert(scaleByPowerOfTwo(x, -exponent), self.dtype()), convert(exponent, DType::I32)};
 }
 

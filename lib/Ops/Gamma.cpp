@@ -47,8 +47,16 @@ Tensor zetaValue(Tensor s, Tensor q) {
 }
 
 /// PyTorch has no derivative in `s`, and raises an error where this gives NaN.
-Tensor zeta(Tensor s, Tensor q) {
-  return withSlopes(zetaValue(s, q), s, fullLike(s, notANumber), q, -s * zetaValue(s + 1, q));
+Tensor zeta(Tensor s, Tensor q, int derivatives) {
+  if (derivatives == 0)
+    return lastDerivative(zetaValue(s, q));
+  Tensor everyS = s, everyQ = q;
+  broadcastBoth(everyS, everyQ);
+  return withDerivatives(
+      everyS, everyQ, [&] { return zetaValue(s, q); },
+      [&](Tensor) {
+        return std::pair{fullLike(s, notANumber), -s * zeta(s + 1, q, derivatives - 1)};
+      });
 }
 
 Tensor digammaValue(Tensor x) {
@@ -74,12 +82,19 @@ Tensor polygammaValue(int64_t n, Tensor x) {
   return zetaValue(x.builder().constant(n + 1, x.dtype()), x) * (n % 2 ? factorial : -factorial);
 }
 
-Tensor polygamma(int64_t n, Tensor x) {
-  require(n >= 0 && n <= 170, "n must be from 0 to 170, but is ", n);
-  return withSlope(polygammaValue(n, x), x, polygammaValue(n + 1, x));
+Tensor polygamma(int64_t n, Tensor x, int derivatives = mostDerivatives) {
+  if (derivatives == 0)
+    return lastDerivative(polygammaValue(n, x));
+  return withDerivative(
+      x, [&] { return polygammaValue(n, x); },
+      [&](Tensor) { return polygamma(n + 1, x, derivatives - 1); });
 }
 
-Tensor logGamma(Tensor x) { return withSlope(libdevice("lgamma", x), x, digammaValue(x)); }
+Tensor logGamma(Tensor x) {
+  return withDerivative(
+      x, [&] { return libdevice("lgamma", x); },
+      [&](Tensor) { return polygamma(0, x, mostDerivatives - 1); });
+}
 
 Tensor multivariateLogGamma(OpContext &ctx, Tensor self, int64_t p) {
   require(p >= 1, "p must be at least 1, but is ", p);
@@ -100,6 +115,7 @@ void addGamma(OpTable &ops) {
   addUnary(ops, {"digamma", "special_digamma", "special_psi"}, ToFloat,
            [](Tensor x) { return polygamma(0, x); });
   auto ofOrder = [](OpContext &ctx, int64_t n, Tensor self) {
+    require(n >= 0 && n <= 170, "n must be from 0 to 170, but is ", n);
     return pointwise(ctx, ToFloat, [&](Tensor x) { return polygamma(n, x); }, self);
   };
   addEach(ops, {"polygamma", "special_polygamma"}, "(int n, Tensor self) -> Tensor", ofOrder);
@@ -108,7 +124,7 @@ void addGamma(OpTable &ops) {
   addEach(ops, {"mvlgamma", "special_multigammaln"}, "(Tensor self, int p) -> Tensor",
           multivariateLogGamma);
   addBinary(ops, {"special_zeta", "special_zeta.self_scalar", "special_zeta.other_scalar"}, ToFloat,
-            zeta);
+            [](Tensor s, Tensor q) { return zeta(s, q, mostDerivatives); });
 }
 
 } // namespace tcc::ops

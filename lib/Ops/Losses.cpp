@@ -2,6 +2,7 @@
 #include "Axes.h"
 #include "Families.h"
 #include "Pointwise.h"
+#include "prim/CustomVjp.h"
 
 namespace tcc::ops {
 namespace {
@@ -171,11 +172,14 @@ Tensor binaryCrossEntropy(OpContext &ctx, Tensor self, Tensor target, Tensor wei
   requireSizes("the target", target, self.sizes());
   return pairwiseLoss(ctx, self, target, reduction, [&](Tensor x, Tensor t) {
     assertEverywhere((x >= 0) & (x <= 1) & (t >= 0) & (t <= 1));
-    // PyTorch bounds the logarithms and, separately, the slope; the last term is zero but has it.
-    Tensor p = detach(x);
-    Tensor value = (t - 1) * maximum(log1p(-p), -100) - t * maximum(log(p), -100);
-    Tensor slope = detach((p - t) / maximum((1 - p) * p, 1e-12));
-    return weighElements(value + (x - p) * slope, weight);
+    // PyTorch bounds the logarithms and, separately, the slope.
+    Tensor ofFalse = maximum(log1p(-x), -100), ofTrue = maximum(log(x), -100);
+    auto value = [&] { return Tensors{(t - 1) * ofFalse - t * ofTrue}; };
+    auto backward = [&](const Tensors &, const Tensors &g) {
+      return Tensors{g[0] * ((x - t) / maximum((1 - x) * x, 1e-12)),
+                     g[0] * ofFalse - g[0] * ofTrue};
+    };
+    return weighElements(prim::customVjp({x, t}, value, backward).front(), weight);
   });
 }
 

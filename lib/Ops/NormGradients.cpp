@@ -3,6 +3,7 @@
 #include "Axes.h"
 #include "Families.h"
 #include "Pointwise.h"
+#include "prim/CustomVjp.h"
 
 namespace tcc::ops {
 namespace {
@@ -20,13 +21,20 @@ struct Norm {
     auto shaped = [&](Tensor t, ShapeRef to) { return reshape(convert(t, x.dtype()), to); };
     Tensor g = shaped(gradient, sizes);
     Tensor scale = shaped(inverse, statisticSizes);
-    Tensor normalized = (x - shaped(centre, statisticSizes)) * scale;
+    centre = shaped(centre, statisticSizes);
+    Ints axes = unitAxes(statisticSizes);
+    if (statisticsDependOnInput) {
+      // Forward returns them detached, but a derivative of this op must follow them to the input.
+      centre = redirect(centre, mean(x, axes));
+      scale = withDerivative(
+          mean((x - centre) * (x - centre), axes), [&] { return scale; },
+          [](Tensor y) { return -0.5 * (y * y * y); });
+    }
+    Tensor normalized = (x - centre) * scale;
 
     Tensor inner = weight ? g * shaped(weight, parameterSizes) : g;
-    if (statisticsDependOnInput) {
-      Ints axes = unitAxes(statisticSizes);
+    if (statisticsDependOnInput)
       inner = inner - mean(inner, axes) - normalized * mean(inner * normalized, axes);
-    }
     auto ofParameter = [&](Tensor terms) {
       return convert(reshape(sum(terms, unitAxes(parameterSizes)), resultSizes),
                      weight ? weight.dtype() : input.dtype());

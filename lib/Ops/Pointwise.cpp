@@ -1,6 +1,7 @@
 #include "Pointwise.h"
 
 #include "Axes.h"
+#include "prim/CustomVjp.h"
 #include "tcc/Ops/DeviceValues.h"
 
 namespace tcc::ops {
@@ -58,22 +59,18 @@ Tensor applyWhere(Tensor condition, llvm::function_ref<Tensor(Tensor)> f, Tensor
   return select(condition, f(select(condition, x, harmless)), otherwise);
 }
 
-/// Its gradient is 0 where the incoming one is, and infinite elsewhere.
-static Tensor timesInfinity(Tensor x) {
-  double huge = largestFinite(x.dtype());
-  return x * huge * huge * huge;
-}
-
 Tensor timesLogarithm(Tensor x, Tensor argument, Tensor logarithm) {
-  Tensor isKnown = ~isNan(argument);
-  Tensor value = select(equal(x, 0) & isKnown, 0, x * logarithm);
-  // PyTorch's gradient for x is this same function of the incoming one, so a zero stays zero.
-  Tensor slope = detach(select(equal(x, 0) & (argument <= 0), 0, logarithm));
-  Tensor rises = isKnown & ~(slope < infinity), falls = isKnown & ~(slope > -infinity);
-  Tensor inX = x * select(rises | falls, 0, slope) + timesInfinity(select(rises, x, 0)) -
-               timesInfinity(select(falls, x, 0));
   // Each element divides before a broadcast sums them, which makes 0 / 0 a NaN.
-  return redirect(value, inX + detach(x) * log(broadcast(argument, value.sizes())));
+  broadcastBoth(x, argument);
+  Tensor isKnown = ~isNan(argument);
+  auto value = [&] { return Tensors{select(equal(x, 0) & isKnown, 0, x * logarithm)}; };
+  auto backward = [&](const Tensors &, const Tensors &g) {
+    // PyTorch's gradient for x is this same function of the incoming one, so a zero stays zero.
+    Tensor slope = select(equal(x, 0) & (argument <= 0), 0, logarithm);
+    Tensor staysZero = equal(g[0], 0) & isKnown & ~isFinite(slope);
+    return Tensors{select(staysZero, 0, g[0] * slope), g[0] * x / argument};
+  };
+  return prim::customVjp({x, argument}, value, backward).front();
 }
 
 Tensor timesLog(Tensor x, Tensor y) { return timesLogarithm(x, y, log(y)); }
@@ -82,6 +79,6 @@ void assertEverywhere(Tensor holds) {
   assertOnDevice(reshape(reduce(prim::Reduction::Min, flatten(holds), {0}), {}));
 }
 
-Tensor logSigmoid(Tensor x) { return minimum(x, 0) - log1p(exp(-abs(x))); }
+Tensor logSigmoid(Tensor x) { return select(x < 0, x, 0) - log1p(exp(negativeMagnitude(x))); }
 
 } // namespace tcc::ops

@@ -50,6 +50,16 @@ Tensor scaled(const OpContext &ctx, Tensor x, const Number &factor);
 Tensor applyWhere(Tensor condition, llvm::function_ref<Tensor(Tensor)> f, Tensor x,
                   prim::Scalar harmless, prim::Operand otherwise);
 
+/// Gives both the sizes that they broadcast to.
+inline void broadcastBoth(Tensor &a, Tensor &b) {
+  Shape sizes = prim::broadcastShapes(a.sizes(), b.sizes());
+  a = broadcast(a, sizes);
+  b = broadcast(b, sizes);
+}
+
+/// -|x|, with the derivatives of -x at zero. There abs would give a smooth function no curvature.
+inline Tensor negativeMagnitude(Tensor x) { return select(x < 0, x, -x); }
+
 /// x * log(y), and 0 where x is 0.
 Tensor timesLog(Tensor x, Tensor y);
 /// The same, for a `logarithm` of `argument` that is computed more accurately.

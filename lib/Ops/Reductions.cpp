@@ -2,6 +2,7 @@
 #include "Axes.h"
 #include "Families.h"
 #include "Pointwise.h"
+#include "prim/CustomVjp.h"
 #include "tcc/Ops/Ensure.h"
 
 #include <cmath>
@@ -84,9 +85,11 @@ std::pair<Tensor, Tensor> spreadAndMean(Tensor self, const Ints &dims, double co
   Reduced over(x, dims, keep);
   Tensor centre = mean(x, over.axes);
   // The offsets sum to zero, so no gradient flows through the mean.
-  Tensor offset = x - detach(centre);
+  Tensor offset = x - centre;
+  Tensor squares =
+      withDerivative(x, [&] { return offset * offset; }, [&](Tensor) { return offset + offset; });
   Tensor freedom = maximum(x.builder().size(over.count, x.dtype()) - correction, 0);
-  Tensor variance = sum(offset * offset, over.axes) / freedom;
+  Tensor variance = sum(squares, over.axes) / freedom;
   return {over.finish(root ? rootWithFlatZero(variance, 2) : variance, self.dtype()),
           over.finish(centre, self.dtype())};
 }
@@ -186,10 +189,14 @@ Tensor cosineSimilarity(OpContext &ctx, Tensor x1, Tensor x2, int64_t dim, doubl
     Tensor x = broadcast(toComputeType(ctx, operand, common), sizes);
     Tensor length = vectorNorm(x, 2, {dim}, true, {});
     // PyTorch raises the length to epsilon behind autograd's back.
-    Tensor divisor = detach(maximum(length, epsilon)), y = detach(x) / divisor;
-    // In this form the part of the gradient along x cancels exactly where x has one element.
-    Tensor unit = detach(select(length > 0, x / length, 0));
-    return redirect(y, (x - y * sum(unit * x, reducedAxes({dim}, x.rank()))) / divisor);
+    Tensor divisor = redirect(maximum(length, epsilon), length);
+    auto backward = [&](const Tensors &y, const Tensors &g) {
+      // In this form the part of the gradient along x cancels exactly where x has one element.
+      Tensor unit = applyWhere(length > 0, [&](Tensor norm) { return x / norm; }, length, 1, 0);
+      Tensor scaled = g[0] / divisor;
+      return Tensors{scaled + sum(-scaled * y[0], reducedAxes({dim}, x.rank())) * unit};
+    };
+    return prim::customVjp(x, [&] { return Tensors{x / divisor}; }, backward).front();
   };
   return convert(accumulate<Reduction::Sum>(direction(x1) * direction(x2), {dim}, false, {}),
                  common);

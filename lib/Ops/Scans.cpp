@@ -3,6 +3,7 @@
 #include "Families.h"
 #include "Ordering.h"
 #include "Pointwise.h"
+#include "prim/CustomVjp.h"
 #include "prim/Sorting.h"
 
 namespace tcc::ops {
@@ -54,7 +55,8 @@ Tensor runningLogSumExp(Tensor self, int64_t dim) {
   Tensor x = withRank(widenFloat(self), 1);
   auto ratio = [](Tensor a, Tensor b) { return exp(select(equal(a, b), 0, a - b)); };
   Tensor largest = detach(x);
-  Tensor total = redirect(fullLike(x, 1), x);
+  // That is exp(x - largest), also where x is infinite.
+  Tensor total = withDerivative(x, [&] { return fullLike(x, 1); }, [](Tensor y) { return y; });
   for (int64_t step = 1; step < prim::upperBound(x.size(axis)); step *= 2) {
     Tensor earlier = shifted(largest, axis, step, -infinity);
     Tensor both = maximum(earlier, largest);

@@ -11,61 +11,83 @@ using std::numbers::inv_sqrtpi;
 using std::numbers::pi;
 using std::numbers::sqrt2;
 
+Tensor libdeviceWith(llvm::StringRef function, Tensor x,
+                     llvm::function_ref<Tensor(Tensor)> derivative) {
+  return withDerivative(x, [&] { return libdevice(function, x); }, derivative);
+}
+
 Tensor erfComplement(Tensor x) {
-  return withSlope(libdevice("erfc", x), x, -2 * inv_sqrtpi * exp(-(x * x)));
+  return libdeviceWith("erfc", x, [&](Tensor) { return -2 * inv_sqrtpi * exp(-(x * x)); });
 }
 
 Tensor scaledErfComplement(Tensor x) {
-  Tensor y = libdevice("erfcx", x);
-  return withSlope(y, x, fma(2 * x, y, -2 * inv_sqrtpi));
+  return libdeviceWith("erfcx", x, [&](Tensor y) { return fma(2 * x, y, -2 * inv_sqrtpi); });
 }
 
 Tensor inverseErf(Tensor x) {
-  Tensor y = libdevice("erfinv", x);
-  return withSlope(y, x, 0.5 / inv_sqrtpi * exp(y * y));
+  return libdeviceWith("erfinv", x, [](Tensor y) { return 0.5 / inv_sqrtpi * exp(y * y); });
 }
 
 /// As in PyTorch, the far left tail cancels to zero.
 Tensor normalCdf(Tensor x) { return (1 + erf(x * (1 / sqrt2))) * 0.5; }
 
 Tensor inverseNormalCdf(Tensor x) {
-  Tensor y = libdevice("normcdfinv", x);
-  return withSlope(y, x, sqrt2 / inv_sqrtpi * exp(0.5 * y * y));
+  return libdeviceWith("normcdfinv", x,
+                       [](Tensor y) { return sqrt2 / inv_sqrtpi * exp(0.5 * y * y); });
 }
 
 Tensor logNormalCdf(Tensor x) {
   Tensor t = x * (1 / sqrt2);
   Tensor tail = libdevice("erfcx", -t);
-  Tensor y = select(x < -1, log(0.5 * tail) - t * t, log1p(-0.5 * libdevice("erfc", t)));
-  return withSlope(y, x, sqrt2 * inv_sqrtpi / tail);
+  auto value = [&] {
+    return select(x < -1, log(0.5 * tail) - t * t, log1p(-0.5 * libdevice("erfc", t)));
+  };
+  return withDerivative(x, value, [&](Tensor) {
+    return withDerivative(
+        x, [&] { return sqrt2 * inv_sqrtpi / tail; },
+        [&](Tensor slope) { return -slope * (x + slope); });
+  });
 }
 
 Tensor sinc(Tensor x) {
   Tensor angle = x * pi;
-  Tensor y = select(equal(x, 0), 1, libdevice("sinpi", x) / angle);
-  // The closed form of the slope cancels near zero.
-  Tensor series = polynomial(angle * angle, {-1.0 / 3, 1.0 / 30, -1.0 / 840, 1.0 / 45360});
-  Tensor slope = select(abs(x) < 0.03, pi * angle * series, (libdevice("cospi", x) - y) / x);
-  return withSlope(y, x, slope);
+  auto value = [&] { return select(equal(x, 0), 1, libdevice("sinpi", x) / angle); };
+  return withDerivative(x, value, [&](Tensor y) {
+    Tensor cosine = libdeviceWith("cospi", x, [&](Tensor) { return -pi * sin(angle); });
+    // The closed form of the slope cancels near zero.
+    Tensor series = polynomial(angle * angle, {-1.0 / 3, 1.0 / 30, -1.0 / 840, 1.0 / 45360});
+    auto closed = [&](Tensor divisor) { return (cosine - y) / divisor; };
+    return applyWhere(~(abs(x) < 0.03), closed, x, 1, pi * angle * series);
+  });
 }
 
 Tensor entropy(Tensor x) {
-  Tensor y = select(x < 0, -infinity, select(equal(x, 0), 0, -x * log(x)));
-  return withSlope(y, x, -1 - log(x));
+  auto value = [&] { return select(x < 0, -infinity, select(equal(x, 0), 0, -x * log(x))); };
+  return withDerivative(x, value, [&](Tensor) { return -1 - log(x); });
 }
 
 Tensor timesLog1p(Tensor x, Tensor y) { return timesLogarithm(x, y + 1, log1p(y)); }
 
 Tensor logAddExp2(Tensor a, Tensor b) {
-  Tensor gap = select(isInfinite(a) & equal(a, b), 0, abs(a - b));
-  Tensor value = fma(log1p(libdevice("exp2", -gap)), std::numbers::log2e, maximum(a, b));
-  auto share = [](Tensor lead) { return 1 / (1 + libdevice("exp2", -lead)); };
-  return withSlopes(value, a, share(a - b), b, share(b - a));
+  broadcastBoth(a, b);
+  auto value = [&] {
+    Tensor gap = select(isInfinite(a) & equal(a, b), 0, abs(a - b));
+    return fma(log1p(libdevice("exp2", -gap)), std::numbers::log2e, maximum(a, b));
+  };
+  auto share = [](Tensor lead) {
+    return withDerivative(
+        lead, [&] { return 1 / (1 + libdevice("exp2", -lead)); },
+        [](Tensor y) { return std::numbers::ln2 * y * (1 - y); });
+  };
+  return withDerivatives(a, b, value,
+                         [&](Tensor) { return std::pair{share(a - b), share(b - a)}; });
 }
 
 Tensor hypotenuse(Tensor a, Tensor b) {
-  Tensor length = prim::special("hypot", {a, b});
-  return withSlopes(length, a, a / length, b, b / length);
+  broadcastBoth(a, b);
+  return withDerivatives(
+      a, b, [&] { return prim::special("hypot", {a, b}); },
+      [&](Tensor length) { return std::pair{a / length, b / length}; });
 }
 
 Tensor angleOfReal(Tensor x) {

@@ -2,16 +2,26 @@
 #pragma once
 
 #include "Pointwise.h"
+#include "prim/CustomVjp.h"
 
 namespace tcc::ops {
 
-/// `value`, whose derivative in `x` is `slope`.
-inline Tensor withSlope(Tensor value, Tensor x, Tensor slope) {
-  return redirect(value, x * detach(slope));
+/// Where each derivative is another special function, this many are built.
+inline constexpr int mostDerivatives = 2;
+
+/// The value of the last derivative that is built.
+inline Tensor lastDerivative(Tensor value) {
+  return withoutDerivative(value, "tcc has only the first two derivatives of this function");
 }
 
-inline Tensor withSlopes(Tensor value, Tensor x, Tensor inX, Tensor y, Tensor inY) {
-  return redirect(value, x * detach(inX) + y * detach(inY));
+/// An elementwise function of two tensors with the same sizes. `derivatives` is given its result.
+inline Tensor withDerivatives(Tensor a, Tensor b, llvm::function_ref<Tensor()> value,
+                              llvm::function_ref<std::pair<Tensor, Tensor>(Tensor)> derivatives) {
+  auto backward = [&](const Tensors &y, const Tensors &g) {
+    auto [inA, inB] = derivatives(y[0]);
+    return Tensors{g[0] * inA, g[0] * inB};
+  };
+  return prim::customVjp({a, b}, [&] { return Tensors{value()}; }, backward).front();
 }
 
 /// A function of libdevice; see prim.special.

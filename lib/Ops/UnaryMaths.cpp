@@ -22,6 +22,16 @@ Tensor roundToDecimals(Tensor self, int64_t decimals) {
 /// sqrt(1 - x^2), without cancellation near 1.
 Tensor otherLeg(Tensor x) { return sqrt((1 - x) * (1 + x)); }
 
+Tensor arcSine(Tensor x) {
+  return withDerivative(
+      x, [&] { return atan2(x, otherLeg(x)); }, [&](Tensor) { return 1 / otherLeg(x); });
+}
+
+Tensor arcCosine(Tensor x) {
+  return withDerivative(
+      x, [&] { return atan2(otherLeg(x), x); }, [&](Tensor) { return -1 / otherLeg(x); });
+}
+
 /// Extends `f` from x >= 0. Unlike sign(x) * f(abs(x)), it keeps the slope at zero.
 template <Tensor (*F)(Tensor)> Tensor oddFunction(Tensor x) {
   Tensor flip = select(x < 0, -1, fullLike(x, 1));
@@ -53,7 +63,9 @@ Tensor areaSine(Tensor x) {
 
 Tensor areaCosine(Tensor x) {
   auto moderate = [](Tensor y) { return log1p(y - 1 + sqrt(y - 1) * sqrt(y + 1)); };
-  return withSlope(logOfTwiceIfHuge(x, moderate), x, rsqrt(fma(x, x, -1)));
+  return withDerivative(
+      x, [&] { return logOfTwiceIfHuge(x, moderate); },
+      [&](Tensor) { return rsqrt(fma(x, x, -1)); });
 }
 
 Tensor logit(OpContext &ctx, Tensor self, std::optional<double> epsilon) {
@@ -61,8 +73,12 @@ Tensor logit(OpContext &ctx, Tensor self, std::optional<double> epsilon) {
     bool clamps = epsilon && *epsilon >= 0;
     Tensor low = x.builder().constant(clamps ? *epsilon : 0, x.dtype());
     Tensor p = clamps ? select(x < low, low, select(x > 1 - low, 1 - low, x)) : x;
-    Tensor slope = select((x < low) | (x > 1 - low), clamps ? 0 : notANumber, 1 / (x * (1 - x)));
-    return withSlope(log(p / (1 - p)), x, slope);
+    return withDerivative(
+        x, [&] { return log(p / (1 - p)); },
+        [&](Tensor) {
+          auto slope = [](Tensor inside) { return 1 / (inside * (1 - inside)); };
+          return applyWhere(~((x < low) | (x > 1 - low)), slope, x, 0.5, clamps ? 0 : notANumber);
+        });
   };
   return pointwise(ctx, Promotion::ToFloat, body, self);
 }
@@ -111,10 +127,8 @@ void addUnaryMaths(OpTable &ops) {
   addUnary(ops, {"sin"}, ToFloat, prim::sin);
   addUnary(ops, {"cos"}, ToFloat, prim::cos);
   addUnary(ops, {"tan"}, ToFloat, prim::tan);
-  addUnary(ops, {"asin", "arcsin"}, ToFloat,
-           [](Tensor x) { return withSlope(atan2(x, otherLeg(x)), x, 1 / otherLeg(x)); });
-  addUnary(ops, {"acos", "arccos"}, ToFloat,
-           [](Tensor x) { return withSlope(atan2(otherLeg(x), x), x, -1 / otherLeg(x)); });
+  addUnary(ops, {"asin", "arcsin"}, ToFloat, arcSine);
+  addUnary(ops, {"acos", "arccos"}, ToFloat, arcCosine);
   addUnary(ops, {"atan", "arctan"}, ToFloat, [](Tensor x) { return atan2(x, 1); });
   addUnary(ops, {"deg2rad"}, ToFloat, [](Tensor x) { return x * (std::numbers::pi / 180); });
   addUnary(ops, {"rad2deg"}, ToFloat, [](Tensor x) { return x * (180 / std::numbers::pi); });

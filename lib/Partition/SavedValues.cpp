@@ -49,7 +49,7 @@ const char *whyCostly(Operation *op) {
 /// Why backward does not compute `result` again at any price, or null if it may.
 const char *whyNeverRecomputed(OpResult result) {
   Operation *op = result.getOwner();
-  if (isa<LoopOp>(op))
+  if (isa<WhileOp>(op))
     return "it is the result of a loop";
   if (auto attention = dyn_cast<AttentionOp>(op); attention && result == attention.getStatistics())
     return "attention's gradient needs each row's statistics";
@@ -177,8 +177,8 @@ private:
     for (CollectiveOp op : body.getOps<CollectiveOp>())
       if (op->hasAttr(awaitedAttribute))
         inForward.insert(op);
-    for (LoopOp loop : body.getOps<LoopOp>())
-      addUsedResults(loop);
+    for (WhileOp loop : body.getOps<WhileOp>())
+      inForward.insert_range(loop.getResults());
     for (TransposedCopyOp copy : body.getOps<TransposedCopyOp>()) {
       if (copy.getEarly()) {
         inForward.insert(copy);

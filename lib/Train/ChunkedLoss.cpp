@@ -2,6 +2,7 @@
 
 #include "prim/Notes.h"
 #include "prim/Rewrite.h"
+#include "prim/Vjp.h"
 #include "tcc/Autodiff/Sweep.h"
 #include "tcc/Support/Error.h"
 
@@ -90,18 +91,17 @@ std::optional<Head> findHead(Block &body, const DenseSet<Value> &active) {
   return gains ? std::optional(head) : std::nullopt;
 }
 
-SmallVector<Operation *> opsAfter(Operation *op) {
-  return llvm::to_vector(llvm::make_pointer_range(
-      llvm::make_range(std::next(op->getIterator()), std::prev(op->getBlock()->end()))));
+OpRange opsAfter(Operation *op) {
+  return {std::next(op->getIterator()), std::prev(op->getBlock()->end())};
 }
 
 llvm::SetVector<Operation *> dependentsOf(Operation *source) {
   llvm::SetVector<Operation *> dependents;
   dependents.insert(source);
-  for (Operation *op : opsAfter(source))
-    if (llvm::any_of(op->getOperands(),
+  for (Operation &op : opsAfter(source))
+    if (llvm::any_of(op.getOperands(),
                      [&](Value v) { return dependents.contains(v.getDefiningOp()); }))
-      dependents.insert(op);
+      dependents.insert(&op);
   return dependents;
 }
 
@@ -201,14 +201,8 @@ private:
     losses.push_back(
         crossEntropy(scores, targets, 1, head.entropy.getSmoothing().convertToDouble()));
 
-    SmallVector<Operation *> ops = opsAfter(logits.value().getDefiningOp());
-    DenseSet<Value> own = {logits.value()};
-    for (Operation *op : ops)
-      if (!isa<ConstantOp>(op) && isFloat(typeOf(op->getResult(0)).getDtype()))
-        own.insert(op->getResult(0));
-    Gradients grads(b, own);
-    grads.add(losses.back().value(), rowGradients);
-    sweepBack(ops, grads, b);
+    Gradients grads = vjp(b, opsAfter(logits.value().getDefiningOp()), losses.back().value(),
+                          rowGradients.value(), logits.value());
     losses.back() = materialize(losses.back());
     if (Tensor g = grads.of(logits.value()))
       addProductGradients(x, isReal ? select(isReal, g, 0) : g);
@@ -259,11 +253,8 @@ SmallVector<KnownGradient> chunkFinalLoss(func::FuncOp function, Value loss, Val
   }
 
   prim::Builder b(head->entropy.getLoc(), body.getTerminator());
-  Gradients grads(b, active);
-  SmallVector<Operation *> later = opsAfter(head->entropy);
-  grads.add(loss, b.use(seed));
-  sweepBack(later, grads, b);
-  Tensor rowGradients = grads.of(head->entropy);
+  Tensor rowGradients =
+      vjp(b, opsAfter(head->entropy), loss, seed, head->entropy.getResult()).of(head->entropy);
   dependents = dependentsOf(head->entropy);
   if (!rowGradients || dependents.contains(rowGradients.value().getDefiningOp())) {
     addNote(program, "the logits exist whole, because the loss is not linear in the cross entropy");

@@ -78,7 +78,8 @@ bool areSame(Value a, Value b, int depth = 12) {
   Operation *one = a.getDefiningOp(), *other = b.getDefiningOp();
   if (a == b || !one || !other || depth == 0)
     return a == b;
-  return one->getName() == other->getName() &&
+  return one->getName() == other->getName() && one->getNumRegions() == 0 &&
+         cast<OpResult>(a).getResultNumber() == cast<OpResult>(b).getResultNumber() &&
          one->getAttrDictionary() == other->getAttrDictionary() &&
          (isa<Elementwise>(one) ? typeOf(a).getNumElements() == typeOf(b).getNumElements()
                                 : a.getType() == b.getType()) &&

@@ -6,6 +6,8 @@
 #include "tcc/Train/Names.h"
 #include "tcc/Train/Passes.h"
 
+#include "llvm/ADT/SetOperations.h"
+
 using namespace mlir;
 using namespace tcc::prim;
 
@@ -15,18 +17,6 @@ namespace tcc {
 #include "tcc/Train/Passes.h.inc"
 
 namespace {
-
-/// The active values that the loss depends on. PyTorch leaves any other parameter's `grad` as None,
-/// and its optimizers then skip that parameter, weight decay included.
-DenseSet<Value> findReached(Block &body, Value loss, const DenseSet<Value> &active) {
-  DenseSet<Value> reached = {loss};
-  for (Operation &op : llvm::reverse(body.without_terminator()))
-    if (anyResultIn(&op, reached))
-      for (Value operand : op.getOperands())
-        if (active.contains(operand))
-          reached.insert(operand);
-  return reached;
-}
 
 /// The nearest op before `loss` that stops a gradient which would otherwise reach a parameter.
 Operation *findGradientStop(Value loss, const DenseSet<Value> &active) {
@@ -50,14 +40,12 @@ void moveToFirstUse(Operation *op) {
 }
 
 /// Returns the gradients of one more part of the loss.
-void sweepPart(size_t part, Value objective, Tensor start, ArrayRef<Operation *> forwardOps,
-               const DenseSet<Value> &active, Ports &ports) {
+void sweepPart(size_t part, Value objective, Tensor start, OpRange forwardOps,
+               ValueRange parameters, Ports &ports) {
   prim::Builder &b = start.builder();
   Block &body = *b.getBlock();
   Operation *exit = body.getTerminator();
-  Gradients grads(b, active);
-  grads.add(objective, start);
-  sweepBack(forwardOps, grads, b);
+  Gradients grads = vjp(b, forwardOps, objective, start.value(), parameters);
   require(grads.updates().empty(),
           "--fp8=delayed keeps one history of each gradient, but the terms "
           "of this loss need a backward pass each; choose one weight for "
@@ -98,7 +86,10 @@ private:
     DenseSet<Value> active = findActiveValues(function);
     if (failed(checkLoss(loss(), active)))
       return signalPassFailure();
-    DenseSet<Value> reached = findReached(body, loss(), active);
+    // PyTorch leaves the `grad` of a parameter that the loss does not reach as None, and its
+    // optimizers then skip that parameter, weight decay included.
+    DenseSet<Value> reached = findReached(body.without_terminator(), loss());
+    llvm::set_intersect(reached, active);
     Value seed = makeSeed(function, ports, typeOf(loss()));
     Operation *lastOfModel = body.getTerminator()->getPrevNode();
     train::Objectives objectives = train::weighLoss(function, ports, loss(), options);
@@ -110,19 +101,18 @@ private:
     // A scalar that fusion moves past the chunks of the loss would make their lives overlap.
     llvm::for_each(llvm::reverse(weighing), moveToFirstUse);
 
-    active = findActiveValues(function);
-    auto forwardOps = llvm::to_vector(llvm::make_pointer_range(body.without_terminator()));
     prim::Builder b(loss().getLoc(), body.getTerminator());
-    Gradients grads(b, active);
     Tensor start = b.make<HandoffOp>(typeOf(seed), seed);
-    grads.add(isPlain ? loss() : objectives.ofSamples.front(), start);
-    for (auto [value, gradient] : known)
-      grads.add(value, b.use(gradient));
-    sweepBack(forwardOps, grads, b);
+    OpRange forwardOps(body.begin(), start.value().getDefiningOp()->getIterator());
+    SmallVector<Value> parameters = argumentsWithGradients(function);
+    known.insert(known.begin(), {isPlain ? loss() : objectives.ofSamples.front(), start.value()});
+    Gradients grads = vjp(b, forwardOps, llvm::to_vector(llvm::make_first_range(known)),
+                          llvm::to_vector(llvm::make_second_range(known)), parameters);
     for (size_t part : llvm::seq<size_t>(1, objectives.ofSamples.size()))
-      sweepPart(part, objectives.ofSamples[part], start, forwardOps, active, ports);
+      sweepPart(part, objectives.ofSamples[part], start, forwardOps, parameters, ports);
     if (objectives.regularizer)
-      sweepPart(train::regularizerPart, objectives.regularizer, start, forwardOps, active, ports);
+      sweepPart(train::regularizerPart, objectives.regularizer, start, forwardOps, parameters,
+                ports);
     returnGradients(function, ports.arguments, ports.results, reached, grads);
   }
 

@@ -1,5 +1,6 @@
 #include "LossParts.h"
 
+#include "prim/CustomVjp.h"
 #include "prim/Locations.h"
 #include "prim/Marks.h"
 #include "tcc/Autodiff/Sweep.h"
@@ -64,6 +65,16 @@ Expr elementsUnder(Value value) {
   return typeOf(value).getNumElements();
 }
 
+/// The value that `value` passes on with another gradient, or null.
+Value valueBehind(Value value) {
+  if (auto redirected = value.getDefiningOp<RedirectOp>()) {
+    auto detached = redirected.getInput().getDefiningOp<DetachOp>();
+    return detached ? detached.getInput() : redirected.getInput();
+  }
+  Value shown = forwardValueOf(value);
+  return shown && shown.getParentBlock() == value.getParentBlock() ? shown : Value();
+}
+
 class Splitter {
 public:
   Splitter(prim::Builder &b, func::FuncOp function, bool mayGuess)
@@ -113,8 +124,8 @@ private:
       Tensor divisor = noteDivisor(quotient, path);
       return mapped(split(quotient.getLhs(), path), [&](Tensor t) { return t / divisor; });
     }
-    if (auto given = dyn_cast<RedirectOp>(op))
-      return withGivenGradient(given, std::move(path));
+    if (Value shown = valueBehind(value))
+      return withGivenGradient(value, shown, std::move(path));
     if (isa<ConcatOp>(op)) // A mean of stacked terms is over no samples.
       llvm::erase_if(path.candidates,
                      [](const Candidate &c) { return c.spelling == Candidate::MeanOfOtherAxis; });
@@ -128,14 +139,13 @@ private:
   }
 
   /// A loss with a backward of its own cannot be taken apart, but its value shows what it is.
-  Terms withGivenGradient(RedirectOp op, Path path) {
-    auto value = op.getInput().getDefiningOp<DetachOp>();
+  Terms withGivenGradient(Value loss, Value shown, Path path) {
     path.hasLearnedFactor = true;
-    Terms terms = value ? split(value.getInput(), path) : Terms();
+    Terms terms = split(shown, path);
     if (terms.size() > 1)
       terms.erase(Regularizer);
     bool isOnePart = terms.size() == 1 && !terms.contains(Regularizer);
-    return {{isOnePart ? terms.begin()->first : Coupled, b.use(op)}};
+    return {{isOnePart ? terms.begin()->first : Coupled, b.use(loss)}};
   }
 
   Tensor repeat(Operation *op, ValueRange operands) {

@@ -1,5 +1,6 @@
 #include "Samples.h"
 
+#include "prim/CustomVjp.h"
 #include "prim/Port.h"
 #include "tcc/Ops/DeviceValues.h"
 
@@ -52,7 +53,7 @@ Origin follow(OpOperand &operand, Value result, const Origins &origins) {
   if (from.kind != Origin::PerSample)
     return from;
   // All samples decide together how often a loop runs.
-  if (rank == 0 || isa<LoopOp>(op))
+  if (rank == 0 || isa<WhileOp>(op))
     return pooled(from);
   if (!from.axis)
     return from;
@@ -86,6 +87,8 @@ Origin follow(OpOperand &operand, Value result, const Origins &origins) {
 
 Origin originOf(OpResult result, const Origins &origins) {
   Operation *op = result.getOwner();
+  if (Value same = forwardValueOf(result); same && same.getParentBlock() == op->getBlock())
+    return origins.lookup(same);
   auto size = dyn_cast<SizeOp>(op);
   Origin origin{size && ops::dependsOnData(size.getValue()) ? Origin::Pooled : Origin::Fixed};
   // Where inputs disagree, as with class weights or a mask, the earliest is the likeliest batch.

@@ -50,7 +50,7 @@ void copyViewsForCall(CallLowering call) {
   }
 }
 
-void copyViewsForLoop(LoopOp op) {
+void copyViewsForLoop(WhileOp op) {
   prim::Builder b(op.getLoc(), op);
   for (OpOperand &operand : op->getOpOperands())
     if (operand.get().getDefiningOp<View>())
@@ -91,10 +91,8 @@ void breakReshapeChains(Block &body) {
 
 struct AssignLayouts : impl::AssignLayoutsPassBase<AssignLayouts> {
   void run(ModuleOp program) override {
-    for (auto function : program.getOps<func::FuncOp>()) {
-      requirePrimitives(function);
-      breakReshapeChains(function.front());
-    }
+    for (Block *block : blocksOf(program))
+      breakReshapeChains(*block);
     program.walk(copyViewsForLoop);
     program.walk(copyViewsForCall);
   }

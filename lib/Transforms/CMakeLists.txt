@@ -1,1 +1,1 @@
-tcc_add_compiler_library(TccTransforms LINK TccAnalysis)
+tcc_add_compiler_library(TccTransforms LINK TccAnalysis TccOps)

@@ -1,3 +1,4 @@
+#include "prim/CustomVjp.h"
 #include "prim/Marks.h"
 #include "prim/Rewrite.h"
 #include "tcc/Transforms/Passes.h"
@@ -12,6 +13,7 @@ namespace tcc {
 
 struct Decompose : impl::DecomposePassBase<Decompose> {
   void run(ModuleOp program) override {
+    inlineCustomVjps(program);
     rewriteEachOp(program, [](prim::Builder &b, Operation *op) {
       op->removeAttr(divisorAttribute);
       if (auto composite = dyn_cast<Composite>(op))

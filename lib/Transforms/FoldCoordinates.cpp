@@ -82,9 +82,8 @@ struct FoldCoordinates : impl::FoldCoordinatesPassBase<FoldCoordinates> {
   void run(ModuleOp program) override {
     if (program->hasAttr(decomposedAttribute))
       return;
-    DenseMap<Block *, Formulas> ofFunctions;
+    Formulas formulas;
     rewriteEachOp(program, [&](prim::Builder &b, Operation *op) {
-      Formulas &formulas = ofFunctions[op->getBlock()];
       Tensor folded = fold(b, op, formulas);
       if (folded)
         formulas.forget(op->getResult(0));

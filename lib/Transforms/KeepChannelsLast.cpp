@@ -95,12 +95,11 @@ private:
 
 struct KeepChannelsLast : impl::KeepChannelsLastPassBase<KeepChannelsLast> {
   void run(ModuleOp program) override {
-    for (auto function : program.getOps<func::FuncOp>()) {
-      requirePrimitives(function);
+    for (Block *block : blocksOf(program)) {
       Mover mover;
-      for (Operation &op : function.front().without_terminator())
+      for (Operation &op : block->without_terminator())
         mover.visit(&op);
-      eraseDeadOps(function.front());
+      eraseDeadOps(*block);
     }
   }
 };

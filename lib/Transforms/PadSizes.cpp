@@ -4,6 +4,7 @@
 // The real elements come first along it, and the padding holds anything, NaN included. So an op
 // that combines elements along it selects the real ones, and one that moves them computes where
 // they are. An op without a rule here is refused.
+#include "prim/CustomVjp.h"
 #include "prim/Rewrite.h"
 #include "tcc/Analysis/DeviceSizes.h"
 #include "tcc/Transforms/Passes.h"
@@ -29,14 +30,14 @@ SmallVector<int64_t> allAxesOf(Value value) {
 
 class Padder {
 public:
-  explicit Padder(func::FuncOp function)
-      : function(function), sizes(function), b(function.getLoc(), function.getContext()) {}
+  explicit Padder(Block &body) : body(body), sizes(body), b(body.back().getLoc(), &body.back()) {}
 
   void run() {
     if (sizes.empty())
       return;
-    Block &body = function.front();
-    Ports ports = portsOf(function);
+    // A loop takes and yields only what has the same sizes outside it.
+    auto function = dyn_cast<func::FuncOp>(body.getParentOp());
+    Ports ports = function ? portsOf(function) : Ports();
     for (SliceOp op : body.getOps<SliceOp>())
       scatterOnlyWhatIsRead(op);
     eraseDeadOps(body);
@@ -47,13 +48,20 @@ public:
     for (Operation &op : body.without_terminator())
       if (!isa<DefineSizeOp>(op) && sizes.occurIn(&op))
         originals.push_back(&op);
-    padArguments();
+    if (function)
+      padArguments();
     for (Operation *original : originals)
       replace(original);
-    padResults(ports.results);
+    if (function)
+      padResults(ports.results);
+    for (DefineSizeOp op : llvm::make_early_inc_range(body.getOps<DefineSizeOp>())) {
+      op.replaceAllUsesWith(op.getInput());
+      op.erase();
+    }
     eraseDeadOps(body);
     body.eraseArguments([&](BlockArgument argument) { return mapping.contains(argument); });
-    setPorts(function, ports.arguments, ports.results);
+    if (function)
+      setPorts(function, ports.arguments, ports.results);
   }
 
 private:
@@ -81,7 +89,7 @@ private:
     b.setLoc(op->getLoc());
     op->getResult(0).replaceAllUsesWith(cast<Composite>(op).decompose(b).value());
     op->erase();
-    return previous ? previous->getNextNode() : &function.front().front();
+    return previous ? previous->getNextNode() : &body.front();
   }
 
   void replace(Operation *op) {
@@ -102,29 +110,27 @@ private:
 
   /// Those are the gradients of padded outputs. Each gets a padded twin just before it.
   void padArguments() {
-    for (BlockArgument argument : llvm::to_vector(function.getArguments()))
+    for (BlockArgument argument : llvm::to_vector(body.getArguments()))
       if (sizes.occurIn(sizesOf(argument)))
-        mapping.map(argument, function.front().insertArgument(
-                                  argument.getArgNumber(),
-                                  typeOf(argument).with(paddedSizes(argument)), argument.getLoc()));
+        mapping.map(argument, body.insertArgument(argument.getArgNumber(),
+                                                  typeOf(argument).with(paddedSizes(argument)),
+                                                  argument.getLoc()));
   }
 
   /// A padded output has zeros in its padding, and one more output gives its real sizes.
   void padResults(SmallVector<Port> &ports) {
-    Operation *exit = function.front().getTerminator();
+    Operation *exit = body.getTerminator();
     b.setInsertionPoint(exit);
     SmallVector<Value> values;
     SmallVector<Port> kept;
     for (auto [value, port] : llvm::zip_equal(exit->getOperands(), ports)) {
-      if (value.getDefiningOp<DefineSizeOp>())
-        continue;
       kept.push_back(port);
       if (!sizes.occurIn(sizesOf(value))) {
         values.push_back(value);
         continue;
       }
-      if (function.isPrivate() || port.role != Role::Output)
-        throw ErrorAt(value.getLoc(), "a loop cannot carry a tensor whose size depends on data");
+      if (port.role != Role::Output)
+        throw ErrorAt(value.getLoc(), "only an output may have a size that depends on data");
       b.setLoc(value.getLoc());
       values.push_back(masked(get(value), value, allAxesOf(value), 0).value());
       auto listed = llvm::map_to_vector(
@@ -331,7 +337,7 @@ private:
     return result;
   }
 
-  func::FuncOp function;
+  Block &body;
   DeviceSizes sizes;
   prim::Builder b;
   /// From each value whose sizes depend on data to its padded form.
@@ -342,8 +348,11 @@ private:
 
 struct PadSizes : impl::PadSizesPassBase<PadSizes> {
   void run(ModuleOp program) override {
-    for (auto function : program.getOps<func::FuncOp>())
-      Padder(function).run();
+    if (!program.walk([](DefineSizeOp) { return WalkResult::interrupt(); }).wasInterrupted())
+      return;
+    inlineCustomVjps(program);
+    for (Block *block : blocksOf(program))
+      Padder(*block).run();
   }
 };
 

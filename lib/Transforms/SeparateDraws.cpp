@@ -14,14 +14,13 @@ namespace tcc {
 struct SeparateDraws : impl::SeparateDrawsPassBase<SeparateDraws> {
   void run(ModuleOp program) override {
     constexpr size_t fewestDraws = 4; // Fewer are not worth the launch that makes the states.
-    for (auto function : program.getOps<func::FuncOp>()) {
-      auto draws = llvm::filter_to_vector(function.getOps<RandomOp>(), [](RandomOp op) {
-        return isa<BlockArgument>(op.getState());
-      });
+    for (Block *block : blocksOf(program)) {
+      auto draws = llvm::filter_to_vector(
+          block->getOps<RandomOp>(), [](RandomOp op) { return isa<BlockArgument>(op.getState()); });
       if (draws.size() < fewestDraws)
         continue;
       // Side by side at the start, the states fuse into few launches.
-      prim::Builder b(function.getLoc(), &function.front().front());
+      prim::Builder b(block->getParentOp()->getLoc(), &block->front());
       for (RandomOp op : draws) {
         op.getStateMutable().assign(
             materialize(advance(b.use(op.getState()), op.getDraw())).value());

@@ -31,3 +31,20 @@ module {
     return %y : !t
   }
 }
+
+// -----
+
+!p = !prim.tensor<[], bool>
+// expected-error @+1 {{run --tcc-lower-control-flow before fusion}}
+module {
+  func.func @forward(%p: !p) -> !p {
+    %y = prim.while(%p) : (!p) -> !p {
+    ^bb0(%x: !p):
+      prim.condition %x, %x : !p, !p
+    } do {
+    ^bb0(%x: !p):
+      prim.yield %x : !p
+    }
+    return %y : !p
+  }
+}

@@ -8,20 +8,45 @@
 // CHECK:         %[[MASKED:.*]] = prim.select %[[REAL]]
 // CHECK:         prim.reduce sum %[[MASKED]] {{.*}}!prim.tensor<[8], i64>
 // CHECK-NOT:     u0
-func.func @sum_skips_the_padding(%n: !n) -> (!prim.tensor<[1], i64>, !n) {
+// CHECK:         return
+func.func @sum_skips_the_padding(%n: !n) -> !prim.tensor<[1], i64> {
   %size = prim.define_size %n {symbol = #prim.expr<"u0{0,8,2}">} : (!n) -> !n
   %range = prim.iota {axis = 0} : !u
   %sum = prim.reduce sum %range [0] : (!u) -> !prim.tensor<[1], i64>
-  return %sum, %size : !prim.tensor<[1], i64>, !n
+  return %sum : !prim.tensor<[1], i64>
 }
 
 // -----
 
 !n = !prim.tensor<[], i64>
 !u = !prim.tensor<["u0{0,8,2}"], i64>
-func.func private @body_of_a_loop(%n: !n) -> (!u, !n) {
+func.func @update(%n: !n) -> (!u {prim.port = {role = "update", name = "x", of = "buffer"}}) {
   %size = prim.define_size %n {symbol = #prim.expr<"u0{0,8,2}">} : (!n) -> !n
-  // expected-error @+1 {{a loop cannot carry a tensor whose size depends on data}}
+  // expected-error @+1 {{only an output may have a size that depends on data}}
   %range = prim.iota {axis = 0} : !u
-  return %range, %size : !u, !n
+  return %range : !u
+}
+
+// -----
+
+!n = !prim.tensor<[], i64>
+!p = !prim.tensor<[], bool>
+!sum = !prim.tensor<[1], i64>
+!u = !prim.tensor<["u0{0,8,2}"], i64>
+// CHECK-LABEL: func @in_a_loop(
+// CHECK-NOT:     u0
+// CHECK:         prim.reduce sum {{.*}}!prim.tensor<[8], i64>
+// CHECK-NEXT:    prim.yield
+func.func @in_a_loop(%first: !sum, %count: !n, %holds: !p) -> !sum {
+  %last = prim.while(%first) with(%count, %holds) : (!sum, !n, !p) -> !sum {
+  ^bb0(%old: !sum, %n: !n, %p: !p):
+    prim.condition %p, %old : !p, !sum
+  } do {
+  ^bb0(%old: !sum, %n: !n, %p: !p):
+    %size = prim.define_size %n {symbol = #prim.expr<"u0{0,8,2}">} : (!n) -> !n
+    %range = prim.iota {axis = 0} : !u
+    %sum = prim.reduce sum %range [0] : (!u) -> !sum
+    prim.yield %sum : !sum
+  }
+  return %last : !sum
 }

@@ -6,10 +6,10 @@
 
 namespace tcc {
 
-/// The symbols that the prim.define_size ops of one function give a value.
+/// The symbols that the prim.define_size ops of a function or a loop give a value.
 class DeviceSizes {
 public:
-  explicit DeviceSizes(mlir::func::FuncOp function);
+  explicit DeviceSizes(mlir::Block &block);
 
   bool empty() const { return definitions.empty(); }
   bool occurIn(const Expr &size) const;

@@ -23,7 +23,7 @@ struct Progression {
 };
 std::optional<Progression> asProgression(const Expr &formula, ShapeRef sizes);
 
-/// Serves one function, while none of its ops is erased unannounced.
+/// Serves while no op is erased unannounced.
 class Formulas {
 public:
   /// Recurses into operands that it has not seen, so a pass should ask about ops in their order.

@@ -8,6 +8,8 @@ def DifferentiatePass : Stage<"tcc-differentiate"> {
   }];
   let options = [
     ListOption<"gradOutputs", "grad-outputs", "int64_t",
-               "The outputs that take a gradient (default: all that can)">
+               "The outputs that take a gradient (default: all that can)">,
+    Option<"createGraph", "create-graph", "bool", "false",
+           "Make the gradients ordinary inputs and outputs, so that this pass can run again">
   ];
 }

@@ -1,9 +1,8 @@
-// Reverse-mode differentiation: one sweep back over the ops, each adding to its operands'
-// gradients.
+// What the passes that differentiate a whole entry share. The sweep itself is in prim/Vjp.h.
 #pragma once
 
-#include "prim/Gradients.h"
 #include "prim/Port.h"
+#include "prim/Vjp.h"
 
 namespace tcc {
 
@@ -15,11 +14,10 @@ prim::Entries entriesToDifferentiate(mlir::ModuleOp program);
 /// Those that are differentiated, and not yet partitioned.
 prim::Entries jointEntriesOf(mlir::ModuleOp program);
 
+/// The arguments whose ports ask for a gradient.
+llvm::SmallVector<mlir::Value> argumentsWithGradients(mlir::func::FuncOp function);
 /// The values for which PyTorch's `requires_grad` would be true.
 llvm::DenseSet<mlir::Value> findActiveValues(mlir::func::FuncOp function);
-
-/// Applies the rules of `ops`, last to first. New ops get the source line of their rule's op.
-void sweepBack(llvm::ArrayRef<mlir::Operation *> ops, prim::Gradients &grads, prim::Builder &b);
 
 /// Returns the gradient of each argument in `wanted`, and marks the function as joint.
 void returnGradients(mlir::func::FuncOp function, llvm::ArrayRef<prim::Port> arguments,

@@ -7,9 +7,6 @@
 
 namespace tcc::ops {
 
-/// On the prim.check_index of an assertion: the truth that later ops may rely on, or a unit.
-inline constexpr llvm::StringLiteral assertionAttribute = "prim.assertion";
-
 bool dependsOnData(const Expr &size);
 
 /// Sets the error flag unless the bool scalar holds.
@@ -36,8 +33,7 @@ void boundIfOpen(prim::Builder &b, const Expr &size, const Expr &bound);
 /// The row-major positions of the elements that are not zero, which are `count` in number.
 prim::Tensor positionsOfNonzero(prim::Tensor x, const Expr &count);
 
-/// Adds the results that keep the assertions and definitions of `block` alive.
-void addHiddenResults(mlir::Block &block, llvm::SmallVectorImpl<mlir::Value> &values,
-                      llvm::SmallVectorImpl<prim::Port> &ports);
+/// Adds a hidden result for each assertion of `function` that lies in no region.
+void returnAssertions(mlir::func::FuncOp function);
 
 } // namespace tcc::ops

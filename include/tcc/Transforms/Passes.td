@@ -1,5 +1,15 @@
 include "prim/Stage.td"
 
+def LowerControlFlowPass : Stage<"tcc-lower-control-flow"> {
+  let summary = "Turn branches into selects, and rotate loops";
+  let description = [{
+    Replaces each `prim.if` with both branches and a `select`, so that a CUDA graph can replay it. The
+    branch that is not taken checks no index, repeats no loop and passes on no gradient. A branch
+    cannot hold a custom op. Moves the test of each `prim.while` before the loop and to the end of its
+    body, and makes the loop carry whether all its index checks have passed.
+  }];
+}
+
 def FoldCoordinatesPass : Stage<"tcc-fold-coordinates"> {
   let summary = "Fold indices and masks that depend on no input";
   let description = [{

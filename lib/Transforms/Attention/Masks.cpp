@@ -1,5 +1,6 @@
 #include "Masks.h"
 
+#include "prim/CustomVjp.h"
 #include "prim/Rewrite.h"
 #include "tcc/Analysis/Repeats.h"
 
@@ -15,9 +16,10 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 /// How many ops one search may look at, which keeps a pass linear.
 constexpr int searchSteps = 96;
 
+/// An argument of a loop counts as an input.
 Port portOf(BlockArgument argument) {
-  return argumentPort(cast<func::FuncOp>(argument.getOwner()->getParentOp()),
-                      argument.getArgNumber());
+  auto function = dyn_cast<func::FuncOp>(argument.getOwner()->getParentOp());
+  return function ? argumentPort(function, argument.getArgNumber()) : Port();
 }
 
 double boundMagnitude(Value value, bool trustLearned, int &steps) {
@@ -26,6 +28,8 @@ double boundMagnitude(Value value, bool trustLearned, int &steps) {
     return 1;
   if (std::optional<Scalar> constant = constantOf(value))
     return std::abs(constant->toDouble());
+  if (Value same = isa<BlockArgument>(value) ? operandFor(value) : forwardValueOf(value))
+    return boundMagnitude(same, trustLearned, steps);
   if (auto argument = dyn_cast<BlockArgument>(value)) {
     bool isTrusted = !isFloat(dtype) || (trustLearned && portOf(argument).requiresGrad);
     return isTrusted ? 1 : infinity;
@@ -51,7 +55,7 @@ double boundMagnitude(Value value, bool trustLearned, int &steps) {
             return table && portOf(table).role == Role::Parameter ? 1 : of(0);
           })
           .Case([&](RedirectOp) { return of(0); })
-          .Case([&](LoopOp) { return infinity; })
+          .Case([&](WhileOp) { return infinity; })
           .Case<Call, IotaOp, SizeOp, SinOp, CosOp, TanhOp, SigmoidOp, SoftmaxOp, NormalizeOp>(
               [](auto) { return 1.0; })
           .Default([&](Operation *op) {

@@ -157,7 +157,7 @@ private:
       return {};
     // The kernels cannot leave out the padding of a size that depends on data.
     if (!ofData)
-      ofData.emplace(cast<func::FuncOp>(b.getBlock()->getParentOp()));
+      ofData.emplace(*b.getBlock());
     if (ofData->occurIn(written.query.sizes()) || ofData->occurIn(written.key.sizes()))
       return {};
     if (!scores.bias)
@@ -191,9 +191,9 @@ struct RaiseAttention : impl::RaiseAttentionPassBase<RaiseAttention> {
   void run(ModuleOp program) override {
     if (program->hasAttr(decomposedAttribute))
       return;
-    DenseMap<Block *, Raiser> ofFunctions;
+    DenseMap<Block *, Raiser> ofBlocks;
     rewriteEachOp(program, [&](prim::Builder &b, Operation *op) {
-      return ofFunctions[op->getBlock()].raise(b, op, withGradients);
+      return ofBlocks[op->getBlock()].raise(b, op, withGradients);
     });
   }
 

@@ -205,10 +205,9 @@ void fuseBiasGradients(func::FuncOp function) {
 /// The library's tanh is an approximation that only 16-bit results hide.
 struct FuseGelu : impl::FuseGeluPassBase<FuseGelu> {
   void run(ModuleOp program) override {
-    for (auto function : program.getOps<func::FuncOp>()) {
-      requirePrimitives(function);
-      eraseDeadOps(function.front());
-      for (auto rounding : llvm::to_vector(function.getOps<ConvertOp>())) {
+    for (Block *block : blocksOf(program)) {
+      eraseDeadOps(*block);
+      for (auto rounding : llvm::to_vector(block->getOps<ConvertOp>())) {
         auto activation = beforeRounding<GeluOp>(rounding);
         if (!activation || !activation.getApproximate())
           continue;
@@ -216,7 +215,7 @@ struct FuseGelu : impl::FuseGeluPassBase<FuseGelu> {
         if (product && hasHalfMatrices(product) && hasAlignedSizes(product))
           replaceWithCopy(rounding, product).setGelu(true);
       }
-      eraseDeadOps(function.front());
+      eraseDeadOps(*block);
     }
   }
 };
@@ -230,11 +229,11 @@ struct ChooseProducts : impl::ChooseProductsPassBase<ChooseProducts> {
     program->setAttr(chosenAttribute, UnitAttr::get(program.getContext()));
     if (exactRounding)
       return;
-    for (auto function : program.getOps<func::FuncOp>()) {
-      requirePrimitives(function);
-      accumulateInProducts(function.front());
-      fuseBiasGradients(function);
-      padProducts(function.front());
+    for (Block *block : blocksOf(program)) {
+      accumulateInProducts(*block);
+      if (auto function = dyn_cast<func::FuncOp>(block->getParentOp()))
+        fuseBiasGradients(function);
+      padProducts(*block);
     }
   }
 };

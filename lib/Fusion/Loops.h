@@ -1,0 +1,12 @@
+#pragma once
+
+#include "prim/Prim.h"
+#include "tcc/Fusion/CallBuilder.h"
+
+namespace tcc::fusion {
+
+/// Outlines the body of `loop` into a private function of this name, and writes the kernel.loop
+/// that repeats it. Returns the function, which is still to be fused.
+mlir::func::FuncOp writeLoop(CallBuilder &b, prim::WhileOp loop, llvm::StringRef name);
+
+} // namespace tcc::fusion

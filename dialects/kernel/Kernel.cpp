@@ -1,7 +1,9 @@
 #include "kernel/Kernel.h"
+
+#include "kernel/InPlace.h"
+#include "kernel/Variant.h"
 #include "tcc/Support/Gpu.h"
 
-#include "kernel/Convolution.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -25,6 +27,11 @@ void KernelDialect::initialize() {
       >();
 }
 
+LogicalResult KernelDialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
+  return verifyAmong(op, attribute, mostLanesAttribute, narrowAttribute, generalAttribute,
+                     conditionsAttribute, argumentsAttribute);
+}
+
 LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
   auto kernel = symbols.lookupNearestSymbolFrom<FuncOp>(*this, getKernelAttr());
   if (!kernel)
@@ -39,45 +46,11 @@ LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
   return success();
 }
 
-LogicalResult ConvolutionOp::verify() { return verifyConvolution(*this, getResult()); }
-
-LogicalResult CollectiveOp::verify() {
-  if (getInputs().empty() || getInputs().size() != getOutputs().size())
-    return emitOpError("needs an input, and one output for each");
-  return success();
-}
-
-LogicalResult MatmulOp::verify() {
-  if (getSizes().size() != 4 || getLhsLayout().size() != 3 || getRhsLayout().size() != 3)
-    return emitOpError("needs four sizes, and three numbers in each layout");
-  if (getAddends().size() != (getAccumulates() ? 1U : 0U) + (getFallback() ? 1U : 0U))
-    return emitOpError("needs a fallback exactly when it has a bias, and a sum if it accumulates");
-  if ((getGelu() ? 1 : 0) + (getFactorSum() ? 1 : 0) != (getFinish() ? 1 : 0))
-    return emitOpError("needs a kernel to finish exactly when it has `gelu` or a second result");
-  if (getSplit() && (*getSplit() < 1 || *getSplit() > 3 || getFinish()))
-    return emitOpError("can split size 1, 2 or 3, and only if it needs no kernel to finish");
-  return success();
-}
-
-Value MatmulOp::getBias() { return getFallback() ? getAddends().front() : Value(); }
-Value MatmulOp::getSum() { return getAccumulates() ? getAddends().back() : Value(); }
-
-Expr MatmulOp::getFlops() { return 2 * product(getSizes()); }
-
-Expr MatmulOp::getBytes() {
-  const Expr &batch = getSizes()[0], &m = getSizes()[1], &n = getSizes()[2], &k = getSizes()[3];
-  auto copies = [&](ShapeRef layout) { return layout[2] == 0 ? Expr(1) : batch; };
-  // Both calls of a split product touch whatever lacks the size that is split.
-  auto calls = [&](int64_t size) { return getSplit() == size ? 2 : 1; };
-  Expr factors =
-      calls(2) * copies(getLhsLayout()) * m * k + calls(1) * copies(getRhsLayout()) * k * n;
-  Expr others = batch * m * n * (2 * calls(3) - (getSum() ? 0 : 1));
-  if (getBias())
-    others = others + calls(1) * n;
-  if (getFactorSum())
-    others = others + (getSumsRhs() ? n : m);
-  return factors * byteWidth(getLhs().getType().getDtype()) +
-         others * byteWidth(getResult().getType().getDtype());
+void LaunchOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+  for (OpResult output : getOutputs())
+    effects.emplace_back(MemoryEffects::Allocate::get(), output);
+  if (getAsserts())
+    effects.emplace_back(MemoryEffects::Write::get());
 }
 
 static SpaceOp mainSpace(FuncOp kernel) { return cast<SpaceOp>(kernel.getBody()->front()); }
@@ -96,14 +69,14 @@ static LogicalResult verifyInstances(FuncOp kernel) {
   for (Operation &op : body) {
     auto space = dyn_cast<SpaceOp>(op);
     if (!space || !space.getInstances() || space.getInstances()->empty() ||
-        space.getTeam() > kernel.getNumThreads() || kernel.getPack() || kernel.getOverwrites())
+        space.getTeam() > kernel.getNumThreads())
       return kernel.emitOpError("needs instances of every space, and blocks that fit each team");
     SmallVector<Type> first = typesOf(*instancesOf(space).begin());
     for (DenseI64ArrayAttr instance : instancesOf(space))
       if (typesOf(instance) != first || llvm::is_contained(first, Type()))
         return space.emitOpError("needs buffers of the same types in each instance");
   }
-  return success();
+  return verifyTies(kernel);
 }
 
 LogicalResult FuncOp::verifyRegions() {
@@ -112,7 +85,7 @@ LogicalResult FuncOp::verifyRegions() {
       getNumInputs() > body.getNumArguments())
     return emitOpError("takes buffers only, its inputs first");
   if (llvm::hasSingleElement(body) && getAttention())
-    return success();
+    return verifyTies(*this);
   if (!body.empty() && hasInstances())
     return verifyInstances(*this);
   if (body.empty() || !llvm::hasNItemsOrLess(body, 2) ||
@@ -124,35 +97,7 @@ LogicalResult FuncOp::verifyRegions() {
        tail.getInstances() ||
        !provablyLessOrEqual(tail.getNumTeams() * tail.getTeam(), getNumThreads())))
     return emitOpError("has a tail that does not fit in one block");
-  int64_t numOutputs = body.getNumArguments() - getNumInputs();
-  bool isPlainLoop = tail == mainSpace(*this) && getKind() == Kind::Loop;
-  if (std::optional<ArrayRef<int64_t>> inputs = getOverwrites())
-    if (!isPlainLoop || std::ssize(*inputs) != numOutputs ||
-        llvm::any_of(*inputs, [&](int64_t input) { return input < 0 || input >= getNumInputs(); }))
-      return emitOpError("must be a loop, and name an input for each output, to overwrite them");
-  if (std::optional<ArrayRef<int64_t>> pack = getPack())
-    if (!isPlainLoop || tail.getTwin() || pack->empty() ||
-        getNumInputs() % std::ssize(*pack) != 0 || numOutputs % std::ssize(*pack) != 0 ||
-        llvm::any_of(*pack, [&](int64_t elements) {
-          return elements <= 0 || elements % tail.getLanes() != 0 ||
-                 !provablyLessOrEqual(elements, tail.getSizes()[0]);
-        }))
-      return emitOpError(
-          "must be a loop with equal buffers, and room, for each instance of its pack");
-  return success();
-}
-
-int64_t FuncOp::getBlocksFor(int64_t elements) {
-  return llvm::divideCeilSigned(elements, mainSpace(*this).getLanes() * getNumThreads());
-}
-
-std::optional<unsigned> FuncOp::getOverwrittenInput(unsigned output) {
-  if (AttentionOp attention = getAttention();
-      attention && attention.getCompletes() &&
-      getNumInputs() + output + 1 == getBody()->getNumArguments())
-    return getNumInputs() - 1;
-  std::optional<ArrayRef<int64_t>> inputs = getOverwrites();
-  return inputs ? std::optional<unsigned>((*inputs)[output]) : std::nullopt;
+  return verifyTies(*this);
 }
 
 AttentionOp FuncOp::getAttention() { return dyn_cast<AttentionOp>(getBody()->front()); }
@@ -160,9 +105,6 @@ AttentionOp FuncOp::getAttention() { return dyn_cast<AttentionOp>(getBody()->fro
 Expr FuncOp::getNumBlocks() {
   if (AttentionOp attention = getAttention())
     return attention.getNumBlocks();
-  if (std::optional<ArrayRef<int64_t>> pack = getPack())
-    return llvm::sum_of(llvm::map_range(*pack, [&](int64_t n) { return getBlocksFor(n); }),
-                        int64_t(0));
   if (hasInstances()) {
     Expr total = 0;
     for (SpaceOp space : getOps<SpaceOp>())
@@ -282,6 +224,8 @@ LogicalResult SpaceOp::verifyRegions() {
   for (Operation &op : *getBody()) {
     if ((isa<ReduceOp>(op) && !reduces) || (isa<ScanOp>(op) && kind != Kind::Scan))
       return op.emitOpError("cannot be in a space of kind ") << stringifyKind(kind);
+    if (auto store = dyn_cast<StoreOp>(op); store && !store.getGuards().empty() && kind == Kind::Tile)
+      return op.emitOpError("cannot have guards in a tile");
     if (auto sum = dyn_cast<AccumulateOp>(op);
         sum && (!getBand() || sum.getCombiner() == Combiner::ExpSum))
       return op.emitOpError("needs a band, and a combiner other than exp_sum");

@@ -1,4 +1,4 @@
-include "kernel/Product.td"
+include "prim/PrimBase.td"
 include "mlir/IR/EnumAttr.td"
 include "mlir/IR/SymbolInterfaces.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
@@ -8,15 +8,16 @@ def Kernel_Dialect : Dialect {
   let cppNamespace = "::tcc::kernel";
   let summary = "Fused groups, each an iteration space with index maps and a scalar body";
   let description = [{
-    After fusion an entry point holds only steps: launches, library calls, collectives and loops.
-    They still have value semantics:
-    each result is a new dense buffer, and an operand's sizes only say how large
-    its buffer is. Each result of the entry point is a different result of one of these ops, except
-    that an empty tensor may be the result of a launch of no blocks.
+    After fusion an entry point holds only steps: launches, loops, and the library calls of the plan
+    dialect. They still have value semantics. Each result is a new dense buffer, so equal steps are
+    never merged, and an operand's sizes only say how large its buffer is. Each result of the entry
+    point is a different result of a step, except that an empty tensor may be the result of a launch
+    of no blocks.
   }];
   let dependentDialects = ["::tcc::prim::PrimDialect", "::mlir::arith::ArithDialect",
                            "::mlir::math::MathDialect"];
   let useDefaultTypePrinterParser = 1;
+  let hasOperationAttrVerify = 1;
 }
 
 def Kernel_Buffer : TypeDef<Kernel_Dialect, "Buffer"> {
@@ -65,19 +66,21 @@ class Kernel_Op<string mnemonic, list<Trait> traits = []> : Op<Kernel_Dialect, m
 // On the host
 //===----------------------------------------------------------------------===//
 
-def Kernel_LaunchOp : Kernel_Op<"launch", [Pure, DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+def Kernel_LaunchOp : Kernel_Op<"launch", [DeclareOpInterfaceMethods<MemoryEffectsOpInterface>,
+                                           DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "Runs a kernel";
   let description = [{
     `notes` says, for each result, why it goes through memory. The location joins the source lines
     of everything that was fused; if the kernel checks indices, the line of a check comes first.
+    A launch that `asserts` checks an assertion of the model, and stays even if nothing uses it.
   }];
   let arguments = (ins FlatSymbolRefAttr:$kernel, Variadic<Prim_Tensor>:$inputs,
-                       OptionalAttr<StrArrayAttr>:$notes);
+                       OptionalAttr<StrArrayAttr>:$notes, UnitAttr:$asserts);
   let results = (outs Variadic<Prim_Tensor>:$outputs);
   let assemblyFormat = "$kernel `(` $inputs `)` attr-dict `:` functional-type($inputs, $outputs)";
 }
 
-def Kernel_LoopOp : Kernel_Op<"loop", [Pure]> {
+def Kernel_LoopOp : Kernel_Op<"loop", [MemoryEffects<[MemWrite]>]> {
   let summary = "Repeats a function of launches and calls; see prim.while";
   let description = [{
     It carries as many of the last inputs as it has results. The function takes the inputs, and
@@ -87,73 +90,6 @@ def Kernel_LoopOp : Kernel_Op<"loop", [Pure]> {
   let results = (outs Variadic<Prim_Tensor>:$outputs);
   let assemblyFormat =
       "$callee `(` $inputs `)` `while` $condition attr-dict `:` functional-type(operands, results)";
-}
-
-def Kernel_MatmulOp : Kernel_Op<"matmul", [Pure]> {
-  let summary = "A library call: row-major [batch, M, K] times [batch, K, N], plus addends";
-  let description = [{
-    `sizes` is [batch, M, N, K], and no constant among them is 0. A layout is [offset, leading
-    dimension, batch stride], in elements; a transposed operand is stored as [K, M] or [N, K]. The
-    result's rows are `result_stride` apart, or dense. `split` and `gelu` are those of prim.matmul.
-
-    The addends are a bias [N] and, if it `accumulates`, a sum that lies as the result does. The second
-    result is prim.factor_sum: of the right factor with `sums_rhs`, and else of the left.
-
-    Two kernels stand in for epilogues that the library does not offer. With a bias, `fallback` takes
-    the addends and writes their sum to the result. `finish` applies `gelu` to the result in place, or
-    takes a factor and writes its sum.
-  }];
-  let arguments = !con((ins Prim_Tensor:$lhs, Prim_Tensor:$rhs, Variadic<Prim_Tensor>:$addends),
-                       Kernel_ProductAttributes);
-  let results = (outs Prim_Tensor:$result, Optional<Prim_Tensor>:$factor_sum);
-  let assemblyFormat = [{
-    operands `sizes` `` $sizes `lhs` `` $lhs_layout `rhs` `` $rhs_layout attr-dict
-    `:` functional-type(operands, results)
-  }];
-  let hasVerifier = 1;
-  let extraClassDeclaration = [{
-    /// These two are null if it has none.
-    ::mlir::Value getBias();
-    ::mlir::Value getSum();
-    Expr getFlops();
-    /// Bytes read and written, each element once in each call.
-    Expr getBytes();
-  }];
-}
-
-def Kernel_ScaledMatmulOp : Kernel_Op<"scaled_matmul", [Pure]> {
-  let summary = "A library call on dense buffers; see prim.scaled_matmul";
-  let description = "`sizes` is [M, N, K].";
-  let arguments = (ins Prim_Tensor:$lhs, Prim_Tensor:$rhs, Variadic<Prim_Tensor>:$scales,
-                       Prim_ExprsAttr:$sizes, UnitAttr:$fast);
-  let results = (outs Prim_Tensor:$result);
-  let assemblyFormat = "operands `sizes` `` $sizes attr-dict `:` functional-type(operands, results)";
-}
-
-def Kernel_CollectiveOp : Kernel_Op<"collective", [Pure]> {
-  let summary = "A bucket: one prim.collective for each input, all started together";
-  let arguments = !con((ins Variadic<Prim_Tensor>:$inputs), Kernel_CollectiveAttributes);
-  let results = (outs Variadic<Prim_Tensor>:$outputs);
-  let assemblyFormat = "$kind `by` $reduction `(` $inputs `)` attr-dict `:` functional-type($inputs, $outputs)";
-  let hasVerifier = 1;
-}
-
-def Kernel_CustomOp : Kernel_Op<"custom", [Pure]> {
-  let summary = "Calls a C function that the user links; see prim.custom";
-  let arguments = (ins Variadic<Prim_Tensor>:$inputs, StrAttr:$callee, StrArrayAttr:$names,
-                       ArrayAttr:$values, TypeAttrOf<FunctionType>:$signature);
-  let results = (outs Variadic<Prim_Tensor>:$outputs);
-  let assemblyFormat = "$callee `(` $inputs `)` attr-dict `:` functional-type($inputs, $outputs)";
-}
-
-def Kernel_ConvolutionOp : Kernel_Op<"convolution", [Pure]> {
-  let summary = "A library call on dense buffers; see prim.convolution";
-  let description = "The three lists of sizes have the channels second, however the buffers lie.";
-  let arguments = !con((ins Prim_Tensor:$first, Prim_Tensor:$second), Kernel_ConvolutionAttributes);
-  let results = (outs Prim_Tensor:$result);
-  let assemblyFormat =
-      !strconcat("operands ", Kernel_ConvolutionFormat, "`:` functional-type(operands, results)");
-  let hasVerifier = 1;
 }
 
 //===----------------------------------------------------------------------===//
@@ -170,27 +106,29 @@ def Kernel_FuncOp : Kernel_Op<"func", [IsolatedFromAbove, Symbol, SingleBlock, N
     On the device its parameters are those pointers; then, if `usesControl()`, a pointer to the
     control block and a u32 launch id; then `getSizeSymbols()` as i64.
 
-    `overwrites` gives, for each buffer that it writes, the input that may be the same memory.
+    In place of spaces it may hold one `kernel.attention`.
 
-    In place of spaces it may hold one `kernel.attention`. If that `completes` its last output, it
-    writes only a part: the rest is its last input, which is the same memory.
-
-    A `pack` runs one loop for several instances, and lists how many elements each has. Its inputs,
-    and then its outputs, are those of each instance in turn; the body names the first one's.
+    `overwrites` ties each output to the input that may be the same memory, or to none with -1. The
+    outputs that `partial` lists are written only in part: the rest is the tied input, which must be
+    the same memory. InPlace.h says when a tie is safe.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, Prim_IntAttr:$num_inputs, Prim_ExprAttr:$bytes,
                        OptionalAttr<DenseI64ArrayAttr>:$overwrites,
-                       OptionalAttr<DenseI64ArrayAttr>:$pack);
+                       OptionalAttr<DenseI64ArrayAttr>:$partial);
+  let builders = [OpBuilder<(ins "int64_t":$numInputs, "const Expr &":$bytes), [{
+    build($_builder, $_state, "unnamed", numInputs, bytes, {}, {});
+  }]>];
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$sym_name `inputs` $num_inputs `bytes` `` $bytes attr-dict-with-keyword $region";
   let hasRegionVerifier = 1;
   let extraClassDeclaration = [{
     /// The grid and the block are one-dimensional.
     Expr getNumBlocks();
-    /// How many blocks an instance of a pack takes.
-    int64_t getBlocksFor(int64_t elements);
     /// The input that this output may overwrite.
     std::optional<unsigned> getOverwrittenInput(unsigned output);
+    bool isPartial(unsigned output);
+    /// Does not check that the tie is safe; the verifier does.
+    void tie(unsigned input, unsigned output, bool isPartial);
     int64_t getNumThreads();
     Kind getKind();
     /// Whether its spaces run side by side, each instance on a range of blocks.
@@ -287,7 +225,7 @@ def Kernel_AttentionOp : Kernel_Op<"attention", [HasParent<"FuncOp">, SingleBloc
   }];
   let arguments = (ins Kernel_AttentionPart:$part, Prim_ExprsAttr:$sizes, F64Attr:$scale,
                        OptionalAttr<Prim_ExprAttr>:$diagonal, F64Attr:$dropout,
-                       UnitAttr:$masks_products, UnitAttr:$completes);
+                       UnitAttr:$masks_products);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$part $sizes attr-dict-with-keyword $region";
   let hasRegionVerifier = 1;
@@ -361,8 +299,10 @@ def Kernel_LoadOp : Kernel_BodyOp<"load", [Pure]> {
 
 def Kernel_StoreOp : Kernel_BodyOp<"store"> {
   let summary = "Writes an element; once for the reduction, if nothing in it depends on `r`";
-  let arguments = (ins AnyType:$value, Kernel_Buffer:$buffer, Prim_ExprAttr:$map, Variadic<I64>:$bound);
-  let assemblyFormat = "$value `,` $buffer $map (`with` $bound^)? " #
+  let description = "It writes nothing unless the guards hold.";
+  let arguments = (ins AnyType:$value, Kernel_Buffer:$buffer, Prim_ExprAttr:$map, Kernel_Guards:$guards,
+                       Variadic<I64>:$bound);
+  let assemblyFormat = "$value `,` $buffer $map (`if` $guards^)? (`with` $bound^)? " #
                        "attr-dict `:` type($value) `->` type($buffer)";
 }
 

@@ -7,8 +7,9 @@ defvar Plan_CallTypes = " attr-dict `:` `(` type($inputs) `)`" # Plan_WrittenTyp
 
 // As in linalg, a call has `results` before planning, and after it writes to `outputs` instead. Each
 // result is a new buffer, so equal calls are never merged.
-class Plan_CallOp<string mnemonic, dag attributes, dag inputs = (ins Variadic<Prim_Tensor>:$inputs)>
-    : Plan_EntryOp<mnemonic, [Plan_Step, AttrSizedOperandSegments]> {
+class Plan_CallOp<string mnemonic, dag attributes, dag inputs = (ins Variadic<Prim_Tensor>:$inputs),
+                  list<Trait> traits = []>
+    : Plan_EntryOp<mnemonic, !listconcat([Plan_Step, AttrSizedOperandSegments], traits)> {
   let arguments = !con(inputs, (ins Arg<Variadic<Prim_Tensor>, "", [MemWrite]>:$outputs), attributes);
   let results = (outs Res<Variadic<Prim_Tensor>, "", [MemAlloc]>:$results);
   let assemblyFormat = Plan_CallBuffers # Plan_CallTypes;
@@ -43,7 +44,7 @@ def Plan_MatmulOp : Plan_CallOp<"matmul",
          Prim_ExprAttr:$flops, Prim_ExprAttr:$bytes, UnitAttr:$lhs_transposed, UnitAttr:$rhs_transposed,
          OptionalAttr<Prim_ExprAttr>:$result_stride, OptionalAttr<Prim_IntAttr>:$split,
          UnitAttr:$gelu, UnitAttr:$sums_rhs, OptionalAttr<FlatSymbolRefAttr>:$fallback,
-         OptionalAttr<FlatSymbolRefAttr>:$finish, UnitAttr:$accumulates, UnitAttr:$joined),
+         OptionalAttr<FlatSymbolRefAttr>:$finish, UnitAttr:$joined),
     (ins Prim_Tensor:$lhs, Prim_Tensor:$rhs, Optional<Prim_Tensor>:$bias, Optional<Prim_Tensor>:$sum)> {
   let summary = "Row-major [batch, M, K] times [batch, K, N], plus addends";
   let description = [{
@@ -52,8 +53,8 @@ def Plan_MatmulOp : Plan_CallOp<"matmul",
     result's rows are `result_stride` apart, or dense. `split` and `gelu` are those of prim.matmul.
     `bytes` counts each element that is read or written once in each call of the library.
 
-    The addends are a bias [N] and a `sum` that lies as the result does. A planned matmul that
-    `accumulates` finds that sum in its output. A second result is the bias-gradient epilogue: the sum
+    The addends are a bias [N] and a `sum` that lies as the result does. Without a bias, the result
+    is tied to that sum. A second result is the bias-gradient epilogue: the sum
     over K of the right operand with `sums_rhs`, and else of the left.
 
     Two kernels are fallbacks for epilogues that the library does not offer. With a bias, `fallback`
@@ -92,7 +93,8 @@ def Plan_ConvolutionOp : Plan_CallOp<"convolution",
 def Plan_CollectiveOp : Plan_CallOp<"collective",
     (ins Plan_PrimEnumAttr<"CollectiveKind">:$kind, Plan_PrimEnumAttr<"RankReduction">:$reduction,
          DefaultValuedOptionalAttr<Prim_IntAttr, "0">:$root,
-         DefaultValuedOptionalAttr<Prim_IntAttr, "0">:$ranks)> {
+         DefaultValuedOptionalAttr<Prim_IntAttr, "0">:$ranks),
+    (ins Variadic<Prim_Tensor>:$inputs), [MemoryEffects<[MemWrite]>]> {
   let summary = "A bucket: one prim.collective for each input, all started together";
   let description = [{
     It starts on a second stream, after the steps before it. Collectives run one after another. No

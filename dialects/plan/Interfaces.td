@@ -26,7 +26,6 @@ def Plan_LibraryCall : OpInterface<"LibraryCall"> {
       "::llvm::LogicalResult", "verifyCall">,
     InterfaceMethod<"The input that may be the same buffer as this output.",
       "std::optional<unsigned>", "overwrittenInput", (ins "unsigned":$output)>,
-    InterfaceMethod<"Whether it adds to what its outputs hold.", "bool", "readsOutputs">,
     InterfaceMethod<"The library gets scratch space of about the largest of these sizes.",
       "::llvm::SmallVector<::tcc::Expr, 2>", "scratchBytes">,
     InterfaceMethod<"Adds its calls, bytes and FLOPs to the report's totals.",

@@ -44,9 +44,6 @@ llvm::LogicalResult verifyKernelUse(mlir::Operation *step, mlir::FlatSymbolRefAt
                                     size_t inputs, size_t outputs,
                                     mlir::SymbolTableCollection &symbols);
 
-/// On a step that checks an assertion of the model.
-inline constexpr llvm::StringLiteral assertsAttribute = "plan.asserts";
-
 /// For each plan.loop and plan.repeat, the number of the step that it jumps to. Throws tcc::Error
 /// unless they come in pairs.
 llvm::DenseMap<mlir::Operation *, int64_t> jumpTargetsIn(mlir::func::FuncOp entry);

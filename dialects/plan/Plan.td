@@ -62,7 +62,8 @@ def Plan_LaunchOp : Plan_EntryOp<"launch", [Plan_Step, AttrSizedOperandSegments,
                                             DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "Runs a kernel; see kernel.launch";
   let arguments = (ins FlatSymbolRefAttr:$kernel, Variadic<Prim_Tensor>:$inputs,
-                       Variadic<Prim_Tensor>:$outputs, OptionalAttr<StrArrayAttr>:$notes);
+                       Variadic<Prim_Tensor>:$outputs, OptionalAttr<StrArrayAttr>:$notes,
+                       UnitAttr:$asserts);
   let assemblyFormat = [{
     $kernel `(` $inputs `)` `into` `(` $outputs `)` attr-dict `:` functional-type($inputs, $outputs)
   }];

@@ -67,6 +67,8 @@ Tensor meanOfShare(Tensor x, int64_t fewestRanks) {
                                         RankReduction::Mean, int64_t(0), int64_t(0));
 }
 
+Tensor gatherShares(Tensor x) { return exchange(GatherShares, x, 0, 0); }
+
 TensorType CollectiveOp::typeRule() {
   TensorType type = getInput().getType();
   require(!reduces(getKind()) || combinedAs(type.getDtype()) == type.getDtype(),
@@ -90,6 +92,11 @@ TensorType CollectiveOp::typeRule() {
 }
 
 Expr CollectiveOp::flops() { return 0; }
+
+void CollectiveOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+  if (getAwaited())
+    effects.emplace_back(MemoryEffects::Write::get());
+}
 
 void CollectiveOp::vjp(Gradients &grads) {
   Tensor g = grads.of(getResult());

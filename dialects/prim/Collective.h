@@ -26,6 +26,8 @@ struct Share {
 Share shareOf(int64_t elements, int64_t fewestRanks);
 /// This rank's share of the mean over all ranks.
 Tensor meanOfShare(Tensor x, int64_t fewestRanks);
+/// Each share as the rank that owns it has it in `x`.
+Tensor gatherShares(Tensor x);
 
 /// What marks a program whose ranks are replicas of one model.
 struct Replication {

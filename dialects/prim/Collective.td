@@ -10,7 +10,7 @@ def Prim_RankReduction : Prim_Enum<"RankReduction", [
   I32EnumAttrCase<"Max", 2, "max">, I32EnumAttrCase<"Min", 3, "min">,
   I32EnumAttrCase<"Mean", 4, "mean">]>;
 
-def Prim_CollectiveOp : Prim_Op<"collective", [IsCall, Differentiable]> {
+def Prim_CollectiveOp : Prim_Op<"collective", [IsCall, Differentiable], MayWrite> {
   let summary = "Combines or exchanges a tensor among all ranks";
   let description = [{
     | kind             | Each rank gets                                                          |
@@ -23,11 +23,12 @@ def Prim_CollectiveOp : Prim_Op<"collective", [IsCall, Differentiable]> {
     | `reduce_shares`  | its share of the `reduction`, as a vector; see Share in Collective.h    |
     | `gather_shares`  | a tensor with each share as the operand of the rank that owns it has it |
 
-    `ranks` is the number of ranks that the sizes assume, or 0 if any will do.
+    `ranks` is the number of ranks that the sizes assume, or 0 if any will do. One that the model
+    calls is `awaited` by other ranks. It has a write effect, so it is neither erased nor merged.
   }];
   let arguments = (ins Prim_CollectiveKind:$kind, Prim_Tensor:$input,
                        DefaultValuedOptionalAttr<Prim_RankReduction, "RankReduction::Sum">:$reduction,
                        DefaultValuedOptionalAttr<Prim_IntAttr, "0">:$root,
-                       DefaultValuedOptionalAttr<Prim_IntAttr, "0">:$ranks);
+                       DefaultValuedOptionalAttr<Prim_IntAttr, "0">:$ranks, UnitAttr:$awaited);
   let assemblyFormat = "$kind operands attr-dict `:` functional-type(operands, results)";
 }

@@ -1,6 +1,5 @@
 // Branches, loops, and sizes that the device computes.
 #include "prim/Locations.h"
-#include "prim/Marks.h"
 #include "prim/Regions.h"
 #include "prim/Rewrite.h"
 #include "prim/Rules.h"
@@ -46,8 +45,7 @@ static void differentiateBranch(Region &branch, Region &copy, ValueRange cotange
     if (isa<CustomOp>(op))
       throw ErrorAt(op->getLoc(), "a custom op cannot be in a branch that takes a gradient, "
                                   "because backward computes the branch again");
-    op->removeAttr(assertionAttribute);
-    op->removeAttr(awaitedAttribute);
+    dropEffects(op);
   });
   Block &block = copy.front();
   for (DefineSizeOp op : llvm::make_early_inc_range(block.getOps<DefineSizeOp>())) {

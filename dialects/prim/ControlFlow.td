@@ -39,7 +39,7 @@ def Prim_ConditionOp : Op<Prim_Dialect, "condition", [Pure, Terminator, HasParen
   let assemblyFormat = "operands attr-dict `:` type(operands)";
 }
 
-def Prim_DefineSizeOp : Prim_Op<"define_size"> {
+def Prim_DefineSizeOp : Prim_Op<"define_size", [], MemoryEffects<[MemWrite]>> {
   let summary = "Says that a symbol in later types and attributes has the value of an i64 scalar";
   let description = [{
     The value is in the symbol's range, and at most `bound`. The op stays, used or not, until

@@ -82,9 +82,14 @@ def Prim_ConvertOp : Prim_Op<"convert", [IsElementwise, Differentiable]> {
   let arguments = (ins Prim_Tensor:$input);
 }
 
-def Prim_CheckIndexOp : Prim_UniformOp<"check_index", "Index", []> {
+def Prim_CheckIndexOp : Prim_UniformOp<"check_index", "Index", [], MayWrite> {
   let summary = "The operand where it is in [0, size); elsewhere 0, and the error flag is set";
-  let arguments = (ins Prim_Tensor:$input, Prim_ExprAttr:$size);
+  let description = [{
+    One that `asserts` stands for an assertion of the model. It has a write effect, so it stays even if
+    nothing uses it. Later ops may rely on the truth that it `ensures`.
+  }];
+  let arguments = (ins Prim_Tensor:$input, Prim_ExprAttr:$size, OptionalAttr<Prim_ExprAttr>:$ensures,
+                       UnitAttr:$asserts);
 }
 
 def Prim_RedirectOp : Prim_UniformOp<"redirect", "Float", [Composite, Differentiable]> {
@@ -100,5 +105,14 @@ def Prim_HandoffOp : Prim_UniformOp<"handoff", "Float", [Differentiable]> {
 
 def Prim_MaterializeOp : Prim_UniformOp<"materialize", "Any", [Differentiable]> {
   let summary = "The operand, written to a buffer of its own";
+  let arguments = (ins Prim_Tensor:$input);
+}
+
+def Prim_BarrierOp : Prim_UniformOp<"barrier", "Any", []> {
+  let summary = "The operand, as a value that no pass can tell is the same";
+  let description = [{
+    What backward computes again reads only barriers, so CSE cannot merge it with forward. Fusion
+    removes the op, and stores the operand unless that is computed from no tensor.
+  }];
   let arguments = (ins Prim_Tensor:$input);
 }

@@ -17,16 +17,19 @@ class Prim_MultiResultOp<string mnemonic, list<Trait> traits> : Op<Prim_Dialect,
   }];
 }
 
+// For an op whose attributes say whether it must run even if nothing uses its result.
+defvar MayWrite = DeclareOpInterfaceMethods<MemoryEffectsOpInterface>;
+
 // The usual primitive: pure, and with one result.
-class Prim_Op<string mnemonic, list<Trait> traits = []>
-    : Prim_MultiResultOp<mnemonic, !listconcat([Pure], traits)> {
+class Prim_Op<string mnemonic, list<Trait> traits = [], Trait effects = Pure>
+    : Prim_MultiResultOp<mnemonic, !listconcat([effects], traits)> {
   let results = (outs Prim_Tensor:$result);
   let extraClassDeclaration = "TensorType typeRule();" # methods;
 }
 
 // Operands and result have one type, whose elements are of the kind `elements`.
-class Prim_UniformOp<string mnemonic, string elements, list<Trait> traits>
-    : Prim_Op<mnemonic, !listconcat([SameOperandsAndResultType], traits)> {
+class Prim_UniformOp<string mnemonic, string elements, list<Trait> traits, Trait effects = Pure>
+    : Prim_Op<mnemonic, !listconcat([SameOperandsAndResultType], traits), effects> {
   let assemblyFormat = "operands attr-dict `:` qualified(type($result))";
   let typeRuleDefinition =
       "TensorType $cppClass::typeRule() { return uniformType(*this, Elements::" # elements # "); }";

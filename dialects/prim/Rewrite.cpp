@@ -1,6 +1,5 @@
 #include "prim/Rewrite.h"
 
-#include "prim/Marks.h"
 #include "tcc/Support/Error.h"
 
 using namespace mlir;
@@ -15,6 +14,25 @@ Ports portsOf(func::FuncOp function) {
   for (unsigned index : llvm::seq(function.getNumResults()))
     ports.results.push_back(resultPort(function, index));
   return ports;
+}
+
+SmallVector<std::pair<OpOperand *, Value>> updatesOf(func::FuncOp function) {
+  auto keyOf = [](PortAttr port, Role role) { return std::pair(role, port.getName()); };
+  DenseMap<std::pair<Role, StringAttr>, Value> arguments;
+  for (BlockArgument argument : function.getArguments()) {
+    PortAttr port = argumentPortAttr(function, argument.getArgNumber());
+    arguments[keyOf(port, port.getRole())] = argument;
+  }
+  SmallVector<std::pair<OpOperand *, Value>> updates;
+  for (OpOperand &result : function.front().getTerminator()->getOpOperands()) {
+    PortAttr port = resultPortAttr(function, result.getOperandNumber());
+    if (port.getRole() != Role::Update)
+      continue;
+    Value argument = arguments.lookup(keyOf(port, port.getOf()));
+    require(argument != nullptr, "the update of ", port.getName().str(), " belongs to no argument");
+    updates.emplace_back(&result, argument);
+  }
+  return updates;
 }
 
 void requirePrimitives(func::FuncOp function) {
@@ -63,17 +81,18 @@ SmallVector<Block *> blocksOf(ModuleOp program) {
   return blocks;
 }
 
-bool mustRun(Operation *op) {
-  if (isa<IfOp, WhileOp>(op))
-    return llvm::any_of(op->getRegions(), [](Region &region) {
-      return llvm::any_of(llvm::make_pointer_range(region.front()), mustRun);
-    });
-  return isa<DefineSizeOp>(op) || op->hasAttr(awaitedAttribute) || op->hasAttr(assertionAttribute);
+void dropEffects(Operation *op) {
+  if (auto check = dyn_cast<CheckIndexOp>(op)) {
+    check.setAsserts(false);
+    check.removeEnsuresAttr();
+  } else if (auto collective = dyn_cast<CollectiveOp>(op)) {
+    collective.setAwaited(false);
+  }
 }
 
 void eraseDeadOps(Block &block) {
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block))) {
-    if (op.use_empty() && op.getNumResults() > 0 && !mustRun(&op))
+    if (isOpTriviallyDead(&op))
       op.erase();
     else
       for (Region &region : op.getRegions())

@@ -6,13 +6,13 @@
 
 namespace tcc {
 
-/// On an op whose result must be stored, where fusion might have recomputed it for each reader.
-inline constexpr llvm::StringLiteral storedAttribute = "prim.stored";
-
 struct Ports {
   llvm::SmallVector<prim::Port> arguments, results;
 };
 Ports portsOf(mlir::func::FuncOp function);
+
+/// Each result that is the new value of an argument, with that argument.
+llvm::SmallVector<std::pair<mlir::OpOperand *, mlir::Value>> updatesOf(mlir::func::FuncOp function);
 
 /// The values of a joint function that only backward can compute: those that depend on an output's
 /// gradient, or on an op that `isLate`.
@@ -49,9 +49,8 @@ void rewriteEachOp(mlir::ModuleOp program, RewriteRule rule);
 /// The block of each function, after those of the regions within it. Calls requirePrimitives.
 llvm::SmallVector<mlir::Block *> blocksOf(mlir::ModuleOp program);
 
-/// Whether `op` stays even if nothing uses it: an assertion, the definition of a size, a collective
-/// that other ranks wait for, or a branch or loop that holds one of those.
-bool mustRun(mlir::Operation *op);
+/// For a second copy of an assertion or an awaited collective: it may go if nothing uses it.
+void dropEffects(mlir::Operation *op);
 
 /// Also erases those in the regions of the ops that stay.
 void eraseDeadOps(mlir::Block &block);

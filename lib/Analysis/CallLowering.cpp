@@ -6,6 +6,6 @@
 
 mlir::Value tcc::storedValueOf(mlir::OpOperand &operand) {
   auto call = llvm::dyn_cast<CallLowering>(operand.getOwner());
-  bool isDense = call && call.operandLayout(operand.getOperandNumber()) == OperandLayout::Dense;
-  return isDense ? bufferOf(operand.get()) : baseOfViews(operand.get());
+  bool takesViews = call && call.operandLayout(operand.getOperandNumber()) != OperandLayout::Dense;
+  return takesViews ? baseOfViews(operand.get()) : bufferOf(operand.get());
 }

@@ -16,10 +16,12 @@ namespace tcc {
 namespace {
 
 /// What a result becomes on every rank, or null if it is the rank's own or equal already.
-Tensor agreeOn(Tensor value, const Port &port, bool isStep, RankReduction ofGradients) {
+Tensor agreeOn(Tensor value, const Port &port, RankReduction ofGradients) {
   if (port.role == Role::Gradient)
-    return port.of == Role::Parameter && !isStep ? allReduce(value, ofGradients) : Tensor();
+    return port.of == Role::Parameter ? allReduce(value, ofGradients) : Tensor();
   if (port.role != Role::Update || port.of == Role::Input || port.of == Role::Random)
+    return {};
+  if (value.value().getDefiningOp<CallOp>()) // The optimizer's updates agree already.
     return {};
   // As in DistributedDataParallel, a batch norm's statistics are those of rank 0.
   if (port.of != Role::Optimizer)
@@ -34,7 +36,7 @@ void agreeOnResults(func::FuncOp entry, RankReduction ofGradients) {
     prim::Builder b(result.get().getLoc(), entry.getContext());
     b.setInsertionPointAfterValue(result.get());
     if (Tensor agreed = agreeOn(b.use(result.get()), resultPort(entry, result.getOperandNumber()),
-                                prim::kindOf(entry) == EntryKind::Step, ofGradients))
+                                ofGradients))
       result.set(agreed.value());
   }
 }

@@ -60,6 +60,8 @@ void addPrimPasses(OpPassManager &passes, const CompileOptions &options, const T
   target.addPrimPasses(passes, PrimPhase::BeforeAutodiff, precisionOf(options));
   addGradientPasses(passes, options);
   passes.addPass(createPadSizesPass());
+  if (!withGradients)
+    passes.addPass(createUpdateSlicesPass());
   passes.addPass(createGuardStatePass());
   if (!options.archs.empty() &&
       llvm::all_of(options.archs, [](Arch arch) { return arch.number == 90; }))
@@ -84,8 +86,7 @@ void addPrimPasses(OpPassManager &passes, const CompileOptions &options, const T
 void addPlanPasses(OpPassManager &passes, const Target &target) {
   passes.addPass(createSchedulePass());
   passes.addPass(createFillBucketsPass());
-  passes.addPass(createUpdateParametersPass());
-  passes.addPass(createFillBucketsPass()); // Sharded updates have added their gathers.
+  passes.addPass(createScheduleUpdatesPass());
   target.addKernelPasses(passes);
   passes.addPass(createPlanPass());
 }

@@ -4,7 +4,6 @@
 #include "ControlFlow.h"
 #include "CustomCall.h"
 #include "prim/Locations.h"
-#include "prim/Marks.h"
 #include "prim/Port.h"
 #include "prim/Rewrite.h"
 #include "tcc/Import/Refused.h"
@@ -108,10 +107,9 @@ bool showSameElements(aten::TensorType a, aten::TensorType b) {
 
 /// Keeps each collective that the model calls, whether or not its result is used.
 void markCollectives(func::FuncOp function) {
-  int64_t count = 0;
-  function.walk([&](prim::CollectiveOp op) {
+  function.walk([](prim::CollectiveOp op) {
     if (!op->getParentOfType<prim::CustomVjpOp>())
-      op->setAttr(prim::awaitedAttribute, mlir::Builder(op).getIndexAttr(count++));
+      op.setAwaited(true);
   });
 }
 
@@ -289,7 +287,6 @@ private:
     func::ReturnOp::create(state.builder, results);
     prim::setPorts(function, argumentPorts, resultPorts);
     ops::eraseTracedBackwards(function);
-    ops::returnAssertions(function);
     markCollectives(function);
     eraseDeadOps(function.front());
   }

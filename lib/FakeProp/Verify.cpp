@@ -53,8 +53,6 @@ void verifyFunctional(func::FuncOp function) {
   std::set<std::string> outputs;
   for (auto [index, type] : llvm::enumerate(function.getResultTypes())) {
     Port port = prim::resultPort(function, index);
-    if (port.role == Role::Hidden)
-      continue;
     if (port.role == Role::Output) {
       require(outputs.insert(port.name).second, "two outputs are named '", port.name, "'");
       continue;

@@ -46,6 +46,7 @@ public:
   explicit Chooser(func::FuncOp function) : body(function.front()) {}
 
   Anchors choose() {
+    removeBarriers();
     giveResultsTheirOwnBuffers();
     for (Operation &op : body.without_terminator())
       anchorWhatMustBeStored(&op);
@@ -71,6 +72,16 @@ private:
       anchors.insert(op);
   }
 
+  void removeBarriers() {
+    for (BarrierOp barrier : llvm::make_early_inc_range(body.getOps<BarrierOp>())) {
+      Value value = barrier.getInput();
+      if (Operation *op = value.getDefiningOp(); op && op->getNumOperands() > 0)
+        anchors.insert(op);
+      barrier.replaceAllUsesWith(value);
+      barrier.erase();
+    }
+  }
+
   void giveResultsTheirOwnBuffers() {
     DenseSet<Value> taken(llvm::from_range, body.getArguments());
     for (OpOperand &result : body.getTerminator()->getOpOperands()) {
@@ -86,14 +97,14 @@ private:
 
   void anchorWhatMustBeStored(Operation *op) {
     if (isa<Call, ReduceOp, CumsumOp, MaterializeOp, PlaceOp, SearchOp, SegmentSumOp,
-            TransposedCopyOp>(op) ||
-        op->hasAttr(storedAttribute))
+            TransposedCopyOp, UpdateSliceOp>(op) || isAssertion(op))
       anchors.insert(op);
     TypeSwitch<Operation *>(op)
         .Case([&](Call call) {
           for (OpOperand &operand : call->getOpOperands())
             anchor(storedValueOf(operand));
         })
+        .Case([&](UpdateSliceOp update) { anchor(bufferOf(update.getBase())); })
         .Case([&](SearchOp search) { anchor(bufferOf(search.getSorted())); })
         .Case([&](SegmentSumOp sums) {
           anchor(bufferOf(sums.getInput()));

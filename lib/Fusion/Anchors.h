@@ -11,7 +11,13 @@ namespace tcc::fusion {
 
 using Anchors = llvm::DenseSet<mlir::Operation *>;
 
-/// Also adds the copies that give each result of `function` a buffer of its own.
+inline bool isAssertion(mlir::Operation *op) {
+  auto check = llvm::dyn_cast<prim::CheckIndexOp>(op);
+  return check && check.getAsserts();
+}
+
+/// Also removes the barriers of `function`, and adds the copies that give each of its results a
+/// buffer of its own.
 Anchors chooseAnchors(mlir::func::FuncOp function);
 
 } // namespace tcc::fusion

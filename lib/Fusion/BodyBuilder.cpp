@@ -72,6 +72,8 @@ std::optional<int64_t> bandOf(Operation *anchor) {
 }
 
 ShapeRef domainOf(Operation *anchor) {
+  if (auto update = dyn_cast<UpdateSliceOp>(anchor))
+    return update.getUpdate().getType().getSizes();
   return typeOf(isa<ReduceOp, TransposedCopyOp>(anchor) ? anchor->getOperand(0)
                                                         : anchor->getResult(0))
       .getSizes();
@@ -89,7 +91,7 @@ void BodyBuilder::compute(Operation *anchor, const Expr &position) {
 }
 
 void BodyBuilder::store(Operation *anchor, const Expr &position) {
-  Expr address = destinations.lookup_or(anchor, position);
+  auto [address, guards] = destinations.lookup_or(anchor, Destination{position});
   Value result = anchor->getResult(0);
   if (bandOf(anchor)) {
     kernel::AccumulateOp::create(
@@ -97,8 +99,8 @@ void BodyBuilder::store(Operation *anchor, const Expr &position) {
         computed.at(result), lookup(result));
     return;
   }
-  kernel::StoreOp::create(b, computed.at(result), lookup(result), withoutRanges(address),
-                          boundIn(address));
+  kernel::StoreOp::create(b, computed.at(result), lookup(result), ExprAttr::get(b.getContext(), withoutRanges(address)),
+                          attributeOf(guards), boundIn(address, guards));
 }
 
 Location BodyBuilder::location() const {
@@ -133,11 +135,9 @@ Value BodyBuilder::load(Value stored, const Index &index, const Shape &guards) {
     return scalar;
   recorded.push_back(
       {stored, boundIn(address).empty() ? std::optional(address) : std::nullopt, reach});
-  auto guardList =
-      guards.empty() ? ExprsAttr() : ExprsAttr::get(b.getContext(), withoutRanges(guards));
   return scalar = kernel::LoadOp::create(b, scalarTypeOf(stored), buffer,
                                          ExprAttr::get(b.getContext(), withoutRanges(address)),
-                                         guardList, boundIn(address, guards));
+                                         attributeOf(guards), boundIn(address, guards));
 }
 
 Value BodyBuilder::evaluate(Operation *op, const Index &index, const Shape &guards) {
@@ -160,13 +160,14 @@ Value BodyBuilder::evaluate(Operation *op, const Index &index, const Shape &guar
       .Case([&](CumsumOp op) { return kernel::ScanOp::create(b, operand(op.getInput())); })
       .Case([&](SearchOp op) { return search(op, index); })
       .Case([&](SegmentSumOp op) { return segmentSum(op, index); })
+      .Case([&](UpdateSliceOp op) { return updateSlice(op, index); })
       .Case([&](TransposedCopyOp op) {
-        destinations[op] = linearize({index[1], index[0]}, op.getType().getSizes());
+        destinations[op] = {linearize({index[1], index[0]}, op.getType().getSizes())};
         return operand(op.getInput());
       })
       .Case([&](PlaceOp op) {
         Expr destination = bind(operand(op.getPositions()), op.getType().getNumElements());
-        destinations[op] = destination;
+        destinations[op] = {destination};
         return operand(op.getInput());
       })
       .Default([](Operation *op) -> Value {
@@ -303,6 +304,25 @@ Value BodyBuilder::segmentSum(SegmentSumOp op, const Index &index) {
                                       sizes[axis], boundIn(address));
 }
 
+Value BodyBuilder::updateSlice(UpdateSliceOp op, const Index &index) {
+  // It reads no element of the base, but must come after whatever writes that.
+  recorded.push_back({bufferOf(op.getBase()), std::nullopt, 0});
+  Index inBase = index;
+  for (auto [coordinate, offset] : llvm::zip_equal(inBase, op.getOffsets()))
+    coordinate = coordinate + offset;
+  Shape guards;
+  if (op.getStart()) {
+    // A start that is out of range, at either end, becomes the one just past the last.
+    Expr places = op.getNumPlaces();
+    Value start = element(op.getStart(), {}, {});
+    Expr shift = bind(arith::MinUIOp::create(b, start, indexValue(places)), places + 1);
+    inBase[op.getAxis()] = inBase[op.getAxis()] + shift;
+    guards.push_back(places - 1 - shift);
+  }
+  destinations[op] = {linearize(inBase, op.getType().getSizes()), guards};
+  return element(op.getUpdate(), index, {});
+}
+
 Value BodyBuilder::wholeBuffer(Value value) {
   Value stored = bufferOf(value);
   recorded.push_back({stored, std::nullopt, typeOf(stored).getNumElements()});
@@ -327,6 +347,10 @@ SmallVector<Value> BodyBuilder::boundIn(ShapeRef maps, ShapeRef more) const {
         used.insert(variable);
     });
   return {used.begin(), used.end()};
+}
+
+ExprsAttr BodyBuilder::attributeOf(ShapeRef guards) const {
+  return guards.empty() ? ExprsAttr() : ExprsAttr::get(b.getContext(), withoutRanges(guards));
 }
 
 Value BodyBuilder::indexValue(const Expr &map) {

@@ -13,8 +13,8 @@ namespace tcc::fusion {
 /// The space of a reduction or a scan. That of a reduction in bands is the rows that it combines.
 std::optional<ReductionSpace> reductionSpaceOf(mlir::Operation *anchor);
 std::optional<int64_t> bandOf(mlir::Operation *anchor);
-/// The points at which an anchor is computed: the input of a reduction or a transposed copy, and
-/// any other op's result.
+/// The points at which an anchor is computed: the input of a reduction or a transposed copy, the
+/// update of a slice, and any other op's result.
 ShapeRef domainOf(mlir::Operation *anchor);
 
 /// One way in which a body reads a stored value.
@@ -57,6 +57,10 @@ private:
     Shape guards;
     bool operator==(const Element &) const = default;
   };
+  struct Destination {
+    Expr address;
+    Shape guards;
+  };
   struct HashElement {
     size_t operator()(const Element &e) const {
       return llvm::hash_combine(e.value, ShapeRef(e.index), ShapeRef(e.guards));
@@ -77,6 +81,7 @@ private:
   mlir::Value reduce(prim::ReduceOp op, const Index &index);
   mlir::Value search(prim::SearchOp op, const Index &index);
   mlir::Value segmentSum(prim::SegmentSumOp op, const Index &index);
+  mlir::Value updateSlice(prim::UpdateSliceOp op, const Index &index);
 
   /// The element of `part` where `conditions` hold, and `otherwise` elsewhere. If that is null, it
   /// is never needed.
@@ -86,6 +91,7 @@ private:
   mlir::Value wholeBuffer(mlir::Value value);
   Expr bind(mlir::Value position, const Expr &extent);
   llvm::SmallVector<mlir::Value> boundIn(ShapeRef maps, ShapeRef more = {}) const;
+  prim::ExprsAttr attributeOf(ShapeRef guards) const;
   mlir::Value indexValue(const Expr &map);
   mlir::Value inside(ShapeRef guards);
   mlir::Type scalarTypeOf(mlir::Value tensor) const;
@@ -95,8 +101,8 @@ private:
   BufferLookup lookup;
   std::unordered_map<Element, mlir::Value, HashElement> known;
   llvm::DenseMap<mlir::Value, mlir::Value> computed;
-  /// Where each prim.place and prim.transposed_copy writes.
-  llvm::DenseMap<mlir::Operation *, Expr> destinations;
+  /// Of the anchors that write elsewhere than at the point where they are computed.
+  llvm::DenseMap<mlir::Operation *, Destination> destinations;
   llvm::StringMap<mlir::Value> variables;
   llvm::DenseMap<std::pair<mlir::Value, mlir::Attribute>, Expr> bindings;
   llvm::SmallVector<Read> recorded;

@@ -1,7 +1,6 @@
 // Writes the groups as kernels and calls.
 #include "Launches.h"
 #include "Loops.h"
-#include "prim/Marks.h"
 #include "prim/Rewrite.h"
 #include "tcc/Analysis/CallLowering.h"
 #include "tcc/Fusion/Passes.h"
@@ -23,35 +22,6 @@ void requireLoweredControlFlow(func::FuncOp function) {
           "run --tcc-lower-control-flow before fusion");
 }
 
-/// The body of each loop is added to `functions`.
-void writeSteps(func::FuncOp function, KernelTable &kernels,
-                SmallVectorImpl<func::FuncOp> &functions) {
-  auto program = function->getParentOfType<ModuleOp>();
-  auto freeName = [&] {
-    for (size_t number = 0;; ++number)
-      if (std::string name = concatenate("while_", number); !program.lookupSymbol(name))
-        return name;
-  };
-  Anchors anchors = chooseAnchors(function);
-  Grouping grouping = groupAnchors(function, anchors);
-  Block &body = function.front();
-  CallBuilder b(body, kernels);
-  for (const Group &group : grouping.groups) {
-    Operation *first = group.plan.members().front()->op;
-    if (auto call = dyn_cast<CallLowering>(first))
-      call.lower(b);
-    else if (auto loop = dyn_cast<WhileOp>(first))
-      functions.push_back(writeLoop(b, loop, freeName()));
-    else
-      writeLaunch(b, group, grouping, anchors);
-  }
-  for (OpOperand &result : body.getTerminator()->getOpOperands())
-    result.set(b.lowered(bufferOf(result.get())));
-  eraseDeadOps(body);
-  for (Operation &step : body)
-    step.removeAttr(awaitedAttribute);
-}
-
 /// The importer makes no such name, but a .mlir file may have one.
 void requireFreeNames(func::FuncOp function) {
   for (Value argument : function.getArguments())
@@ -62,21 +32,94 @@ void requireFreeNames(func::FuncOp function) {
       });
 }
 
+/// Puts a copy of the steps of `callee`, which is fused, in the place of `call`.
+void inlineSteps(CallBuilder &b, CallOp call, func::FuncOp callee) {
+  IRMapping mapping;
+  mapping.map(callee.getArguments(), b.inputsOf(call));
+  for (Operation &step : callee.front().without_terminator())
+    b.clone(step, mapping)->setLoc(call.getLoc());
+  for (auto [result, returned] :
+       llvm::zip_equal(call.getResults(), callee.front().getTerminator()->getOperands())) {
+    Value written = mapping.lookup(returned);
+    written.setType(b.bufferType(result));
+    b.replace(result, written);
+  }
+}
+
+class Fuser {
+public:
+  explicit Fuser(ModuleOp program) : program(program), kernels(program) {}
+
+  void run() {
+    llvm::append_range(pending, program.getOps<func::FuncOp>());
+    for (size_t next = 0; next < pending.size(); ++next) // NOLINT(modernize-loop-convert): it grows.
+      fuse(pending[next]);
+    for (auto &callee : callees)
+      callee.second.erase();
+  }
+
+private:
+  func::FuncOp fusedCallee(CallOp call) {
+    auto [known, isNew] = callees.try_emplace(call.getCallee());
+    func::FuncOp &callee = known->second;
+    if (isNew) {
+      callee = program.lookupSymbol<func::FuncOp>(call.getCallee());
+      fuse(callee);
+    }
+    require(isDone.at(callee), "@", call.getCallee().str(), " calls itself");
+    return callee;
+  }
+
+  std::string freeLoopName() {
+    for (size_t number = 0;; ++number)
+      if (std::string name = concatenate("while_", number); !program.lookupSymbol(name))
+        return name;
+  }
+
+  void fuse(func::FuncOp function) {
+    if (!isDone.try_emplace(function, false).second)
+      return;
+    requirePrimitives(function);
+    requireFreeNames(function);
+    requireLoweredControlFlow(function);
+    Block &body = function.front();
+    eraseDeadOps(body);
+    Anchors anchors = chooseAnchors(function);
+    Grouping grouping = groupAnchors(function, anchors);
+    auto primitives = llvm::to_vector(llvm::make_pointer_range(body.without_terminator()));
+    CallBuilder b(body, kernels);
+    for (const Group &group : grouping.groups) {
+      Operation *first = group.plan.members().front()->op;
+      if (auto routine = dyn_cast<CallLowering>(first))
+        routine.lower(b);
+      else if (auto loop = dyn_cast<WhileOp>(first))
+        pending.push_back(writeLoop(b, loop, freeLoopName()));
+      else if (auto call = dyn_cast<CallOp>(first))
+        inlineSteps(b, call, fusedCallee(call));
+      else
+        writeLaunch(b, group, grouping, anchors);
+    }
+    for (OpOperand &result : body.getTerminator()->getOpOperands())
+      result.set(b.lowered(bufferOf(result.get())));
+    for (Operation *primitive : llvm::reverse(primitives))
+      primitive->erase();
+    eraseDeadOps(body);
+    isDone[function] = true;
+  }
+
+  ModuleOp program;
+  KernelTable kernels;
+  /// The body of each loop joins these.
+  SmallVector<func::FuncOp> pending;
+  /// For each function whose fusion has begun.
+  DenseMap<Operation *, bool> isDone;
+  llvm::StringMap<func::FuncOp> callees;
+};
+
 } // namespace
 
 struct Fuse : impl::FusePassBase<Fuse> {
-  void run(ModuleOp program) override {
-    KernelTable kernels(program);
-    auto functions = llvm::to_vector(program.getOps<func::FuncOp>());
-    for (size_t next = 0; next < functions.size(); ++next) {
-      func::FuncOp function = functions[next];
-      requirePrimitives(function);
-      requireFreeNames(function);
-      requireLoweredControlFlow(function);
-      eraseDeadOps(function.front());
-      writeSteps(function, kernels, functions);
-    }
-  }
+  void run(ModuleOp program) override { Fuser(program).run(); }
 };
 
 } // namespace tcc::fusion

@@ -1,5 +1,6 @@
 #include "Grouping.h"
 
+#include "prim/Rewrite.h"
 #include "OrderedGraph.h"
 #include "prim/Collective.h"
 
@@ -29,6 +30,8 @@ public:
       chainCollectives();
     for (Value value : function.front().getTerminator()->getOperands())
       result.nodes[vertexOf.at(bufferOf(value).getDefiningOp())].isReturned = true;
+    for (auto [next, state] : updatesOf(function))
+      result.nodes[vertexOf.at(bufferOf(next->get()).getDefiningOp())].updates(state);
     for (Node &node : result.nodes) {
       KernelPlan plan = std::get<KernelPlan>(KernelPlan::of({&node}));
       int64_t bytes = plan.bytes().typical();

@@ -1,5 +1,6 @@
 #include "KernelPlan.h"
 
+#include "plan/Plan.h"
 #include "tcc/Analysis/CallLowering.h"
 
 #include <numeric>
@@ -41,6 +42,13 @@ Node::Node(Operation *op, const Anchors &anchors) : op(op), space(reductionSpace
   operations = llvm::count_if(scratch, [](Operation &op) { return !isa<arith::ConstantOp>(op); });
 }
 
+void Node::updates(Value state) {
+  auto ofState = llvm::make_filter_range(reads, [&](const Read &r) { return r.source == state; });
+  if (!isLibraryCall() && !space && !ofState.empty() &&
+      llvm::all_of(ofState, [&](const Read &r) { return r.address == flatPosition(points); }))
+    overwritten = state;
+}
+
 std::variant<KernelPlan, const char *> KernelPlan::of(SmallVector<Node *> members) {
   KernelPlan plan;
   plan.nodes = std::move(members);
@@ -65,6 +73,10 @@ const char *KernelPlan::whyIllegal() const {
       return call.whyUnfused();
     if (isa<WhileOp>(member->op))
       return "a loop runs its own kernels";
+    if (isa<CallOp>(member->op))
+      return "a function, such as a parameter's update, runs its own kernels";
+    if (member->worksInPlace() && (space || transposedSizes()))
+      return "state is updated in place, which only an elementwise kernel can do";
     if (isa<TransposedCopyOp>(member->op) && (space || domainOf(member->op) != *transposedSizes()))
       return "a transposed copy is written in tiles of its own shape";
     if (isa<CumsumOp>(member->op))
@@ -93,7 +105,7 @@ const char *KernelPlan::whyIllegal() const {
         continue;
       if (bandOf(producer->op))
         return "it is complete only after the block's last row";
-      if (isa<TransposedCopyOp>(producer->op))
+      if (isa<TransposedCopyOp, UpdateSliceOp>(producer->op))
         return "its reader needs other elements than the one at hand";
       if (!read.address || isa<PlaceOp>(producer->op))
         return "it is read at places that depend on data";
@@ -162,10 +174,14 @@ SmallVector<const Read *> KernelPlan::distinctReads() const {
 
 Expr KernelPlan::bytes() const {
   Expr total = 0;
-  for (const Node *member : nodes)
-    if (stores(member))
-      for (Value result : member->op->getResults())
-        total = total + typeOf(result).getNumBytes();
+  for (const Node *member : nodes) {
+    if (!stores(member))
+      continue;
+    if (auto update = dyn_cast<UpdateSliceOp>(member->op))
+      total = total + update.getUpdate().getType().getNumBytes();
+    else
+      total = total + plan::bytesOf(member->op->getResults());
+  }
   llvm::SmallMapVector<Value, Expr, 8> elementsRead;
   for (const Read *read : distinctReads())
     elementsRead[read->source] = elementsRead[read->source] + read->elements;
@@ -246,6 +262,8 @@ int64_t KernelPlan::mostLoopLanes() const {
 /// a cross entropy, a loop would load that value, and compute from it, once for each lane.
 std::optional<ReductionSpace> KernelPlan::findRaggedRows() const {
   constexpr int64_t fewestRows = 64;
+  if (llvm::any_of(nodes, std::mem_fn(&Node::worksInPlace)))
+    return std::nullopt;
   int64_t lanes = mostLoopLanes();
   for (const Read *read : distinctReads()) {
     if (!read->address || !numPoints.isConstant() || read->elements.typical() < fewestRows)

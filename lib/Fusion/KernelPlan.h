@@ -18,6 +18,9 @@ struct Node {
 
   /// Only a call may have several results, and a call joins no kernel.
   mlir::Value result() const { return op->getResult(0); }
+  /// Says that the result is the new value of the argument `state`.
+  void updates(mlir::Value state);
+  bool worksInPlace() const { return overwritten || llvm::isa<prim::UpdateSliceOp>(op); }
   bool isLibraryCall() const { return llvm::isa<prim::Call>(op); }
 
   mlir::Operation *op;
@@ -28,6 +31,9 @@ struct Node {
   int64_t operations = 0;
   llvm::SmallVector<Node *, 2> readers;
   bool isReturned = false;
+  /// The state whose new value it is, if it reads each element of that only to compute the same
+  /// element.
+  mlir::Value overwritten;
 };
 
 class KernelPlan {

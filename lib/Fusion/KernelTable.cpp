@@ -16,7 +16,7 @@ FlatSymbolRefAttr KernelTable::add(OwningOpRef<kernel::FuncOp> kernel) {
   });
   for (auto &[key, known] : llvm::make_range(byHash.equal_range(hash)))
     if (known.getNumInputs() == kernel->getNumInputs() && known.getBytes() == kernel->getBytes() &&
-        known.getPackAttr() == kernel->getPackAttr() &&
+        known.getPartialAttr() == kernel->getPartialAttr() &&
         known.getOverwritesAttr() == kernel->getOverwritesAttr() &&
         OperationEquivalence::isRegionEquivalentTo(&known.getRegion(), &kernel->getRegion(),
                                                    ignoreLocations))

@@ -14,9 +14,17 @@ static Block *addSpace(KernelWriter &writer, const KernelPlan::Schedule &schedul
   space.setBand(schedule.band);
   space.setSkewed(schedule.skewed);
   if (schedule.mostLanes > schedule.lanes)
-    space->setAttr(kernel::mostLanesAttribute,
-                   Builder(space).getI64IntegerAttr(schedule.mostLanes));
+    kernel::mostLanesAttribute.set(space, Builder(space).getI64IntegerAttr(schedule.mostLanes));
   return space.getBody();
+}
+
+static void tieOutputs(KernelWriter &writer, const KernelPlan &plan) {
+  for (const Node *member : plan.members()) {
+    if (auto update = dyn_cast<prim::UpdateSliceOp>(member->op); update && plan.stores(member))
+      writer.tiePartial(member->result(), bufferOf(update.getBase()));
+    else if (member->overwritten)
+      writer.tieIfSafe(member->result(), member->overwritten);
+  }
 }
 
 void writeLaunch(CallBuilder &b, const Group &group, const Grouping &grouping,
@@ -26,15 +34,18 @@ void writeLaunch(CallBuilder &b, const Group &group, const Grouping &grouping,
     plans.push_back(&*group.tail);
   SmallVector<Value> outputs;
   SmallVector<StringRef> notes;
+  bool asserts = false;
   for (const KernelPlan *plan : plans) {
     for (const Node *member : plan->members()) {
+      asserts |= isAssertion(member->op);
       if (plan->stores(member)) {
         outputs.push_back(member->result());
         notes.push_back(grouping.reasons.at(member));
       }
     }
   }
-  if (outputs.empty()) // Its only reader was the part of a concatenation that a slice skips.
+  // Its only reader may have been the part of a concatenation that a slice skips.
+  if (outputs.empty() && !asserts)
     return;
 
   KernelWriter writer(b.getContext(), outputs);
@@ -52,12 +63,14 @@ void writeLaunch(CallBuilder &b, const Group &group, const Grouping &grouping,
     lines.push_back(scalars.location());
     bytes = bytes + plan->bytes();
   }
+  for (const KernelPlan *plan : plans)
+    tieOutputs(writer, *plan);
 
   auto inputs = llvm::map_to_vector(writer.inputs(), [&](Value v) { return b.lowered(v); });
   auto types = llvm::map_to_vector(outputs, [&](Value v) { return b.bufferType(v); });
   auto launch =
       kernel::LaunchOp::create(b, b.getFusedLoc(lines), types, b.kernels.add(writer.finish(bytes)),
-                               inputs, b.getStrArrayAttr(notes));
+                               inputs, b.getStrArrayAttr(notes), asserts);
   for (auto [stored, result] : llvm::zip_equal(outputs, launch.getOutputs()))
     b.replace(stored, result);
 }

@@ -1,7 +1,6 @@
 #include "Loops.h"
 
 #include "kernel/Kernel.h"
-#include "prim/Marks.h"
 #include "prim/Regions.h"
 #include "prim/Rewrite.h"
 #include "tcc/Support/Error.h"
@@ -50,10 +49,6 @@ func::FuncOp writeLoop(CallBuilder &b, WhileOp loop, StringRef name) {
                                      b.lowered(loop.getCarried().front()), inputs);
   for (auto [result, written] : llvm::zip_equal(results, step.getResults()))
     b.replace(result, written);
-  // Other ranks wait for the collectives of the step, which takes the primitive's place.
-  if (mustRun(loop))
-    step->setAttr(awaitedAttribute, b.getUnitAttr());
-  loop.walk([](Operation *op) { op->removeAttr(awaitedAttribute); });
   return body;
 }
 

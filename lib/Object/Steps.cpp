@@ -84,6 +84,7 @@ Record<abi::Table<abi::Result>> StepWriter::resultsOf(plan::Step op) {
 
 Record<abi::Step> StepWriter::step(plan::Step op) {
   auto [kind, index] = addRecordOf(op);
+  auto launch = llvm::dyn_cast<plan::LaunchOp>(*op);
   llvm::SmallVector<llvm::Constant *> lines = linesOf(tables, op.getLoc());
   return tables.record<abi::Step>()
       .set(&abi::Step::kind, kind)
@@ -91,7 +92,7 @@ Record<abi::Step> StepWriter::step(plan::Step op) {
       .set(&abi::Step::source, lines.empty() ? tables.null() : lines[0])
       .set(&abi::Step::modules, modulePaths(op.getLoc()))
       .set(&abi::Step::lines, lines)
-      .set(&abi::Step::asserts, op->hasAttr(plan::assertsAttribute))
+      .set(&abi::Step::asserts, launch && launch.getAsserts())
       .set(&abi::Step::results, resultsOf(op));
 }
 

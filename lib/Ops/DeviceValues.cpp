@@ -1,14 +1,11 @@
 #include "tcc/Ops/DeviceValues.h"
 
-#include "prim/Marks.h"
-#include "prim/Rewrite.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Symbolic/DataSymbols.h"
 #include "tcc/Symbolic/Relations.h"
 
 #include "llvm/ADT/StringExtras.h"
 
-using tcc::prim::assertionAttribute;
 using tcc::prim::DefineSizeOp;
 using tcc::prim::ExprAttr;
 using tcc::prim::Tensor;
@@ -68,12 +65,15 @@ static void requireDefined(prim::Builder &b, const Expr &size) {
   });
 }
 
-static void addAssertion(Tensor fails, mlir::Attribute known) {
-  Tensor check = checkIndex(convert(fails, DType::I64), 1, /*wrapNegative=*/false);
-  check.value().getDefiningOp()->setAttr(assertionAttribute, known);
+static void addAssertion(Tensor fails, ExprAttr ensures) {
+  auto check = checkIndex(convert(fails, DType::I64), 1, /*wrapNegative=*/false)
+                   .value()
+                   .getDefiningOp<prim::CheckIndexOp>();
+  check.setAsserts(true);
+  check.setEnsuresAttr(ensures);
 }
 
-void assertOnDevice(Tensor holds) { addAssertion(~holds, holds.builder().getUnitAttr()); }
+void assertOnDevice(Tensor holds) { addAssertion(~holds, ExprAttr()); }
 
 void assertOnDevice(prim::Builder &b, const Expr &holds) {
   requireDefined(b, holds);
@@ -83,8 +83,7 @@ void assertOnDevice(prim::Builder &b, const Expr &holds) {
 
 bool isAssertedOnDevice(prim::Builder &b, const Expr &holds) {
   return llvm::any_of(b.getBlock()->getOps<prim::CheckIndexOp>(), [&](prim::CheckIndexOp op) {
-    auto known = op->getAttrOfType<ExprAttr>(assertionAttribute);
-    return known && known.getValue() == holds;
+    return op.getEnsures() == holds;
   });
 }
 
@@ -134,18 +133,6 @@ Tensor positionsOfNonzero(Tensor x, const Expr &count) {
   return b.make<prim::SearchOp>(ranks.type(), cumsum(marks, 0).value(), ranks.value(),
                                 fullLike(ranks, 0).value(),
                                 broadcast(b.size(total, DType::I64), count).value());
-}
-
-void returnAssertions(mlir::func::FuncOp function) {
-  auto [arguments, results] = portsOf(function);
-  mlir::Operation *exit = function.front().getTerminator();
-  for (prim::CheckIndexOp check : function.getOps<prim::CheckIndexOp>()) {
-    if (!check->removeAttr(assertionAttribute))
-      continue;
-    results.push_back({.role = prim::Role::Hidden, .name = concatenate("hidden", results.size())});
-    exit->insertOperands(exit->getNumOperands(), check.getResult());
-  }
-  prim::setPorts(function, arguments, results);
 }
 
 } // namespace tcc::ops

@@ -5,11 +5,11 @@
 // gradients that will arrive.
 #include "tcc/Ops/GivenGradients.h"
 
+#include "prim/Rewrite.h"
 #include "Axes.h"
 #include "Families.h"
 #include "Pointwise.h"
 #include "prim/CustomVjp.h"
-#include "prim/Marks.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/IRMapping.h"
@@ -77,7 +77,7 @@ Tensors withBackward(const Tensors &outputs, const Tensors &incoming, const Tens
       copies.map(placeholder.value(), cotangent.value());
     for (Operation &op : traced)
       if (llvm::any_of(op.getOperands(), [&](Value operand) { return copies.contains(operand); }))
-        b.clone(op, copies)->removeAttr(prim::assertionAttribute);
+        dropEffects(b.clone(op, copies));
     return llvm::map_to_vector<4>(gradients, [&](Tensor gradient) {
       return differentiableOnce(b.use(copies.lookupOrDefault(gradient.value())), inputs,
                                 cotangents);

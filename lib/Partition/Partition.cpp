@@ -25,7 +25,7 @@ Port savedPort(size_t number, std::string reason = "") {
 void cloneForUnsavedResults(Operation *op, OpBuilder &b, IRMapping &mapping) {
   auto saved =
       llvm::map_to_vector(op->getResults(), [&](Value v) { return mapping.lookupOrNull(v); });
-  b.clone(*op, mapping);
+  dropEffects(b.clone(*op, mapping));
   for (auto [result, argument] : llvm::zip_equal(op->getResults(), saved))
     if (argument)
       mapping.map(Value(result), argument);

@@ -11,7 +11,6 @@
 
 #include "Checkpoints.h"
 #include "MinCut.h"
-#include "prim/Marks.h"
 #include "prim/Rewrite.h"
 #include "tcc/Analysis/Layout.h"
 
@@ -174,9 +173,9 @@ private:
         keep(baseOfViews(handoff.getInput()),
              "it is a gradient that forward computes with the loss");
     }
-    for (CollectiveOp op : body.getOps<CollectiveOp>())
-      if (op->hasAttr(awaitedAttribute))
-        inForward.insert(op);
+    for (Operation &op : body.without_terminator())
+      if (hasEffect<MemoryEffects::Write>(&op))
+        inForward.insert_range(op.getResults());
     for (WhileOp loop : body.getOps<WhileOp>())
       inForward.insert_range(loop.getResults());
     for (TransposedCopyOp copy : body.getOps<TransposedCopyOp>()) {

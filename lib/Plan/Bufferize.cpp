@@ -1,8 +1,8 @@
 #include "Bufferize.h"
 
+#include "tcc/Plan/Updates.h"
 #include "Loops.h"
 #include "Memory.h"
-#include "prim/Collective.h"
 #include "prim/Port.h"
 #include "tcc/Support/Error.h"
 
@@ -28,15 +28,6 @@ namespace {
 using prim::Port;
 using prim::Role;
 
-/// The result that a collective can turn into `value` where it lies, or null.
-Value spentByCollective(Value value) {
-  auto collective = value.getDefiningOp<CollectiveOp>();
-  if (!collective || !prim::worksInPlace(collective.getKind()))
-    return {};
-  Value input = collective.getInputs()[cast<OpResult>(value).getResultNumber()];
-  return input.hasOneUse() && input.getDefiningOp() ? input : Value();
-}
-
 class Bufferizer {
 public:
   Bufferizer(func::FuncOp pure, SavedBlock &saved, const SymbolTable &kernels, LoopBodies &bodies)
@@ -53,8 +44,6 @@ public:
       bindArgument(argument);
     for (OpOperand &result : pure.front().getTerminator()->getOpOperands())
       bindResult(result);
-    for (auto launch : pure.getOps<kernel::LaunchOp>())
-      shareCompletedBuffer(launch);
     for (Operation &step : pure.front().without_terminator())
       convert(step);
     // An output may be a copy of an old value, so the updates go last.
@@ -96,10 +85,6 @@ private:
   void bindResult(OpOperand &result) {
     Value value = result.get();
     Port port = prim::resultPort(pure, result.getOperandNumber());
-    if (port.role == Role::Hidden) {
-      assertions.insert(value.getDefiningOp());
-      return;
-    }
     if (port.role == Role::Update) {
       bindUpdate(port, value);
       return;
@@ -109,66 +94,67 @@ private:
                                             : addPort(port, value);
     if (!buffers.try_emplace(value, buffer).second)
       resultCopies.emplace_back(value, buffer);
-    else if (Value spent = spentByCollective(value); spent && port.role != Role::Saved)
-      buffers[spent] = buffer;
+    else if (port.role != Role::Saved) // That is written only once.
+      for (Value earlier : chainTo(value))
+        buffers[earlier] = buffer;
   }
 
   void bindUpdate(const Port &port, Value value) {
     auto found = arguments.find({port.of, port.name});
     require(found != arguments.end(), "the update of ", port.name, " belongs to no argument");
     Value old = found->second;
-    Value first = spentByCollective(value) ? spentByCollective(value) : value;
-    Operation *producer = first.getDefiningOp();
-    require(producer, "the update of ", port.name, " must be the result of a launch");
+    require(value.getDefiningOp(), "the update of ", port.name, " must be the result of a launch");
 
-    bool oldIsDead = llvm::all_of(old.getUses(), [&](OpOperand &use) {
-      return use.getOwner()->isBeforeInBlock(producer) ||
-             isOverwrittenBy(use, cast<OpResult>(first));
-    });
-    Value buffer = buffers.at(old);
+    auto canReplaceOld = [&](Value next) {
+      return llvm::all_of(old.getUses(), [&](OpOperand &use) {
+        return use.getOwner()->isBeforeInBlock(next.getDefiningOp()) ||
+               &use == tiedOperand(next, kernels).operand;
+      });
+    };
     // A result that is returned twice is copied at the end, so it must stay where it is until then.
     bool returnedOnce = llvm::count(value.getUsers(), pure.front().getTerminator()) == 1;
-    if (!oldIsDead || !returnedOnce)
+    Value buffer = buffers.at(old);
+    if (!returnedOnce || !canReplaceOld(value))
       return (void)updateCopies.emplace_back(value, buffer);
-    buffers[first] = buffer;
-    buffers[value] = buffer;
+    SmallVector<Value> chain = chainTo(value);
+    for (Value next : ArrayRef(chain).take_while(canReplaceOld))
+      buffers[next] = buffer;
   }
 
-  void shareCompletedBuffer(kernel::LaunchOp launch) {
-    kernel::AttentionOp attention =
-        kernels.lookup<kernel::FuncOp>(launch.getKernel()).getAttention();
-    if (!attention || !attention.getCompletes())
-      return;
-    Value begun = launch.getInputs().back(), completed = launch.getOutputs().back();
-    require(begun.hasOneUse() && !buffers.contains(begun),
-            "a buffer that a launch completes must have no other use");
-    Value buffer = buffers.lookup(completed);
-    buffer = buffer ? buffer : addTemporary(completed);
-    buffers[begun] = buffer;
-    buffers[completed] = buffer;
+  /// The result of an earlier step that `value` can be written over, or null.
+  Value spentFor(Value value) const {
+    OpOperand *tied = tiedOperand(value, kernels).operand;
+    if (!tied)
+      return {};
+    Value operand = tied->get();
+    Operation *step = tied->getOwner();
+    bool isSpent = llvm::all_of(operand.getUses(), [&](OpOperand &use) {
+      return &use == tied || use.getOwner()->isBeforeInBlock(step);
+    });
+    return isSpent && isa<OpResult>(operand) && bytesOf(operand) == bytesOf(value) ? operand : Value();
   }
 
-  bool isOverwrittenBy(OpOperand &input, OpResult output) const {
-    auto launch = dyn_cast<kernel::LaunchOp>(output.getOwner());
-    return launch && input.getOwner() == launch &&
-           kernels.lookup<kernel::FuncOp>(launch.getKernel())
-                   .getOverwrittenInput(output.getResultNumber()) == input.getOperandNumber();
+  /// `value`, and the earlier values that can share its buffer, latest first.
+  SmallVector<Value> chainTo(Value value) const {
+    SmallVector<Value> chain;
+    for (; value; value = spentFor(value))
+      chain.push_back(value);
+    return chain;
   }
 
-  /// A product adds in place to a sum that is spent. The stand-in for a bias could not.
-  bool addsInPlace(MatmulOp matmul) const {
-    Value sum = matmul.getSum();
-    return sum && sum.hasOneUse() && !matmul.getBias() && !buffers.contains(matmul.getResult(0)) &&
-           buffers.at(sum).getDefiningOp<TemporaryOp>();
+  Value bufferFor(Value result) {
+    if (Value bound = buffers.lookup(result))
+      return bound;
+    Value spent = buffers.lookup(spentFor(result));
+    return buffers[result] = spent && spent.getDefiningOp<TemporaryOp>() ? spent : addTemporary(result);
   }
 
   /// The same call, over buffers and with no results.
-  Operation *cloneOnto(LibraryCall call, ValueRange inputs, ValueRange outputs) {
+  void cloneOnto(LibraryCall call, ValueRange inputs, ValueRange outputs) {
     Operation *planned = builder.insert(Operation::create(
         call.getLoc(), call->getName(), /*resultTypes=*/{}, inputs, call->getRawDictionaryAttrs(),
         call->getPropertiesStorage(), /*successors=*/{}, /*numRegions=*/0));
     cast<LibraryCall>(planned).getOutputsMutable().assign(outputs);
-    return planned;
   }
 
   func::FuncOp bodyOf(kernel::LoopOp loop) {
@@ -184,36 +170,25 @@ private:
   void convert(Operation &step) {
     require(isFusedStep(step), "cannot plan ", step.getName().getStringRef().str(),
             "; fuse the program first");
-    auto matmul = dyn_cast<MatmulOp>(step);
-    bool inPlace = matmul && addsInPlace(matmul);
-    if (inPlace)
-      buffers.try_emplace(matmul.getResult(0), buffers.lookup(matmul.getSum()));
     auto inputs = llvm::map_to_vector(step.getOperands(), [&](Value v) { return buffers.at(v); });
     SmallVector<Value> outputs;
     for (Value result : step.getResults()) {
-      Value spent = buffers.lookup(spentByCollective(result));
-      Value &buffer = buffers[result];
-      if (!buffer && spent && spent.getDefiningOp<TemporaryOp>())
-        buffer = spent;
-      if (!buffer)
-        buffer = addTemporary(result);
-      outputs.push_back(buffer);
+      Value output = outputs.emplace_back(bufferFor(result));
+      Tie tie = tiedOperand(result, kernels);
+      if (!tie.isPartial)
+        continue;
+      Value &input = inputs[tie.operand->getOperandNumber()];
+      if (input != output)
+        CopyOp::create(builder, step.getLoc(), std::exchange(input, output), output);
     }
 
-    if (auto launch = dyn_cast<kernel::LaunchOp>(step)) {
-      auto planned = LaunchOp::create(builder, step.getLoc(), launch.getKernelAttr(), inputs,
-                                      outputs, launch.getNotesAttr());
-      if (assertions.contains(&step))
-        planned->setAttr(assertsAttribute, builder.getUnitAttr());
-      return;
-    }
-    if (auto loop = dyn_cast<kernel::LoopOp>(step))
-      return writeLoop(builder, loop.getLoc(), bodyOf(loop), inputs, outputs);
-    Operation *planned = cloneOnto(cast<LibraryCall>(step), inputs, outputs);
-    if (inPlace) {
-      cast<MatmulOp>(planned).getSumMutable().clear();
-      cast<MatmulOp>(planned).setAccumulates(true);
-    }
+    if (auto launch = dyn_cast<kernel::LaunchOp>(step))
+      LaunchOp::create(builder, step.getLoc(), launch.getKernelAttr(), inputs, outputs,
+                       launch.getNotesAttr(), launch.getAssertsAttr());
+    else if (auto loop = dyn_cast<kernel::LoopOp>(step))
+      writeLoop(builder, loop.getLoc(), bodyOf(loop), inputs, outputs);
+    else
+      cloneOnto(cast<LibraryCall>(step), inputs, outputs);
   }
 
   func::FuncOp pure;
@@ -225,7 +200,6 @@ private:
   SmallVector<DictionaryAttr> portAttributes;
   std::map<std::pair<Role, std::string>, Value> arguments;
   DenseMap<Value, Value> buffers;
-  DenseSet<Operation *> assertions;
   SmallVector<Copy> resultCopies;
   SmallVector<Copy> updateCopies;
 };

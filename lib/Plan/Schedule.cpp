@@ -1,3 +1,4 @@
+#include "tcc/Plan/Updates.h"
 #include "Siblings.h"
 #include "plan/Plan.h"
 #include "prim/Collective.h"
@@ -14,19 +15,24 @@ namespace {
 
 using Order = std::vector<Operation *>;
 
-bool isTemporary(Value value) {
-  return isa<OpResult>(value) && llvm::none_of(value.getUsers(), llvm::IsaPred<func::ReturnOp>);
+/// A gradient counts as a result: --tcc-schedule-updates will free it as soon as it is complete.
+bool isTemporary(Value value, const plan::Updates &updates) {
+  return isa<OpResult>(value) && llvm::none_of(value.getUsers(), [&](Operation *user) {
+           return isa<func::ReturnOp>(user) || updates.isFinal(user);
+         });
 }
 
 /// The most bytes of temporaries that are live at once, at typical sizes.
-int64_t peakOf(const Order &order) {
+int64_t peakOf(const Order &order, const plan::Updates &updates) {
   DenseMap<Value, size_t> usesLeft;
   int64_t live = 0;
   int64_t peak = 0;
   auto bytes = [](Value value) { return prim::typeOf(value).getNumBytes().typical(); };
   for (Operation *step : order) {
     int64_t freed = 0;
-    for (Value result : llvm::make_filter_range(step->getResults(), isTemporary)) {
+    for (Value result : step->getResults()) {
+      if (!isTemporary(result, updates))
+        continue;
       live += bytes(result);
       usesLeft[result] = result.getNumUses();
       if (result.use_empty())
@@ -43,11 +49,11 @@ int64_t peakOf(const Order &order) {
 
 /// Makes the two moves that lengthen no temporary's life. A step that writes no temporary, such as
 /// a weight's gradient, runs as soon as it can. One that reads only arguments runs when needed.
-Order shortenLives(const Order &order) {
+Order shortenLives(const Order &order, const plan::Updates &updates) {
   enum Side : uint8_t { Before, At, After };
   DenseMap<Operation *, std::pair<size_t, Side>> place;
-  auto writesTemporary = [](Operation *step) {
-    return llvm::any_of(step->getResults(), isTemporary);
+  auto writesTemporary = [&](Operation *step) {
+    return llvm::any_of(step->getResults(), [&](Value v) { return isTemporary(v, updates); });
   };
   auto readsResults = [](Operation *step) {
     return llvm::any_of(step->getOperands(), llvm::IsaPred<OpResult>);
@@ -55,7 +61,7 @@ Order shortenLives(const Order &order) {
 
   for (auto [index, step] : llvm::enumerate(order)) {
     place[step] = {index, At};
-    if (writesTemporary(step) || !readsResults(step))
+    if (writesTemporary(step) || !readsResults(step) || updates.isFinal(step))
       continue;
     size_t lastProducer = 0;
     for (Value operand : step->getOperands())
@@ -86,6 +92,7 @@ SmallVector<Operation *> collectivesOf(const Order &order) {
 
 struct Schedule : impl::SchedulePassBase<Schedule> {
   void run(ModuleOp program) override {
+    SymbolTable kernels(program);
     for (auto entry : program.getOps<func::FuncOp>()) {
       require(entry.getBody().hasOneBlock(), "an entry point must have one block");
       Order order;
@@ -94,11 +101,12 @@ struct Schedule : impl::SchedulePassBase<Schedule> {
                 "; fuse the program first");
         order.push_back(&step);
       }
-      Order moved = shortenLives(order);
+      plan::Updates updates(entry, kernels);
+      Order moved = shortenLives(order, updates);
       // Ranks with graphs of their own agree only on the written order of their collectives.
       bool isAllowed =
           prim::Replication::of(program) || collectivesOf(moved) == collectivesOf(order);
-      if (isAllowed && moved != order && peakOf(moved) < peakOf(order))
+      if (isAllowed && moved != order && peakOf(moved, updates) < peakOf(order, updates))
         for (Operation *step : moved)
           step->moveBefore(entry.front().getTerminator());
       plan::gatherSiblings(entry);

@@ -27,7 +27,7 @@ bool canAdjoin(Value value) {
 }
 
 bool isProjection(MatmulOp op) {
-  return op && op.getSizes()[0] == 1 && !op.getSum() && !op.getAccumulates() && !op.getFinish() &&
+  return op && op.getSizes()[0] == 1 && !op.getSum() && !op.getFinish() &&
          !op.getSplit() && !op.getResultStride() && canAdjoin(op.getRhs()) &&
          (!op.getBias() || canAdjoin(op.getBias()));
 }

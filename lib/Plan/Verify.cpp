@@ -1,3 +1,4 @@
+#include "tcc/Plan/Updates.h"
 #include "Loops.h"
 #include "Memory.h"
 #include "Waits.h"
@@ -122,16 +123,6 @@ llvm::MapVector<Value, Rule> rulesOf(func::FuncOp entry, const PortSet &readByBa
   return rules;
 }
 
-/// How many times a step may name a buffer that it writes: twice if it works in place.
-int64_t usesAllowed(plan::Step step, unsigned output, const SymbolTable &kernels) {
-  std::optional<unsigned> input;
-  if (auto call = dyn_cast<plan::LibraryCall>(*step))
-    input = call.overwrittenInput(output);
-  else if (auto launch = dyn_cast<plan::LaunchOp>(*step))
-    input = kernels.lookup<kernel::FuncOp>(launch.getKernel()).getOverwrittenInput(output);
-  return input && step.getReads()[*input] == step.getWrites()[output] ? 2 : 1;
-}
-
 LogicalResult verifyAccesses(func::FuncOp entry, const PortSet &readByBackward,
                              const SymbolTable &kernels) {
   llvm::MapVector<Value, Rule> rules = rulesOf(entry, readByBackward);
@@ -148,9 +139,7 @@ LogicalResult verifyAccesses(func::FuncOp entry, const PortSet &readByBackward,
 
     if (op.getNumResults() > 0)
       return step.emitError("this step has results, but in a plan it needs outputs");
-    auto call = dyn_cast<plan::LibraryCall>(op);
-    bool readsOutputs = call && call.readsOutputs();
-    for (Value read : readsOutputs ? op.getOperands() : step.getReads())
+    for (Value read : step.getReads())
       if (!rules[read].holdsValue)
         return step.emitError() << "this step reads " << rules[read].name
                                 << " before it is written";
@@ -159,7 +148,12 @@ LogicalResult verifyAccesses(func::FuncOp entry, const PortSet &readByBackward,
       if (!rule.protection.empty())
         return step.emitError() << "this step overwrites " << rule.name << ", which "
                                 << rule.protection;
-      if (llvm::count(step->getOperands(), written) > usesAllowed(step, index, kernels))
+      plan::Tie tie = plan::tiedOperand(step, index, kernels);
+      bool isInPlace = tie && tie.operand->get() == written;
+      if (tie.isPartial && !isInPlace)
+        return step.emitError() << "this step writes only a part of " << rule.name
+                                << ", which must also be its tied input";
+      if (llvm::count(step->getOperands(), written) > (isInPlace ? 2 : 1))
         return step.emitError() << "this step writes " << rule.name << " while it also uses it";
       rule.holdsValue = true;
       if (written.getDefiningOp<plan::SavedOp>())

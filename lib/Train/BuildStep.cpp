@@ -1,4 +1,3 @@
-// Nothing may merge equal ops after this pass: that would undo the recomputation.
 #include "Optimizer.h"
 #include "PassOptions.h"
 #include "prim/Notes.h"
@@ -22,7 +21,8 @@ namespace {
 
 /// An update reads a gradient that the library summed in f32 as it is, and spares a rounded copy.
 Value beforeRounding(Value gradient) {
-  auto rounding = gradient.getDefiningOp<ConvertOp>();
+  auto barrier = gradient.getDefiningOp<BarrierOp>();
+  auto rounding = (barrier ? Value(barrier.getInput()) : gradient).getDefiningOp<ConvertOp>();
   bool isSum =
       rounding && rounding.getInput().getDefiningOp<MatmulOp>() &&
       rounding.getInput().getType().getDtype() == computeType(rounding.getType().getDtype());
@@ -38,7 +38,7 @@ Operation *join(func::FuncOp forward, func::FuncOp backward) {
   OpBuilder b(exit);
   SmallVector<Value> values;
   SmallVector<Port> results;
-  SmallVector<Attribute> saved;
+  SmallVector<SavedAttr> saved;
   for (auto [value, port] : llvm::zip_equal(exit->getOperands(), ports.results)) {
     if (port.role != Role::Saved) {
       values.push_back(value);
@@ -46,23 +46,24 @@ Operation *join(func::FuncOp forward, func::FuncOp backward) {
       continue;
     }
     byPort[{port.role, port.name}] = value;
-    if (Operation *op = value.getDefiningOp(); op && !isa<ConstantOp>(op)) {
-      op->setAttr(storedAttribute, b.getUnitAttr());
-      saved.push_back(describeSaved({typeOf(value), port.reason, value.getLoc()}));
-    }
+    if (Operation *op = value.getDefiningOp(); op && !isa<ConstantOp>(op))
+      saved.push_back(SavedAttr::get(b.getContext(), typeOf(value), b.getStringAttr(port.reason), value.getLoc()));
   }
-  forward->setAttr(savedAttribute, b.getArrayAttr(saved));
+  savedAttribute.set(forward, saved);
 
+  Operation *lastForwardOp = exit->getPrevNode();
   IRMapping mapping;
+  auto hide = [&](Value original, Value value) {
+    mapping.map(original, value.getDefiningOp<ConstantOp>() ? value : BarrierOp::create(b, value.getLoc(), value).getResult());
+  };
   Ports later = portsOf(backward);
   for (auto [argument, port] : llvm::zip_equal(backward.getArguments(), later.arguments))
-    mapping.map(argument, byPort.at({port.role, port.name}));
-  Operation *lastForwardOp = exit->getPrevNode();
+    hide(argument, byPort.at({port.role, port.name}));
   for (Operation &op : backward.front().without_terminator()) {
     if (auto handoff = dyn_cast<HandoffOp>(op))
       mapping.map(handoff.getResult(), mapping.lookup(handoff.getInput()));
-    else
-      b.clone(op, mapping);
+    else if (Operation *copy = b.clone(op, mapping); isa<IotaOp, SizeOp>(op))
+      hide(op.getResult(0), copy->getResult(0));
   }
   for (Value gradient : backward.front().getTerminator()->getOperands())
     values.push_back(beforeRounding(mapping.lookup(gradient)));
@@ -92,10 +93,10 @@ struct BuildStep : impl::BuildStepPassBase<BuildStep> {
         continue;
       auto entry = cast<func::FuncOp>(OpBuilder(backward).clone(*forward));
       deriveEntry(entry, kind, forward);
-      train::addOptimizer(entry, join(entry, backward), options);
+      train::Decays decays = train::addOptimizer(entry, join(entry, backward), options);
       eraseDeadOps(entry.front());
       if (kind == EntryKind::Step)
-        recordSettings(program, portsOf(entry));
+        recordSettings(program, portsOf(entry), decays);
     }
     forward.erase();
     backward.erase();
@@ -103,7 +104,7 @@ struct BuildStep : impl::BuildStepPassBase<BuildStep> {
 
 private:
   /// By their effect, so that two spellings of a glob agree.
-  void recordSettings(ModuleOp program, const Ports &step) const {
+  void recordSettings(ModuleOp program, const Ports &step, const train::Decays &decays) const {
     auto addIf = [&](bool isOn, StringRef flag) {
       isOn ? addSetting(program, flag, "on") : void();
     };
@@ -125,10 +126,6 @@ private:
                  : kind == Sum    ? "sum"
                                   : "equal");
 
-    llvm::StringMap<bool> decays;
-    for (const Port &port : step.results)
-      if (port.role == Role::Gradient)
-        decays[port.name] = port.decays;
     SmallVector<StringRef> frozen, undecayed;
     for (const Port &port : step.arguments)
       if (port.role == Role::Parameter && !decays.lookup(port.name))

@@ -1,7 +1,10 @@
-// All of an optimizer but its pass over the parameters. As in torch.optim, the scalars are worked
-// out in f64; here that happens on the device, so a call never waits for the host.
+// Gives a step the optimizer's state, its scalars, and a call that updates each parameter. As in
+// torch.optim, the scalars are worked out in f64; here that happens on the device, so a call never
+// waits for the host.
 #include "Optimizer.h"
 
+#include "UpdateFunctions.h"
+#include "ParameterUpdate.h"
 #include "prim/Collective.h"
 #include "prim/Rewrite.h"
 #include "tcc/Runtime/Abi.h"
@@ -41,26 +44,29 @@ bool differsByRank(Value value, ArrayRef<Port> arguments) {
 class OptimizerWriter {
 public:
   OptimizerWriter(func::FuncOp entry, Operation *firstBackwardOp, const TrainOptions &options)
-      : entry(entry), exit(entry.front().getTerminator()), options(options), ports(portsOf(entry)),
-        b(entry.getLoc(), firstBackwardOp), arguments(argumentsByPort(entry)) {}
+      : entry(entry), exit(entry.front().getTerminator()), options(options), rule(builtInRule(options)), ports(portsOf(entry)),
+        b(entry.getLoc(), firstBackwardOp), arguments(argumentsByPort(entry)), functions(entry, b) {}
 
-  void write() {
+  Decays write() {
     takeResultsOfWeighing();
     size_t numOfModel = ports.results.size();
     Tensor usable = isBatchUsable();
     addParameterState();
     if (spansRanks()) // No rank updates unless all can.
       usable = reshape(allReduce(reshape(usable, Expr(1)), RankReduction::Min), {});
-    coefficients[Applies] = coefficients[Clears] = usable;
+    scalars.applies = scalars.usable = usable;
     if (options.accumulate)
       countMicroBatch(usable);
     if (isStep())
       addStep(usable);
     guardState(numOfModel);
     passChangesToMasters();
-    returnCoefficients();
-    dropUsedGradients();
+    for (const Trained &parameter : trained)
+      isStep() ? updateInStep(parameter) : accumulate(parameter);
+    functions.finish();
+    eraseResults([](const Port &port) { return port.role == Role::Gradient; });
     setPorts(entry, ports.arguments, ports.results);
+    return decays;
   }
 
 private:
@@ -68,9 +74,6 @@ private:
     std::string name;
     Tensor gradient;
     bool isShare;
-  };
-  struct Factors {
-    Tensor kept, added;
   };
 
   bool isStep() { return prim::kindOf(entry) == EntryKind::Step; }
@@ -85,9 +88,7 @@ private:
   }
 
   void takeResultsOfWeighing() {
-    auto isOfWeighing = [](const Port &port) {
-      return port.role == Role::Hidden && port.name.find(':') != std::string::npos;
-    };
+    auto isOfWeighing = [](const Port &port) { return port.role == Role::Hidden; };
     for (auto [value, port] : llvm::zip_equal(exit->getOperands(), ports.results)) {
       if (isOfWeighing(port))
         ofWeighing[port.name] = b.use(value);
@@ -104,15 +105,6 @@ private:
 
   /// Null if there is no such result.
   Tensor weighed(StringRef name) { return ofWeighing.lookup(resultFor(prim::kindOf(entry), name)); }
-
-  /// A step has added the gradients of the later parts up. A micro-batch has no use for that of the
-  /// regularizer.
-  void dropUsedGradients() {
-    eraseResults([&](const Port &port) {
-      size_t part = port.role == Role::Gradient ? partAndParameter(port).first : 0;
-      return isStep() ? part > 0 : part == regularizerPart;
-    });
-  }
 
   void countMicroBatch(Tensor usable) {
     Tensor earlier = state(abi::accumulatedName, DType::I64);
@@ -132,7 +124,6 @@ private:
   /// What the model itself updates, which the first `count` results hold, stays unless the call
   /// counts.
   void guardState(size_t count) {
-    Tensor applies = coefficients[Applies];
     for (auto [result, port] : llvm::zip(exit->getOpOperands().take_front(count), ports.results)) {
       if (!isGuarded(port))
         continue;
@@ -141,7 +132,7 @@ private:
         b.setInsertionPoint(exit);
       b.setLoc(result.get().getLoc());
       Tensor before = b.use(arguments.at({port.of, port.name}));
-      result.set(select(applies, b.use(result.get()), before).value());
+      result.set(select(scalars.applies, b.use(result.get()), before).value());
     }
     b.setLoc(entry.getLoc());
   }
@@ -209,7 +200,7 @@ private:
         updatedByForward[port.name] = result.getOperandNumber();
       if (port.role != Role::Gradient || port.of != Role::Parameter)
         continue;
-      port.decays = !undecayed.contains(port.name);
+      decays[port.name] = !undecayed.contains(port.name);
       prim::TensorType type = typeOf(arguments.at({Role::Parameter, port.name}));
       require(!isFloat8(type.getDtype()), "the parameter ", port.name, " is ",
               nameOf(type.getDtype()), ", which is too coarse to update; freeze it with --freeze");
@@ -228,13 +219,12 @@ private:
         result.set(gradientOfStep(port.name, b.use(result.get()), isShare).value());
       trained.push_back({port.name, b.use(result.get()), isShare});
     }
-    for (auto [kept, added] : factors)
-      coefficients.append({kept, weighsEarly() ? b.constant(1, DType::F64) : added});
   }
 
   void addStateOf(const std::string &parameter, prim::TensorType type, bool isShare) {
     DType wide = computeType(type.getDtype());
-    coefficientType = std::max(coefficientType, wide);
+    if (wide == DType::F64)
+      normType = wide;
     bool hasMaster = options.masterWeights && wide != type.getDtype();
     DType dtype = hasMaster || options.wideState ? wide : type.getDtype();
     auto add = [&](StringRef kind) {
@@ -252,12 +242,7 @@ private:
     for (auto [part, gradient] : laterParts.lookup(parameter))
       if (part != regularizerPart)
         state(accumulatorName(part, parameter), dtype, type.getSizes());
-    if (options.optimizer == Optimizer::AdamW) {
-      add(firstMoment);
-      add(secondMoment);
-    } else if (has("momentum")) {
-      add(velocity);
-    }
+    llvm::for_each(rule.state, add);
   }
 
   Tensor accumulated(const std::string &parameter, size_t part = 0) {
@@ -310,10 +295,10 @@ private:
     SmallVector<Tensor> small, totals, ofShares;
     auto sumOf = [](Tensor x) { return reshape(reduceAll(Reduction::Sum, x), Expr(1)); };
     for (const auto &[name, gradient, isShare] : trained) {
-      Tensor whole = convert(gradient, coefficientType);
+      Tensor whole = convert(gradient, normType);
       if (options.accumulate && !spansRanks())
-        whole = times(coefficients[Added], whole) +
-                times(coefficients[Kept], convert(accumulated(name), coefficientType));
+        whole = (weighsEarly() ? whole : times(factors[0].added, whole)) +
+                times(factors[0].kept, convert(accumulated(name), normType));
       if (!isShare && provablyLessOrEqual(whole.numElements(), mostToJoin))
         small.push_back(reshape(whole, whole.numElements()));
       else
@@ -344,63 +329,94 @@ private:
     bool scalesLoss = scale != arguments.end();
     if (scalesLoss)
       divisor = convert(b.use(scale->second), DType::F64);
-    Tensor applies = usable;
-    coefficients[GradientScale] = 1 / divisor;
+    Tensor &applies = scalars.applies;
     if (scalesLoss || has("clip_norm")) {
       b.setInsertionPoint(exit);
       Tensor norm = gradientNorm() / divisor;
-      applies = coefficients[Applies] = usable & isFinite(norm);
+      applies = usable & isFinite(norm);
       if (scalesLoss)
         adjustLossScale(b.use(scale->second), usable, isFinite(norm));
-      if (has("clip_norm"))
-        coefficients[GradientScale] =
-            minimum(hyperparameter("clip_norm", 0) / (norm + 1e-6), 1) / divisor;
+      scalars.gradientScale = has("clip_norm")
+            ? minimum(hyperparameter("clip_norm", 0) / (norm + 1e-6), 1) / divisor : 1 / divisor;
     }
 
     Tensor steps = state("optimizer.step", DType::I64);
     update("optimizer.step", steps + convert(applies, DType::I64));
     update(abi::skippedStepsName,
            state(abi::skippedStepsName, DType::I64) + convert(~applies, DType::I64));
-    if (options.optimizer == Optimizer::AdamW)
-      addAdamW(convert(steps + 1, DType::F64));
-    else
-      addSgd();
+    scalars.hyperparameters.step = convert(steps + 1, DType::F64);
+    for (const auto &[name, initial] : rule.hyperparameters)
+      scalars.hyperparameters.byName[name] = hyperparameter(name, initial);
   }
 
-  void addAdamW(Tensor step) {
-    Tensor rate = hyperparameter("lr", 1e-3);
-    Tensor beta1 = hyperparameter("beta1", 0.9);
-    Tensor beta2 = hyperparameter("beta2", 0.999);
-    coefficients[Epsilon] = hyperparameter("eps", 1e-8);
-    coefficients[Decay] = 1 - rate * hyperparameter("weight_decay", 1e-2);
-    coefficients[StepSize] = rate / (1 - pow(beta1, step));
-    coefficients[FirstRate] = 1 - beta1;
-    coefficients[SecondDecay] = beta2;
-    coefficients[SecondRate] = 1 - beta2;
-    coefficients[SecondCorrection] = 1 / sqrt(1 - pow(beta2, step));
-  }
+  using StateKey = std::pair<Role, std::string>;
 
-  void addSgd() {
-    coefficients[StepSize] = hyperparameter("lr", 1e-3);
-    coefficients[Decay] = hyperparameter("weight_decay", 0);
-    if (!has("momentum"))
+  /// Gives the `state` the results of a call. What the model has made of it goes in, if anything.
+  void change(const std::string &kind, const std::string &parameter, Tensor gradient,
+              ArrayRef<StateKey> state, UpdateFunctions::Body body) {
+    if (typeOf(arguments.at(state.front())).getNumElements() == 0)
       return;
-    coefficients[Momentum] = hyperparameter("momentum", 0);
-    coefficients[GradientShare] = b.constant(options.nesterov, DType::F64);
-    coefficients[VelocityShare] =
-        options.nesterov ? coefficients[Momentum] : b.constant(1, DType::F64);
+    for (; numIndexed < ports.results.size(); ++numIndexed)
+      if (const Port &port = ports.results[numIndexed]; port.role == Role::Update)
+        placeOfUpdate[{port.of, port.name}] = numIndexed;
+    auto before = llvm::map_to_vector(state, [&](const StateKey &key) {
+      return placeOfUpdate.contains(key) ? exit->getOperand(placeOfUpdate.at(key)) : arguments.at(key);
+    });
+    ValueRange after = functions.call(kind, NameLoc::get(b.getStringAttr(parameter)),
+                                      gradient.value(), before, body);
+    for (auto [key, value] : llvm::zip_equal(state, after)) {
+      if (placeOfUpdate.contains(key))
+        exit->setOperand(placeOfUpdate.at(key), value);
+      else
+        addResult({.role = Role::Update, .name = key.second, .of = key.first}, b.use(value));
+    }
   }
 
-  void returnCoefficients() {
-    auto parts = llvm::map_to_vector(coefficients, [&](Tensor one) {
-      return reshape(one ? convert(one, coefficientType) : b.constant(0, coefficientType), Expr(1));
-    });
-    addResult({.role = Role::Saved, .name = coefficientsName.str()}, concat(parts, 0));
+  void accumulate(const Trained &parameter) {
+    auto parts = laterParts.lookup(parameter.name);
+    parts.insert(parts.begin(), {0, parameter.gradient});
+    for (auto [part, gradient] : parts)
+      if (part != regularizerPart) // A micro-batch has no use for that.
+        change(concatenate("part", part), parameter.name, gradient,
+               StateKey(Role::Optimizer, accumulatorName(part, parameter.name)),
+               [&](Tensor added, ArrayRef<Tensor> state) {
+                 return SmallVector<Tensor>{accumulateGradient(state[0], added, factors[part], scalars)};
+               });
+  }
+
+  void updateInStep(const Trained &parameter) {
+    const std::string &name = parameter.name;
+    UpdateForm form{.decays = decays.at(name),
+                    .hasMaster = arguments.contains({Role::Optimizer, stateName(master, name)})};
+    SmallVector<StateKey> state = {{Role::Parameter, name}};
+    for (StringRef kind : rule.state)
+      state.emplace_back(Role::Optimizer, stateName(kind, name));
+    if (form.hasMaster)
+      state.emplace_back(Role::Optimizer, stateName(master, name));
+    // The gradient includes what the other parts have accumulated, and with ranks the first.
+    if (options.accumulate && !spansRanks()) {
+      form.factors = {factors[0].kept, weighsEarly() ? Tensor() : factors[0].added};
+      state.emplace_back(Role::Optimizer, accumulatorName(0, name));
+    }
+    if (parameter.isShare)
+      form.fewestRanks = options.parallel.fewestRanks;
+    // The types tell the other forms apart.
+    change(form.decays ? "update" : "update_without_decay", name, parameter.gradient, state,
+           [&](Tensor gradient, ArrayRef<Tensor> before) {
+             return updateParameter(rule, form, scalars, gradient, before);
+           });
+
+    for (size_t part = form.factors ? 1 : 0; part < factors.size(); ++part)
+      if (StateKey key(Role::Optimizer, accumulatorName(part, name)); arguments.contains(key))
+        change("clear", name, Tensor(), key, [&](Tensor, ArrayRef<Tensor> before) {
+          return SmallVector<Tensor>{clearAccumulator(before[0], scalars)};
+        });
   }
 
   func::FuncOp entry;
   Operation *exit;
   const TrainOptions &options;
+  OptimizerRule rule;
   Ports ports;
   prim::Builder b;
   ValuesByPort arguments;
@@ -412,14 +428,19 @@ private:
   SmallVector<Factors> factors;
   /// By parameter, its gradients from the parts after the first.
   llvm::StringMap<SmallVector<std::pair<size_t, Tensor>, 1>> laterParts;
-  SmallVector<Tensor> coefficients = SmallVector<Tensor>(Kept);
-  DType coefficientType = DType::F32;
+  Decays decays;
+  DType normType = DType::F32;
+  StepScalars scalars;
+  UpdateFunctions functions;
+  /// Where the updates among the first `numIndexed` results are.
+  std::map<StateKey, unsigned> placeOfUpdate;
+  unsigned numIndexed = 0;
 };
 
 } // namespace
 
-void addOptimizer(func::FuncOp entry, Operation *firstBackwardOp, const TrainOptions &options) {
-  OptimizerWriter(entry, firstBackwardOp, options).write();
+Decays addOptimizer(func::FuncOp entry, Operation *firstBackwardOp, const TrainOptions &options) {
+  return OptimizerWriter(entry, firstBackwardOp, options).write();
 }
 
 } // namespace tcc::train

@@ -1,5 +1,6 @@
 #include "tcc/Transforms/GuardState.h"
 
+#include "tcc/Analysis/Layout.h"
 #include "prim/Rewrite.h"
 #include "tcc/Transforms/Passes.h"
 
@@ -30,7 +31,30 @@ struct Update {
   /// What the model computed, if the rest of the call can read the guarded value in its place.
   /// Otherwise both would be stored, and a cache of keys and values is large.
   Operation *replaced;
+  /// If these make all of the change, the latest first, they are switched off in its place.
+  SmallVector<UpdateSliceOp, 1> slices;
 };
+
+/// None unless they lead from `before` to `next`, and can all wait for the checks.
+SmallVector<UpdateSliceOp, 1> slicesBetween(Value before, Value next,
+                                            const llvm::SetVector<Operation *> &neededByChecks) {
+  SmallVector<UpdateSliceOp, 1> slices;
+  next = bufferOf(next);
+  while (auto slice = next.getDefiningOp<UpdateSliceOp>()) {
+    if (neededByChecks.contains(slice))
+      return {};
+    slices.push_back(slice);
+    next = bufferOf(slice.getBase());
+  }
+  return next == before ? slices : SmallVector<UpdateSliceOp, 1>();
+}
+
+void writeOnlyIf(Tensor passes, UpdateSliceOp slice) {
+  prim::Builder &b = passes.builder();
+  b.setInsertionPoint(slice);
+  Tensor start = slice.getStart() ? b.use(slice.getStart()) : b.constant(0, DType::I64);
+  slice.getStartMutable().assign(select(passes, start, -1).value());
+}
 
 /// It has gradients that no caller starts. Its optimizer will guard the state.
 bool becomesStep(func::FuncOp function) {
@@ -62,7 +86,12 @@ void guard(func::FuncOp function) {
       continue;
     Operation *op = result.get().getDefiningOp();
     bool isReplaced = mayReorder && op && !isa<ConstantOp>(op) && !needed.contains(op);
-    updates.push_back({&result, arguments.at({port.of, port.name}), isReplaced ? op : nullptr});
+    Value before = arguments.at({port.of, port.name});
+    Update &update = updates.emplace_back(Update{&result, before, isReplaced ? op : nullptr});
+    if (isReplaced)
+      update.slices = slicesBetween(before, result.get(), needed);
+    if (!update.slices.empty())
+      op = update.slices.back();
     if (isReplaced && op->isBeforeInBlock(first))
       first = op;
   }
@@ -74,9 +103,13 @@ void guard(func::FuncOp function) {
     op->moveBefore(first);
   prim::Builder b(function.getLoc(), first);
   Tensor passes = allPass(b, checks);
-  for (auto [result, before, replaced] : updates) {
+  for (const auto &[result, before, replaced, slices] : updates) {
     Value next = result->get();
     b.setLoc(next.getLoc());
+    for (UpdateSliceOp slice : slices)
+      writeOnlyIf(passes, slice);
+    if (!slices.empty())
+      continue;
     b.setInsertionPoint(replaced ? replaced->getNextNode() : exit);
     Value guarded = select(passes, b.use(next), b.use(before)).value();
     if (replaced)

@@ -4,7 +4,6 @@
 // side that is not taken must have no effect, so it checks no index, repeats no loop and passes on
 // no gradient. A loop is rotated, which puts its body and its test in one block.
 #include "prim/Locations.h"
-#include "prim/Marks.h"
 #include "prim/Regions.h"
 #include "prim/Rewrite.h"
 #include "prim/Vjp.h"
@@ -32,8 +31,7 @@ void predicate(Operation &op, Value isTaken) {
       index = select(index < b.size(size, DType::I64), index, -1);
       check.setSize(max(size, 1));
     }
-    if (op.hasAttr(assertionAttribute))
-      op.setAttr(assertionAttribute, b.getUnitAttr());
+    check.removeEnsuresAttr();
     check.getInputMutable().assign(select(b.use(isTaken), index, 0).value());
   } else if (isa<WhileOp>(op)) {
     op.setOperand(0, (b.use(op.getOperand(0)) & b.use(isTaken)).value());
@@ -62,8 +60,7 @@ void rotate(WhileOp loop) {
     Value before = body.insertArgument(initial.size(), passed.type(), loop.getLoc());
     initial.push_back(passed.value());
     next.push_back((inside.use(before) & allPass(inside, checks)).value());
-    for (CheckIndexOp check : checks)
-      check->removeAttr(assertionAttribute);
+    llvm::for_each(checks, dropEffects);
   }
   exit->setOperands(next);
 
@@ -157,7 +154,6 @@ struct LowerControlFlow : impl::LowerControlFlowPassBase<LowerControlFlow> {
       if (!function.walk(findPending).wasInterrupted())
         continue;
       Lowering(function).lower(function.front());
-      ops::returnAssertions(function);
       eraseDeadOps(function.front());
     }
   }

@@ -3,6 +3,9 @@
 #include "tcc/Transforms/Passes.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "mlir/IR/Dominance.h"
+#include "mlir/IR/PatternMatch.h"
+#include "mlir/Transforms/CSE.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <cmath>
@@ -154,21 +157,6 @@ Tensor simplify(prim::Builder &b, Operation *op) {
       .Default(Tensor());
 }
 
-/// Ops are the same if they compute the same from the same values.
-struct SameComputation : DenseMapInfo<Operation *> {
-  static unsigned getHashValue(Operation *op) {
-    return OperationEquivalence::computeHash(op, OperationEquivalence::directHashValue,
-                                             OperationEquivalence::ignoreHashValue,
-                                             OperationEquivalence::IgnoreLocations);
-  }
-  static bool isEqual(Operation *a, Operation *b) {
-    auto isKey = [](Operation *op) { return op == getEmptyKey() || op == getTombstoneKey(); };
-    return a == b ||
-           (!isKey(a) && !isKey(b) &&
-            OperationEquivalence::isEquivalentTo(a, b, OperationEquivalence::IgnoreLocations));
-  }
-};
-
 } // namespace
 
 struct Simplify : impl::SimplifyPassBase<Simplify> {
@@ -180,17 +168,15 @@ struct Simplify : impl::SimplifyPassBase<Simplify> {
 
 private:
   static void sweep(ModuleOp program) {
-    DenseMap<Block *, DenseSet<Operation *, SameComputation>> seen;
-    rewriteEachOp(program, [&](prim::Builder &b, Operation *op) -> Replacement {
-      if (op->getNumResults() > 1)
-        foldEmptyResults(b, op);
-      else if (Tensor simpler = simplify(b, op))
-        return simpler;
-      if (!isMemoryEffectFree(op))
-        return {};
-      auto [first, isNew] = seen[op->getBlock()].insert(op);
-      return isNew ? Replacement() : Replacement((*first)->getResults());
+    rewriteEachOp(program, [](prim::Builder &b, Operation *op) {
+      if (op->getNumResults() == 1)
+        return simplify(b, op);
+      foldEmptyResults(b, op);
+      return Tensor();
     });
+    IRRewriter rewriter(program.getContext());
+    DominanceInfo dominance(program);
+    eliminateCommonSubExpressions(rewriter, dominance, program);
   }
 };
 

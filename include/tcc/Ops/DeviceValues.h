@@ -33,7 +33,4 @@ void boundIfOpen(prim::Builder &b, const Expr &size, const Expr &bound);
 /// The row-major positions of the elements that are not zero, which are `count` in number.
 prim::Tensor positionsOfNonzero(prim::Tensor x, const Expr &count);
 
-/// Adds a hidden result for each assertion of `function` that lies in no region.
-void returnAssertions(mlir::func::FuncOp function);
-
 } // namespace tcc::ops

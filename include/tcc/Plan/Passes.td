@@ -8,10 +8,19 @@ def SchedulePass : Stage<"tcc-schedule"> {
   }];
 }
 
+def ScheduleUpdatesPass : Stage<"tcc-schedule-updates"> {
+  let summary = "Order the updates of state, so that they can work in place";
+  let description = [{
+    Moves each update after the last reader of the old value. An update whose results nothing reads
+    then runs as early as it can, which frees its gradient.
+  }];
+}
+
 def PlanPass : Stage<"tcc-plan"> {
   let summary = "Give every value a buffer, and every buffer a place";
   let description = [{
-    Turns values into buffers, and places the temporaries in one workspace by their lifetimes.
+    Turns values into buffers, and places the temporaries in one workspace by their lifetimes. A
+    result shares the buffer of its tied operand if no later step reads that.
   }];
   let dependentDialects = ["::tcc::plan::PlanDialect"];
 }

@@ -12,13 +12,6 @@
 namespace tcc::train {
 
 inline constexpr llvm::StringLiteral lossScaleName = "optimizer.loss_scale";
-/// The result that holds the scalars of Coefficient.
-inline constexpr llvm::StringLiteral coefficientsName = "coefficients";
-
-// State for each parameter. Which of these a parameter has decides its update.
-inline constexpr llvm::StringLiteral firstMoment = "exp_avg";
-inline constexpr llvm::StringLiteral secondMoment = "exp_avg_sq";
-inline constexpr llvm::StringLiteral velocity = "momentum_buffer";
 inline constexpr llvm::StringLiteral master = "master";
 
 inline std::string stateName(llvm::StringRef kind, llvm::StringRef parameter) {
@@ -68,32 +61,6 @@ inline constexpr llvm::StringLiteral sumsGradientsAttribute = "prim.sums_gradien
 inline prim::Tensor isFinite(prim::Tensor x) {
   return abs(widen(x)) < std::numeric_limits<double>::infinity();
 }
-
-/// Places in the vector of scalars that all updates share. AdamW and SGD use different ones.
-enum Coefficient : uint8_t {
-  /// Not zero if the update happens.
-  Applies,
-  /// Not zero if the accumulated gradients are used up.
-  Clears,
-  /// Undoes loss scaling, and clips.
-  GradientScale,
-  StepSize,
-  /// In AdamW what multiplies the parameter; in SGD what it adds to the gradient.
-  Decay,
-  FirstRate,
-  SecondDecay,
-  SecondRate,
-  SecondCorrection,
-  Epsilon,
-  Momentum,
-  /// SGD moves along GradientShare * gradient + VelocityShare * velocity.
-  GradientShare,
-  VelocityShare,
-  /// With accumulation, the factors of the accumulator and the gradient. Each further part of the
-  /// loss has two more after these.
-  Kept,
-  Added,
-};
 
 using ValuesByPort = std::map<std::pair<prim::Role, std::string>, mlir::Value>;
 

@@ -66,13 +66,8 @@ def BuildStepPass : Stage<"tcc-build-step"> {
   let summary = "Join forward, backward and the optimizer";
   let description = [{
     Makes the entry point `step`, and `accumulate` if asked, from the two halves of the partition.
+    Each value that backward reads passes through a `prim.barrier`. Each parameter's update is a
+    `prim.call` of a private function, one for each kind of update.
   }];
   let options = TrainingOptions;
-}
-
-def UpdateParametersPass : Stage<"tcc-update-parameters"> {
-  let summary = "Turn a step's gradients into updates in place";
-  let description = [{
-    Runs after fusion and scheduling, and consumes each gradient as early as is safe.
-  }];
 }

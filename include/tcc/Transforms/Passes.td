@@ -85,6 +85,15 @@ def PadSizesPass : Stage<"tcc-pad-sizes"> {
   }];
 }
 
+def UpdateSlicesPass : Stage<"tcc-update-slices"> {
+  let summary = "Write only the part of a piece of state that changes";
+  let description = [{
+    Turns the scatters and concatenations that replace a slice of a buffer or an input into
+    `prim.update_slice`, if they change at most half of it. That op has no derivative, so this is for
+    inference.
+  }];
+}
+
 def GuardStatePass : Stage<"tcc-guard-state"> {
   let summary = "Keep the state as it was when a check fails";
   let description = [{

@@ -156,7 +156,9 @@ private:
     if (completes)
       inputs.push_back(outputs.back());
 
-    OwningOpRef<kernel::FuncOp> kernel = describe(part, inputs, outputs, completes);
+    OwningOpRef<kernel::FuncOp> kernel = describe(part, inputs, outputs);
+    if (completes)
+      kernel->tie(inputs.size() - 1, outputs.size() - 1, /*isPartial=*/true);
     auto inside = OpBuilder::atBlockEnd(kernel->getAttention().getBody());
     Expr bytes = 0;
     for (TensorRole role : llvm::concat<TensorRole>(reads, writes)) {
@@ -173,10 +175,9 @@ private:
   }
 
   OwningOpRef<kernel::FuncOp> describe(AttentionPart part, ArrayRef<TensorRole> inputs,
-                                       ArrayRef<TensorRole> outputs, bool completes) {
+                                       ArrayRef<TensorRole> outputs) {
     ImplicitLocOpBuilder inside(b.getUnknownLoc(), b.getContext());
-    OwningOpRef<kernel::FuncOp> kernel = kernel::FuncOp::create(
-        inside, "unnamed", std::ssize(inputs), Expr(0), DenseI64ArrayAttr(), DenseI64ArrayAttr());
+    OwningOpRef<kernel::FuncOp> kernel = kernel::FuncOp::create(inside, std::ssize(inputs), Expr(0));
     Block *body = inside.createBlock(&kernel->getRegion());
     for (TensorRole role : llvm::concat<const TensorRole>(inputs, outputs))
       body->addArgument(
@@ -187,7 +188,7 @@ private:
     Shape sizes = {query[0], query[1], value[1], query[2], value[2], query[3], value[3]};
     auto attention = kernel::AttentionOp::create(inside, part, ShapeRef(sizes), op.getScale(),
                                                  op.getDiagonalAttr(), op.getDropout(),
-                                                 op.getMasksProducts(), completes);
+                                                 op.getMasksProducts());
     attention.getRegion().emplaceBlock();
     return kernel;
   }

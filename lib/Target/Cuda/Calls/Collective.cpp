@@ -1,7 +1,6 @@
 // A collective is a group of NCCL calls.
 #include "prim/Collective.h"
 #include "LibraryCall.h"
-#include "prim/Marks.h"
 
 using namespace mlir;
 
@@ -14,10 +13,7 @@ struct CollectiveLowering final : LoweringOf<prim::CollectiveOp> {
   const char *whyUnfused() override { return "a collective is a library call"; }
 
   void lower(fusion::CallBuilder &b) override {
-    auto call =
-        b.lowerTo<plan::CollectiveOp>(*this, getKind(), getReduction(), getRoot(), getRanks());
-    if (Attribute number = getOperation()->removeAttr(prim::awaitedAttribute))
-      call->setAttr(prim::awaitedAttribute, number);
+    b.lowerTo<plan::CollectiveOp>(*this, getKind(), getReduction(), getRoot(), getRanks());
   }
 };
 

@@ -29,7 +29,6 @@ template <typename Op> struct CallOf : Op {
   }
   virtual llvm::SmallVector<Expr, 2> scratchBytes() { return {}; }
   virtual std::optional<unsigned> overwrittenInput(unsigned /*output*/) { return std::nullopt; }
-  virtual bool readsOutputs() { return false; }
   virtual void count(plan::Totals &totals) { totals.addCalls(1, bytes(), flops()); }
   /// Writes the keys that follow `kind` and `bytes`.
   virtual void describe(plan::ReportStream & /*report*/) {}
@@ -47,7 +46,6 @@ public:
   std::optional<unsigned> overwrittenInput(mlir::Operation *op, unsigned output) const {
     return of(op).overwrittenInput(output);
   }
-  bool readsOutputs(mlir::Operation *op) const { return of(op).readsOutputs(); }
   llvm::SmallVector<Expr, 2> scratchBytes(mlir::Operation *op) const {
     return of(op).scratchBytes();
   }

@@ -41,7 +41,7 @@ public:
     if (Type type = scalarType(b.getContext(), typeOf(output).getDtype());
         type != element.getType())
       element = arith::TruncFOp::create(b, type, element);
-    kernel::StoreOp::create(b, element, writer.bufferFor(output), address, ValueRange());
+    kernel::StoreOp::create(b, element, writer.bufferFor(output), ExprAttr::get(b.getContext(), address), ExprsAttr(), ValueRange());
     return writer.finish(bytes);
   }
 
@@ -102,7 +102,7 @@ OwningOpRef<kernel::FuncOp> writeGelu(MatmulOp op) {
   Value element =
       geluOf(activation.b, activation.load(before, position), computeType(op.getType().getDtype()));
   OwningOpRef<kernel::FuncOp> kernel = activation.finish(element, position);
-  kernel->setOverwrites(ArrayRef<int64_t>{0});
+  kernel->tie(/*input=*/0, /*output=*/0, /*isPartial=*/false);
   return kernel;
 }
 
@@ -201,12 +201,8 @@ struct MatmulCall final : CallOf<plan::MatmulOp> {
       return emitOpError("needs four sizes, and three numbers in each layout");
     if (getWritten().empty() || getWritten().size() > 2)
       return emitOpError("needs one or two outputs");
-    if (getAccumulates() && getOutputs().empty())
-      return emitOpError("needs an output to accumulate into");
     if (static_cast<bool>(getBias()) != getFallback().has_value())
       return emitOpError("needs a fallback exactly when it has a bias");
-    if ((getBias() || getSum()) && getAccumulates())
-      return emitOpError("cannot both add a bias or a sum and accumulate");
     if ((getGelu() ? 1 : 0) + (sums() ? 1 : 0) != (getFinish() ? 1 : 0))
       return emitOpError("needs a kernel to finish exactly when it has `gelu` or a second output");
     if (getSplit() && (*getSplit() < 1 || *getSplit() > 3 || getFinish()))
@@ -214,7 +210,13 @@ struct MatmulCall final : CallOf<plan::MatmulOp> {
     return success();
   }
 
-  bool readsOutputs() override { return getAccumulates(); }
+  /// The fallback for a bias could not add in place.
+  std::optional<unsigned> overwrittenInput(unsigned output) override {
+    if (output > 0 || !getSum() || getBias())
+      return std::nullopt;
+    return getSumMutable()[0].getOperandNumber();
+  }
+
   Expr flops() override { return getFlops(); }
   Expr bytes() override { return getBytes(); }
   SmallVector<Expr, 2> scratchBytes() override { return {scratchForMatmul(flops())}; }
@@ -232,7 +234,7 @@ struct MatmulCall final : CallOf<plan::MatmulOp> {
     for (auto [key, size] : llvm::zip_equal(std::array{"batch", "m", "n", "k"}, getSizes()))
       report.number(key, size);
     report.attribute("bias", static_cast<bool>(getBias()));
-    report.attribute("accumulates", getAccumulates() || getSum());
+    report.attribute("accumulates", static_cast<bool>(getSum()));
     report.attribute("gelu", getGelu());
     report.attribute("bias_gradient", static_cast<bool>(sums()));
     report.attribute("padded", getResultStride().has_value());
@@ -265,6 +267,7 @@ struct MatmulCall final : CallOf<plan::MatmulOp> {
     using abi::Matmul;
     DType inputType = getLhs().getType().getDtype();
     ShapeRef sizes = getSizes();
+    bool addsInPlace = getSum() == output();
     Record<Matmul> record = writer.tables.record<Matmul>();
     record.set(&Matmul::fillWithBias, addFill(writer))
         .set(&Matmul::finish, addFinish(writer))
@@ -279,8 +282,8 @@ struct MatmulCall final : CallOf<plan::MatmulOp> {
         .set(&Matmul::b, matrixRecord(writer, getRhs(), getRhsLayout(), getRhsTransposed()))
         .set(&Matmul::d, writer.buffer(output()))
         .set(&Matmul::bias, writer.buffer(getBias()))
-        .set(&Matmul::accumulate, getAccumulates())
-        .set(&Matmul::c, writer.buffer(getSum()))
+        .set(&Matmul::accumulate, addsInPlace)
+        .set(&Matmul::c, writer.buffer(addsInPlace ? Value() : getSum()))
         .set(&Matmul::rowStride, getResultStride().value_or(0))
         .set(&Matmul::split, static_cast<abi::Split>(getSplit().value_or(0)))
         .set(&Matmul::epilogue, epilogue())

@@ -195,10 +195,15 @@ void Point::store(kernel::StoreOp op, Value active) {
   PerLane<Expr> addresses = resolve(op.getMap());
   PerLane<Value> elements = get(op.getValue());
   elements.resize(countLanes(addresses, elements), Value(elements.front()));
+  auto guards = resolve(op.getGuards());
+  require(llvm::all_of(guards, [&](auto &guard) { return guard.size() <= addresses.size(); }),
+          "a store's guards may differ by lane only if its address does");
   thread.when(active, [&] {
-    for (const Run &run : findRuns(addresses, {}, element))
-      thread.store(ArrayRef<Value>(elements).slice(run.first, run.count),
-                   thread.pointerTo(op.getBuffer()), addresses[run.first]);
+    for (const Run &run : findRuns(addresses, guards, element))
+      thread.when(thread.holds(run.guards), [&] {
+        thread.store(ArrayRef<Value>(elements).slice(run.first, run.count),
+                     thread.pointerTo(op.getBuffer()), addresses[run.first]);
+      });
   });
 }
 

@@ -46,8 +46,8 @@ Thread::Thread(kernel::FuncOp kernel, gpu::GPUModuleOp module)
   for (auto [index, buffer] : llvm::enumerate(buffers)) {
     pointers.map(buffer, function.getArgument(index));
     bool isInput = std::cmp_less(index, kernel.getNumInputs());
-    if (std::optional<ArrayRef<int64_t>> shared = kernel.getOverwrites();
-        shared && (!isInput || llvm::is_contained(*shared, static_cast<int64_t>(index))))
+    if (isInput ? llvm::is_contained(kernel.getOverwrites().value_or(ArrayRef<int64_t>()), static_cast<int64_t>(index))
+                : kernel.getOverwrittenInput(index - kernel.getNumInputs()).has_value())
       continue;
     if (isInput || !hasTail)
       function.setArgAttr(index, LLVM::LLVMDialect::getNoAliasAttrName(), b.getUnitAttr());

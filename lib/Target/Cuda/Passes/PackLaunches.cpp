@@ -42,7 +42,8 @@ public:
     ValueRange outputs = buffers.getArrayRef().drop_front(numInputs);
     auto launch = kernel::LaunchOp::create(
         b, b.getFusedLoc(lines), outputs.getTypes(), kernels.add(writeKernel(b.getContext())),
-        buffers.getArrayRef().take_front(numInputs), b.getArrayAttr(notes));
+        buffers.getArrayRef().take_front(numInputs), b.getArrayAttr(notes),
+ llvm::any_of(pack.members, [](kernel::LaunchOp m) { return m.getAsserts(); }));
     for (auto [before, after] : llvm::zip_equal(outputs, launch.getOutputs()))
       before.replaceAllUsesWith(after);
     for (kernel::LaunchOp member : pack.members)
@@ -74,10 +75,16 @@ private:
     return min(moved, held);
   }
 
+  /// `numbers` are those in `packed` of the arguments of `member`.
+  void copyTies(kernel::FuncOp member, ArrayRef<int64_t> numbers, kernel::FuncOp packed) const {
+    for (auto [output, number] : llvm::enumerate(numbers.drop_front(member.getNumInputs())))
+      if (std::optional<unsigned> input = member.getOverwrittenInput(output))
+        packed.tie(numbers[*input], number - numInputs, member.isPartial(output));
+  }
+
   OwningOpRef<kernel::FuncOp> writeKernel(MLIRContext *context) const {
     ImplicitLocOpBuilder b(UnknownLoc::get(context), context);
-    OwningOpRef<kernel::FuncOp> packed = kernel::FuncOp::create(
-        b, "unnamed", numInputs, bytes(), DenseI64ArrayAttr(), DenseI64ArrayAttr());
+    OwningOpRef<kernel::FuncOp> packed = kernel::FuncOp::create(b, numInputs, bytes());
     Block *body = b.createBlock(&packed->getRegion());
     for (Value buffer : buffers)
       body->addArgument(kernel::BufferType::get(
@@ -93,6 +100,8 @@ private:
       });
       cast<kernel::SpaceOp>(b.clone(kernel.getBody()->front(), mapping))
           .setInstancesAttr(b.getArrayAttr(lists));
+      for (Attribute list : lists)
+        copyTies(kernel, cast<DenseI64ArrayAttr>(list), *packed);
     }
     return packed;
   }

@@ -1,5 +1,6 @@
 #include "Packing.h"
 
+#include "tcc/Plan/Updates.h"
 #include "prim/Locations.h"
 #include "prim/Target.h"
 
@@ -19,7 +20,7 @@ constexpr int64_t launchesPerSmallPack = 8;
 constexpr int64_t farthestForSmall = 256, farthestForLarge = 8;
 constexpr size_t packsToTry = 4;
 /// Keeps a kernel's parameters under the driver's 4 KB, and its choice among them short.
-constexpr int64_t mostBuffers = 128;
+constexpr int64_t mostBuffers = 256;
 constexpr size_t mostBodies = 8, mostLargeMembers = 4;
 /// Each may take 4 KB of shared memory.
 constexpr int64_t mostReductions = 8;
@@ -152,10 +153,17 @@ public:
       : body(body), kernels(kernels), times(numberSteps(body)), memory(body, times),
         mostBytesOfSmall(static_cast<int64_t>(
             llvm::bit_floor<uint64_t>(prim::targetOf(body.getParentOp()).getBytesPerLaunch()))) {
+    auto overwrite = [&](Value old, Operation *step) {
+      overwriters[old].push_back(step);
+      overwritten[step].push_back(old);
+    };
+    plan::Updates updates(cast<func::FuncOp>(body.getParentOp()), kernels);
+    for (auto [old, step] : updates.overwriters())
+      overwrite(old, step);
     for (auto launch : body.getOps<kernel::LaunchOp>())
-      for (unsigned output : llvm::seq(launch.getNumResults()))
-        if (std::optional<unsigned> input = kernelOf(launch).getOverwrittenInput(output))
-          overwriters[launch.getInputs()[*input]] = launch;
+      for (Value output : launch.getOutputs())
+        if (plan::Tie tie = plan::tiedOperand(output, kernels))
+          overwrite(tie.operand->get(), launch);
   }
 
   SmallVector<Pack> run() {
@@ -185,10 +193,13 @@ private:
   std::optional<Bundle> bundleOf(kernel::LaunchOp launch) const {
     kernel::FuncOp kernel = kernelOf(launch);
     auto space = dyn_cast<kernel::SpaceOp>(kernel.getBody()->front());
-    if (!space || kernel.getTail() || kernel.hasInstances() || kernel.getPack() ||
-        kernel.getOverwrites() || space.getBand() || kernel.getNumBlocks().range().min < 1 ||
+    if (!space || kernel.getTail() || kernel.hasInstances() || space.getBand() || kernel.getNumBlocks().range().min < 1 ||
         kernel.getNumThreads() != kernel::SpaceOp::threadsFor(1, 1))
       return std::nullopt;
+    // A pack has one argument for each buffer, so it could not tie one use and not the other.
+    for (Value old : overwritten.lookup(launch))
+      if (llvm::count(launch.getInputs(), old) > 1)
+        return std::nullopt;
     Bundle bundle;
     bundle.pack = {{launch}, launch};
     bundle.buffers = kernel.getBody()->getNumArguments();
@@ -210,13 +221,15 @@ private:
   }
 
   bool canRunAt(kernel::LaunchOp launch, int64_t time) const {
-    for (Value input : launch.getInputs()) {
-      Operation *producer = input.getDefiningOp();
-      Operation *overwriter = overwriters.lookup(input);
-      if ((producer && times.at(producer) >= time) || (overwriter && times.at(overwriter) <= time))
+    auto isEarlier = [&](Operation *step) { return !step || step == launch || times.at(step) < time; };
+    auto isLater = [&](Operation *step) { return step == launch || times.at(step) > time; };
+    for (Value input : launch.getInputs())
+      if (!isEarlier(input.getDefiningOp()) || !llvm::all_of(overwriters.lookup(input), isLater))
         return false;
-    }
-    return llvm::all_of(launch->getUsers(), [&](Operation *user) { return times.at(user) > time; });
+    for (Value old : overwritten.lookup(launch))
+      if (!llvm::all_of(old.getUsers(), isEarlier))
+        return false;
+    return llvm::all_of(launch->getUsers(), isLater);
   }
 
   bool tryMove(const Pack &pack, int64_t to) {
@@ -249,7 +262,9 @@ private:
   MemoryProfile memory;
   /// A kernel is small if moving its bytes takes about as long as its launch, or less.
   int64_t mostBytesOfSmall;
-  DenseMap<Value, Operation *> overwriters;
+  /// The steps that may write over a value, and the values that a step may write over.
+  DenseMap<Value, SmallVector<Operation *, 2>> overwriters;
+  DenseMap<Operation *, SmallVector<Value>> overwritten;
 };
 
 } // namespace

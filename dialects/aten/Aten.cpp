@@ -23,6 +23,15 @@ void AtenDialect::initialize() {
       >();
 }
 
+LogicalResult AtenDialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
+  return verifyAmong(op, attribute, unrecordedOffsetAttribute, customAttribute, refusedAttribute);
+}
+
+LogicalResult AtenDialect::verifyRegionArgAttribute(Operation *op, unsigned, unsigned,
+                                                    NamedAttribute attribute) {
+  return verifyAmong(op, attribute, overlapsAttribute);
+}
+
 TensorType TensorType::get(MLIRContext *context, ShapeRef sizes, DType dtype, ShapeRef strides,
                            const Expr &offset, StringRef device) {
   return get(context, prim::TensorType::get(context, sizes, dtype),

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "Discardable.h"
 #include "prim/Prim.h"
 
 #include "aten/AtenDialect.h.inc"
@@ -11,11 +12,14 @@
 namespace tcc::aten {
 
 /// On an argument of the program: the name of another that shares some of its memory.
-inline constexpr llvm::StringLiteral overlapsAttribute = "aten.overlaps";
-/// On a call: it reads its argument's storage offset, which the file records as 0 whatever it is.
-inline constexpr llvm::StringLiteral unrecordedOffsetAttribute = "aten.unrecorded_offset";
-
-/// On a call: it is a custom op. The value says whether the user links a backward for it.
-inline constexpr llvm::StringLiteral customAttribute = "aten.custom";
+inline constexpr Discardable<mlir::func::FuncOp, mlir::StringAttr> overlapsAttribute{"aten.overlaps"};
+/// The call reads its argument's storage offset, which the file records as 0 whatever it is.
+inline constexpr Discardable<CallOp, mlir::UnitAttr> unrecordedOffsetAttribute{"aten.unrecorded_offset"};
+/// The call is a custom op. The value says whether the user links a backward for it.
+inline constexpr Discardable<CallOp, mlir::BoolAttr> customAttribute{"aten.custom"};
+/// Import goes on after a node that it cannot take, so that one run lists every problem. This is
+/// that node's target, on a call that takes its place. The types of the results mean nothing. The
+/// error has been reported, and fake propagation fails on the call.
+inline constexpr Discardable<CallOp, mlir::StringAttr> refusedAttribute{"aten.refused"};
 
 } // namespace tcc::aten

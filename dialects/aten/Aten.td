@@ -13,6 +13,8 @@ def Aten_Dialect : Dialect {
   }];
   let dependentDialects = ["::tcc::prim::PrimDialect"];
   let useDefaultTypePrinterParser = 1;
+  let hasOperationAttrVerify = 1;
+  let hasRegionArgAttrVerify = 1;
 }
 
 def Aten_Tensor : TypeDef<Aten_Dialect, "Tensor"> {

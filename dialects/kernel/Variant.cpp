@@ -6,16 +6,12 @@ using namespace mlir;
 
 namespace tcc::kernel {
 
-static constexpr StringLiteral generalAttribute = "kernel.variant_of";
-static constexpr StringLiteral conditionsAttribute = "kernel.conditions";
-static constexpr StringLiteral argumentsAttribute = "kernel.arguments";
-
 std::optional<Variant> Variant::of(FuncOp kernel) {
-  auto general = kernel->getAttrOfType<FlatSymbolRefAttr>(generalAttribute);
+  FlatSymbolRefAttr general = generalAttribute.of(kernel);
   if (!general)
     return std::nullopt;
-  auto conditions = kernel->getAttrOfType<prim::ExprsAttr>(conditionsAttribute);
-  auto arguments = kernel->getAttrOfType<prim::ExprsAttr>(argumentsAttribute);
+  prim::ExprsAttr conditions = conditionsAttribute.of(kernel);
+  prim::ExprsAttr arguments = argumentsAttribute.of(kernel);
   require(conditions && arguments && arguments.getValues().size() == kernel.getSizeSymbols().size(),
           "the variant ", kernel.getName().str(),
           " needs conditions, and an argument for each size");
@@ -23,9 +19,9 @@ std::optional<Variant> Variant::of(FuncOp kernel) {
 }
 
 void Variant::attachTo(FuncOp kernel) const {
-  kernel->setAttr(generalAttribute, general);
-  kernel->setAttr(conditionsAttribute, prim::ExprsAttr::get(kernel.getContext(), conditions));
-  kernel->setAttr(argumentsAttribute, prim::ExprsAttr::get(kernel.getContext(), arguments));
+  generalAttribute.set(kernel, general);
+  conditionsAttribute.set(kernel, prim::ExprsAttr::get(kernel.getContext(), conditions));
+  argumentsAttribute.set(kernel, prim::ExprsAttr::get(kernel.getContext(), arguments));
 }
 
 Expr inProgramSizes(FuncOp kernel, const Expr &e) {

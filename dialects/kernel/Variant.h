@@ -3,14 +3,19 @@
 // them give the same bits.
 #pragma once
 
+#include "Discardable.h"
 #include "kernel/Kernel.h"
 
 namespace tcc::kernel {
 
 /// On a loop or column space: how many lanes it would have, if they divided its last size.
-inline constexpr llvm::StringLiteral mostLanesAttribute = "kernel.most_lanes";
+inline constexpr Discardable<SpaceOp, mlir::IntegerAttr> mostLanesAttribute{"kernel.most_lanes"};
 /// On a variant: it computes in 32 bits each index that fits in them at the typical sizes.
-inline constexpr llvm::StringLiteral narrowAttribute = "kernel.narrow";
+inline constexpr Discardable<FuncOp, mlir::UnitAttr> narrowAttribute{"kernel.narrow"};
+/// The fields of Variant.
+inline constexpr Discardable<FuncOp, mlir::FlatSymbolRefAttr> generalAttribute{"kernel.variant_of"};
+inline constexpr Discardable<FuncOp, prim::ExprsAttr> conditionsAttribute{"kernel.conditions"};
+inline constexpr Discardable<FuncOp, prim::ExprsAttr> argumentsAttribute{"kernel.arguments"};
 
 /// Its expressions are in the program's size symbols.
 struct Variant {

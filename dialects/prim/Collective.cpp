@@ -11,8 +11,6 @@ namespace {
 
 using enum CollectiveKind;
 
-constexpr llvm::StringLiteral replicationAttribute = "prim.replicated";
-
 bool reduces(CollectiveKind kind) {
   return kind == AllReduce || kind == ReduceScatter || kind == ReduceShares;
 }
@@ -113,20 +111,6 @@ void CollectiveOp::vjp(Gradients &grads) {
                                         " has no gradient; detach() its input, or use a sum"));
   Tensor whole = reshape(allGather(g, getRanks()), getInput().getType().getSizes());
   grads.add(getInput(), reduction == RankReduction::Mean ? whole / getRanks() : whole);
-}
-
-std::optional<Replication> Replication::of(ModuleOp program) {
-  auto numbers = program->getAttrOfType<DenseI64ArrayAttr>(replicationAttribute);
-  if (!numbers)
-    return std::nullopt;
-  require(numbers.size() == 2 && numbers[0] > 0, replicationAttribute.str(),
-          " must be a number of ranks and a number of bytes");
-  return Replication{numbers[0], numbers[1]};
-}
-
-void Replication::attachTo(ModuleOp program) const {
-  program->setAttr(replicationAttribute,
-                   DenseI64ArrayAttr::get(program.getContext(), {fewestRanks, bucketBytes}));
 }
 
 } // namespace tcc::prim

@@ -1,9 +1,8 @@
 // Tensors that cross between ranks, and what a program says about its ranks.
 #pragma once
 
+#include "prim/Attributes.h"
 #include "prim/Tensor.h"
-
-#include "mlir/IR/BuiltinOps.h"
 
 namespace tcc::prim {
 
@@ -29,13 +28,6 @@ Tensor meanOfShare(Tensor x, int64_t fewestRanks);
 /// Each share as the rank that owns it has it in `x`.
 Tensor gatherShares(Tensor x);
 
-/// What marks a program whose ranks are replicas of one model.
-struct Replication {
-  int64_t fewestRanks;
-  int64_t bucketBytes;
-
-  static std::optional<Replication> of(mlir::ModuleOp program);
-  void attachTo(mlir::ModuleOp program) const;
-};
+inline bool isReplicated(mlir::ModuleOp program) { return replicationAttribute.isOn(program); }
 
 } // namespace tcc::prim

@@ -7,7 +7,7 @@ using namespace mlir;
 namespace tcc::prim {
 
 static EntryAttr entryAttrOf(func::FuncOp entry) {
-  return entry->getAttrOfType<EntryAttr>(entryAttribute);
+  return entryAttribute.of(entry);
 }
 
 static Entries publicFunctionsIf(ModuleOp program, function_ref<bool(func::FuncOp)> test) {
@@ -78,7 +78,7 @@ void deriveEntry(func::FuncOp function, EntryKind kind, func::FuncOp forward) {
   require(!holder || holder == forward || holder == function, "its ", word, " would be called '",
           name, "', as another entry is; rename that one");
   function.setName(name);
-  function->setAttr(entryAttribute,
+  entryAttribute.set(function,
                     EntryAttr::get(function.getContext(), kind,
                                    kind == EntryKind::Backward ? FlatSymbolRefAttr::get(forward)
                                                                : FlatSymbolRefAttr()));
@@ -107,14 +107,11 @@ LogicalResult EntryAttr::verify(function_ref<InFlightDiagnostic()> emitError, En
   return success();
 }
 
-LogicalResult verifyEntry(Operation *op, Attribute value) {
-  auto entry = dyn_cast<func::FuncOp>(op);
-  auto program = dyn_cast_or_null<ModuleOp>(op->getParentOp());
-  auto attribute = dyn_cast<EntryAttr>(value);
-  if (!attribute)
-    return op->emitError() << entryAttribute << " must be a #prim.entry";
-  if (!entry || !entry.isPublic() || !program)
-    return op->emitError("only a public function of the module can be an entry");
+LogicalResult verifyEntry(func::FuncOp entry) {
+  auto program = dyn_cast_or_null<ModuleOp>(entry->getParentOp());
+  EntryAttr attribute = entryAttribute.of(entry);
+  if (!entry.isPublic() || !program)
+    return entry.emitError("only a public function of the module can be an entry");
 
   EntryKind kind = attribute.getKind();
   bool hasStep = !entriesOfKind(program, EntryKind::Step).empty();
@@ -122,16 +119,16 @@ LogicalResult verifyEntry(Operation *op, Attribute value) {
     FlatSymbolRefAttr name = attribute.getBackwardOf();
     auto forward = program.lookupSymbol<func::FuncOp>(name);
     if (!forward || !forward.isPublic() || kindOf(forward) != EntryKind::Forward)
-      return op->emitError() << "backward_of names " << name << ", which is not a forward entry";
+      return entry.emitError() << "backward_of names " << name << ", which is not a forward entry";
     if (backwardOf(forward) != entry)
-      return op->emitError() << name << " has a backward already";
+      return entry.emitError() << name << " has a backward already";
     if (hasStep)
-      return op->emitError("a program with a training step cannot have a backward entry");
+      return entry.emitError("a program with a training step cannot have a backward entry");
   } else if (kind != EntryKind::Forward) {
     if (!hasStep)
-      return op->emitError("an accumulate entry needs a step entry");
+      return entry.emitError("an accumulate entry needs a step entry");
     if (entriesOfKind(program, kind).front() != entry)
-      return op->emitError() << "a program has one optimizer, and so only one "
+      return entry.emitError() << "a program has one optimizer, and so only one "
                              << stringifyEntryKind(kind) << " entry";
   }
   return success();

@@ -4,13 +4,10 @@
 // values, which only its backward or its accumulate shares. All entries share state, by port name.
 #pragma once
 
-#include "prim/Prim.h"
-
-#include "mlir/IR/BuiltinOps.h"
+#include "prim/Attributes.h"
 
 namespace tcc::prim {
 
-inline constexpr llvm::StringLiteral entryAttribute = "prim.entry";
 /// What the entry of a model is called unless the user names it.
 inline constexpr llvm::StringLiteral defaultEntryName = "forward";
 
@@ -36,7 +33,7 @@ void deriveEntry(mlir::func::FuncOp function, EntryKind kind, mlir::func::FuncOp
 /// In a program with several primary entries, an Error from `visit` gains the name of the entry.
 void forEachEntry(const Entries &entries, llvm::function_ref<void(mlir::func::FuncOp)> visit);
 
-/// The dialect's check of `prim.entry` on `op`.
-llvm::LogicalResult verifyEntry(mlir::Operation *op, mlir::Attribute value);
+/// The dialect's check of `prim.entry` on `entry`.
+llvm::LogicalResult verifyEntry(mlir::func::FuncOp entry);
 
 } // namespace tcc::prim

@@ -9,31 +9,18 @@ using namespace mlir;
 namespace tcc::prim {
 
 SmallVector<Guard> guardsOf(Operation *owner) {
-  SmallVector<Guard> guards;
-  auto list = owner->getAttrOfType<ArrayAttr>(guardsAttribute);
-  require(list || !owner->hasAttr(guardsAttribute), guardsAttribute.str(), " must be a list");
-  for (Attribute element : list ? list.getValue() : ArrayRef<Attribute>()) {
-    auto fields = dyn_cast<DictionaryAttr>(element);
-    auto holds = fields ? fields.getAs<ExprAttr>("holds") : nullptr;
-    auto rule = fields ? fields.getAs<StringAttr>("rule") : nullptr;
-    require(holds && rule, "a guard must have an expression 'holds' and a string 'rule'");
-    guards.push_back({holds.getValue(), rule.getValue()});
-  }
-  return guards;
+  return llvm::map_to_vector(guardsAttribute.of(owner), [](GuardAttr guard) {
+    return Guard{guard.getHolds().getValue(), guard.getRule().getValue()};
+  });
 }
 
 void addGuard(Operation *owner, const Guard &guard) {
   auto isSame = [&](const Guard &known) { return known.holds == guard.holds; };
   if (guard.holds == 1 || llvm::any_of(guardsOf(owner), isSame))
     return;
-  mlir::Builder b(owner->getContext());
-  SmallVector<Attribute> all;
-  if (auto list = owner->getAttrOfType<ArrayAttr>(guardsAttribute))
-    llvm::append_range(all, list);
-  all.push_back(
-      b.getDictionaryAttr({b.getNamedAttr("holds", ExprAttr::get(b.getContext(), guard.holds)),
-                           b.getNamedAttr("rule", b.getStringAttr(guard.rule))}));
-  owner->setAttr(guardsAttribute, b.getArrayAttr(all));
+  MLIRContext *context = owner->getContext();
+  guardsAttribute.append(owner, GuardAttr::get(context, ExprAttr::get(context, guard.holds),
+                                               StringAttr::get(context, guard.rule)));
 }
 
 std::optional<std::string> spellSize(func::FuncOp function, const Expr &size) {

@@ -6,8 +6,6 @@
 
 namespace tcc::prim {
 
-inline constexpr llvm::StringLiteral guardsAttribute = "prim.guards";
-
 struct Guard {
   /// A truth; see tcc/Symbolic/Relations.h.
   Expr holds;
@@ -15,7 +13,7 @@ struct Guard {
   llvm::StringRef rule;
 };
 
-/// `owner` is the entry's function. Throws if they are malformed.
+/// `owner` is the entry's function.
 llvm::SmallVector<Guard> guardsOf(mlir::Operation *owner);
 /// Does nothing if the rule is proved, or is there already.
 void addGuard(mlir::Operation *owner, const Guard &guard);

@@ -1,11 +1,8 @@
 // The dialect, its type and attributes, and their text.
 #include "prim/Prim.h"
 
-#include "prim/Entry.h"
 #include "prim/Rules.h"
-#include "prim/Target.h"
 
-#include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -61,13 +58,6 @@ void PrimDialect::initialize() {
 #define GET_OP_LIST
 #include "prim/PrimOps.cpp.inc"
       >();
-}
-
-LogicalResult PrimDialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
-  if (attribute.getName() == targetAttribute &&
-      !(isa<ModuleOp>(op) && isa<TargetAttr>(attribute.getValue())))
-    return op->emitError() << targetAttribute << " must be a #prim.target, on a module";
-  return attribute.getName() == entryAttribute ? verifyEntry(op, attribute.getValue()) : success();
 }
 
 ShapeRef TensorType::getSizes() const { return getImpl()->sizes; }

@@ -8,6 +8,8 @@ include "mlir/Interfaces/SideEffectInterfaces.td"
 include "prim/Interfaces.td"
 include "prim/Families.td"
 include "prim/Regions.td"
+include "prim/Attributes.td"
+include "prim/Port.td"
 include "prim/Target.td"
 include "prim/Entry.td"
 

@@ -13,6 +13,8 @@ def Prim_Dialect : Dialect {
   let useDefaultTypePrinterParser = 1;
   let useDefaultAttributePrinterParser = 1;
   let hasOperationAttrVerify = 1;
+  let hasRegionArgAttrVerify = 1;
+  let hasRegionResultAttrVerify = 1;
 }
 
 def Prim_Tensor : TypeDef<Prim_Dialect, "Tensor"> {

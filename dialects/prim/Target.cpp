@@ -66,7 +66,7 @@ TargetAttr targetOf(Operation *op) {
   Operation *module = isa<ModuleOp>(op) ? op : op->getParentOfType<ModuleOp>();
   if (!module)
     throw std::logic_error("an op outside any module has no target");
-  auto written = module->getAttrOfType<TargetAttr>(targetAttribute);
+  TargetAttr written = targetAttribute.of(module);
   return written ? written : KnownTargets::of(op->getContext()).byDefault;
 }
 

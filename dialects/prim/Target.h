@@ -1,7 +1,7 @@
 // How a pass finds the description of the hardware, which Target.td defines.
 #pragma once
 
-#include "prim/Prim.h"
+#include "prim/Attributes.h"
 
 #include "mlir/IR/DialectInterface.h"
 
@@ -10,8 +10,6 @@ class Target;
 } // namespace tcc
 
 namespace tcc::prim {
-
-inline constexpr llvm::StringLiteral targetAttribute = "prim.target";
 
 /// That of the module that `op` is, or is in.
 TargetAttr targetOf(mlir::Operation *op);

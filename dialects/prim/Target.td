@@ -1,5 +1,4 @@
 class Prim_Figure<string summary> : AttrOrTypeParameter<"int64_t", summary>;
-class Prim_Feature<string summary> : DefaultValuedParameter<"bool", "false", summary>;
 
 def Prim_TargetAttr : AttrDef<Prim_Dialect, "Target"> {
   let mnemonic = "target";
@@ -28,8 +27,8 @@ def Prim_TargetAttr : AttrDef<Prim_Dialect, "Target"> {
     Prim_Figure<"of wider floats">:$single_gigaflops,
     Prim_Figure<"what one more kernel or library call costs">:$launch_nanoseconds,
     Prim_Figure<"the scratch memory that a large matmul should get">:$matmul_workspace_bytes,
-    Prim_Feature<"it multiplies float8 matrices">:$float8_matmul,
-    Prim_Feature<"a matmul that applies GELU is faster than one and a kernel">:$fused_gelu);
+    Prim_Flag<"it multiplies float8 matrices">:$float8_matmul,
+    Prim_Flag<"a matmul that applies GELU is faster than one and a kernel">:$fused_gelu);
   let assemblyFormat = "`<` struct(params) `>`";
   let genMnemonicAlias = 1;
   let genVerifyDecl = 1;

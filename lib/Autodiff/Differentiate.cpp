@@ -60,7 +60,6 @@ private:
         port = {.role = Role::Output, .name = nameAmong(results, port), .position = outputs++};
     }
     setPorts(function, arguments, results);
-    function->removeAttr(jointAttribute);
   }
 
   /// The results that take a gradient.

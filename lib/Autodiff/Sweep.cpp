@@ -13,9 +13,9 @@ Entries entriesToDifferentiate(ModuleOp program) {
   Entries entries = entriesOfKind(program, EntryKind::Forward);
   require(!entries.empty(), "the program has no forward entry");
   llvm::erase_if(entries, [](func::FuncOp entry) {
-    return backwardOf(entry) || entry->hasAttr(jointAttribute);
+    return backwardOf(entry) || isJoint(entry);
   });
-  require(entries.empty() || !program->hasAttr(decomposedAttribute),
+  require(entries.empty() || !hasReached(program, Stage::Decomposed),
           "this program was lowered for inference, which loses what its gradient needs; "
           "give --mode when it is first compiled");
   forEachEntry(entries, requirePrimitives);
@@ -24,7 +24,7 @@ Entries entriesToDifferentiate(ModuleOp program) {
 
 Entries jointEntriesOf(ModuleOp program) {
   Entries entries = entriesOfKind(program, EntryKind::Forward);
-  llvm::erase_if(entries, [](func::FuncOp entry) { return !entry->hasAttr(jointAttribute); });
+  llvm::erase_if(entries, [](func::FuncOp entry) { return !isJoint(entry); });
   return entries;
 }
 
@@ -56,7 +56,6 @@ void returnGradients(func::FuncOp function, ArrayRef<Port> arguments, SmallVecto
     results.push_back({.role = Role::Update, .name = port.name, .of = port.role, .isLate = true});
   }
   setPorts(function, arguments, results);
-  function->setAttr(jointAttribute, UnitAttr::get(function.getContext()));
   eraseDeadOps(function.front());
 }
 

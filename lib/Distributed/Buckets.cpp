@@ -94,13 +94,13 @@ void fillBuckets(Block &body, int64_t bucketBytes) {
 
 struct FillBuckets : impl::FillBucketsPassBase<FillBuckets> {
   void run(ModuleOp program) override {
-    std::optional<prim::Replication> replication = prim::Replication::of(program);
+    prim::ReplicationAttr replication = prim::replicationAttribute.of(program);
     // Otherwise each rank may have a graph of its own, and they agree only on the written order.
     if (!replication)
       return;
     for (auto entry : program.getOps<func::FuncOp>()) {
       require(entry.getBody().hasOneBlock(), "an entry point must have one block");
-      fillBuckets(entry.front(), replication->bucketBytes);
+      fillBuckets(entry.front(), replication.getBucketBytes());
     }
   }
 };

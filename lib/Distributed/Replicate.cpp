@@ -1,9 +1,8 @@
+#include "prim/Attributes.h"
 #include "prim/Collective.h"
 #include "prim/Float8.h"
-#include "prim/Notes.h"
 #include "prim/Rewrite.h"
 #include "tcc/Distributed/Passes.h"
-#include "tcc/Train/Names.h"
 
 using namespace mlir;
 using namespace tcc::prim;
@@ -47,9 +46,9 @@ struct Replicate : impl::ReplicatePassBase<Replicate> {
   using Base::Base;
 
   void run(ModuleOp program) override {
-    require(!Replication::of(program), "the program is data-parallel already");
+    require(!isReplicated(program), "the program is data-parallel already");
     for (func::FuncOp primary : primaryEntriesOf(program)) {
-      RankReduction ofGradients = primary->removeAttr(train::sumsGradientsAttribute)
+      RankReduction ofGradients = sumsGradientsAttribute.remove(primary)
                                       ? RankReduction::Sum
                                       : RankReduction::Mean;
       // A micro-batch talks to no one, so the ranks may take different numbers of them.
@@ -57,7 +56,7 @@ struct Replicate : impl::ReplicatePassBase<Replicate> {
         if (prim::kindOf(entry) != EntryKind::Accumulate)
           agreeOnResults(entry, ofGradients);
     }
-    Replication{fewestRanks.getValue(), bucketBytes}.attachTo(program);
+    replicationAttribute.set(program, ReplicationAttr::get(program.getContext(), fewestRanks, bucketBytes));
     if (shardsOptimizer)
       addNote(program,
               concatenate("the optimizer's state is sharded, and counted for ",

@@ -118,9 +118,9 @@ std::string Trace::program(const Tensors &outputs) const {
   auto declare = [&](const Argument &argument) {
     const auto &[name, isParameter, tensor] = argument;
     bool takesGradient = isParameter || (options.differentiatesInputs && isFloat(tensor.dtype));
-    return concatenate(tensor.name, ": ", typeOf(tensor), " {prim.port = {name = \"", name,
-                       "\", role = \"", isParameter ? "parameter" : "input", "\"",
-                       takesGradient ? ", requires_grad" : "", "}}");
+    return concatenate(tensor.name, ": ", typeOf(tensor), " {prim.port = #prim.port<",
+                       isParameter ? "parameter" : "input", " \"", name, "\"",
+                       takesGradient ? ", requires_grad = true" : "", ">}");
   };
   return concatenate("func.func @forward(\n    ",
                      llvm::join(llvm::map_to_vector(allArguments, declare), ",\n    "), ") -> (",

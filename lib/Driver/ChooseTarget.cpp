@@ -26,7 +26,7 @@ const Target &chooseTarget(ModuleOp program, const CompileOptions &options) {
           << "the file's prim.target, for " << nameOf(own) << ", gives way to that of "
           << nameOf(chosen) << "; the choices that it led to so far stay";
   }
-  program->setAttr(prim::targetAttribute, chosen);
+  prim::targetAttribute.set(program, chosen);
   const Target &target = Target::of(program);
   target.verify(chosen);
   return target;

@@ -124,7 +124,7 @@ private:
       session.giveUp();
     form = isText ? formOf(*program) : Form::Aten;
     reconcileEntries();
-    auto lost = (*program)->getAttrOfType<NameLoc>(lostGradientAttribute);
+    NameLoc lost = prim::lostGradientAttribute.of(*program);
     if (lost && options.mode != Mode::Infer) {
       emitError(lost.getChildLoc(), lost.getName().getValue());
       session.giveUp();

@@ -89,7 +89,7 @@ public:
 
   ops::RecordedLayout layoutOfSelf() const override {
     const TensorObject &self = objectAt(0);
-    Expr offset = op->hasAttr(aten::unrecordedOffsetAttribute) ? derivedOffset(self)
+    Expr offset = aten::unrecordedOffsetAttribute.isOn(op) ? derivedOffset(self)
                                                                : self.recorded.getOffset();
     return {Shape(self.recorded.getStrides()), offset, self.root->recorded.getOffset()};
   }

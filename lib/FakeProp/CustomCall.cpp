@@ -52,7 +52,7 @@ void build(ProgramState &state, aten::CallOp call) {
     return cast<aten::TensorType>(type).getValueType();
   });
   prim::Builder &b = state.builder;
-  auto hasBackward = call->getAttrOfType<BoolAttr>(aten::customAttribute);
+  BoolAttr hasBackward = aten::customAttribute.of(call);
   auto custom = b.makeOp<prim::CustomOp>(
       types, arguments.tensors, call.getTarget(), b.getArrayAttr(arguments.names),
       b.getArrayAttr(arguments.values), hasBackward && hasBackward.getValue());

@@ -6,7 +6,6 @@
 #include "prim/Locations.h"
 #include "prim/Port.h"
 #include "prim/Rewrite.h"
-#include "tcc/Import/Refused.h"
 #include "tcc/Ops/DeviceValues.h"
 #include "tcc/Ops/Ensure.h"
 #include "tcc/Ops/GivenGradients.h"
@@ -49,12 +48,12 @@ FaultyOps checkSupport(func::FuncOp program, const ops::OpTable &table) {
   FaultyOps faulty;
   llvm::MapVector<StringRef, SmallVector<aten::CallOp>> missing;
   program.walk([&](aten::CallOp call) {
-    if (table.find(call.getTarget()) || call->hasAttr(aten::customAttribute))
+    if (table.find(call.getTarget()) || aten::customAttribute.isOn(call))
       return;
     for (Operation *op = call; op != program; op = op->getParentOp())
       if (!isa<aten::GradModeOp, aten::AutocastOp>(op))
         faulty.insert(op);
-    auto refused = call->getAttrOfType<StringAttr>(refusedAttribute);
+    StringAttr refused = aten::refusedAttribute.of(call);
     if (!refused)
       missing[call.getTarget()].push_back(call);
     else if (refused.strref().starts_with("aten::") && !table.find(refused))
@@ -184,7 +183,7 @@ private:
           continue;
       }
       if (auto call = dyn_cast<aten::CallOp>(op)) {
-        if (call->hasAttr(aten::customAttribute))
+        if (aten::customAttribute.isOn(call))
           runCustomCall(state, call);
         else
           runCall(state, call, table.find(call.getTarget()));
@@ -226,7 +225,7 @@ private:
       return false;
     for (Value result : op.getResults()) {
       auto type = dyn_cast<aten::TensorType>(result.getType());
-      if (!type || op.hasAttr(refusedAttribute) ||
+      if (!type || aten::refusedAttribute.isOn(&op) ||
           llvm::any_of(type.getSizes(), ops::dependsOnData))
         continue;
       Value unknown = function.front().addArgument(type.getValueType(), op.getLoc());
@@ -274,7 +273,7 @@ private:
       Tensor contents = state.read(program.getArgument(index));
       if (contents.value() == function.getArgument(index))
         continue;
-      if (auto other = program.getArgAttrOfType<StringAttr>(index, aten::overlapsAttribute))
+      if (auto other = program.getArgAttrOfType<StringAttr>(index, aten::overlapsAttribute.name))
         fail("the model writes to '", port.name, "', which shares memory with '", other.str(),
              "'; give each its own with clone() and export again");
       addUpdate(contents, port);

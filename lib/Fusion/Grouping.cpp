@@ -26,7 +26,7 @@ public:
     for (Operation &op : function.front().without_terminator())
       if (anchors.contains(&op))
         addNode(&op, anchors);
-    if (!prim::Replication::of(function->getParentOfType<ModuleOp>()))
+    if (!prim::isReplicated(function->getParentOfType<ModuleOp>()))
       chainCollectives();
     for (Value value : function.front().getTerminator()->getOperands())
       result.nodes[vertexOf.at(bufferOf(value).getDefiningOp())].isReturned = true;

@@ -2,7 +2,6 @@
 
 #include "aten/Aten.h"
 #include "prim/Locations.h"
-#include "tcc/Import/Refused.h"
 
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"
@@ -150,11 +149,11 @@ void markCustomOps(ModuleOp module, const Json &program, const ImportOptions &op
     try {
       checkForWrites(call,
                      allArePure || hasBackward || llvm::is_contained(options.customPure, name));
-      call->setAttr(aten::customAttribute, BoolAttr::get(call.getContext(), hasBackward));
+      aten::customAttribute.set(call, BoolAttr::get(call.getContext(), hasBackward));
     } catch (const ErrorAt &error) {
       if (isFirst)
         emitError(error.location, error.what());
-      call->setAttr(refusedAttribute, call.getTargetAttr());
+      aten::refusedAttribute.set(call, call.getTargetAttr());
     }
   }
 

@@ -3,7 +3,6 @@
 #include "SourceLocation.h"
 #include "tcc/Formats/Limits.h"
 #include "tcc/Formats/Pt2Archive.h"
-#include "tcc/Import/Refused.h"
 #include "tcc/Support/Error.h"
 
 using namespace mlir;
@@ -273,7 +272,7 @@ void GraphImporter::refuse(StringRef target, ArrayRef<std::string_view> names, c
                                    builder.getStrArrayAttr({"reason"}),
                                    builder.getStrArrayAttr({reason}), ValueRange());
   origins.erase(call); // An op that a failed node left may have had this address.
-  call->setAttr(refusedAttribute, builder.getStringAttr(target));
+  aten::refusedAttribute.set(call, builder.getStringAttr(target));
   for (auto [name, result] : llvm::zip_equal(names, call.getResults()))
     define(name, result);
 }
@@ -281,7 +280,7 @@ void GraphImporter::refuse(StringRef target, ArrayRef<std::string_view> names, c
 void reportRefusals(Operation *root) {
   DenseSet<Attribute> reasons;
   root->walk([&](aten::CallOp call) {
-    if (call->hasAttr(refusedAttribute) && reasons.insert(call.getValues()[0]).second)
+    if (aten::refusedAttribute.isOn(call) && reasons.insert(call.getValues()[0]).second)
       emitError(call.getLoc(), cast<StringAttr>(call.getValues()[0]).getValue());
   });
 }

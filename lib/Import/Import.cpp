@@ -1,5 +1,6 @@
 #include "tcc/Import/Import.h"
 
+#include "prim/Attributes.h"
 #include "CustomOps.h"
 #include "Examples.h"
 #include "Foreach.h"
@@ -14,7 +15,6 @@
 #include "Subclasses.h"
 #include "Ties.h"
 #include "prim/Locations.h"
-#include "prim/UntoldTies.h"
 #include "tcc/Support/Error.h"
 
 #include "mlir/IR/Verifier.h"
@@ -59,7 +59,7 @@ public:
     unwrapSubclasses(body, argumentPorts, archive, options.wantsGradients);
     joinTies(body, argumentPorts, archive, options);
     if (hidesTies(body, argumentPorts, archive))
-      function->getParentOp()->setAttr(untoldTiesAttribute, builder.getUnitAttr());
+      prim::untoldTiesAttribute.set(function->getParentOp());
     if (options.wantsGradients && !options.trains)
       restoreInputGradients(argumentPorts, program, archive);
     if (!additions && failed(checkForLosses(options, joint.isJoint()))) {
@@ -107,7 +107,7 @@ private:
          llvm::enumerate(findOverlaps(argumentPorts, archive, knownOverlaps))) {
       if (other.empty())
         continue;
-      function.setArgAttr(index, aten::overlapsAttribute, builder.getStringAttr(other));
+      function.setArgAttr(index, aten::overlapsAttribute.name, builder.getStringAttr(other));
       const Port &port = argumentPorts[index];
       require(!options.trains || !isTrained(port, options) ||
                   function.getArgument(index).use_empty(),

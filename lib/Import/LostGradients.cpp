@@ -245,8 +245,7 @@ LogicalResult refuseLostGradients(const ImportedFunction &function, Pt2Archive &
   }
   if (!errors.empty() && !options.wantsGradients && !function.isJoint) {
     const auto &[line, message] = errors.front();
-    function.body.getParentOp()->getParentOp()->setAttr(
-        lostGradientAttribute, NameLoc::get(StringAttr::get(line.getContext(), message), line));
+    prim::lostGradientAttribute.set(function.body.getParentOp()->getParentOp(), NameLoc::get(StringAttr::get(line.getContext(), message), line));
     return success();
   }
   for (const auto &[line, message] : errors)

@@ -23,7 +23,7 @@ void markUnrecordedOffsets(ModuleOp module, const Json &program, const Pt2Archiv
   module.walk([&](aten::CallOp call) {
     if (!call.getTarget().starts_with("aten::as_strided"))
       return;
-    call->setAttr(aten::unrecordedOffsetAttribute, UnitAttr::get(call.getContext()));
+    aten::unrecordedOffsetAttribute.set(call);
     hasAbsoluteOffset |= givesOffset(call);
   });
   for (const Pt2Tensor &tensor : archive.tensors())

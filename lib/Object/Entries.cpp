@@ -1,7 +1,7 @@
 #include "Entries.h"
 
+#include "prim/Attributes.h"
 #include "prim/Guards.h"
-#include "prim/UntoldTies.h"
 
 namespace tcc {
 namespace {
@@ -58,7 +58,7 @@ abi::Owner abiOwnerOf(std::optional<size_t> primary) {
 }
 
 bool mayBeTied(const Signature &signature, const Signature::Tensor &tensor) {
-  return signature.program->hasAttr(untoldTiesAttribute) &&
+  return prim::untoldTiesAttribute.isOn(signature.program) &&
          (signature.trains() || signature.hasBackward()) && tensor.port.role == Role::Parameter &&
          tensor.port.requiresGrad && tensor.type.getSizes().size() >= 2;
 }

@@ -1,9 +1,9 @@
 // The object file, and the abi::Program that leads to all its tables.
+#include "prim/Attributes.h"
 #include "Entries.h"
 #include "EntryPoints.h"
 #include "Kernels.h"
 #include "prim/Collective.h"
-#include "prim/Settings.h"
 #include "tcc/Object/HostCode.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Target/Machine.h"
@@ -41,17 +41,15 @@ Record<abi::Program> describeProgram(Tables &tables, const Signature &signature,
   using abi::Program;
   KernelRecords kernels(tables, signature.program, code);
   StepWriter steps(tables, signature, kernels, options.allowTf32);
-  std::optional<prim::Replication> replication = prim::Replication::of(signature.program);
+  prim::ReplicationAttr replication = prim::replicationAttribute.of(signature.program);
 
   auto port = [&](const Signature::Tensor &one) { return describePort(tables, signature, one); };
   auto entry = [&](const Signature::Entry &one) { return describeEntry(tables, steps, one); };
   auto symbol = [&](const Signature::Symbol &one) { return describeSymbol(tables, one); };
-  auto setting = [&](mlir::NamedAttribute one) {
-    auto value = llvm::dyn_cast<mlir::StringAttr>(one.getValue());
-    require(value != nullptr, "each setting must be a string");
+  auto setting = [&](prim::SettingAttr one) {
     return tables.record<abi::Setting>()
-        .set(&abi::Setting::flag, one.getName().getValue())
-        .set(&abi::Setting::value, value.getValue());
+        .set(&abi::Setting::flag, one.getFlag().getValue())
+        .set(&abi::Setting::value, one.getValue().getValue());
   };
 
   Record<Program> program = tables.record<Program>();
@@ -67,9 +65,9 @@ Record<abi::Program> describeProgram(Tables &tables, const Signature &signature,
       .set(&Program::modules, kernels.modules());
   steps.setTablesOf(program);
   program.set(&Program::shares, signature.shares)
-      .set(&Program::fewestReplicas, replication ? replication->fewestRanks : 0)
+      .set(&Program::fewestReplicas, replication ? replication.getFewestRanks() : 0)
       .set(&Program::neverFaults, neverFaults(signature.program))
-      .set(&Program::settings, tables.table<abi::Setting>(settingsOf(signature.program), setting));
+      .set(&Program::settings, tables.table<abi::Setting>(prim::settingsAttribute.of(signature.program), setting));
   // These come last, when every size has its slot.
   return program.set(&Program::slotCount, tables.slotCount())
       .set(&Program::evaluate, tables.evaluator(symbolNames(signature)));

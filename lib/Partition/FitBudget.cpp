@@ -1,6 +1,6 @@
 // Searches for the lowest price of memory at which the program fits. Each try runs the rest of the
 // pipeline on a copy, so the peak that it judges is the one that the object will have.
-#include "prim/Notes.h"
+#include "prim/Attributes.h"
 #include "tcc/Autodiff/Sweep.h"
 #include "tcc/Partition/Passes.h"
 #include "tcc/Partition/SavedValues.h"
@@ -70,7 +70,7 @@ struct FitBudget : impl::FitBudgetPassBase<FitBudget> {
     if (best.price == 0)
       return;
     setPrice(program, best.price);
-    addNote(program, concatenate("recomputation lowers the peak from ", formatBytes(unlimited),
+    prim::addNote(program, concatenate("recomputation lowers the peak from ", formatBytes(unlimited),
                                  " to ", formatBytes(best.peak)));
   }
 
@@ -78,7 +78,7 @@ private:
   bool fits(const Trial &trial) const { return trial.peak <= budget; }
 
   static void setPrice(ModuleOp program, double price) {
-    program->setAttr(memoryPriceAttribute, Builder(program).getF64FloatAttr(price));
+    prim::memoryPriceAttribute.set(program, Builder(program).getF64FloatAttr(price));
   }
 
   Trial lowestThatFits(ModuleOp program, Trial fitting) {

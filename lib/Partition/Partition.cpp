@@ -2,7 +2,7 @@
 #include "prim/Rewrite.h"
 #include "tcc/Autodiff/Sweep.h"
 #include "tcc/Partition/Passes.h"
-#include "tcc/Partition/Recomputed.h"
+#include "Recomputed.h"
 #include "tcc/Partition/SavedValues.h"
 
 #include "mlir/IR/IRMapping.h"
@@ -123,14 +123,13 @@ void trimToForward(func::FuncOp joint, Ports ports, ArrayRef<SavedValue> saved) 
     body.eraseArgument(ports.arguments.size());
   }
   setPorts(joint, ports.arguments, results);
-  joint->removeAttr(jointAttribute);
 }
 
 } // namespace
 
 struct Partition : impl::PartitionPassBase<Partition> {
   void run(ModuleOp program) override {
-    auto price = program->getAttrOfType<FloatAttr>(memoryPriceAttribute);
+    FloatAttr price = memoryPriceAttribute.of(program);
     SmallVector<Operation *> recomputed;
     forEachEntry(jointEntriesOf(program), [&](func::FuncOp joint) {
       Ports ports = portsOf(joint);

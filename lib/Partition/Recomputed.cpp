@@ -1,7 +1,7 @@
-#include "tcc/Partition/Recomputed.h"
+#include "Recomputed.h"
 
 #include "prim/Locations.h"
-#include "prim/Prim.h"
+#include "prim/Attributes.h"
 
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/SetVector.h"
@@ -11,15 +11,13 @@ using namespace mlir;
 
 namespace tcc {
 
-static constexpr StringLiteral attributeName = "prim.recomputed";
-
 void recordRecomputed(ModuleOp program, ArrayRef<Operation *> ops) {
   struct Line {
     llvm::SetVector<StringRef> ops;
     int64_t bytes = 0;
     bool isCostly = false;
   };
-  llvm::MapVector<Attribute, Line> lines;
+  llvm::MapVector<StringAttr, Line> lines;
   Builder b(program);
   for (Operation *op : ops) {
     if (isa<prim::View>(op) || op->getNumOperands() == 0)
@@ -32,29 +30,12 @@ void recordRecomputed(ModuleOp program, ArrayRef<Operation *> ops) {
       line.bytes += result.use_empty() ? 0 : prim::typeOf(result).getNumBytes().typical();
     line.isCostly |= isa<prim::Call, prim::ReduceOp>(op);
   }
-  SmallVector<Attribute> entries;
+  SmallVector<prim::RecomputedAttr> entries;
   for (auto &[source, line] : lines)
-    entries.push_back(
-        b.getArrayAttr({source, b.getStringAttr(llvm::join(line.ops, ", ")),
-                        b.getI64IntegerAttr(line.bytes), b.getBoolAttr(line.isCostly)}));
+    entries.push_back(prim::RecomputedAttr::get(
+        b.getContext(), source, b.getStringAttr(llvm::join(line.ops, ", ")), line.bytes, line.isCostly));
   if (!entries.empty())
-    program->setAttr(attributeName, b.getArrayAttr(entries));
-}
-
-SmallVector<Recomputed, 0> recomputedIn(ModuleOp program) {
-  SmallVector<Recomputed, 0> lines;
-  auto list = program->getAttrOfType<ArrayAttr>(attributeName);
-  for (Attribute entry : list ? list.getValue() : ArrayRef<Attribute>()) {
-    auto fields = dyn_cast<ArrayAttr>(entry);
-    require(fields && fields.size() == 4 && isa<StringAttr>(fields[0]) &&
-                isa<StringAttr>(fields[1]) && isa<IntegerAttr>(fields[2]) &&
-                isa<BoolAttr>(fields[3]),
-            "each recomputed line must be a source, its ops, a size and a bool");
-    lines.push_back({cast<StringAttr>(fields[0]).str(), cast<StringAttr>(fields[1]).str(),
-                     cast<IntegerAttr>(fields[2]).getValue().getSExtValue(),
-                     cast<BoolAttr>(fields[3]).getValue()});
-  }
-  return lines;
+    prim::recomputedAttribute.set(program, entries);
 }
 
 } // namespace tcc

@@ -105,7 +105,7 @@ struct Schedule : impl::SchedulePassBase<Schedule> {
       Order moved = shortenLives(order, updates);
       // Ranks with graphs of their own agree only on the written order of their collectives.
       bool isAllowed =
-          prim::Replication::of(program) || collectivesOf(moved) == collectivesOf(order);
+          prim::isReplicated(program) || collectivesOf(moved) == collectivesOf(order);
       if (isAllowed && moved != order && peakOf(moved, updates) < peakOf(order, updates))
         for (Operation *step : moved)
           step->moveBefore(entry.front().getTerminator());

@@ -82,7 +82,7 @@ struct ScheduleUpdates : impl::ScheduleUpdatesPassBase<ScheduleUpdates> {
   void run(ModuleOp program) override {
     SymbolTable kernels(program);
     // Ranks with graphs of their own agree only on the written order of their collectives.
-    bool isReplicated = prim::Replication::of(program).has_value();
+    bool isReplicated = prim::isReplicated(program);
     for (auto entry : program.getOps<func::FuncOp>()) {
       require(entry.getBody().hasOneBlock(), "an entry point must have one block");
       plan::Updates updates(entry, kernels);

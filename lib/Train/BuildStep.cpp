@@ -1,8 +1,7 @@
+#include "prim/Attributes.h"
 #include "Optimizer.h"
 #include "PassOptions.h"
-#include "prim/Notes.h"
 #include "prim/Rewrite.h"
-#include "prim/Settings.h"
 #include "tcc/Train/Names.h"
 #include "tcc/Train/Passes.h"
 

@@ -1,6 +1,6 @@
 #include "ChunkedLoss.h"
 
-#include "prim/Notes.h"
+#include "prim/Attributes.h"
 #include "prim/Rewrite.h"
 #include "prim/Vjp.h"
 #include "tcc/Autodiff/Sweep.h"

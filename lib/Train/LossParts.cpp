@@ -1,8 +1,8 @@
 #include "LossParts.h"
 
+#include "prim/Attributes.h"
 #include "prim/CustomVjp.h"
 #include "prim/Locations.h"
-#include "prim/Marks.h"
 #include "tcc/Autodiff/Sweep.h"
 #include "tcc/Ops/DeviceValues.h"
 
@@ -205,7 +205,7 @@ private:
   static void noteConstant(Operation *product, Value factor, Candidate::Spelling spelling,
                            Path &path) {
     std::optional<double> number = numberIn(factor);
-    if (auto divisor = product->getAttrOfType<IntegerAttr>(divisorAttribute))
+    if (IntegerAttr divisor = divisorAttribute.of(product))
       path.candidates.push_back({divisor.getInt(), spelling, product->getLoc()});
     else if (double inverse = number ? 1 / std::abs(*number) : 0;
              spelling == Candidate::Division && inverse > 1 && inverse < 0x1p31 &&

@@ -1,8 +1,8 @@
 #include "Weighing.h"
 
+#include "prim/Attributes.h"
 #include "LossParts.h"
 #include "prim/Collective.h"
-#include "prim/Notes.h"
 #include "tcc/Autodiff/Sweep.h"
 #include "tcc/Runtime/Abi.h"
 #include "tcc/Train/Names.h"
@@ -248,7 +248,7 @@ private:
     // A sum that was scaled for a mean over the ranks would scale the inputs' gradients too.
     bool isSummed = losses.empty() ? choice.kind == BatchWeight::Kind::Sum : !hasMean;
     if (isSummed)
-      function->setAttr(sumsGradientsAttribute, b.getUnitAttr());
+      sumsGradientsAttribute.set(function);
     for (auto &[result, parts] : losses) {
       if (hasEqualWeights(parts))
         continue;

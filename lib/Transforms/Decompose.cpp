@@ -1,5 +1,5 @@
+#include "prim/Attributes.h"
 #include "prim/CustomVjp.h"
-#include "prim/Marks.h"
 #include "prim/Rewrite.h"
 #include "tcc/Transforms/Passes.h"
 
@@ -15,12 +15,12 @@ struct Decompose : impl::DecomposePassBase<Decompose> {
   void run(ModuleOp program) override {
     inlineCustomVjps(program);
     rewriteEachOp(program, [](prim::Builder &b, Operation *op) {
-      op->removeAttr(divisorAttribute);
+      divisorAttribute.remove(op);
       if (auto composite = dyn_cast<Composite>(op))
         return composite.decompose(b);
       return isa<DetachOp>(op) ? b.use(op->getOperand(0)) : Tensor();
     });
-    program->setAttr(decomposedAttribute, UnitAttr::get(&getContext()));
+    markReached(program, Stage::Decomposed);
   }
 };
 

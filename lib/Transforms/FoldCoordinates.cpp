@@ -80,7 +80,7 @@ Tensor fold(prim::Builder &b, Operation *op, Formulas &formulas) {
 
 struct FoldCoordinates : impl::FoldCoordinatesPassBase<FoldCoordinates> {
   void run(ModuleOp program) override {
-    if (program->hasAttr(decomposedAttribute))
+    if (hasReached(program, Stage::Decomposed))
       return;
     Formulas formulas;
     rewriteEachOp(program, [&](prim::Builder &b, Operation *op) {

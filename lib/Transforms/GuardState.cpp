@@ -137,7 +137,7 @@ Tensor allPass(prim::Builder &b, ArrayRef<CheckIndexOp> checks) {
 
 struct GuardState : impl::GuardStatePassBase<GuardState> {
   void run(ModuleOp program) override {
-    if (program->hasAttr(decomposedAttribute))
+    if (hasReached(program, Stage::Decomposed))
       return;
     forEachEntry(entriesOfKind(program, EntryKind::Forward), [](func::FuncOp function) {
       if (becomesStep(function))

@@ -194,7 +194,7 @@ Tensor raiseOp(prim::Builder &b, Operation *op) {
 
 struct Raise : impl::RaisePassBase<Raise> {
   void run(ModuleOp program) override {
-    if (!program->hasAttr(decomposedAttribute))
+    if (!hasReached(program, Stage::Decomposed))
       rewriteEachOp(program, raiseOp);
   }
 };

@@ -242,7 +242,7 @@ void updateSlices(func::FuncOp function) {
 
 struct UpdateSlices : impl::UpdateSlicesPassBase<UpdateSlices> {
   void run(ModuleOp program) override {
-    if (program->hasAttr(decomposedAttribute))
+    if (hasReached(program, Stage::Decomposed))
       return;
     for (func::FuncOp function : entriesOfKind(program, EntryKind::Forward)) {
       requirePrimitives(function);

@@ -13,7 +13,7 @@ module {
 
 !t = !prim.tensor<[4], f32>
 // expected-error @+1 {{this program was lowered for inference}}
-module attributes {prim.decomposed} {
+module attributes {prim.stage = #prim.stage<decomposed>} {
   func.func @forward(%x: !t) -> !t {
     return %x : !t
   }

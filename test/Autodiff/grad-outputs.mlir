@@ -3,7 +3,7 @@
 // ALL-NOT: output_gradient
 
 // RUN: tcc %s --mode=grad --grad-outputs=1 --emit=prim -o %t && FileCheck %s --check-prefix=ONE < %t
-// ONE:      func @backward(%arg0: !prim.tensor<[4], f32> {prim.port = {name = "output1", position = 1 : i64, role = "output_gradient"}}
+// ONE:      func @backward(%arg0: !prim.tensor<[4], f32> {prim.port = #prim.port<output_gradient "output1", position = 1>}
 // ONE-NEXT:   prim.neg %arg0
 // ONE-NEXT:   return
 

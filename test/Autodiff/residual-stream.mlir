@@ -5,12 +5,12 @@
 // CHECK:     reason = "forward keeps it in memory across a matrix product"
 // CHECK-NOT: reason = "it is the result of a matrix product"
 // CHECK:     func @backward(
-// CHECK-SAME:  %[[FIRST:[a-z0-9]+]]: !prim.tensor<[8, 8], f32> {prim.port = {name = "saved0"
-// CHECK-SAME:  %[[SECOND:[a-z0-9]+]]: !prim.tensor<[8, 8], f32> {prim.port = {name = "saved1"
+// CHECK-SAME:  %[[FIRST:[a-z0-9]+]]: !prim.tensor<[8, 8], f32> {prim.port = #prim.port<saved "saved0"
+// CHECK-SAME:  %[[SECOND:[a-z0-9]+]]: !prim.tensor<[8, 8], f32> {prim.port = #prim.port<saved "saved1"
 // CHECK:       prim.cos %[[SECOND]]
 // CHECK:       prim.cos %[[FIRST]]
 !t = !prim.tensor<[8, 8], f32>
-func.func @forward(%x0: !t, %w: !t {prim.port = {role = "parameter", name = "w"}}) -> !t {
+func.func @forward(%x0: !t, %w: !t {prim.port = #prim.port<parameter "w">}) -> !t {
   %a0 = prim.sin %x0 : !t
   %p0 = prim.matmul %a0, %w : (!t, !t) -> !t
   %x1 = prim.add %x0, %p0 : !t

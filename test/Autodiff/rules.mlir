@@ -78,7 +78,7 @@ module @gather {
 // CHECK-NEXT:    return %{{[0-9]+}}, %[[G]] :
 !t = !prim.tensor<[4, 4], f32>
 module @frozen_weight_costs_no_product {
-  func.func @forward(%x: !t, %w: !t {prim.port = {role = "parameter", name = "w"}}) -> !t {
+  func.func @forward(%x: !t, %w: !t {prim.port = #prim.port<parameter "w">}) -> !t {
     %y = prim.matmul %x, %w : (!t, !t) -> !t
     return %y : !t
   }

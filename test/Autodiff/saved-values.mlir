@@ -31,7 +31,7 @@ module @product_is_saved_and_its_activation_is_not {
 // -----
 
 // CHECK-LABEL: module @norm_saves_one_number_a_row
-// CHECK:         [8, 1], f32> {prim.port = {name = "saved0", reason = "it is the result of a reduction"
+// CHECK:         [8, 1], f32> {prim.port = #prim.port<saved "saved0", reason = "it is the result of a reduction"
 !t = !prim.tensor<[8, 64], f32>
 module @norm_saves_one_number_a_row {
   func.func @forward(%x: !t) -> !t {
@@ -43,7 +43,7 @@ module @norm_saves_one_number_a_row {
 // -----
 
 // CHECK-LABEL: module @dropout_saves_its_mask
-// CHECK:         bool> {prim.port = {name = "saved0", reason = "it is cheaper to keep than what would recompute it"
+// CHECK:         bool> {prim.port = #prim.port<saved "saved0", reason = "it is cheaper to keep than what would recompute it"
 // CHECK:       func @backward
 // CHECK-NOT:     prim.random
 !t = !prim.tensor<[64], f32>
@@ -64,12 +64,12 @@ module @dropout_saves_its_mask {
 // CHECK-LABEL: module @overwritten_argument_is_saved
 // CHECK:         reason = "forward overwrites it"
 // CHECK:         return %{{.*}}, %{{.*}}, %arg1 :
-// CHECK:       func @backward(%arg0: !prim.tensor<[64], f32> {prim.port = {name = "saved0", role = "saved"}},
+// CHECK:       func @backward(%arg0: !prim.tensor<[64], f32> {prim.port = #prim.port<saved "saved0">},
 // CHECK-NEXT:    prim.mul %arg1, %arg0
 !t = !prim.tensor<[64], f32>
 module @overwritten_argument_is_saved {
-  func.func @forward(%x: !t, %scale: !t {prim.port = {role = "buffer", name = "scale"}})
-      -> (!t, !t {prim.port = {role = "update", of = "buffer", name = "scale"}}) {
+  func.func @forward(%x: !t, %scale: !t {prim.port = #prim.port<buffer "scale">})
+      -> (!t, !t {prim.port = #prim.port<update "scale", of = buffer>}) {
     %y = prim.mul %x, %scale : !t
     %next = prim.exp %scale : !t
     return %y, %next : !t, !t

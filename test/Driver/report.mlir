@@ -40,7 +40,7 @@
 !x = !prim.tensor<[4, 32], f32>
 !w = !prim.tensor<[32, 16], f32>
 !y = !prim.tensor<[4, 16], f32>
-func.func @forward(%x: !x {prim.port = {role = "input", name = "x"}}, %w: !w) -> !y {
+func.func @forward(%x: !x {prim.port = #prim.port<input "x">}, %w: !w) -> !y {
   %product = prim.matmul %x, %w : (!x, !w) -> !y loc("a \22b\22.py":3:0)
   %y = prim.sin %product : !y loc("layers.0"("a \22b\22.py":4:0))
   return %y : !y

@@ -50,19 +50,19 @@
 !w = !prim.tensor<[4, 4], f32>
 !rows = !prim.tensor<["n{1,8,4}", 4], f32>
 !loss = !prim.tensor<[1, 1], f32>
-func.func @fit(%x: !rows {prim.port = {role = "input", name = "x"}},
-               %w: !w {prim.port = {role = "parameter", name = "w", requires_grad}}) -> !loss {
+func.func @fit(%x: !rows {prim.port = #prim.port<input "x">},
+               %w: !w {prim.port = #prim.port<parameter "w", requires_grad = true>}) -> !loss {
   %y = prim.matmul %x, %w : (!rows, !w) -> !rows
   %loss = prim.reduce sum %y [0, 1] : (!rows) -> !loss
   return %loss : !loss
 }
 
 !columns = !prim.tensor<[4, "n{2,64,16}"], f32>
-func.func @score(%x: !columns {prim.port = {role = "input", name = "x"}},
-                 %w: !w {prim.port = {role = "parameter", name = "w", requires_grad}},
-                 %shift: !w {prim.port = {role = "parameter", name = "shift", requires_grad}})
+func.func @score(%x: !columns {prim.port = #prim.port<input "x">},
+                 %w: !w {prim.port = #prim.port<parameter "w", requires_grad = true>},
+                 %shift: !w {prim.port = #prim.port<parameter "shift", requires_grad = true>})
     -> !columns
-    attributes {prim.guards = [{holds = #prim.expr<"n{2,64,16} mod 2">, rule = "x.size(1) is odd"}]} {
+    attributes {prim.guards = [#prim.guard<holds = <"n{2,64,16} mod 2">, rule = "x.size(1) is odd">]} {
   %shifted = prim.add %w, %shift : !w
   %y = prim.matmul %shifted, %x : (!w, !columns) -> !columns
   return %y : !columns

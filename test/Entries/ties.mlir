@@ -3,12 +3,12 @@
 // CHECK: func.func @a({{.*}}{aliases = ["w"], name = "v", role = "buffer"}
 // CHECK: func.func @b({{.*}}{aliases = ["w"], name = "v", role = "buffer"}{{.*}}{name = "v", of = "buffer", role = "update"}
 !t = !prim.tensor<[4], f32>
-func.func @a(%v: !t {prim.port = {role = "buffer", name = "v", aliases = ["w"]}}) -> !t {
+func.func @a(%v: !t {prim.port = #prim.port<buffer "v", aliases = ["w"]>}) -> !t {
   %y = prim.exp %v : !t
   return %y : !t
 }
-func.func @b(%w: !t {prim.port = {role = "buffer", name = "w"}})
-    -> (!t {prim.port = {role = "update", of = "buffer", name = "w"}}) {
+func.func @b(%w: !t {prim.port = #prim.port<buffer "w">})
+    -> (!t {prim.port = #prim.port<update "w", of = buffer>}) {
   %y = prim.neg %w : !t
   return %y : !t
 }

@@ -4,10 +4,10 @@
 
 !n = !aten.tensor<[], i64>
 
-// CHECK:     -> (!prim.tensor<[], i64> {prim.port = {name = "calls", of = "buffer", role = "update"}}) {
+// CHECK:     -> (!prim.tensor<[], i64> {prim.port = #prim.port<update "calls", of = buffer>}) {
 // CHECK:     prim.add
 // CHECK-NOT: prim.add
-func.func @forward(%n: !n {prim.port = {name = "calls", role = "buffer"}}) {
+func.func @forward(%n: !n {prim.port = #prim.port<buffer "calls">}) {
   aten.call "aten::add_.Tensor"(%n, 1) : (!n) -> !n
   return
 }

@@ -8,7 +8,7 @@
 // CHECK: %[[B:.*]] = prim.neg %arg1
 // CHECK: %[[C:.*]] = prim.neg %arg0
 // CHECK: return %[[DETACHED]], %[[B]], %[[C]]
-func.func @forward(%x: !x, %table: !x {prim.port = {name = "table", role = "buffer"}}) -> (!x, !x, !x) {
+func.func @forward(%x: !x, %table: !x {prim.port = #prim.port<buffer "table">}) -> (!x, !x, !x) {
   %y:3 = aten.grad_mode false {
     %a = aten.call "aten::neg"(%x) : (!x) -> !x
     %b = aten.call "aten::neg"(%table) : (!x) -> !x

@@ -5,7 +5,7 @@
 !flat = !aten.tensor<[6], f32>
 
 // Only the reshape of the contiguous tensor is a view.
-// CHECK: -> (!prim.tensor<[2, 3], f32> {prim.port = {name = "arg0", of = "input", role = "update"}}) {
+// CHECK: -> (!prim.tensor<[2, 3], f32> {prim.port = #prim.port<update "arg0">}) {
 func.func @forward(%a: !rows, %b: !columns) {
   %view = aten.call "aten::reshape"(%a, [-1]) : (!rows) -> !flat
   %copy = aten.call "aten::reshape"(%b, [-1]) : (!columns) -> !flat

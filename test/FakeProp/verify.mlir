@@ -13,8 +13,8 @@ module {
 !x = !prim.tensor<[2], f32>
 // expected-error @+1 {{'arg0' is updated twice}}
 module {
-  func.func @forward(%x: !x) -> (!x {prim.port = {role = "update", of = "input", name = "arg0"}},
-                                 !x {prim.port = {role = "update", of = "input", name = "arg0"}}) {
+  func.func @forward(%x: !x) -> (!x {prim.port = #prim.port<update "arg0">},
+                                 !x {prim.port = #prim.port<update "arg0">}) {
     return %x, %x : !x, !x
   }
 }
@@ -24,7 +24,7 @@ module {
 !x = !prim.tensor<[2], f32>
 // expected-error @+1 {{the update of 'arg0' fits no argument}}
 module {
-  func.func @forward(%x: !x) -> (!x {prim.port = {role = "update", of = "buffer", name = "arg0"}}) {
+  func.func @forward(%x: !x) -> (!x {prim.port = #prim.port<update "arg0", of = buffer>}) {
     return %x : !x
   }
 }
@@ -34,7 +34,7 @@ module {
 !state = !prim.tensor<[2], i64>
 // expected-error @+1 {{random numbers must come from a random argument that has an update}}
 module {
-  func.func @forward(%state: !state {prim.port = {role = "random", name = "random"}}) {
+  func.func @forward(%state: !state {prim.port = #prim.port<random "random">}) {
     %r = prim.random %state {draw = 0} : (!state) -> !prim.tensor<[4], f32>
     return
   }

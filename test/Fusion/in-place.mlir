@@ -4,7 +4,7 @@
 // CHECK:       kernel.func {{.*}} {overwrites = array<i64: 1>}
 !t = !prim.tensor<[4096], f32>
 func.func @elementwise_update(%x: !t, %state: !t)
-    -> (!t {prim.port = {role = "update", of = "input", name = "arg1"}}) {
+    -> (!t {prim.port = #prim.port<update "arg1">}) {
   %next = prim.add %x, %state : !t
   return %next : !t
 }
@@ -15,7 +15,7 @@ func.func @elementwise_update(%x: !t, %state: !t)
 // CHECK-LABEL: func @large_reversal
 // CHECK-NOT:   overwrites
 !t = !prim.tensor<[4096], f32>
-func.func @large_reversal(%state: !t) -> (!t {prim.port = {role = "update", of = "input", name = "arg0"}}) {
+func.func @large_reversal(%state: !t) -> (!t {prim.port = #prim.port<update "arg0">}) {
   %next = prim.reverse %state {axis = 0} : (!t) -> !t
   return %next : !t
 }

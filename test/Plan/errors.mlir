@@ -17,7 +17,7 @@ module {
   func.func @forward() {
     return
   }
-  func.func @backward(%a: !t {prim.port = {role = "saved", name = "a"}}) attributes {prim.entry = #prim.entry<backward, backward_of = @forward>} {
+  func.func @backward(%a: !t {prim.port = #prim.port<saved "a">}) attributes {prim.entry = #prim.entry<backward, backward_of = @forward>} {
     return
   }
 }

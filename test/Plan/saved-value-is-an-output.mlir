@@ -5,7 +5,7 @@
 // CHECK-NEXT: @map(%arg0) into(%arg1)
 // CHECK-NEXT: plan.copy %arg1 into %[[SAVED]]
 !t = !prim.tensor<[4], f32>
-func.func @forward(%x: !t) -> (!t, !t {prim.port = {role = "saved", name = "y"}}) {
+func.func @forward(%x: !t) -> (!t, !t {prim.port = #prim.port<saved "y">}) {
   %y = kernel.launch @map(%x) : (!t) -> !t
   return %y, %y : !t, !t
 }

@@ -12,14 +12,14 @@
 // CHECK:   @map(%[[READ]]) into(%[[GRADIENT]])
 !t = !prim.tensor<[100], f32>
 !s = !prim.tensor<[1], f32>
-func.func @forward(%x: !t) -> (!t {prim.port = {role = "saved", name = "a", reason = "costly"}},
-                               !s {prim.port = {role = "saved", name = "b"}}) {
+func.func @forward(%x: !t) -> (!t {prim.port = #prim.port<saved "a", reason = "costly">},
+                               !s {prim.port = #prim.port<saved "b">}) {
   %a = kernel.launch @map(%x) : (!t) -> !t
   %b = kernel.launch @map(%a) : (!t) -> !s
   return %a, %b : !t, !s
 }
-func.func @backward(%b: !s {prim.port = {role = "saved", name = "b"}})
-    -> (!t {prim.port = {role = "gradient", of = "input", name = "arg0"}}) attributes {prim.entry = #prim.entry<backward, backward_of = @forward>} {
+func.func @backward(%b: !s {prim.port = #prim.port<saved "b">})
+    -> (!t {prim.port = #prim.port<gradient "arg0">}) attributes {prim.entry = #prim.entry<backward, backward_of = @forward>} {
   %g = kernel.launch @map(%b) : (!s) -> !t
   return %g : !t
 }

@@ -37,9 +37,9 @@ kernel.func @part inputs 1 bytes<0> attributes {overwrites = array<i64: 0>, part
 // CHECK-NEXT: plan.copy %[[NEW]] into %arg2
 // CHECK-NEXT: return
 func.func @forward(%p: !t, %q: !t, %r: !t)
-    -> (!t, !t, !t, !t {prim.port = {role = "update", of = "input", name = "arg0"}},
-                    !t {prim.port = {role = "update", of = "input", name = "arg1"}},
-                    !t {prim.port = {role = "update", of = "input", name = "arg2"}}) {
+    -> (!t, !t, !t, !t {prim.port = #prim.port<update "arg0">},
+                    !t {prim.port = #prim.port<update "arg1">},
+                    !t {prim.port = #prim.port<update "arg2">}) {
   %p1 = kernel.launch @update(%p) : (!t) -> !t
   %x = kernel.launch @map(%p1) : (!t) -> !t
   %y = kernel.launch @map(%p) : (!t) -> !t

@@ -12,9 +12,9 @@
 // CHECK-NEXT: plan.copy %[[NEW2]] into %arg2
 !t = !prim.tensor<[4], f32>
 func.func @forward(%p: !t, %q: !t, %r: !t)
-    -> (!t, !t {prim.port = {role = "update", of = "input", name = "arg0"}},
-            !t {prim.port = {role = "update", of = "input", name = "arg1"}},
-            !t {prim.port = {role = "update", of = "input", name = "arg2"}}) {
+    -> (!t, !t {prim.port = #prim.port<update "arg0">},
+            !t {prim.port = #prim.port<update "arg1">},
+            !t {prim.port = #prim.port<update "arg2">}) {
   %a = kernel.launch @map(%p) : (!t) -> !t
   %p1 = kernel.launch @map(%a) : (!t) -> !t
   %q1 = kernel.launch @map(%q) : (!t) -> !t

@@ -59,7 +59,7 @@ func.func @forward(%x: !t) {
   plan.copy %x into %a : !t -> !t
   return
 }
-func.func @backward(%g: !t {prim.port = {role = "gradient", of = "input", name = "arg0"}}) attributes {prim.entry = #prim.entry<backward, backward_of = @forward>} {
+func.func @backward(%g: !t {prim.port = #prim.port<gradient "arg0">}) attributes {prim.entry = #prim.entry<backward, backward_of = @forward>} {
   // expected-error @+1 {{forward does not save a at this offset}}
   %a = plan.saved "a" at<512> : !t
   plan.copy %a into %g : !t -> !t
@@ -75,7 +75,7 @@ func.func @forward(%x: !t, %z: !t) {
   plan.copy %z into %x : !t -> !t
   return
 }
-func.func @backward(%x: !t, %g: !t {prim.port = {role = "gradient", of = "input", name = "arg0"}}) attributes {prim.entry = #prim.entry<backward, backward_of = @forward>} {
+func.func @backward(%x: !t, %g: !t {prim.port = #prim.port<gradient "arg0">}) attributes {prim.entry = #prim.entry<backward, backward_of = @forward>} {
   plan.copy %x into %g : !t -> !t
   return
 }

@@ -76,6 +76,6 @@ func.func @forward(%x: !t) {
 !t = !prim.tensor<[128], f32>
 plan.memory saved<0> temporaries<0> library<0>
 // expected-error @+1 {{nothing writes output y}}
-func.func @forward(%y: !t {prim.port = {role = "output", name = "y"}}) {
+func.func @forward(%y: !t {prim.port = #prim.port<output "y">}) {
   return
 }

@@ -22,14 +22,14 @@
 // NAME: Chosen_create(
 
 !t = !prim.tensor<[4], f32>
-func.func @forward(%x: !t {prim.port = {role = "input", name = "class"}},
-                   %1: !t {prim.port = {role = "input", name = "stream"}},
-                   %2: !t {prim.port = {role = "input", name = "I"}},
-                   %3: !t {prim.port = {role = "input", name = "int64_t"}},
-                   %4: !t {prim.port = {role = "input", name = "a.b"}},
-                   %5: !t {prim.port = {role = "input", name = "a_b"}},
-                   %6: !t {prim.port = {role = "input", name = "图像"}})
-    -> (!t {prim.port = {role = "output", name = "*/ \0A#error x\\"}}) {
+func.func @forward(%x: !t {prim.port = #prim.port<input "class">},
+                   %1: !t {prim.port = #prim.port<input "stream">},
+                   %2: !t {prim.port = #prim.port<input "I">},
+                   %3: !t {prim.port = #prim.port<input "int64_t">},
+                   %4: !t {prim.port = #prim.port<input "a.b">},
+                   %5: !t {prim.port = #prim.port<input "a_b">},
+                   %6: !t {prim.port = #prim.port<input "图像">})
+    -> (!t {prim.port = #prim.port<output "*/ \0A#error x\\">}) {
   %y = prim.neg %x : !t
   return %y : !t
 }

@@ -21,9 +21,9 @@
 // CHECK-NEXT:   const void *saved,
 // CHECK-NEXT:   tcc_stream stream);
 !t = !prim.tensor<[2, 4], f32>
-func.func @forward(%x: !t {prim.port = {role = "input", name = "image", requires_grad}},
-                   %w: !t {prim.port = {role = "parameter", name = "w", requires_grad}})
-    -> (!t {prim.port = {role = "output", name = "scores"}}) {
+func.func @forward(%x: !t {prim.port = #prim.port<input "image", requires_grad = true>},
+                   %w: !t {prim.port = #prim.port<parameter "w", requires_grad = true>})
+    -> (!t {prim.port = #prim.port<output "scores">}) {
   %y = prim.mul %x, %w : !t
   return %y : !t
 }

@@ -24,9 +24,9 @@
 // CODE:         arith.remui {{.*}} : i64
 !x = !prim.tensor<["rows{1,inf,64}", "width{1,inf,6}"], f32>
 !bias = !prim.tensor<[1, "width{1,inf,6}"], f32>
-func.func @forward(%x: !x {prim.port = {name = "x", role = "input"}},
-                   %bias: !bias {prim.port = {name = "bias", role = "input"}})
-    -> (!x {prim.port = {name = "y", position = 0, role = "output"}}) {
+func.func @forward(%x: !x {prim.port = #prim.port<input "x">},
+                   %bias: !bias {prim.port = #prim.port<input "bias">})
+    -> (!x {prim.port = #prim.port<output "y">}) {
   %0 = prim.broadcast %bias : (!bias) -> !x
   %1 = prim.add %x, %0 : !x
   return %1 : !x

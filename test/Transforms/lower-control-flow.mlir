@@ -17,7 +17,7 @@ func.func @the_branch_not_taken_has_no_effect(%p: !p, %input: !t, %index: !i) ->
   %result = prim.if %p(%input, %index) : (!p, !t, !i) -> !t {
   ^bb0(%x: !t, %i: !i):
     %y = prim.log %x : !t
-    %checked = prim.check_index %i {size = #prim.expr<1>, prim.assertion} : !i
+    %checked = prim.check_index %i {size = #prim.expr<1>, asserts} : !i
     prim.yield %y : !t
   } else {
   ^bb0(%x: !t, %i: !i):

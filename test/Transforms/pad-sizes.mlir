@@ -20,7 +20,7 @@ func.func @sum_skips_the_padding(%n: !n) -> !prim.tensor<[1], i64> {
 
 !n = !prim.tensor<[], i64>
 !u = !prim.tensor<["u0{0,8,2}"], i64>
-func.func @update(%n: !n) -> (!u {prim.port = {role = "update", name = "x", of = "buffer"}}) {
+func.func @update(%n: !n) -> (!u {prim.port = #prim.port<update "x", of = buffer>}) {
   %size = prim.define_size %n {symbol = #prim.expr<"u0{0,8,2}">} : (!n) -> !n
   // expected-error @+1 {{only an output may have a size that depends on data}}
   %range = prim.iota {axis = 0} : !u

@@ -58,7 +58,7 @@ def of_sizes(tcc, tmp_path):
             types["state"], ports["state"] = tensor(2, dtype="i64"), 'name = "s", role = "input"'
             extra += " state %state"
             attributes += f", dropout = {dropout} : f64"
-        arguments = ", ".join(f"%{n}: {types[n]} {{prim.port = {{{ports[n]}}}}}" for n in types)
+        arguments = ", ".join(f"%{n}: {types[n]} {{prim.port = #prim.port<{ports[n]}>}}" for n in types)
         path = tmp_path / "attention.mlir"
         path.write_text(f"""
             func.func @forward({arguments}) -> {q} {{
@@ -307,7 +307,7 @@ def test_offsets_past_two_to_the_31(tcc, tmp_path):
     near, far = types.values()
     path = tmp_path / "far.mlir"
     path.write_text(f"""{text}
-        func.func @forward(%x: {near} {{prim.port = {{name = "x", role = "input"}}}}) -> {near} {{
+        func.func @forward(%x: {near} {{prim.port = #prim.port<input "x">}}) -> {near} {{
           %y = kernel.launch @to_far(%x) : ({near}) -> {far}
           %z = kernel.launch @to_near(%y) : ({far}) -> {near}
           return %z : {near}

@@ -1,7 +1,7 @@
 // Reverse-mode differentiation of a whole function.
 #pragma once
 
-#include "prim/Stage.h"
+#include "prim/ProgramPass.h"
 
 namespace tcc {
 

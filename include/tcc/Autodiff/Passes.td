@@ -1,6 +1,6 @@
-include "prim/Stage.td"
+include "prim/ProgramPass.td"
 
-def DifferentiatePass : Stage<"tcc-differentiate"> {
+def DifferentiatePass : ProgramPass<"tcc-differentiate"> {
   let summary = "Add the gradients to the forward function";
   let description = [{
     Extends the forward function to a joint one, which also takes the outputs' gradients and returns

@@ -6,9 +6,6 @@
 
 namespace tcc {
 
-/// Marks a forward entry that also computes the gradients.
-inline constexpr llvm::StringLiteral jointAttribute = "prim.joint";
-
 /// The forward entries that have no gradients yet. Throws if they cannot have any.
 prim::Entries entriesToDifferentiate(mlir::ModuleOp program);
 /// Those that are differentiated, and not yet partitioned.
@@ -19,7 +16,7 @@ llvm::SmallVector<mlir::Value> argumentsWithGradients(mlir::func::FuncOp functio
 /// The values for which PyTorch's `requires_grad` would be true.
 llvm::DenseSet<mlir::Value> findActiveValues(mlir::func::FuncOp function);
 
-/// Returns the gradient of each argument in `wanted`, and marks the function as joint.
+/// Returns the gradient of each argument in `wanted`, which makes the function a joint one.
 void returnGradients(mlir::func::FuncOp function, llvm::ArrayRef<prim::Port> arguments,
                      llvm::SmallVector<prim::Port> results,
                      const llvm::DenseSet<mlir::Value> &wanted, prim::Gradients &grads);

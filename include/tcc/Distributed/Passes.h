@@ -1,7 +1,7 @@
 // Data parallelism.
 #pragma once
 
-#include "prim/Stage.h"
+#include "prim/ProgramPass.h"
 #include "tcc/Train/Options.h"
 
 namespace tcc {

@@ -1,6 +1,6 @@
-include "prim/Stage.td"
+include "prim/ProgramPass.td"
 
-def ReplicatePass : Stage<"tcc-replicate"> {
+def ReplicatePass : ProgramPass<"tcc-replicate"> {
   let summary = "Keep the gradients and state of all ranks equal";
   let description = [{
     Adds the collectives that keep the ranks' buffers equal, and in a backward function those that
@@ -16,7 +16,7 @@ def ReplicatePass : Stage<"tcc-replicate"> {
   ];
 }
 
-def FillBucketsPass : Stage<"tcc-fill-buckets"> {
+def FillBucketsPass : ProgramPass<"tcc-fill-buckets"> {
   let summary = "Start collectives early, and join the small ones";
   let description = [{
     Moves each collective up to its producer, and joins neighbours of one kind into a bucket, which

@@ -1,7 +1,7 @@
 // Fake propagation, which is also the conversion from `aten` to `prim`.
 #pragma once
 
-#include "prim/Stage.h"
+#include "prim/ProgramPass.h"
 
 namespace tcc {
 

@@ -1,6 +1,6 @@
-include "prim/Stage.td"
+include "prim/ProgramPass.td"
 
-def FakePropPass : Stage<"tcc-fake-prop"> {
+def FakePropPass : ProgramPass<"tcc-fake-prop"> {
   let summary = "Check each ATen op against the recorded metadata";
   let description = [{
     Runs the definition of every ATen op on shapes and types alone, and compares each result with
@@ -8,7 +8,7 @@ def FakePropPass : Stage<"tcc-fake-prop"> {
   }];
 }
 
-def FunctionalizePass : Stage<"tcc-functionalize"> {
+def FunctionalizePass : ProgramPass<"tcc-functionalize"> {
   let summary = "Turn ATen ops into a pure function of primitives";
   let description = [{
     Fake propagation that keeps the primitives it builds: this is the conversion from `aten` to
@@ -17,7 +17,7 @@ def FunctionalizePass : Stage<"tcc-functionalize"> {
   }];
 }
 
-def VerifyFunctionalPass : Stage<"tcc-verify-functional"> {
+def VerifyFunctionalPass : ProgramPass<"tcc-verify-functional"> {
   let summary = "Check that the program is pure and its ports agree";
   let description = [{
     Checks what `tcc-functionalize` promises: only primitives, well-formed ports, and updates that

@@ -1,7 +1,7 @@
 // From primitives to kernels and library calls.
 #pragma once
 
-#include "prim/Stage.h"
+#include "prim/ProgramPass.h"
 
 namespace tcc {
 

@@ -1,6 +1,6 @@
-include "prim/Stage.td"
+include "prim/ProgramPass.td"
 
-def FusePass : Stage<"tcc-fuse"> {
+def FusePass : ProgramPass<"tcc-fuse"> {
   let summary = "Group primitives into kernels and library calls";
   let description = [{
     Chooses the fusion roots, which are the values that go through memory, and merges them into

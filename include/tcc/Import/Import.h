@@ -18,9 +18,6 @@ namespace tcc {
 
 using NamePair = std::pair<std::string, std::string>;
 
-/// On a module that was imported without gradients: the error that asking for them would give.
-inline constexpr llvm::StringLiteral lostGradientAttribute = "prim.lost_gradient";
-
 struct ImportOptions {
   std::string entryName = prim::defaultEntryName.str();
   /// Pairs of parameters or buffers that are one tensor, which a file without weights cannot say.

@@ -1,7 +1,7 @@
 // What forward saves, and what backward recomputes.
 #pragma once
 
-#include "prim/Stage.h"
+#include "prim/ProgramPass.h"
 
 namespace tcc {
 

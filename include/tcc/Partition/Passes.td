@@ -1,6 +1,6 @@
-include "prim/Stage.td"
+include "prim/ProgramPass.td"
 
-def FitBudgetPass : Stage<"tcc-fit-budget"> {
+def FitBudgetPass : ProgramPass<"tcc-fit-budget"> {
   let summary = "Choose how much to recompute";
   let description = [{
     Plans copies of the program with different prices for saved memory, and leaves `tcc-partition`
@@ -15,7 +15,7 @@ def FitBudgetPass : Stage<"tcc-fit-budget"> {
   let dependentDialects = ["::tcc::plan::PlanDialect"];
 }
 
-def PartitionPass : Stage<"tcc-partition"> {
+def PartitionPass : ProgramPass<"tcc-partition"> {
   let summary = "Split a joint function into forward and backward";
   let description = [{
     A minimum cut chooses the values that forward saves; backward recomputes the rest. Each value

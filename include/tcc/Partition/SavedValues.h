@@ -4,9 +4,6 @@
 
 namespace tcc {
 
-/// On a program, the f64 that partitioning passes to `chooseSavedValues`.
-inline constexpr llvm::StringLiteral memoryPriceAttribute = "prim.memory_price";
-
 struct SavedValue {
   mlir::Value value;
   std::string reason;

@@ -1,7 +1,7 @@
 // From fused steps to the host program.
 #pragma once
 
-#include "prim/Stage.h"
+#include "prim/ProgramPass.h"
 
 namespace tcc {
 

@@ -1,6 +1,6 @@
-include "prim/Stage.td"
+include "prim/ProgramPass.td"
 
-def SchedulePass : Stage<"tcc-schedule"> {
+def SchedulePass : ProgramPass<"tcc-schedule"> {
   let summary = "Reorder launches where that lowers peak memory";
   let description = [{
     Reorders the steps of each entry point, and keeps the new order only if its temporaries peak
@@ -8,7 +8,7 @@ def SchedulePass : Stage<"tcc-schedule"> {
   }];
 }
 
-def ScheduleUpdatesPass : Stage<"tcc-schedule-updates"> {
+def ScheduleUpdatesPass : ProgramPass<"tcc-schedule-updates"> {
   let summary = "Order the updates of state, so that they can work in place";
   let description = [{
     Moves each update after the last reader of the old value. An update whose results nothing reads
@@ -16,7 +16,7 @@ def ScheduleUpdatesPass : Stage<"tcc-schedule-updates"> {
   }];
 }
 
-def PlanPass : Stage<"tcc-plan"> {
+def PlanPass : ProgramPass<"tcc-plan"> {
   let summary = "Give every value a buffer, and every buffer a place";
   let description = [{
     Turns values into buffers, and places the temporaries in one workspace by their lifetimes. A
@@ -25,7 +25,7 @@ def PlanPass : Stage<"tcc-plan"> {
   let dependentDialects = ["::tcc::plan::PlanDialect"];
 }
 
-def VerifyPlanPass : Stage<"tcc-verify-plan"> {
+def VerifyPlanPass : ProgramPass<"tcc-verify-plan"> {
   let summary = "Prove that no step overwrites a value that is needed";
   let description = [{
     Proves, for all sizes, that no two live buffers overlap, that each is written before it is read,

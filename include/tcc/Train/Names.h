@@ -55,9 +55,6 @@ inline constexpr const char *excusedName = "excused";
 inline std::string keptName(size_t part) { return concatenate("kept", part); }
 inline std::string addedName(size_t part) { return concatenate("added", part); }
 
-/// On a forward entry whose ranks add their gradients up, where others average them.
-inline constexpr llvm::StringLiteral sumsGradientsAttribute = "prim.sums_gradients";
-
 inline prim::Tensor isFinite(prim::Tensor x) {
   return abs(widen(x)) < std::numeric_limits<double>::infinity();
 }

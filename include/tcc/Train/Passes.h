@@ -1,7 +1,7 @@
 // The passes that make a training step, in the order in which they run.
 #pragma once
 
-#include "prim/Stage.h"
+#include "prim/ProgramPass.h"
 #include "tcc/Train/Options.h"
 
 namespace tcc {

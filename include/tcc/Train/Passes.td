@@ -1,4 +1,4 @@
-include "prim/Stage.td"
+include "prim/ProgramPass.td"
 
 defvar BatchWeightOptions = [
   Option<"weighBy", "weigh-by", "BatchWeight::Kind", "BatchWeight::Kind::Inferred",
@@ -29,7 +29,7 @@ defvar TrainingOptions = !listconcat(BatchWeightOptions, [
   Option<"fewestRanks", "min-ranks", "int64_t", "1", "Plan memory for at least this many ranks">
 ]);
 
-def FreezePass : Stage<"tcc-freeze"> {
+def FreezePass : ProgramPass<"tcc-freeze"> {
   let summary = "Take the gradient away from some parameters";
   let description = [{
     A frozen parameter is not differentiated, and has no optimizer state. A glob that matches
@@ -41,7 +41,7 @@ def FreezePass : Stage<"tcc-freeze"> {
   ];
 }
 
-def WeighRanksPass : Stage<"tcc-weigh-ranks"> {
+def WeighRanksPass : ProgramPass<"tcc-weigh-ranks"> {
   let summary = "Weigh the gradient of each rank's loss";
   let description = [{
     For `--mode=grad` on several ranks: weighs the gradient of each output that is one float, as a
@@ -53,7 +53,7 @@ def WeighRanksPass : Stage<"tcc-weigh-ranks"> {
   ]);
 }
 
-def DifferentiateLossPass : Stage<"tcc-differentiate-loss"> {
+def DifferentiateLossPass : ProgramPass<"tcc-differentiate-loss"> {
   let summary = "Add the gradients of the loss to the forward function";
   let description = [{
     Extends the forward function to a joint one that also returns the gradients of output 0. A large
@@ -62,7 +62,7 @@ def DifferentiateLossPass : Stage<"tcc-differentiate-loss"> {
   let options = TrainingOptions;
 }
 
-def BuildStepPass : Stage<"tcc-build-step"> {
+def BuildStepPass : ProgramPass<"tcc-build-step"> {
   let summary = "Join forward, backward and the optimizer";
   let description = [{
     Makes the entry point `step`, and `accumulate` if asked, from the two halves of the partition.

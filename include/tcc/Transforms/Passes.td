@@ -1,6 +1,6 @@
-include "prim/Stage.td"
+include "prim/ProgramPass.td"
 
-def LowerControlFlowPass : Stage<"tcc-lower-control-flow"> {
+def LowerControlFlowPass : ProgramPass<"tcc-lower-control-flow"> {
   let summary = "Turn branches into selects, and rotate loops";
   let description = [{
     Replaces each `prim.if` with both branches and a `select`, so that a CUDA graph can replay it. The
@@ -10,7 +10,7 @@ def LowerControlFlowPass : Stage<"tcc-lower-control-flow"> {
   }];
 }
 
-def FoldCoordinatesPass : Stage<"tcc-fold-coordinates"> {
+def FoldCoordinatesPass : ProgramPass<"tcc-fold-coordinates"> {
   let summary = "Fold indices and masks that depend on no input";
   let description = [{
     Gives an integer or bool tensor that depends on no input a formula over its coordinates, at the
@@ -19,7 +19,7 @@ def FoldCoordinatesPass : Stage<"tcc-fold-coordinates"> {
   }];
 }
 
-def RaisePass : Stage<"tcc-raise"> {
+def RaisePass : ProgramPass<"tcc-raise"> {
   let summary = "Find composites that are spelled as small ops";
   let description = [{
     Replaces chains of small ops that spell GELU, RMS norm or a matmul's bias with the composite,
@@ -27,7 +27,7 @@ def RaisePass : Stage<"tcc-raise"> {
   }];
 }
 
-def RaiseAttentionPass : Stage<"tcc-raise-attention"> {
+def RaiseAttentionPass : ProgramPass<"tcc-raise-attention"> {
   let summary = "Find attention that is written out";
   let description = [{
     Replaces a matmul, a softmax and a matmul in f16 or bf16 with `prim.attention`, if nothing else
@@ -39,7 +39,7 @@ def RaiseAttentionPass : Stage<"tcc-raise-attention"> {
   ];
 }
 
-def SimplifyAttentionPass : Stage<"tcc-simplify-attention"> {
+def SimplifyAttentionPass : ProgramPass<"tcc-simplify-attention"> {
   let summary = "Find attention's diagonal, grouped heads and empty tiles";
   let description = [{
     Takes attention's mask and bias apart into a causal diagonal, the smallest tensors that say the
@@ -47,7 +47,7 @@ def SimplifyAttentionPass : Stage<"tcc-simplify-attention"> {
   }];
 }
 
-def ConvertToFloat8Pass : Stage<"tcc-convert-to-float8"> {
+def ConvertToFloat8Pass : ProgramPass<"tcc-convert-to-float8"> {
   let summary = "Put linear layers in float8";
   let description = [{
     Replaces the matmuls of linear layers with `prim.float8_linear`, and records each decision for
@@ -65,7 +65,7 @@ def ConvertToFloat8Pass : Stage<"tcc-convert-to-float8"> {
   ];
 }
 
-def EmulateFloat8Pass : Stage<"tcc-emulate-float8"> {
+def EmulateFloat8Pass : ProgramPass<"tcc-emulate-float8"> {
   let summary = "Multiply float8 matrices in bf16";
   let description = [{
     Multiplies in bf16, which holds every float8 value exactly, wherever there is no float8 matmul
@@ -77,7 +77,7 @@ def EmulateFloat8Pass : Stage<"tcc-emulate-float8"> {
   ];
 }
 
-def PadSizesPass : Stage<"tcc-pad-sizes"> {
+def PadSizesPass : ProgramPass<"tcc-pad-sizes"> {
   let summary = "Grow sizes that depend on data to their bounds";
   let description = [{
     Replaces each size that depends on data with its upper bound, and masks the padding wherever
@@ -85,7 +85,7 @@ def PadSizesPass : Stage<"tcc-pad-sizes"> {
   }];
 }
 
-def UpdateSlicesPass : Stage<"tcc-update-slices"> {
+def UpdateSlicesPass : ProgramPass<"tcc-update-slices"> {
   let summary = "Write only the part of a piece of state that changes";
   let description = [{
     Turns the scatters and concatenations that replace a slice of a buffer or an input into
@@ -94,7 +94,7 @@ def UpdateSlicesPass : Stage<"tcc-update-slices"> {
   }];
 }
 
-def GuardStatePass : Stage<"tcc-guard-state"> {
+def GuardStatePass : ProgramPass<"tcc-guard-state"> {
   let summary = "Keep the state as it was when a check fails";
   let description = [{
     Makes each update of state conditional on the call's index checks and assertions. A training
@@ -102,7 +102,7 @@ def GuardStatePass : Stage<"tcc-guard-state"> {
   }];
 }
 
-def DecomposePass : Stage<"tcc-decompose"> {
+def DecomposePass : ProgramPass<"tcc-decompose"> {
   let summary = "Replace composites with smaller primitives";
   let description = [{
     Replaces each composite with its definition, and drops `detach`. The program cannot be
@@ -110,7 +110,7 @@ def DecomposePass : Stage<"tcc-decompose"> {
   }];
 }
 
-def SimplifyPass : Stage<"tcc-simplify"> {
+def SimplifyPass : ProgramPass<"tcc-simplify"> {
   let summary = "Merge equal primitives and drop needless ones";
   let description = [{
     Merges equal ops, folds chains of views and casts, and erases what nothing uses. It changes no
@@ -118,7 +118,7 @@ def SimplifyPass : Stage<"tcc-simplify"> {
   }];
 }
 
-def SeparateDrawsPass : Stage<"tcc-separate-draws"> {
+def SeparateDrawsPass : ProgramPass<"tcc-separate-draws"> {
   let summary = "Give each random op a state of its own";
   let description = [{
     Adds each random op's number to the offset of its state, so that ops which differ only in that
@@ -126,7 +126,7 @@ def SeparateDrawsPass : Stage<"tcc-separate-draws"> {
   }];
 }
 
-def KeepChannelsLastPass : Stage<"tcc-keep-channels-last"> {
+def KeepChannelsLastPass : ProgramPass<"tcc-keep-channels-last"> {
   let summary = "Keep a convolution's layout up to the next one";
   let description = [{
     Carries the channels-last order of a convolution's result through elementwise ops, reductions,
@@ -134,7 +134,7 @@ def KeepChannelsLastPass : Stage<"tcc-keep-channels-last"> {
   }];
 }
 
-def AssignLayoutsPass : Stage<"tcc-assign-layouts"> {
+def AssignLayoutsPass : ProgramPass<"tcc-assign-layouts"> {
   let summary = "Copy the operands that a call cannot read in place";
   let description = [{
     Library calls and attention read their operands from memory, through a few strides. An operand

@@ -1,15 +1,13 @@
 #include "Report.h"
 
+#include "prim/Attributes.h"
 #include "LiveBytes.h"
 #include "kernel/AttentionTiling.h"
 #include "kernel/Variant.h"
 #include "prim/Locations.h"
-#include "prim/Notes.h"
-#include "tcc/Partition/Recomputed.h"
 #include "tcc/Plan/Report.h"
 #include "tcc/Runtime/Abi.h"
 #include "tcc/Support/Error.h"
-#include "tcc/Transforms/Float8.h"
 
 using llvm::StringRef;
 
@@ -55,9 +53,8 @@ public:
       if (!signature.hasOnePrimary())
         json.attributeArray("entries", [&] { writeEntries(); });
       json.attributeArray("notes", [&] {
-        for (mlir::Attribute note : notesOf(program()))
-          if (auto words = llvm::dyn_cast<mlir::StringAttr>(note))
-            json.value(text(words.getValue()));
+        for (mlir::StringAttr note : prim::notesAttribute.of(program()))
+          json.value(text(note.getValue()));
       });
       json.attributeArray("fp8_layers", [&] { writeFloat8Layers(); });
       json.attributeArray("saved", [&] { writeSaved(); });
@@ -134,26 +131,21 @@ private:
   }
 
   void writeFloat8Layers() {
-    for (const Float8Decision &decision : float8DecisionsOf(program()))
+    for (prim::Float8LayerAttr decision : prim::float8LayersAttribute.of(program()))
       json.object([&] {
-        json.attribute("name", text(decision.layer));
-        json.attribute("converted", decision.isConverted);
-        json.attribute("reason", text(decision.reason));
+        json.attribute("name", text(decision.getLayer()));
+        json.attribute("converted", decision.getConverted());
+        json.attribute("reason", text(decision.getReason()));
       });
-  }
-
-  /// A training step keeps its saved values among the temporaries.
-  llvm::SmallVector<prim::SavedDescription> savedWithinStep() const {
-    prim::Entries steps = prim::entriesOfKind(program(), prim::EntryKind::Step);
-    return steps.empty() ? llvm::SmallVector<prim::SavedDescription>()
-                         : prim::savedWithin(steps.front());
   }
 
   void writeMemory() {
     llvm::MapVector<StringRef, Expr> parts = signature.memoryParts();
     Expr saved = parts.lookup("saved");
-    for (const prim::SavedDescription &value : savedWithinStep())
-      saved = saved + value.type.getNumBytes();
+    // A training step keeps its saved values among the temporaries.
+    for (mlir::func::FuncOp step : prim::entriesOfKind(program(), prim::EntryKind::Step))
+      for (prim::SavedAttr value : prim::savedAttribute.of(step))
+        saved = saved + value.getTensor().getNumBytes();
     Expr peak;
     for (const auto &[category, bytes] : parts)
       peak = peak + bytes;
@@ -179,14 +171,14 @@ private:
     });
   }
 
-  void writeSaved(StringRef name, const prim::SavedDescription &saved) {
+  void writeSaved(StringRef name, prim::TensorType type, StringRef reason, mlir::Location location) {
     json.object([&] {
       json.attribute("name", text(name));
-      json.attribute("dtype", StringRef(nameOf(saved.type.getDtype())));
-      json.numbers("shape", saved.type.getSizes());
-      json.number("bytes", saved.type.getNumBytes());
-      json.attribute("reason", text(saved.reason));
-      writeSource(saved.location);
+      json.attribute("dtype", StringRef(nameOf(type.getDtype())));
+      json.numbers("shape", type.getSizes());
+      json.number("bytes", type.getNumBytes());
+      json.attribute("reason", text(reason));
+      writeSource(location);
     });
   }
 
@@ -195,23 +187,23 @@ private:
       std::string prefix = signature.hasOnePrimary() ? "" : entry.getName().str() + ".";
       for (auto saved : entry.getOps<plan::SavedOp>())
         writeSaved(prefix + saved.getLabel().str(),
-                   {saved.getType(), saved.getReason().value_or("").str(), saved.getLoc()});
-      for (auto [index, saved] : llvm::enumerate(prim::savedWithin(entry)))
-        writeSaved(concatenate(prefix, "saved", index), saved);
+                   saved.getType(), saved.getReason().value_or(""), saved.getLoc());
+      for (auto [index, saved] : llvm::enumerate(prim::savedAttribute.of(entry)))
+        writeSaved(concatenate(prefix, "saved", index), saved.getTensor(), saved.getReason(), saved.getLocation());
     }
   }
 
   void writeRecomputed() {
-    for (const Recomputed &line : recomputedIn(program()))
+    for (prim::RecomputedAttr line : prim::recomputedAttribute.of(program()))
       json.object([&] {
-        json.attribute("ops", text(line.ops));
-        json.attribute("bytes", line.bytes);
-        json.attribute("reason", line.isCostly
+        json.attribute("ops", text(line.getOps()));
+        json.attribute("bytes", line.getBytes());
+        json.attribute("reason", line.getCostly()
                                      ? "saving it would pass the memory budget"
                                      : "it fuses into backward, which costs less than saving it");
         json.attributeArray("source", [&] {
-          if (!line.source.empty())
-            json.value(text(line.source));
+          if (!line.getSource().empty())
+            json.value(text(line.getSource()));
         });
       });
   }

@@ -58,7 +58,7 @@ private:
 };
 
 int64_t lanesOf(kernel::SpaceOp space, const Expr &lastSize) {
-  auto most = space->getAttrOfType<IntegerAttr>(kernel::mostLanesAttribute);
+  IntegerAttr most = kernel::mostLanesAttribute.of(space);
   return most ? std::gcd(most.getInt(), lastSize.knownDivisor()) : space.getLanes();
 }
 

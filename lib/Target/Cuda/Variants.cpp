@@ -53,7 +53,7 @@ public:
     // Small buffers gain too little: at most an intermediate value is wide.
     if (general.getBytes().range().max <= std::numeric_limits<int32_t>::max())
       return false;
-    (*copy)->setAttr(kernel::narrowAttribute, UnitAttr::get(general.getContext()));
+    kernel::narrowAttribute.set(*copy);
     Shape conditions = conditionsOfNarrowIndices(*copy);
     for (const Expr &condition : conditions)
       addCondition(condition);
@@ -80,7 +80,7 @@ private:
       return;
     auto loop = cast<kernel::SpaceOp>(copy->getBody()->front());
     Expr size = loop.getSizes().front();
-    if (!loop->hasAttr(kernel::mostLanesAttribute) || size.range().max <= 0)
+    if (!kernel::mostLanesAttribute.isOn(loop) || size.range().max <= 0)
       return;
     Expr points = Expr::symbol(kernel::SpaceOp::flatSize, {0, size.range().max}, size.typical(),
                                size.knownDivisor());

@@ -189,7 +189,7 @@ struct RaiseAttention : impl::RaiseAttentionPassBase<RaiseAttention> {
   using Base::Base;
 
   void run(ModuleOp program) override {
-    if (program->hasAttr(decomposedAttribute))
+    if (hasReached(program, Stage::Decomposed))
       return;
     DenseMap<Block *, Raiser> ofBlocks;
     rewriteEachOp(program, [&](prim::Builder &b, Operation *op) {

@@ -77,7 +77,7 @@ void simplifyMasks(prim::Builder &b, AttentionOp op, Masks &masks) {
 
 struct SimplifyAttention : impl::SimplifyAttentionPassBase<SimplifyAttention> {
   void run(ModuleOp program) override {
-    if (program->hasAttr(decomposedAttribute))
+    if (hasReached(program, Stage::Decomposed))
       return;
     DenseMap<Block *, Masks> ofFunctions;
     rewriteEachOp(program, [&](prim::Builder &b, Operation *op) {

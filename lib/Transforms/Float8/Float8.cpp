@@ -1,10 +1,8 @@
-#include "tcc/Transforms/Float8.h"
 
+#include "prim/Attributes.h"
 #include "Float8Layers.h"
 #include "prim/Float8.h"
-#include "prim/Notes.h"
 #include "prim/Rewrite.h"
-#include "prim/Settings.h"
 #include "prim/Target.h"
 #include "tcc/Transforms/Passes.h"
 
@@ -18,8 +16,6 @@ namespace tcc {
 #include "tcc/Transforms/Passes.h.inc"
 
 namespace {
-
-constexpr llvm::StringLiteral decisionsAttribute = "prim.float8_layers";
 
 /// The weight without autocast's rounding, which would only come before a coarser one.
 Tensor uncast(Tensor weight) {
@@ -117,33 +113,19 @@ Tensor emulate(prim::Builder &b, ScaledMatmulOp op) {
 
 } // namespace
 
-SmallVector<Float8Decision> float8DecisionsOf(ModuleOp program) {
-  SmallVector<Float8Decision> decisions;
-  auto list = program->getAttrOfType<ArrayAttr>(decisionsAttribute);
-  for (Attribute entry : list ? list.getValue() : ArrayRef<Attribute>()) {
-    auto fields = dyn_cast<ArrayAttr>(entry);
-    require(fields && fields.size() == 3 && isa<StringAttr>(fields[0]) &&
-                isa<BoolAttr>(fields[1]) && isa<StringAttr>(fields[2]),
-            "each float8 layer must be a name, a bool and a reason");
-    decisions.push_back({cast<StringAttr>(fields[0]).str(), cast<BoolAttr>(fields[1]).getValue(),
-                         cast<StringAttr>(fields[2]).str()});
-  }
-  return decisions;
-}
-
 struct ConvertToFloat8 : impl::ConvertToFloat8PassBase<ConvertToFloat8> {
   using Base::Base;
 
   void run(ModuleOp program) override {
     Float8Options options{recipe, {layers.begin(), layers.end()}, coldStart};
     Entries entries = entriesOfKind(program, EntryKind::Forward);
-    require(!entries.empty() && !program->hasAttr(decomposedAttribute),
+    require(!entries.empty() && !hasReached(program, Stage::Decomposed),
             "--fp8 comes too late; give it when the program is first compiled");
     require(entries.size() == 1 || symbolizeFloat8Recipe(options.recipe) != Float8Recipe::Delayed,
             "--fp8=delayed keeps one history of each layer's magnitudes, which several entries "
             "would mix; use tensorwise or rowwise, or compile the entries apart");
     mlir::Builder b(program);
-    SmallVector<Attribute> decisions;
+    SmallVector<Float8LayerAttr> decisions;
     bool convertsAny = false;
     forEachEntry(entries, [&](func::FuncOp function) {
       requirePrimitives(function);
@@ -152,8 +134,7 @@ struct ConvertToFloat8 : impl::ConvertToFloat8PassBase<ConvertToFloat8> {
       std::string prefix = entries.size() == 1 ? "" : function.getName().str() + ".";
       for (const LinearLayer &layer : chooseFloat8Layers(function, options)) {
         const auto &[name, isConverted, reason] = layer.decision;
-        decisions.push_back(b.getArrayAttr(
-            {b.getStringAttr(prefix + name), b.getBoolAttr(isConverted), b.getStringAttr(reason)}));
+        decisions.push_back(Float8LayerAttr::get(b.getContext(), b.getStringAttr(prefix + name), isConverted, b.getStringAttr(reason)));
         if (isConverted)
           converter.convertLayer(layer);
         // Only the first entry is ever trained, so no other shapes a checkpoint.
@@ -163,7 +144,7 @@ struct ConvertToFloat8 : impl::ConvertToFloat8PassBase<ConvertToFloat8> {
       }
       converter.finish();
     });
-    program->setAttr(decisionsAttribute, b.getArrayAttr(decisions));
+    float8LayersAttribute.set(program, decisions);
     if (convertsAny)
       addSetting(program, "--fp8", options.recipe);
     else

@@ -2,9 +2,15 @@
 #pragma once
 
 #include "prim/Prim.h"
-#include "tcc/Transforms/Float8.h"
+#include "tcc/Transforms/Float8Options.h"
 
 namespace tcc {
+
+struct Float8Decision {
+  std::string layer;
+  bool isConverted = false;
+  std::string reason;
+};
 
 struct LinearLayer {
   prim::MatmulOp product;

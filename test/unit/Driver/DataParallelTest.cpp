@@ -19,8 +19,8 @@ std::string modelText(int batch) {
   return concatenate("!x = !prim.tensor<[", batch, ", ", features, "], f32>\n",
                      "!w = !prim.tensor<[", features, ", ", classes, "], f32>\n",
                      "!y = !prim.tensor<[", batch, ", ", classes, "], f32>\n", R"(
-func.func @forward(%x: !x {prim.port = {role = "input", name = "x"}},
-                   %w: !w {prim.port = {role = "parameter", name = "w", requires_grad}}) -> !y {
+func.func @forward(%x: !x {prim.port = #prim.port<input "x">},
+                   %w: !w {prim.port = #prim.port<parameter "w", requires_grad = true>}) -> !y {
   %p = prim.matmul %x, %w : (!x, !w) -> !y
   %y = prim.mul %p, %p : !y
   return %y : !y

@@ -1,7 +1,7 @@
 // The passes that only NVIDIA GPUs need.
 #pragma once
 
-#include "prim/Stage.h"
+#include "prim/ProgramPass.h"
 
 namespace tcc {
 

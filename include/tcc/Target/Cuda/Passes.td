@@ -1,20 +1,20 @@
-include "prim/Stage.td"
+include "prim/ProgramPass.td"
 
-def LayOutForTf32Pass : Stage<"tcc-lay-out-for-tf32"> {
+def LayOutForTf32Pass : ProgramPass<"tcc-lay-out-for-tf32"> {
   let summary = "Put the channels of f32 convolutions last";
   let description = [{
     Gives f32 convolutions the layout of 16-bit ones, for when they may run on tensor cores.
   }];
 }
 
-def FuseGeluPass : Stage<"tcc-fuse-gelu"> {
+def FuseGeluPass : ProgramPass<"tcc-fuse-gelu"> {
   let summary = "Let matmuls apply a GELU that has no gradient";
   let description = [{
     Moves a tanh-GELU into the epilogue of the matmul that only it reads.
   }];
 }
 
-def ArrangeAttentionPass : Stage<"tcc-arrange-attention"> {
+def ArrangeAttentionPass : ProgramPass<"tcc-arrange-attention"> {
   let summary = "Let attention write what its readers would copy";
   let description = [{
     Chooses the layouts of attention's results, so that a transpose or a concatenation after it
@@ -22,7 +22,7 @@ def ArrangeAttentionPass : Stage<"tcc-arrange-attention"> {
   }];
 }
 
-def ChooseProductsPass : Stage<"tcc-choose-products"> {
+def ChooseProductsPass : ProgramPass<"tcc-choose-products"> {
   let summary = "Move sums into matmuls, and pad awkward ones";
   let description = [{
     Moves residual adds and bias gradients into the epilogues of matmuls, and pads large ones whose
@@ -35,7 +35,7 @@ def ChooseProductsPass : Stage<"tcc-choose-products"> {
   ];
 }
 
-def OrderReductionsPass : Stage<"tcc-order-reductions"> {
+def OrderReductionsPass : ProgramPass<"tcc-order-reductions"> {
   let summary = "Fix the order of each reduction's arithmetic";
   let description = [{
     Splits in two the reductions and scans that would leave most of the GPU idle, and records the
@@ -43,7 +43,7 @@ def OrderReductionsPass : Stage<"tcc-order-reductions"> {
   }];
 }
 
-def PackLaunchesPass : Stage<"tcc-pack-launches"> {
+def PackLaunchesPass : ProgramPass<"tcc-pack-launches"> {
   let summary = "Fuse independent launches horizontally";
   let description = [{
     Joins independent launches that are small, or alike and near each other, into one kernel whose
@@ -51,7 +51,7 @@ def PackLaunchesPass : Stage<"tcc-pack-launches"> {
   }];
 }
 
-def AddVariantsPass : Stage<"tcc-add-variants"> {
+def AddVariantsPass : ProgramPass<"tcc-add-variants"> {
   let summary = "Specialize kernels for aligned and for moderate sizes";
   let description = [{
     Gives a kernel with dynamic sizes up to two variants: one for aligned sizes, where that widens
@@ -59,7 +59,7 @@ def AddVariantsPass : Stage<"tcc-add-variants"> {
   }];
 }
 
-def EmitKernelsPass : Stage<"tcc-emit-kernels"> {
+def EmitKernelsPass : ProgramPass<"tcc-emit-kernels"> {
   let summary = "Replace the program with its kernels' GPU code";
   let description = [{
     Leaves a `gpu.module` with a function for each kernel, to read or to test the emitters.

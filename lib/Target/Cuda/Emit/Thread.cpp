@@ -28,7 +28,7 @@ Thread::Thread(kernel::FuncOp kernel, gpu::GPUModuleOp module)
     : b(kernel.getLoc(), OpBuilder::atBlockEnd(module.getBody())), target(prim::targetOf(kernel)),
       numThreads(kernel.getNumThreads()), numBlocks(kernel.getNumBlocks()) {
   require(numBlocks.range().min <= llvm::maxIntN(32), "a tensor is too large for one launch");
-  if (kernel->hasAttr(kernel::narrowAttribute))
+  if (kernel::narrowAttribute.isOn(kernel))
     narrow.emplace();
   Block::BlockArgListType buffers = kernel.getBody()->getArguments();
   SmallVector<Expr> sizes = kernel.getSizeSymbols();

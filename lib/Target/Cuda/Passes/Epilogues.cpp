@@ -25,10 +25,6 @@ namespace tcc {
 
 namespace {
 
-/// Marks a program that has been through --tcc-choose-products. After the partition the same rules
-/// would find more, and so change a result.
-constexpr llvm::StringLiteral chosenAttribute = "prim.products_chosen";
-
 bool keepsElements(Operation *op) {
   return isa_and_nonnull<ReshapeOp, ConvertOp>(op) && isFree(op);
 }
@@ -224,9 +220,10 @@ struct ChooseProducts : impl::ChooseProductsPassBase<ChooseProducts> {
   using Base::Base;
 
   void run(ModuleOp program) override {
-    if (program->hasAttr(chosenAttribute))
+    // After the partition the same rules would find more, and so change a result.
+    if (hasReached(program, Stage::MatmulsChosen))
       return;
-    program->setAttr(chosenAttribute, UnitAttr::get(program.getContext()));
+    markReached(program, Stage::MatmulsChosen);
     if (exactRounding)
       return;
     for (Block *block : blocksOf(program)) {

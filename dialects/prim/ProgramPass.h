@@ -1,5 +1,6 @@
 #pragma once
 
+#include "prim/Attributes.h"
 #include "prim/Locations.h"
 
 #include "mlir/IR/BuiltinOps.h"
@@ -10,7 +11,7 @@ namespace tcc {
 
 /// The base of the passes in each Passes.td. It reports a tcc::Error as a diagnostic, since MLIR is
 /// built without exceptions.
-class Stage : public mlir::OperationPass<mlir::ModuleOp> {
+class ProgramPass : public mlir::OperationPass<mlir::ModuleOp> {
 protected:
   using OperationPass::OperationPass;
 

@@ -2,7 +2,6 @@
 
 #include "kernel/InPlace.h"
 #include "kernel/Variant.h"
-#include "tcc/Support/Gpu.h"
 
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/StringSet.h"
@@ -14,6 +13,8 @@ using namespace mlir;
 
 #include "kernel/KernelDialect.cpp.inc"
 #include "kernel/KernelEnums.cpp.inc"
+#define GET_ATTRDEF_CLASSES
+#include "kernel/KernelAttrs.cpp.inc"
 #define GET_TYPEDEF_CLASSES
 #include "kernel/KernelTypes.cpp.inc"
 
@@ -21,6 +22,7 @@ namespace tcc::kernel {
 
 void KernelDialect::initialize() {
   addTypes<BufferType>();
+  addAttributes<OrderAttr>();
   addOperations<
 #define GET_OP_LIST
 #include "kernel/KernelOps.cpp.inc"
@@ -30,6 +32,12 @@ void KernelDialect::initialize() {
 LogicalResult KernelDialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
   return verifyAmong(op, attribute, mostLanesAttribute, narrowAttribute, generalAttribute,
                      conditionsAttribute, argumentsAttribute);
+}
+
+LogicalResult OrderAttr::verify(function_ref<InFlightDiagnostic()> emitError, int64_t lanes, bool) {
+  if (lanes > 8 || !llvm::isPowerOf2_64(lanes))
+    return emitError() << "a thread holds 1, 2, 4 or 8 neighbouring elements";
+  return success();
 }
 
 LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
@@ -233,7 +241,7 @@ LogicalResult SpaceOp::verifyRegions() {
                                            (kind != Kind::Row || !isa<FloatType>(sum.getType())))
       return op.emitOpError("sums exponentials only along rows of floats");
     if (!isa<KernelDialect, arith::ArithDialect, math::MathDialect>(op.getDialect()) &&
-        !isa<prim::LibdeviceOp>(op))
+        !isa<prim::ScalarSpecialOp>(op))
       return op.emitOpError("cannot be in a scalar body");
   }
   return success();

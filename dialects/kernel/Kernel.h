@@ -8,6 +8,8 @@
 
 #include "kernel/KernelDialect.h.inc"
 #include "kernel/KernelEnums.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "kernel/KernelAttrs.h.inc"
 #define GET_TYPEDEF_CLASSES
 #include "kernel/KernelTypes.h.inc"
 #define GET_OP_CLASSES

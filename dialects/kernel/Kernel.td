@@ -17,6 +17,7 @@ def Kernel_Dialect : Dialect {
   let dependentDialects = ["::tcc::prim::PrimDialect", "::mlir::arith::ArithDialect",
                            "::mlir::math::MathDialect"];
   let useDefaultTypePrinterParser = 1;
+  let useDefaultAttributePrinterParser = 1;
   let hasOperationAttrVerify = 1;
 }
 
@@ -26,6 +27,20 @@ def Kernel_Buffer : TypeDef<Kernel_Dialect, "Buffer"> {
   let description = "Elements in global memory, aligned to 16 bytes.";
   let parameters = (ins "::mlir::Type":$elementType);
   let assemblyFormat = "`<` $elementType `>`";
+}
+
+def Kernel_OrderAttr : AttrDef<Kernel_Dialect, "Order"> {
+  let mnemonic = "order";
+  let summary = "how a GPU's threads share the elements of a prim.reduce";
+  let description = [{
+    With the sizes and the target, it decides the order of the arithmetic. The vectors need not divide
+    a long row. They then start with the row, which suits rows that are padded in memory, or if
+    `skewed` at the first element that is aligned in a dense tensor.
+  }];
+  let parameters = (ins AttrOrTypeParameter<"int64_t", "the neighbours that one thread holds">:$lanes,
+                        DefaultValuedParameter<"bool", "false", "see above">:$skewed);
+  let assemblyFormat = "`<` struct(params) `>`";
+  let genVerifyDecl = 1;
 }
 
 class Kernel_Enum<string name, list<I32EnumAttrCase> cases> : I32EnumAttr<name, name, cases> {
@@ -178,6 +193,8 @@ def Kernel_SpaceOp : Kernel_Op<"space", [HasParent<"FuncOp">, SingleBlock, NoTer
   let assemblyFormat = "$kind $sizes `lanes` $lanes `team` $team attr-dict-with-keyword $region";
   let hasRegionVerifier = 1;
   let extraClassDeclaration = [{
+    /// A block has this many threads, unless one team needs more.
+    static constexpr int64_t usualBlockSize = 256;
     /// The side of a transpose's square tile.
     static constexpr int64_t tileSize = 32;
     /// In a `tile`, the rows that a thread takes, and the threads along each side of a block.

@@ -1,10 +1,12 @@
 // One op for each routine that a library or the user provides. All else about a routine is in the
 // file of its name in lib/Target/Cuda/Calls; see docs/adding-a-library-call.md.
 
-def Plan_CallSyntax {
-  string buffers = "`(` $inputs `)` (`into` `(` $outputs^ `)`)? ";
-  string writtenTypes = " `` custom<WrittenTypes>(ref($outputs), type($outputs), type($results))";
-  string types = " attr-dict `:` `(` type($inputs) `)`" # writtenTypes;
+defvar Plan_WrittenTypes = " `` custom<WrittenTypes>(ref($outputs), type($outputs), type($results))";
+
+// The syntax of a call, with some more of its own before and after the buffers.
+class Plan_CallSyntax<string before = "", string after = ""> {
+  string format = !strconcat(before, " `(` $inputs `)` (`into` `(` $outputs^ `)`)? ", after,
+                             " attr-dict `:` `(` type($inputs) `)`", Plan_WrittenTypes);
 }
 
 // As in linalg, a call has `results` before planning, and after it writes to `outputs` instead. Each
@@ -14,7 +16,7 @@ class Plan_CallOp<string mnemonic, dag attributes, dag inputs = (ins Variadic<Pr
     : Plan_EntryOp<mnemonic, !listconcat([Plan_Step, AttrSizedOperandSegments], traits)> {
   let arguments = !con(inputs, (ins Arg<Variadic<Prim_Tensor>, "", [MemWrite]>:$outputs), attributes);
   let results = (outs Res<Variadic<Prim_Tensor>, "", [MemAlloc]>:$results);
-  let assemblyFormat = Plan_CallSyntax.buffers # Plan_CallSyntax.types;
+  let assemblyFormat = Plan_CallSyntax<>.format;
   let hasVerifier = 1;
   let extraClassDeclaration = [{
     unsigned getNumWrites() { return getOutputs().size(); }
@@ -66,18 +68,18 @@ def Plan_MatmulOp : Plan_CallOp<"matmul",
     A `joined` matmul differs from the step before only in its weight, bias and output, and shares that
     step's call if those lie evenly.
   }];
-  let assemblyFormat = [{
+  let assemblyFormat = !strconcat([{
     $lhs `,` $rhs (`,` $bias^)? (`plus` $sum^)? (`into` $outputs^)? `sizes` `` $sizes
     `lhs` `` $lhs_layout `rhs` `` $rhs_layout `flops` `` $flops `bytes` `` $bytes attr-dict `:`
     qualified(type($lhs)) `,` qualified(type($rhs)) (`,` qualified(type($bias))^)?
     (`plus` qualified(type($sum))^)?
-  }] # Plan_CallSyntax.writtenTypes;
+  }], Plan_WrittenTypes);
 }
 
 def Plan_ScaledMatmulOp : Plan_CallOp<"scaled_matmul", (ins Prim_ExprsAttr:$sizes, UnitAttr:$fast)> {
   let summary = "A float8 matmul of dense buffers; see prim.scaled_matmul";
   let description = "The inputs are the two matrices, then two scales or none. `sizes` is [M, N, K].";
-  let assemblyFormat = Plan_CallSyntax.buffers # "`sizes` `` $sizes" # Plan_CallSyntax.types;
+  let assemblyFormat = Plan_CallSyntax<"", "`sizes` `` $sizes">.format;
 }
 
 def Plan_ConvolutionOp : Plan_CallOp<"convolution",
@@ -86,10 +88,10 @@ def Plan_ConvolutionOp : Plan_CallOp<"convolution",
          DenseI64ArrayAttr:$padding, DenseI64ArrayAttr:$dilations, UnitAttr:$channels_last)> {
   let summary = "A convolution of dense buffers, or one of its gradients; see prim.convolution";
   let description = "The three lists of sizes have the channels second, however the buffers lie.";
-  let assemblyFormat = "$yields " # Plan_CallSyntax.buffers # [{
+  let assemblyFormat = Plan_CallSyntax<"$yields", [{
     `input` `` $input_sizes `weight` `` $weight_sizes `output` `` $output_sizes `strides` $strides
     `padding` $padding `dilations` $dilations
-  }] # Plan_CallSyntax.types;
+  }]>.format;
 }
 
 def Plan_CollectiveOp : Plan_CallOp<"collective",
@@ -102,11 +104,11 @@ def Plan_CollectiveOp : Plan_CallOp<"collective",
     It starts on a second stream, after the steps before it. Collectives run one after another. No
     other step may use an output, or write an input, before a plan.wait for it.
   }];
-  let assemblyFormat = "$kind `by` $reduction " # Plan_CallSyntax.buffers # Plan_CallSyntax.types;
+  let assemblyFormat = Plan_CallSyntax<"$kind `by` $reduction">.format;
 }
 
 def Plan_CustomOp : Plan_CallOp<"custom",
     (ins StrAttr:$callee, StrArrayAttr:$names, ArrayAttr:$values, TypeAttrOf<FunctionType>:$signature)> {
   let summary = "Calls a C function that the user links; see prim.custom";
-  let assemblyFormat = "$callee " # Plan_CallSyntax.buffers # Plan_CallSyntax.types;
+  let assemblyFormat = Plan_CallSyntax<"$callee">.format;
 }

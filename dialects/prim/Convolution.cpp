@@ -43,9 +43,7 @@ SmallVector<int64_t> storageOrder(int64_t rank, bool channelsLast) {
 Tensor convolve(ConvolutionRole yields, Tensor first, Tensor second, ShapeRef sizes,
                 const ConvolutionWindow &window) {
   require(!isFloat8(first.dtype()), "a convolution does not take ", nameOf(first.dtype()));
-  // Tensor cores read the channels of a pixel together. Given the other order, cuDNN would
-  // transpose each operand in its workspace.
-  return convolveInOrder(yields, first, second, sizes, window, byteWidth(first.dtype()) == 2);
+  return convolveAsStored(yields, first, second, sizes, window, /*channelsLast=*/false);
 }
 
 Tensor withChannelsLast(Builder &b, ConvolutionOp op) {

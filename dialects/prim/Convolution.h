@@ -25,7 +25,7 @@ struct ConvolutionWindow {
 llvm::SmallVector<int64_t> storageOrder(int64_t rank, bool channelsLast);
 
 /// See prim.convolution. The operands and `sizes`, the result's, have their channels in dimension
-/// 1. This chooses how they lie in memory.
+/// 1. The target may change that later.
 Tensor convolve(ConvolutionRole yields, Tensor first, Tensor second, ShapeRef sizes,
                 const ConvolutionWindow &window);
 

@@ -43,16 +43,26 @@ def Prim_FmaOp : Prim_UniformOp<"fma", "Float", [IsElementwise, Differentiable]>
   let arguments = (ins Prim_Tensor:$lhs, Prim_Tensor:$rhs, Prim_Tensor:$addend);
 }
 
+def Prim_SpecialFunction : Prim_Enum<"SpecialFunction", [
+  I32EnumAttrCase<"Copysign", 0, "copysign">, I32EnumAttrCase<"Cospi", 1, "cospi">,
+  I32EnumAttrCase<"Sinpi", 2, "sinpi">, I32EnumAttrCase<"Exp2", 3, "exp2">,
+  I32EnumAttrCase<"Logb", 4, "logb">, I32EnumAttrCase<"Hypot", 5, "hypot">,
+  I32EnumAttrCase<"Erfc", 6, "erfc">, I32EnumAttrCase<"Erfcx", 7, "erfcx">,
+  I32EnumAttrCase<"Erfinv", 8, "erfinv">, I32EnumAttrCase<"Ndtri", 9, "ndtri">,
+  I32EnumAttrCase<"Lgamma", 10, "lgamma">, I32EnumAttrCase<"I0", 11, "i0">,
+  I32EnumAttrCase<"I1", 12, "i1">, I32EnumAttrCase<"J0", 13, "j0">, I32EnumAttrCase<"J1", 14, "j1">,
+  I32EnumAttrCase<"Y0", 15, "y0">, I32EnumAttrCase<"Y1", 16, "y1">]>;
+
 def Prim_SpecialOp : Prim_UniformOp<"special", "Wide", [IsElementwise]> {
-  let summary = "A function of NVIDIA's libdevice, by its C name for doubles";
+  let summary = "A function that each target's math library provides, by its name in C or scipy.special";
   let description = "It has no derivative; `custom_vjp` gives it one.";
-  let arguments = (ins StrAttr:$function, Variadic<Prim_Tensor>:$inputs);
+  let arguments = (ins Prim_SpecialFunction:$function, Variadic<Prim_Tensor>:$inputs);
   let assemblyFormat = "$function $inputs attr-dict `:` qualified(type($result))";
 }
 
-def Prim_LibdeviceOp : Op<Prim_Dialect, "libdevice", [Pure, SameOperandsAndResultType]> {
+def Prim_ScalarSpecialOp : Op<Prim_Dialect, "scalar_special", [Pure, SameOperandsAndResultType]> {
   let summary = "The scalar form of `special`, for the functions that `math` lacks";
-  let arguments = (ins StrAttr:$function, Variadic<AnyTypeOf<[F32, F64]>>:$inputs);
+  let arguments = (ins Prim_SpecialFunction:$function, Variadic<AnyTypeOf<[F32, F64]>>:$inputs);
   let results = (outs AnyTypeOf<[F32, F64]>:$result);
   let assemblyFormat = "$function $inputs attr-dict `:` type($result)";
 }

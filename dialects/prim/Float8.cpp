@@ -8,7 +8,7 @@ using namespace mlir;
 namespace tcc::prim {
 namespace {
 
-/// cuBLASLt wants 16 bytes of every row of a factor and of the result.
+/// A scaled matmul takes a multiple of 16 bytes of every row of a factor and of the result.
 constexpr int64_t sizeUnit = 16;
 
 struct Stored {

@@ -33,8 +33,7 @@ Tensor reduce(Reduction kind, Tensor x, ArrayRef<int64_t> axes) {
     return x;
   llvm::sort(sorted);
   return convert(x.builder().make<ReduceOp>(x.type(), widen(x).value(), kind,
-                                            ArrayRef<int64_t>(sorted), IntegerAttr(),
-                                            IntegerAttr()),
+                                            ArrayRef<int64_t>(sorted), Attribute(), IntegerAttr()),
                  x.dtype());
 }
 Tensor sum(Tensor x, ArrayRef<int64_t> axes) { return reduce(Reduction::Sum, x, axes); }
@@ -51,17 +50,16 @@ TensorType ReduceOp::typeRule() {
   requireComputeType(type);
   if (getKind() == Reduction::Sum || getKind() == Reduction::Prod)
     requireElements(type, Elements::Number);
-  if (std::optional<int64_t> lanes = getLanes())
-    require(*lanes <= 8 && llvm::isPowerOf2_64(*lanes) &&
-                getAxes().back() - getAxes().front() + 1 == std::ssize(getAxes()),
-            "a fixed order needs neighbouring axes, and 1, 2, 4 or 8 lanes");
-  if (getKind() == Reduction::ExpSum || getSkewed())
-    require(getLanes() && product(type.getSizes().drop_front(getAxes().back() + 1)) == 1,
-            "`exp_sum` and `skewed` need a fixed order along rows");
-  if (getKind() == Reduction::ExpSum)
+  if (getOrder())
+    require(getAxes().back() - getAxes().front() + 1 == std::ssize(getAxes()),
+            "a fixed order needs neighbouring axes");
+  if (getKind() == Reduction::ExpSum) {
+    require(getOrder() && product(type.getSizes().drop_front(getAxes().back() + 1)) == 1,
+            "`exp_sum` needs a fixed order along rows");
     requireElements(type, Elements::Float);
+  }
   if (std::optional<int64_t> band = getBand()) {
-    require(getLanes() && *band > 0 && type.getRank() == 2 && getAxes().back() == 0 &&
+    require(getOrder() && *band > 0 && type.getRank() == 2 && getAxes().back() == 0 &&
                 getKind() != Reduction::ExpSum,
             "a band needs a fixed order down the columns of a matrix");
     return withSize(type, 0, ceilDiv(type.getSizes().front(), *band));
@@ -157,7 +155,7 @@ Tensor matmul(Tensor a, Tensor b, Tensor bias, std::optional<DType> dtype) {
   }
   a = withBatch(a, sizes);
   b = withBatch(b, sizes);
-  // cuBLASLt has no general integer product, and an outer product fuses better as a multiplication.
+  // BLAS libraries have no general integer product, and an outer product fuses better as a multiplication.
   if (!isFloat(a.dtype()) || provablyLessOrEqual(a.size(-1), 1)) {
     Tensor terms = unsqueeze(widen(a), batchRank + 2) * unsqueeze(widen(b), batchRank);
     Tensor total = squeeze(sum(terms, {batchRank + 1}), {batchRank + 1});

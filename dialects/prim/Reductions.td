@@ -6,17 +6,15 @@ def Prim_Reduction : Prim_Enum<"Reduction", [
 def Prim_ReduceOp : Prim_Op<"reduce", [Differentiable]> {
   let summary = "Combines along sorted axes, which stay with size 1";
   let description = [{
-    Max and min propagate NaN, and share the gradient among ties. `lanes`, once set, fixes the order
-    of the arithmetic: it is the number of neighbouring elements that one thread holds.
+    Max and min propagate NaN, and share the gradient among ties.
 
-    The rest comes only with a fixed order; ReductionSpace.h says what it means for the threads.
-    With `band`, each so many rows of a matrix give a row of the result. With `skewed`, a row's
-    groups of lanes start at multiples of `lanes` in the whole tensor. `exp_sum` is the sum of
-    exp(x - max(x)) along rows, in one pass.
+    `order`, once set, fixes the order of the arithmetic, so that neither fusion nor recomputation
+    changes a bit. The target sets it, and nothing else reads it; a GPU's is a `#kernel.order`. The rest
+    comes only with an order. With `band`, each so many rows of a matrix give a row of the result.
+    `exp_sum` is the sum of exp(x - max(x)) along rows, in one pass.
   }];
   let arguments = (ins Prim_Tensor:$input, Prim_Reduction:$kind, DenseI64ArrayAttr:$axes,
-                       OptionalAttr<Prim_IntAttr>:$lanes, OptionalAttr<Prim_IntAttr>:$band,
-                       UnitAttr:$skewed);
+                       OptionalAttr<AnyAttr>:$order, OptionalAttr<Prim_IntAttr>:$band);
   let assemblyFormat = "$kind operands $axes attr-dict `:` functional-type(operands, results)";
 }
 

@@ -1,17 +1,17 @@
-// Elementwise ops that reach below arithmetic: libdevice's functions, and the bits of a float.
+// Elementwise ops that reach below arithmetic: special functions, and the bits of a float.
 #include "prim/Elementwise.h"
 
 using namespace mlir;
 
 namespace tcc::prim {
 
-Tensor special(StringRef function, ArrayRef<Operand> operands) {
+Tensor special(SpecialFunction function, ArrayRef<Operand> operands) {
   auto x = unify(operands);
   auto values = llvm::map_to_vector(x, [](Tensor operand) { return operand.value(); });
   return x[0].builder().make<SpecialOp>(x[0].type(), function, values);
 }
 Value SpecialOp::emitScalar(ScalarBuilder &b, ValueRange x) {
-  return LibdeviceOp::create(b, x[0].getType(), getFunction(), x);
+  return ScalarSpecialOp::create(b, x[0].getType(), getFunction(), x);
 }
 
 Tensor bitcast(Tensor x, DType dtype) {

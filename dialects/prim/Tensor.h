@@ -122,7 +122,7 @@ Tensor trunc(Tensor x);
 Tensor roundToEven(Tensor x);
 Tensor isNan(Tensor x);
 /// See prim.special and prim.bitcast. Neither passes a gradient.
-Tensor special(llvm::StringRef function, llvm::ArrayRef<Operand> operands);
+Tensor special(SpecialFunction function, llvm::ArrayRef<Operand> operands);
 Tensor bitcast(Tensor x, DType dtype);
 
 Tensor operator+(Operand a, Operand b);

@@ -13,7 +13,6 @@
 #include "tcc/Driver/Pipeline.h"
 #include "tcc/FakeProp/Passes.h"
 #include "tcc/Formats/Paths.h"
-#include "tcc/Fusion/Passes.h"
 #include "tcc/Import/Import.h"
 #include "tcc/Object/CustomOps.h"
 #include "tcc/Object/HostCode.h"
@@ -169,16 +168,7 @@ private:
   }
 
   OwningOpRef<ModuleOp> parse() {
-    require(options.ties.empty(), "--tie applies to a .pt2 file; give it when making ",
-            options.firstModel().string());
-    require(options.maxSizes.empty(), "--max-size applies to a .pt2 file; give it when making ",
-            options.firstModel().string());
-    require(options.minSizes.empty() && options.trustedLines.empty(),
-            "--min-size and --trust-gradient apply to a .pt2 file; give them when making ",
-            options.firstModel().string());
-    require(options.customPure.empty() && options.customBackward.empty(),
-            "--custom-pure and --custom-backward apply to a .pt2 file; give them when making ",
-            options.firstModel().string());
+    refuseImportFlags(options);
     MappedFile file(options.firstModel());
     StringRef text = file.bytes();
     text.consume_front("\xEF\xBB\xBF");
@@ -219,11 +209,10 @@ private:
     if (form == Form::Aten)
       passes.addPass(crosses(Form::Prim) ? createFunctionalizePass() : createFakePropPass());
     if (form <= Form::Prim && Form::Prim <= options.emit && !isStep())
-      addPrimPasses(passes, options, *target);
-    if (crosses(Form::Kernel))
-      passes.addPass(createFusePass());
-    if (crosses(Form::Plan))
-      addPlanPasses(passes, *target);
+      addPassesTo(Form::Prim, passes, options, *target);
+    for (Form next : {Form::Kernel, Form::Plan})
+      if (crosses(next))
+        addPassesTo(next, passes, options, *target);
     if (Form::Plan <= options.emit)
       passes.addPass(createVerifyPlanPass());
   }
@@ -289,6 +278,19 @@ private:
 };
 
 } // namespace
+
+void refuseImportFlags(const CompileOptions &options) {
+    require(options.ties.empty(), "--tie applies to a .pt2 file; give it when making ",
+            options.firstModel().string());
+    require(options.maxSizes.empty(), "--max-size applies to a .pt2 file; give it when making ",
+            options.firstModel().string());
+    require(options.minSizes.empty() && options.trustedLines.empty(),
+            "--min-size and --trust-gradient apply to a .pt2 file; give them when making ",
+            options.firstModel().string());
+    require(options.customPure.empty() && options.customBackward.empty(),
+            "--custom-pure and --custom-backward apply to a .pt2 file; give them when making ",
+            options.firstModel().string());
+}
 
 bool compile(const CompileOptions &options, std::ostream &messages) {
   return attempt(

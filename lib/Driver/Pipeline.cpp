@@ -45,7 +45,15 @@ static void addPartitionPasses(OpPassManager &passes, const CompileOptions &opti
   }
 }
 
-void addPrimPasses(OpPassManager &passes, const CompileOptions &options, const Target &target) {
+static void addPlanPasses(OpPassManager &passes, const Target &target) {
+  passes.addPass(createSchedulePass());
+  passes.addPass(createFillBucketsPass());
+  passes.addPass(createScheduleUpdatesPass());
+  target.addKernelPasses(passes);
+  passes.addPass(createPlanPass());
+}
+
+static void addPrimPasses(OpPassManager &passes, const CompileOptions &options, const Target &target) {
   bool withGradients = options.mode != Mode::Infer;
   passes.addPass(createLowerControlFlowPass());
   passes.addPass(createFoldCoordinatesPass());
@@ -63,8 +71,6 @@ void addPrimPasses(OpPassManager &passes, const CompileOptions &options, const T
   if (!withGradients)
     passes.addPass(createUpdateSlicesPass());
   passes.addPass(createGuardStatePass());
-  if (!options.archs.empty() &&
-      llvm::all_of(options.archs, [](Arch arch) { return arch.number == 90; }))
     target.addPrimPasses(passes, PrimPhase::BeforeDecompose, precisionOf(options));
   passes.addPass(createDecomposePass());
   passes.addPass(createEmulateFloat8Pass({.always = false}));
@@ -83,12 +89,13 @@ void addPrimPasses(OpPassManager &passes, const CompileOptions &options, const T
   addPartitionPasses(passes, options, target);
 }
 
-void addPlanPasses(OpPassManager &passes, const Target &target) {
-  passes.addPass(createSchedulePass());
-  passes.addPass(createFillBucketsPass());
-  passes.addPass(createScheduleUpdatesPass());
-  target.addKernelPasses(passes);
-  passes.addPass(createPlanPass());
+void addPassesTo(Form form, OpPassManager &passes, const CompileOptions &options, const Target &target) {
+  if (form == Form::Prim)
+    addPrimPasses(passes, options, target);
+  else if (form == Form::Kernel)
+    passes.addPass(createFusePass());
+  else
+    addPlanPasses(passes, target);
 }
 
 } // namespace tcc

@@ -4,12 +4,9 @@
 #pragma once
 
 #include "tcc/Analysis/Layout.h"
-
-#include "llvm/ADT/DenseSet.h"
+#include "tcc/Fusion/KernelPlan.h"
 
 namespace tcc::fusion {
-
-using Anchors = llvm::DenseSet<mlir::Operation *>;
 
 inline bool isAssertion(mlir::Operation *op) {
   auto check = llvm::dyn_cast<prim::CheckIndexOp>(op);

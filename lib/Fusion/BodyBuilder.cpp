@@ -57,13 +57,12 @@ std::optional<ReductionSpace> reductionSpaceOf(Operation *anchor) {
   auto reduction = dyn_cast<ReduceOp>(anchor);
   if (!reduction)
     return std::nullopt;
-  require(reduction.getLanes().has_value(), "run --tcc-order-reductions before fusion");
+  Attribute order = reduction.getOrderAttr();
+  require(order != nullptr, "run --tcc-order-reductions before fusion");
   if (reduction.getBand())
-    return ReductionSpace::of(domainOf(anchor), 1, 1, *reduction.getLanes());
-  auto space = ReductionSpace::of(domainOf(anchor), reduction.getAxes().front(),
-                                  reduction.getAxes().back(), *reduction.getLanes());
-  space.skewed = reduction.getSkewed();
-  return space;
+    return ReductionSpace::of(domainOf(anchor), 1, 1, order);
+  return ReductionSpace::of(domainOf(anchor), reduction.getAxes().front(),
+                            reduction.getAxes().back(), order);
 }
 
 std::optional<int64_t> bandOf(Operation *anchor) {

@@ -1,8 +1,7 @@
 #pragma once
 
 #include "Anchors.h"
-#include "kernel/Kernel.h"
-#include "tcc/Target/Cuda/ReductionSpace.h"
+#include "tcc/Fusion/KernelPlan.h"
 
 #include "llvm/ADT/SetVector.h"
 
@@ -16,15 +15,6 @@ std::optional<int64_t> bandOf(mlir::Operation *anchor);
 /// The points at which an anchor is computed: the input of a reduction or a transposed copy, the
 /// update of a slice, and any other op's result.
 ShapeRef domainOf(mlir::Operation *anchor);
-
-/// One way in which a body reads a stored value.
-struct Read {
-  mlir::Value source;
-  /// Absent if it depends on data.
-  std::optional<Expr> address;
-  /// How many different elements, at most.
-  Expr elements;
-};
 
 /// Turns anchors into scalar code by following index maps back to stored values. The same code
 /// tells Grouping what an anchor reads, and writes the kernels.

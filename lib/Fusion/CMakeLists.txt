@@ -1,1 +1,1 @@
-tcc_add_compiler_library(TccFusion LINK TccPlan TccAnalysis)
+tcc_add_compiler_library(TccFusion LINK TccPlan TccAnalysis TccTarget)

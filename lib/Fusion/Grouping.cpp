@@ -13,8 +13,6 @@ namespace {
 
 using Vertex = OrderedGraph::Vertex;
 
-/// Time is counted in bytes of memory traffic. A launch is about 2 us at 2 TB/s.
-constexpr int64_t launchCost = 4'000'000;
 /// Readers of one buffer merge only if they are this near: the later one's results would otherwise
 /// occupy memory long before they are needed.
 constexpr int64_t farthestSiblings = 48;
@@ -22,7 +20,7 @@ constexpr size_t siblingWindow = 6;
 
 class Grouper {
 public:
-  Grouper(func::FuncOp function, const Anchors &anchors) : graph(anchors.size()) {
+  Grouper(func::FuncOp function, const Anchors &anchors) : target(Target::of(function)), graph(anchors.size()) {
     for (Operation &op : function.front().without_terminator())
       if (anchors.contains(&op))
         addNode(&op, anchors);
@@ -33,7 +31,7 @@ public:
     for (auto [next, state] : updatesOf(function))
       result.nodes[vertexOf.at(bufferOf(next->get()).getDefiningOp())].updates(state);
     for (Node &node : result.nodes) {
-      KernelPlan plan = std::get<KernelPlan>(KernelPlan::of({&node}));
+      KernelPlan plan = std::get<KernelPlan>(KernelPlan::of({&node}, target));
       int64_t bytes = plan.bytes().typical();
       states.push_back({.group = Group{std::move(plan)}, .bytes = bytes});
     }
@@ -144,13 +142,13 @@ private:
     SmallVector<Node *> members;
     std::ranges::merge(planOf(a).members(), planOf(b).members(), std::back_inserter(members),
                        [](Node *x, Node *y) { return x->op->isBeforeInBlock(y->op); });
-    return KernelPlan::of(std::move(members));
+    return KernelPlan::of(std::move(members), target);
   }
 
   void propose(Vertex a, Vertex b) {
     auto together = planTogether(a, b);
     if (auto *plan = std::get_if<KernelPlan>(&together))
-      queue.push({states[a].bytes + states[b].bytes + launchCost - plan->bytes().typical(),
+      queue.push({states[a].bytes + states[b].bytes - plan->bytes().typical(),
                   std::min(a, b), std::max(a, b), states[a].version + states[b].version});
   }
 
@@ -203,16 +201,8 @@ private:
     for (Vertex v : llvm::seq<Vertex>(states.size())) {
       if (!isPlainReduction(v))
         continue;
-      const ReductionSpace &space = *planOf(v).reduction();
-      Expr teams = space.isRow() ? space.outer : floorDiv(space.numResults(), space.lanes);
       for (Vertex feeder : llvm::to_vector(llvm::reverse(graph.predecessors(v)))) {
-        if (!isPlainReduction(feeder))
-          continue;
-        // A wider block would multiply a column kernel's shared memory.
-        const ReductionSpace &main = *planOf(feeder).reduction();
-        int64_t threads = kernel::SpaceOp::threadsFor(main.team(), main.isRow() ? space.team() : 1);
-        bool isTooWide = !space.isRow() && space.team() > 1 && threads > usualBlockSize;
-        if (isTooWide || !provablyLessOrEqual(teams * space.team(), threads) ||
+        if (!isPlainReduction(feeder) || !target.canRunInLastBlock(planOf(feeder), planOf(v)) ||
             !graph.merge(feeder, v))
           continue;
         states[feeder].group->tail = planOf(v);
@@ -222,6 +212,7 @@ private:
     }
   }
 
+  const Target &target;
   Grouping result;
   OrderedGraph graph;
   std::vector<State> states;

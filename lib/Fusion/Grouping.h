@@ -1,7 +1,7 @@
-// The second step of fusion: anchors merge into kernels, the merge that saves most time first.
+// The second step of fusion: anchors merge into kernels, the merge that saves most bytes first.
 #pragma once
 
-#include "KernelPlan.h"
+#include "Anchors.h"
 
 #include <deque>
 

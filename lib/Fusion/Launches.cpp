@@ -1,5 +1,6 @@
 #include "Launches.h"
 
+#include "BodyBuilder.h"
 #include "kernel/Variant.h"
 #include "tcc/Fusion/KernelWriter.h"
 
@@ -7,7 +8,7 @@ using namespace mlir;
 
 namespace tcc::fusion {
 
-static Block *addSpace(KernelWriter &writer, const KernelPlan::Schedule &schedule) {
+static Block *addSpace(KernelWriter &writer, const Schedule &schedule) {
   kernel::SpaceOp space =
       writer.addSpace(schedule.kind, schedule.sizes, schedule.lanes, schedule.team);
   space.setTwin(schedule.twin);
@@ -48,11 +49,12 @@ void writeLaunch(CallBuilder &b, const Group &group, const Grouping &grouping,
   if (outputs.empty() && !asserts)
     return;
 
+  const Target &target = Target::of(b.getBlock()->getParentOp());
   KernelWriter writer(b.getContext(), outputs);
   SmallVector<Location> lines;
   Expr bytes = 0;
   for (const KernelPlan *plan : plans) {
-    KernelPlan::Schedule schedule = plan->schedule();
+    Schedule schedule = target.schedule(*plan);
     BodyBuilder scalars(anchors, addSpace(writer, schedule), b.getContext(),
                         [&](Value stored) { return writer.bufferFor(stored); });
     for (const Node *member : plan->members()) {

@@ -11,7 +11,7 @@ namespace {
 Tensor besselI(int order, Tensor x) {
   // PyTorch's formula gives NaN at the infinities.
   return select(isInfinite(x), notANumber,
-                libdevice(order == 0 ? "cyl_bessel_i0" : "cyl_bessel_i1", x));
+                special(order == 0 ? Special::I0 : "cyl_bessel_i1", x));
 }
 
 /// The limit of i1(x) / x is a half, and so is that of the scaled function.
@@ -87,16 +87,16 @@ void addBessel(OpTable &ops) {
            [](Tensor x) { return differentiableBesselI(0, true, x); });
   addUnary(ops, {"special_i1e"}, ToFloat,
            [](Tensor x) { return differentiableBesselI(1, true, x); });
-  for (auto [name, function] : {std::pair("bessel_j0", "j0"),
-                                {"bessel_j1", "j1"},
-                                {"bessel_y0", "y0"},
-                                {"bessel_y1", "y1"},
-                                {"modified_bessel_i0", "cyl_bessel_i0"},
-                                {"modified_bessel_i1", "cyl_bessel_i1"}})
+  for (auto [name, function] : {std::pair("bessel_j0", Special::J0),
+                                {"bessel_j1", Special::J1},
+                                {"bessel_y0", Special::Y0},
+                                {"bessel_y1", Special::Y1},
+                                {"modified_bessel_i0", Special::I0},
+                                {"modified_bessel_i1", Special::I1}})
     ops.add(concatenate("aten::special_", name, "(Tensor self) -> Tensor"),
             [function](OpContext &ctx, Tensor self) {
               return pointwise(
-                  ctx, ToFloat, [&](Tensor x) { return libdevice(function, detach(x)); }, self);
+                  ctx, ToFloat, [&](Tensor x) { return special(function, detach(x)); }, self);
             });
   addUnary(ops, {"special_modified_bessel_k0"}, ToFloat,
            [](Tensor x) { return detach(scaledK0(x) * exp(-x)); });

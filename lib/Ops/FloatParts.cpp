@@ -17,7 +17,7 @@ Tensor signBit(Tensor x) {
 
 Tensor copySign(Tensor magnitude, Tensor sign) {
   broadcastBoth(magnitude, sign);
-  auto value = [&] { return prim::special("copysign", {magnitude, sign}); };
+  auto value = [&] { return prim::special(Special::Copysign, {magnitude, sign}); };
   // The slope is constant wherever it exists.
   return withDerivative(magnitude, value, [&](Tensor y) {
     return detach(select(equal(magnitude, 0), 0, y / magnitude));
@@ -36,7 +36,7 @@ Tensor nextAfter(OpContext &ctx, Tensor self, Tensor other) {
     Tensor bits = bitsOf(isHalf ? minimum(abs(from), 0x1p16) * 0x1p-112 : abs(from));
     Tensor grows = equal(from, 0) | equal(to > from, from > 0);
     Tensor size = bitcast(select(grows, bits + step, bits - step), from.dtype());
-    Tensor next = prim::special("copysign",
+    Tensor next = prim::special(Special::Copysign,
                                 {isHalf ? size * 0x1p112 : size, select(equal(from, 0), to, from)});
     return select(isNan(from) | isNan(to), notANumber, select(equal(from, to), to, next));
   };
@@ -54,8 +54,8 @@ Tensor scaleByPowerOfTwo(Tensor x, Tensor exponent) {
   int64_t most = x.dtype() == DType::F64 ? 3000 : 360;
   exponent = minimum(maximum(exponent, -most), most);
   Tensor third = trunc(exponent / 3);
-  Tensor factor = libdevice("exp2", third);
-  return x * factor * factor * libdevice("exp2", exponent - 2 * third);
+  Tensor factor = special(Special::Exp2, third);
+  return x * factor * factor * special(Special::Exp2, exponent - 2 * third);
 }
 
 Tensor loadExponent(OpContext &ctx, Tensor self, Tensor other) {
@@ -68,7 +68,7 @@ Tensor loadExponent(OpContext &ctx, Tensor self, Tensor other) {
 
 std::pair<Tensor, Tensor> splitExponent(Tensor self) {
   Tensor x = widenFloat(self);
-  Tensor exponent = select(isFinite(x) & notEqual(x, 0), libdevice("logb", detach(x)) + 1, 0);
+  Tensor exponent = select(isFinite(x) & notEqual(x, 0), special(Special::Logb, detach(x)) + 1, 0);
   return {convert(scaleByPowerOfTwo(x, -exponent), self.dtype()), convert(exponent, DType::I32)};
 }
 

@@ -71,7 +71,7 @@ Tensor digammaValue(Tensor x) {
     coefficients.push_back(number / static_cast<double>(2 * coefficients.size()));
   y = y + asymptoticFrom;
   value = value + (log(y) - 0.5 / y - polynomial(1 / (y * y), coefficients));
-  Tensor reflected = value - std::numbers::pi * libdevice("cospi", x) / libdevice("sinpi", x);
+  Tensor reflected = value - std::numbers::pi * special(Special::Cospi, x) / special(Special::Sinpi, x);
   return select(negative, select(equal(x, floor(x)), notANumber, reflected), value);
 }
 
@@ -92,7 +92,7 @@ Tensor polygamma(int64_t n, Tensor x, int derivatives = mostDerivatives) {
 
 Tensor logGamma(Tensor x) {
   return withDerivative(
-      x, [&] { return libdevice("lgamma", x); },
+      x, [&] { return special(Special::Lgamma, x); },
       [&](Tensor) { return polygamma(0, x, mostDerivatives - 1); });
 }
 

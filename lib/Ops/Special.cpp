@@ -11,36 +11,36 @@ using std::numbers::inv_sqrtpi;
 using std::numbers::pi;
 using std::numbers::sqrt2;
 
-Tensor libdeviceWith(llvm::StringRef function, Tensor x,
+Tensor specialWith(Special function, Tensor x,
                      llvm::function_ref<Tensor(Tensor)> derivative) {
-  return withDerivative(x, [&] { return libdevice(function, x); }, derivative);
+  return withDerivative(x, [&] { return special(function, x); }, derivative);
 }
 
 Tensor erfComplement(Tensor x) {
-  return libdeviceWith("erfc", x, [&](Tensor) { return -2 * inv_sqrtpi * exp(-(x * x)); });
+  return specialWith(Special::Erfc, x, [&](Tensor) { return -2 * inv_sqrtpi * exp(-(x * x)); });
 }
 
 Tensor scaledErfComplement(Tensor x) {
-  return libdeviceWith("erfcx", x, [&](Tensor y) { return fma(2 * x, y, -2 * inv_sqrtpi); });
+  return specialWith(Special::Erfcx, x, [&](Tensor y) { return fma(2 * x, y, -2 * inv_sqrtpi); });
 }
 
 Tensor inverseErf(Tensor x) {
-  return libdeviceWith("erfinv", x, [](Tensor y) { return 0.5 / inv_sqrtpi * exp(y * y); });
+  return specialWith(Special::Erfinv, x, [](Tensor y) { return 0.5 / inv_sqrtpi * exp(y * y); });
 }
 
 /// As in PyTorch, the far left tail cancels to zero.
 Tensor normalCdf(Tensor x) { return (1 + erf(x * (1 / sqrt2))) * 0.5; }
 
 Tensor inverseNormalCdf(Tensor x) {
-  return libdeviceWith("normcdfinv", x,
+  return specialWith(Special::Ndtri, x,
                        [](Tensor y) { return sqrt2 / inv_sqrtpi * exp(0.5 * y * y); });
 }
 
 Tensor logNormalCdf(Tensor x) {
   Tensor t = x * (1 / sqrt2);
-  Tensor tail = libdevice("erfcx", -t);
+  Tensor tail = special(Special::Erfcx, -t);
   auto value = [&] {
-    return select(x < -1, log(0.5 * tail) - t * t, log1p(-0.5 * libdevice("erfc", t)));
+    return select(x < -1, log(0.5 * tail) - t * t, log1p(-0.5 * special(Special::Erfc, t)));
   };
   return withDerivative(x, value, [&](Tensor) {
     return withDerivative(
@@ -51,9 +51,9 @@ Tensor logNormalCdf(Tensor x) {
 
 Tensor sinc(Tensor x) {
   Tensor angle = x * pi;
-  auto value = [&] { return select(equal(x, 0), 1, libdevice("sinpi", x) / angle); };
+  auto value = [&] { return select(equal(x, 0), 1, special(Special::Sinpi, x) / angle); };
   return withDerivative(x, value, [&](Tensor y) {
-    Tensor cosine = libdeviceWith("cospi", x, [&](Tensor) { return -pi * sin(angle); });
+    Tensor cosine = specialWith(Special::Cospi, x, [&](Tensor) { return -pi * sin(angle); });
     // The closed form of the slope cancels near zero.
     Tensor series = polynomial(angle * angle, {-1.0 / 3, 1.0 / 30, -1.0 / 840, 1.0 / 45360});
     auto closed = [&](Tensor divisor) { return (cosine - y) / divisor; };
@@ -72,11 +72,11 @@ Tensor logAddExp2(Tensor a, Tensor b) {
   broadcastBoth(a, b);
   auto value = [&] {
     Tensor gap = select(isInfinite(a) & equal(a, b), 0, abs(a - b));
-    return fma(log1p(libdevice("exp2", -gap)), std::numbers::log2e, maximum(a, b));
+    return fma(log1p(special(Special::Exp2, -gap)), std::numbers::log2e, maximum(a, b));
   };
   auto share = [](Tensor lead) {
     return withDerivative(
-        lead, [&] { return 1 / (1 + libdevice("exp2", -lead)); },
+        lead, [&] { return 1 / (1 + special(Special::Exp2, -lead)); },
         [](Tensor y) { return std::numbers::ln2 * y * (1 - y); });
   };
   return withDerivatives(a, b, value,
@@ -86,7 +86,7 @@ Tensor logAddExp2(Tensor a, Tensor b) {
 Tensor hypotenuse(Tensor a, Tensor b) {
   broadcastBoth(a, b);
   return withDerivatives(
-      a, b, [&] { return prim::special("hypot", {a, b}); },
+      a, b, [&] { return prim::special(Special::Hypot, {a, b}); },
       [&](Tensor length) { return std::pair{a / length, b / length}; });
 }
 

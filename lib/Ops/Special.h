@@ -24,8 +24,8 @@ inline Tensor withDerivatives(Tensor a, Tensor b, llvm::function_ref<Tensor()> v
   return prim::customVjp({a, b}, [&] { return Tensors{value()}; }, backward).front();
 }
 
-/// A function of libdevice; see prim.special.
-inline Tensor libdevice(llvm::StringRef function, Tensor x) { return prim::special(function, {x}); }
+using Special = prim::SpecialFunction;
+inline Tensor special(Special function, Tensor x) { return prim::special(function, {x}); }
 
 /// The coefficients start with the constant term.
 inline Tensor polynomial(Tensor x, llvm::ArrayRef<double> coefficients) {

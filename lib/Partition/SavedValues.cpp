@@ -9,6 +9,7 @@
 // cost of recomputing as their capacity. Only checkpoints keep theirs uncuttable.
 #include "tcc/Partition/SavedValues.h"
 
+#include "prim/Target.h"
 #include "Checkpoints.h"
 #include "MinCut.h"
 #include "prim/Rewrite.h"
@@ -60,7 +61,7 @@ class Chooser {
   auto returned() { return llvm::zip_equal(body.getTerminator()->getOperands(), ports.results); }
 
 public:
-  explicit Chooser(func::FuncOp joint) : body(joint.front()), ports(portsOf(joint)) {
+  explicit Chooser(func::FuncOp joint) : body(joint.front()), ports(portsOf(joint)), target(targetOf(joint)) {
     findForwardValues();
     findBackwardValues();
     pinOverwrittenArguments();
@@ -152,9 +153,7 @@ private:
     Operation *op = value.getDefiningOp();
     double cost = 2 * bytesOf(value);
     if (auto call = dyn_cast<Call>(op)) {
-      // Roughly the operations that an H100 does in the time that it moves one byte.
-      int64_t width = byteWidth(typeOf(op->getOperand(0)).getDtype());
-      double flopsPerByte = width == 1 ? 600 : width == 2 ? 300 : 20;
+      double flopsPerByte = target.getFlopsPerByte(typeOf(op->getOperand(0)).getDtype());
       cost += static_cast<double>(call.flops().typical()) / flopsPerByte;
     }
     if (isa<Call, ReduceOp, CumsumOp>(op))
@@ -272,6 +271,7 @@ private:
 
   Block &body;
   Ports ports;
+  TargetAttr target;
   DenseSet<Value> inForward, backwardOnly;
   /// The results of the ops in forward, in order.
   llvm::MapVector<Value, size_t> timeOf;

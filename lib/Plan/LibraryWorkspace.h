@@ -4,7 +4,7 @@
 
 namespace tcc::plan {
 
-/// The bytes of workspace that these entries' calls of cuBLASLt and cuDNN share.
+/// The bytes of workspace that these entries' library calls share.
 Expr libraryWorkspaceOf(llvm::ArrayRef<mlir::func::FuncOp> entries);
 
 } // namespace tcc::plan

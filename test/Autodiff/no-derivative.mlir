@@ -3,7 +3,7 @@
 !t = !prim.tensor<[4], f32>
 func.func @forward(%x: !t) -> !t {
   // expected-error @+1 {{a gradient flows through this line, but its prim.special has no derivative}}
-  %y = prim.special "j0" %x : !t
+  %y = prim.special j0 %x : !t
   return %y : !t
 }
 

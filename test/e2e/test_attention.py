@@ -50,12 +50,12 @@ def of_sizes(tcc, tmp_path):
             types["mask"] = tensor(1, 1, queries, keys, dtype=mask)
             extra = " mask %mask" if mask == "bool" else " bias %mask"
         ports = {
-            name: f'name = "{name}", role = "input"' + ", requires_grad" * ("bool" not in type)
+            name: f'input "{name}"' + ", requires_grad = true" * ("bool" not in type)
             for name, type in types.items()
         }
         attributes = f"scale = {head**-0.5} : f64" + ", diagonal = #prim.expr<0>" * causal
         if dropout:
-            types["state"], ports["state"] = tensor(2, dtype="i64"), 'name = "s", role = "input"'
+            types["state"], ports["state"] = tensor(2, dtype="i64"), 'input "s"'
             extra += " state %state"
             attributes += f", dropout = {dropout} : f64"
         arguments = ", ".join(f"%{n}: {types[n]} {{prim.port = #prim.port<{ports[n]}>}}" for n in types)

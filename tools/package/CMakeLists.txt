@@ -5,7 +5,7 @@ add_executable(standalone-tcc EXCLUDE_FROM_ALL ../tcc/Main.cpp)
 target_link_libraries(standalone-tcc PRIVATE TccCommandLine)
 add_executable(standalone-tcc-opt EXCLUDE_FROM_ALL ../tcc-opt/Main.cpp)
 tcc_use_mlir(standalone-tcc-opt)
-target_link_libraries(standalone-tcc-opt PUBLIC TccRegistration)
+target_link_libraries(standalone-tcc-opt PUBLIC TccNamedPipelines)
 
 add_library(standalone-sim SHARED EXCLUDE_FROM_ALL $<TARGET_OBJECTS:tcc_sim>)
 llvm_map_components_to_libnames(components OrcJIT Passes native)

@@ -29,7 +29,7 @@ struct MatrixLayout {
   bool transposed = false;
 };
 
-/// How cuBLASLt can read `matrices` without a copy, if it can.
+/// How a BLAS library can read `matrices` without a copy, if it can.
 std::optional<MatrixLayout> findMatrixLayout(mlir::Value matrices);
 
 /// Where the elements of a view are in its base.

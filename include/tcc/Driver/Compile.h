@@ -1,7 +1,7 @@
 // The compiler as a library. Calls share no state, so several threads may make them at once.
 //
-// Each function reports to `messages`, as "file:line: error: ...", and returns whether it
-// succeeded. None throws.
+// Each function that takes `messages` reports there, as "file:line: error: ...", and returns whether it
+// succeeded. None of those throws.
 #pragma once
 
 #include "tcc/Import/SizeLimit.h"
@@ -84,6 +84,9 @@ struct CompileOptions {
   const std::filesystem::path &firstModel() const { return models.front().path; }
 };
 
+/// For a program that is text already. It throws tcc::Error if they have one that needs a .pt2 file.
+void refuseImportFlags(const CompileOptions &options);
+
 bool compile(const CompileOptions &options, std::ostream &messages);
 
 /// Compiles the model, whose options name no output. Without ptxas it stops before the PTX.
@@ -100,7 +103,7 @@ bool doctor(const Toolchain &toolchain, std::ostream &text);
 std::vector<std::string> supportedOperators(std::vector<std::string> names);
 
 using OpenDevice = std::unique_ptr<tcc_device, decltype(&tcc_device_close)>;
-/// The device that `run` would take. Unlike the others, it throws tcc::Error.
+/// The device that `run` would take. Throws tcc::Error.
 OpenDevice openDevice(tcc_backend backend, int ordinal);
 
 /// Whether `run` takes this file as it is.

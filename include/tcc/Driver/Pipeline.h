@@ -8,11 +8,9 @@
 
 namespace tcc {
 
-/// From a functional `@forward` to what `--emit=prim` shows.
-void addPrimPasses(mlir::OpPassManager &passes, const CompileOptions &options,
-                   const Target &target);
-
-/// From what `--emit=kernel` shows to a plan.
-void addPlanPasses(mlir::OpPassManager &passes, const Target &target);
+/// Those that give `form`, which is Prim, Kernel or Plan. They start from the form before it, or for
+/// Prim from functional primitives.
+void addPassesTo(Form form, mlir::OpPassManager &passes, const CompileOptions &options,
+                 const Target &target);
 
 } // namespace tcc

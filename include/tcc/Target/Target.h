@@ -14,6 +14,10 @@
 namespace tcc {
 
 struct Toolchain;
+namespace fusion {
+class KernelPlan;
+struct Schedule;
+} // namespace fusion
 
 /// Where a target's passes join those over primitives, in order. Whatever decides a rounding comes
 /// before the partition, so that no memory budget changes a bit.
@@ -76,6 +80,13 @@ public:
 
   virtual void addPrimPasses(mlir::OpPassManager &passes, PrimPhase phase,
                              Precision precision) const = 0;
+
+  /// Why the hardware cannot run this as one kernel, or null.
+  virtual const char *whyTooLarge(const fusion::KernelPlan &plan) const = 0;
+  /// Whether the reduction `second` is small enough to end the kernel of the reduction `first`.
+  virtual bool canRunInLastBlock(const fusion::KernelPlan &first,
+                                 const fusion::KernelPlan &second) const = 0;
+  virtual fusion::Schedule schedule(const fusion::KernelPlan &plan) const = 0;
 
   /// These see the steps in their final order, before memory is planned.
   virtual void addKernelPasses(mlir::OpPassManager &passes) const = 0;

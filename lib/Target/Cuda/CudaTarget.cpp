@@ -1,5 +1,6 @@
 #include "tcc/Target/Cuda/CudaTarget.h"
 
+#include "Schedule.h"
 #include "CompileKernels.h"
 #include "Description.h"
 #include "tcc/Target/Cuda/Passes.h"
@@ -8,6 +9,10 @@
 using namespace mlir;
 
 namespace tcc {
+
+#define GEN_PASS_DEF_DESCRIBEGPUSPASS
+#include "tcc/Target/Cuda/Passes.h.inc"
+
 namespace {
 
 class CudaTarget : public Target {
@@ -22,8 +27,7 @@ public:
   void addPrimPasses(OpPassManager &passes, PrimPhase phase, Precision precision) const override {
     switch (phase) {
     case PrimPhase::BeforeAutodiff:
-      if (precision.tf32)
-        passes.addPass(createLayOutForTf32Pass());
+      passes.addPass(createLayOutConvolutionsPass({precision.tf32}));
       return;
     case PrimPhase::BeforeDecompose:
       if (!precision.exactRounding)
@@ -39,6 +43,12 @@ public:
     }
   }
 
+  const char *whyTooLarge(const fusion::KernelPlan &plan) const override { return cuda::whyTooLarge(plan); }
+  bool canRunInLastBlock(const fusion::KernelPlan &first, const fusion::KernelPlan &second) const override {
+    return cuda::canRunInLastBlock(first, second);
+  }
+  fusion::Schedule schedule(const fusion::KernelPlan &plan) const override { return cuda::schedule(plan); }
+
   void addKernelPasses(OpPassManager &passes) const override {
     passes.addPass(createPackLaunchesPass());
   }
@@ -50,6 +60,14 @@ public:
 };
 
 } // namespace
+
+struct DescribeGpus : impl::DescribeGpusPassBase<DescribeGpus> {
+  using Base::Base;
+
+  void run(ModuleOp program) override {
+    prim::targetAttribute.set(program, cuda::describe(&getContext(), archs));
+  }
+};
 
 const Target &cudaTarget() {
   static const CudaTarget target;

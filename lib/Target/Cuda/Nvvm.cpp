@@ -26,10 +26,23 @@ using namespace mlir;
 
 namespace tcc {
 
-/// Turns each prim.libdevice into a call, as upstream's lowering does for `math`.
+static StringRef libdeviceName(prim::SpecialFunction function) {
+  switch (function) {
+  case prim::SpecialFunction::Ndtri:
+    return "normcdfinv";
+  case prim::SpecialFunction::I0:
+    return "cyl_bessel_i0";
+  case prim::SpecialFunction::I1:
+    return "cyl_bessel_i1";
+  default:
+    return stringifySpecialFunction(function);
+  }
+}
+
+/// Turns each prim.scalar_special into a call, as upstream's lowering does for `math`.
 static void callLibdevice(gpu::GPUModuleOp module) {
-  module.walk([&](prim::LibdeviceOp op) {
-    std::string name = ("__nv_" + op.getFunction() + (op.getType().isF32() ? "f" : "")).str();
+  module.walk([&](prim::ScalarSpecialOp op) {
+    std::string name = ("__nv_" + libdeviceName(op.getFunction()) + (op.getType().isF32() ? "f" : "")).str();
     auto callee = module.lookupSymbol<LLVM::LLVMFuncOp>(name);
     if (!callee) {
       auto atTop = OpBuilder::atBlockBegin(module.getBody());

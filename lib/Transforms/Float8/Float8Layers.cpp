@@ -1,5 +1,6 @@
 #include "Float8Layers.h"
 
+#include "prim/Target.h"
 #include "prim/Locations.h"
 #include "prim/Rewrite.h"
 
@@ -12,10 +13,14 @@ using namespace tcc::prim;
 namespace tcc {
 namespace {
 
-/// float8 halves the time of 6 M N K operations, and moves about 6 more bytes for each of the
-/// M K + M N + N K elements. At an H100's rates that pays once 1/M + 1/N + 1/K is under one over
-/// this. Rowwise scales take another pass for the columns. Neither has been timed on a GPU.
-constexpr double breakEven = 768, breakEvenOfRowwise = 1024;
+/// float8 shortens 6 M N K operations, and moves about 6 more bytes for each of the M K + M N + N K
+/// elements. That pays once 1/M + 1/N + 1/K is under one over this. It has not been timed on a GPU,
+/// so it is rounded up. Rowwise scales take another pass for the columns.
+double breakEvenOn(TargetAttr target, bool isRowwise) {
+  constexpr double margin = 256;
+  double saved = 1 / target.getFlopsPerByte(DType::BF16) - 1 / target.getFlopsPerByte(DType::F8E4M3);
+  return (std::ceil(1 / std::max(saved, 1e-9) / margin) + (isRowwise ? 1 : 0)) * margin;
+}
 
 std::optional<Port> parameterBehind(Value value) {
   while (isa_and_nonnull<View, ConvertOp, DetachOp>(value.getDefiningOp()))
@@ -116,7 +121,7 @@ private:
     double overhead = 0;
     for (int64_t size : sizesOf(product))
       overhead += 1.0 / static_cast<double>(std::max<int64_t>(size, 1));
-    return overhead * (options.recipe == "rowwise" ? breakEvenOfRowwise : breakEven) <= 1;
+    return overhead * breakEvenOn(targetOf(product), options.recipe == "rowwise") <= 1;
   }
 
   /// A last layer, unless it adds to a residual stream, as that of a model without a head does.

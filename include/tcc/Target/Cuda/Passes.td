@@ -1,16 +1,25 @@
 include "prim/ProgramPass.td"
 
-def LayOutForTf32Pass : ProgramPass<"tcc-lay-out-for-tf32"> {
-  let summary = "Put the channels of f32 convolutions last";
+def DescribeGpusPass : ProgramPass<"tcc-describe-gpus"> {
+  let summary = "Give the module the description of some GPUs";
+  let description = "Sets `prim.target`, as the `--arch` flag of `tcc` does.";
+  let options = [ListOption<"archs", "archs", "std::string", "Such as sm_80,sm_90">];
+}
+
+def LayOutConvolutionsPass : ProgramPass<"tcc-lay-out-convolutions"> {
+  let summary = "Put the channels of convolutions last, for the tensor cores";
   let description = [{
-    Gives f32 convolutions the layout of 16-bit ones, for when they may run on tensor cores.
+    Tensor cores read the channels of a pixel together. Given the other order, cuDNN would transpose
+    each operand in its workspace. This applies to 16-bit convolutions.
   }];
+  let options = [Option<"tf32", "tf32", "bool", "false", "Also to those in f32">];
 }
 
 def FuseGeluPass : ProgramPass<"tcc-fuse-gelu"> {
   let summary = "Let matmuls apply a GELU that has no gradient";
   let description = [{
-    Moves a tanh-GELU into the epilogue of the matmul that only it reads.
+    Moves a tanh-GELU into the epilogue of the matmul that only it reads, if the target has
+    `fused_gelu`.
   }];
 }
 
@@ -41,6 +50,7 @@ def OrderReductionsPass : ProgramPass<"tcc-order-reductions"> {
     Splits in two the reductions and scans that would leave most of the GPU idle, and records the
     order of each one's arithmetic, so that fusion and recomputation change no bit.
   }];
+  let dependentDialects = ["::tcc::kernel::KernelDialect"];
 }
 
 def PackLaunchesPass : ProgramPass<"tcc-pack-launches"> {

@@ -1,17 +1,19 @@
 // What the two kinds of matmul share, as calls of cuBLASLt.
 #pragma once
 
+#include "prim/Target.h"
 #include "tcc/Object/StepWriter.h"
 
 namespace tcc::calls {
 
 inline constexpr const char *matmulIsUnfused = "a matrix product is a library call";
 
-/// NVIDIA recommends 32 MiB on Hopper. That would be most of a small model's memory, and cuBLASLt
-/// offers only algorithms that fit, so small matmuls get less.
-inline int64_t scratchForMatmul(const Expr &flops) {
+/// The target's workspace would be most of a small model's memory, and cuBLASLt offers only
+/// algorithms that fit, so small matmuls get less.
+inline int64_t scratchForMatmul(mlir::Operation *call, const Expr &flops) {
   constexpr int64_t mebibyte = 1 << 20, largeMatmul = 1 << 28;
-  return flops.range().max >= largeMatmul ? 32 * mebibyte : mebibyte;
+  int64_t most = prim::targetOf(call).getMatmulWorkspaceBytes();
+  return flops.range().max >= largeMatmul ? most : std::min(mebibyte, most);
 }
 
 /// `layout` is [offset, leading dimension, batch stride].

@@ -219,7 +219,7 @@ struct MatmulCall final : CallOf<plan::MatmulOp> {
 
   Expr flops() override { return getFlops(); }
   Expr bytes() override { return getBytes(); }
-  SmallVector<Expr, 2> scratchBytes() override { return {scratchForMatmul(flops())}; }
+  SmallVector<Expr, 2> scratchBytes() override { return {scratchForMatmul(*this, flops())}; }
 
   void count(plan::Totals &totals) override {
     int64_t runs = plan::runs(product(getSizes().drop_back()));

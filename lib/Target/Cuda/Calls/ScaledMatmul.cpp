@@ -40,7 +40,7 @@ struct ScaledMatmulCall final : CallOf<plan::ScaledMatmulOp> {
   }
 
   Expr flops() override { return 2 * product(getSizes()); }
-  SmallVector<Expr, 2> scratchBytes() override { return {scratchForMatmul(flops())}; }
+  SmallVector<Expr, 2> scratchBytes() override { return {scratchForMatmul(*this, flops())}; }
 
   void count(plan::Totals &totals) override {
     int64_t calls = plan::runs(flops());

@@ -1,12 +1,12 @@
 #pragma once
 
+#include "Cuda/Threads.h"
 #include "NarrowIndices.h"
 #include "kernel/Kernel.h"
 #include "prim/Target.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/IR/IRMapping.h"
-#include "tcc/Support/Gpu.h"
 
 #include <unordered_map>
 

@@ -9,6 +9,7 @@
 //   recompute the same bits, and a memory budget would lose the cheapest value to drop.
 // - The bias gradient in bf16, until it has been timed. By the names of its kernels, cuBLAS 13 has
 //   it on Hopper only for f16, so a bf16 product would fall back to a kernel for Ampere.
+#include "prim/Target.h"
 #include "Products.h"
 #include "prim/Rewrite.h"
 #include "tcc/Analysis/Layout.h"
@@ -201,6 +202,8 @@ void fuseBiasGradients(func::FuncOp function) {
 /// The library's tanh is an approximation that only 16-bit results hide.
 struct FuseGelu : impl::FuseGeluPassBase<FuseGelu> {
   void run(ModuleOp program) override {
+    if (!targetOf(program).getFusedGelu())
+      return;
     for (Block *block : blocksOf(program)) {
       eraseDeadOps(*block);
       for (auto rounding : llvm::to_vector(block->getOps<ConvertOp>())) {

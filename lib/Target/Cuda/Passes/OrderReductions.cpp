@@ -1,10 +1,11 @@
 // Decides how each reduction is spread over threads. One that would leave most of the GPU idle
 // becomes two, so that no block needs another's partial result and no float atomics are needed.
 //
-// The thresholds come from occupancy arithmetic for about 128 multiprocessors, not from timings.
+// The thresholds come from occupancy arithmetic on the target's description, not from timings.
+#include "prim/Target.h"
+#include "Cuda/Threads.h"
 #include "prim/Rewrite.h"
 #include "tcc/Target/Cuda/Passes.h"
-#include "tcc/Target/Cuda/ReductionSpace.h"
 
 #include <numeric>
 
@@ -22,20 +23,21 @@ static constexpr int64_t mostToLeaveWhole = 1 << 19;
 namespace {
 
 /// How many partial results each result should be made of.
-int64_t partsFor(const ReductionSpace &space) {
+int64_t partsFor(const ThreadLayout &space) {
   int64_t length = space.length.typical();
   int64_t threads = space.numResults().typical() / (space.isRow() ? 1 : space.lanes) * space.team();
   bool isSmall =
       space.isRow() ? length <= (1 << 18) : space.numElements().typical() <= mostToLeaveWhole;
-  if (isSmall || 2 * threads > threadsToFillTheGpu)
+  int64_t enough = space.target.getThreadsToFill();
+  if (isSmall || 2 * threads > enough)
     return 1;
   int64_t shortest = space.isRow() ? 16384 : 256;
   return std::max<int64_t>(
-      1, std::min(length / shortest, threadsToFillTheGpu / std::max<int64_t>(threads, 1)));
+      1, std::min(length / shortest, enough / std::max<int64_t>(threads, 1)));
 }
 
 /// `x` as [outer, parts, length / parts, columns], for about `parts`, padded if need be.
-Tensor splitLength(Tensor x, const ReductionSpace &space, int64_t parts, Scalar padding) {
+Tensor splitLength(Tensor x, const ThreadLayout &space, int64_t parts, Scalar padding) {
   int64_t unit = space.isRow() ? space.lanes : 1;
   for (int64_t fewer = parts; 2 * fewer > parts && fewer > 1; --fewer) {
     if (mod(space.length, fewer * unit) == 0) {
@@ -66,10 +68,10 @@ Value exponentOf(ReduceOp sum) {
 /// It looks at the whole program, so that any two reductions of one shape can share a kernel.
 class Orderer {
 public:
-  explicit Orderer(ModuleOp program) {
+  explicit Orderer(ModuleOp program) : target(targetOf(program)), mostLanes(target.getVectorBytes() / 4) {
     program.walk([&](ConvertOp op) {
       if (DType from = op.getInput().getType().getDtype(); from != computeType(from))
-        mostLanes = 8;
+        mostLanes = target.getVectorBytes() / 2;
     });
     program.walk([&](SliceOp op) {
       ShapeRef whole = op.getInput().getType().getSizes();
@@ -91,7 +93,7 @@ public:
     if (!x || op.getAxes().size() != 1)
       return {};
     int64_t axis = op.getAxes().front();
-    ReductionSpace space = spaceOf(x, axis, axis);
+    ThreadLayout space = spaceOf(x, axis, axis);
     if (!space.isRow() || space.elementsPerThread() <= mostInRegisters || partsFor(space) > 1)
       return {};
     return fixed(Reduction::ExpSum, x, axis, axis);
@@ -105,7 +107,7 @@ public:
     while (first > op.getAxes().front() &&
            (llvm::is_contained(op.getAxes(), first - 1) || x.size(first - 1) == 1))
       --first;
-    ReductionSpace space = evenSpaceOf(x, first, last);
+    ThreadLayout space = evenSpaceOf(x, first, last);
     Tensor partial;
     if (std::optional<int64_t> band = bandFor(space, x.dtype())) {
       partial = inBands(op.getKind(), x, space, *band);
@@ -125,8 +127,8 @@ public:
 private:
   /// With lanes that divide the contiguous size. A row of run-time length gets all lanes, so that
   /// the variant for aligned lengths sums in the order of the general kernel.
-  ReductionSpace evenSpaceOf(Tensor x, int64_t first, int64_t last) const {
-    auto space = ReductionSpace::of(x.sizes(), first, last);
+  ThreadLayout evenSpaceOf(Tensor x, int64_t first, int64_t last) const {
+    ThreadLayout space(ReductionSpace::of(x.sizes(), first, last), target);
     space.lanes =
         std::gcd(mostLanes, (space.isRow() ? space.length : space.columns).knownDivisor());
     if (space.isRow() && !space.length.isConstant() && space.length.range().max > warpSize)
@@ -134,10 +136,10 @@ private:
     return space;
   }
 
-  ReductionSpace spaceOf(Tensor x, int64_t first, int64_t last) const {
-    ReductionSpace space = evenSpaceOf(x, first, last);
+  ThreadLayout spaceOf(Tensor x, int64_t first, int64_t last) const {
+    ThreadLayout space = evenSpaceOf(x, first, last);
     if (space.isRow() && space.lanes < mostLanes && space.length.isConstant() &&
-        space.length.typical() >= ReductionSpace::shortestRagged) {
+        space.length.typical() >= ThreadLayout::shortestRagged) {
       space.lanes = mostLanes;
       space.skewed = !paddedLengths.contains(space.length.typical());
     }
@@ -146,34 +148,34 @@ private:
 
   /// Columns of a matrix whose rows are reduced too, as in a norm's backward, are summed by the
   /// kernel that walks those rows. This says how many rows each of its blocks takes.
-  std::optional<int64_t> bandFor(const ReductionSpace &space, DType dtype) const {
+  std::optional<int64_t> bandFor(const ThreadLayout &space, DType dtype) const {
     constexpr int64_t widest = 8192, fewestRows = 8;
     int64_t rows = space.length.typical(), width = space.columns.typical();
-    bool isRagged = space.lanes < mostLanes && width >= ReductionSpace::shortestRagged;
+    bool isRagged = space.lanes < mostLanes && width >= ThreadLayout::shortestRagged;
     if (space.outer != 1 || dtype != DType::F32 || !space.columns.isConstant() ||
         width < warpSize || width > widest || isRagged || rows < 32 * fewestRows ||
         rows * width <= mostToLeaveWhole || !reducedRows.contains({rows, width}))
       return std::nullopt;
     // One or two such blocks fill a multiprocessor's registers, unless the rows are short.
-    ReductionSpace row{space.length, space.columns, 1, space.lanes};
+    ThreadLayout row({space.length, space.columns, 1, space.toOrder()}, target);
     int64_t blocks = row.elementsPerThread() > 8 ? 256 : 1024;
-    int64_t atOnce = std::max<int64_t>(usualBlockSize / row.team(), 1);
+    int64_t atOnce = std::max<int64_t>(kernel::SpaceOp::usualBlockSize / row.team(), 1);
     return llvm::alignTo(std::max(llvm::divideCeilSigned(rows, blocks), fewestRows), atOnce);
   }
 
-  Tensor inBands(Reduction kind, Tensor x, const ReductionSpace &space, int64_t band) const {
+  Tensor inBands(Reduction kind, Tensor x, const ThreadLayout &space, int64_t band) const {
     prim::Builder &b = x.builder();
     x = reshape(x, {space.length, space.columns});
     Tensor parts = b.make<ReduceOp>(x.type(), x.value(), kind, ArrayRef<int64_t>{0},
-                                    b.getI64IntegerAttr(space.lanes), b.getI64IntegerAttr(band));
+                                    space.toOrder(), b.getI64IntegerAttr(band));
     return ofParts(kind, parts, 0);
   }
 
   /// The second stage of a split reduction. Its input is never a 16-bit float.
   Tensor ofParts(Reduction kind, Tensor parts, int64_t axis) const {
-    ReductionSpace space = evenSpaceOf(parts, axis, axis);
+    ThreadLayout space = evenSpaceOf(parts, axis, axis);
     if (!space.isRow())
-      space.lanes = std::min<int64_t>(space.lanes, 4);
+      space.lanes = std::min(space.lanes, target.getVectorBytes() / 4);
     return fixed(kind, parts, axis, axis, space);
   }
 
@@ -182,17 +184,17 @@ private:
   }
 
   static Tensor fixed(Reduction kind, Tensor x, int64_t first, int64_t last,
-                      const ReductionSpace &space) {
+                      const ThreadLayout &space) {
     if (space.length == 1)
       return x;
     auto axes = llvm::to_vector(llvm::seq_inclusive(first, last));
     return x.builder().make<ReduceOp>(x.type(), x.value(), kind, ArrayRef<int64_t>(axes),
-                                      x.builder().getI64IntegerAttr(space.lanes), IntegerAttr(),
-                                      space.skewed);
+                                      space.toOrder(), IntegerAttr());
   }
 
-  /// 128 bits of the program's narrowest float.
-  int64_t mostLanes = 4;
+  TargetAttr target;
+  /// One vector of the program's narrowest float.
+  int64_t mostLanes;
   /// The lengths of rows that are cut from longer, aligned ones.
   DenseSet<int64_t> paddedLengths;
   /// How many rows, and how long, each reduction along rows has.
@@ -203,7 +205,7 @@ private:
 Tensor splitScan(prim::Builder &b, CumsumOp op) {
   constexpr int64_t longest = 4096;
   Tensor x = b.use(op.getInput());
-  auto space = ReductionSpace::of(x.sizes(), op.getAxis(), op.getAxis());
+  ThreadLayout space(ReductionSpace::of(x.sizes(), op.getAxis(), op.getAxis()), targetOf(op));
   int64_t length = space.length.typical();
   if (length <= longest || space.length.range().min < 1)
     return {};
@@ -222,14 +224,14 @@ struct OrderReductions : impl::OrderReductionsPassBase<OrderReductions> {
     // First, while each maximum is still as the program wrote it.
     rewriteEachOp(program, [&](prim::Builder &b, Operation *op) {
       auto reduction = dyn_cast<ReduceOp>(op);
-      return reduction && !reduction.getLanes() ? orderer.sumExponentialsInOnePass(b, reduction)
+      return reduction && !reduction.getOrder() ? orderer.sumExponentialsInOnePass(b, reduction)
                                                 : Tensor();
     });
     rewriteEachOp(program, [&](prim::Builder &b, Operation *op) {
       if (auto scan = dyn_cast<CumsumOp>(op))
         return splitScan(b, scan);
       auto reduction = dyn_cast<ReduceOp>(op);
-      return reduction && !reduction.getLanes() ? orderer.order(b, reduction) : Tensor();
+      return reduction && !reduction.getOrder() ? orderer.order(b, reduction) : Tensor();
     });
   }
 };

@@ -6,6 +6,7 @@
 // ops, a reduction along the row masks it, and any other reader takes a slice without it. Weights
 // and their gradients keep their shapes, because the awkward size itself is not rounded up but
 // split.
+#include "prim/Target.h"
 #include "Products.h"
 #include "prim/Rewrite.h"
 #include "tcc/Analysis/Layout.h"
@@ -24,9 +25,12 @@ constexpr int64_t leastFlops = int64_t(1) << 30;
 constexpr int64_t paddingUnit = 64;
 /// Padding a shorter row would add over a quarter to it.
 constexpr int64_t shortestRow = 256;
-/// Padding may cost a copy. On an H100 that takes as long as using each element in about this many
+
+/// Padding may cost a copy. That takes as long as using each element in about this many
 /// multiplications, so it pays from there on if unaligned algorithms take twice the time.
-constexpr int64_t leastUses = 256;
+int64_t leastUsesOn(TargetAttr target) {
+  return static_cast<int64_t>(llvm::bit_floor(static_cast<uint64_t>(target.getFlopsPerByte(DType::BF16))));
+}
 
 bool isAwkward(const Expr &size) {
   return size.isConstant() && !isAligned(size) && size.constantTerm() >= shortestRow;
@@ -51,7 +55,7 @@ bool keepsColumns(Operation *op) {
       .Case([](ReshapeOp op) { return rowOf(op.getInput()) == rowOf(op); })
       .Case([&](TransposeOp op) { return op.getOrder().back() == last; })
       .Case<SliceOp, SpreadOp, ConcatOp>([&](auto op) { return op.getAxis() != last; })
-      .Case([&](ReduceOp op) { return !op.getLanes() && op.getAxes().back() != last; })
+      .Case([&](ReduceOp op) { return !op.getOrder() && op.getAxes().back() != last; })
       .Default(false);
 }
 
@@ -70,7 +74,7 @@ bool hasAlignedRows(Value matrix) {
 
 class Padder {
 public:
-  explicit Padder(Block &body) : body(body), b(body.getParentOp()->getLoc(), &body, body.end()) {}
+  explicit Padder(Block &body) : body(body), b(body.getParentOp()->getLoc(), &body, body.end()), leastUses(leastUsesOn(targetOf(body.getParentOp()))) {}
 
   void run() {
     for (Operation *op : llvm::to_vector(llvm::make_pointer_range(body.without_terminator()))) {
@@ -140,7 +144,7 @@ private:
     if (keepsColumns(op))
       return replace(op->getResult(0), copyPadded(op));
     auto reduction = dyn_cast<ReduceOp>(op);
-    if (!reduction || reduction.getLanes())
+    if (!reduction || reduction.getOrder())
       return;
     Value input = reduction.getInput();
     Tensor terms = exponentialsOfMasked(reduction);
@@ -196,6 +200,7 @@ private:
 
   Block &body;
   prim::Builder b;
+  int64_t leastUses;
   DenseMap<Value, Value> paddedOf;
   /// The values that exist only as slices of their padded forms.
   DenseSet<Value> sliced;

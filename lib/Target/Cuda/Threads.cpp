@@ -1,18 +1,26 @@
-#include "tcc/Target/Cuda/ReductionSpace.h"
+#include "Threads.h"
+
+#include "tcc/Support/Error.h"
 
 namespace tcc {
 
-ReductionSpace ReductionSpace::of(ShapeRef sizes, int64_t first, int64_t last, int64_t lanes) {
-  return {product(sizes.take_front(first)), product(sizes.slice(first, last - first + 1)),
-          product(sizes.drop_front(last + 1)), lanes};
+ThreadLayout::ThreadLayout(const ReductionSpace &space, prim::TargetAttr target)
+    : ReductionSpace(space), target(target) {
+  if (!order)
+    return;
+  auto own = llvm::dyn_cast<kernel::OrderAttr>(order);
+  require(own != nullptr, "on a GPU the order of a reduction must be a #kernel.order");
+  lanes = own.getLanes();
+  skewed = own.getSkewed();
+  require(!skewed || isRow(), "only a reduction along rows can be skewed");
 }
 
-int64_t ReductionSpace::team() const {
+int64_t ThreadLayout::team() const {
   // An example is often tiny, so a length that may grow gets a warp at least.
   int64_t elements =
       std::max({length.typical(), std::min(length.range().max, warpSize * lanes), int64_t(1)});
   if (!isRow())
-    return elements <= 16 || numResults().typical() / lanes >= threadsToFillTheGpu ? 1 : warpSize;
+    return elements <= 16 || numResults().typical() / lanes >= target.getThreadsToFill() ? 1 : warpSize;
   auto threadsFor = [&](int64_t each) {
     return static_cast<int64_t>(llvm::PowerOf2Ceil(llvm::divideCeil(elements, each)));
   };
@@ -24,7 +32,7 @@ int64_t ReductionSpace::team() const {
   return std::min<int64_t>(threadsFor(16), needsMore ? 1024 : 512);
 }
 
-int64_t ReductionSpace::elementsPerThread() const {
+int64_t ThreadLayout::elementsPerThread() const {
   return llvm::divideCeilSigned(length.typical(), lanes * team()) * lanes;
 }
 

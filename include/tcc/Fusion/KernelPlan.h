@@ -6,11 +6,29 @@
 // A reduction in bands shares the space of its rows, and no other member can read its result.
 #pragma once
 
-#include "BodyBuilder.h"
+#include "kernel/Kernel.h"
+#include "tcc/Analysis/ReductionSpace.h"
+#include "tcc/Target/Target.h"
+
+#include "llvm/ADT/DenseSet.h"
 
 #include <variant>
 
 namespace tcc::fusion {
+
+/// The ops that are computed once each; see lib/Fusion/Anchors.h.
+using Anchors = llvm::DenseSet<mlir::Operation *>;
+
+/// One way in which a body reads a stored value.
+struct Read {
+  mlir::Value source;
+  /// Absent if it depends on data.
+  std::optional<Expr> address;
+  /// How many different elements, at most.
+  Expr elements;
+};
+
+inline Expr flatPosition(const Expr &points) { return Expr::index("i", points); }
 
 /// An anchor, with what it reads at the flat position `i` of its domain.
 struct Node {
@@ -21,6 +39,8 @@ struct Node {
   /// Says that the result is the new value of the argument `state`.
   void updates(mlir::Value state);
   bool worksInPlace() const { return overwritten || llvm::isa<prim::UpdateSliceOp>(op); }
+  /// How many rows give one of its result, if it is a reduction in bands.
+  std::optional<int64_t> band() const;
   bool isLibraryCall() const { return llvm::isa<prim::Call>(op); }
 
   mlir::Operation *op;
@@ -36,10 +56,21 @@ struct Node {
   mlir::Value overwritten;
 };
 
+/// The attributes of a kernel.space, which the target chooses.
+struct Schedule {
+  kernel::Kind kind = kernel::Kind::Loop;
+  Shape sizes;
+  int64_t lanes = 1, team = 1;
+  std::optional<int64_t> twin, band;
+  bool skewed = false;
+  /// The lanes that it would have, if its last size were a multiple of them.
+  int64_t mostLanes = 1;
+};
+
 class KernelPlan {
 public:
   /// The plan for `members`, which are in program order, or why there is none.
-  static std::variant<KernelPlan, const char *> of(llvm::SmallVector<Node *> members);
+  static std::variant<KernelPlan, const char *> of(llvm::SmallVector<Node *> members, const Target &target);
 
   llvm::ArrayRef<Node *> members() const { return nodes; }
   const std::optional<ReductionSpace> &reduction() const { return space; }
@@ -51,38 +82,22 @@ public:
   /// The bytes that it reads and writes, each element once.
   Expr bytes() const;
 
-  /// The kind and sizes of its kernel.space, and the flat position in terms of its variables.
-  struct Schedule {
-    kernel::Kind kind = kernel::Kind::Loop;
-    Shape sizes;
-    int64_t lanes = 1, team = 1;
-    Expr position;
-    std::optional<int64_t> twin, band;
-    bool skewed = false;
-    /// In a reduction, the place of the result that `position` belongs to.
-    Expr kept;
-    /// The lanes that it would have, if its last size were a multiple of them.
-    int64_t mostLanes = 1;
-  };
-  Schedule schedule() const;
+  /// How many points its space has.
+  const Expr &points() const { return numPoints; }
+  /// Of the matrix that a member writes the transpose of.
+  std::optional<ShapeRef> transposedSizes() const;
+  /// The reads from memory, each way of reading a buffer once.
+  llvm::SmallVector<const Read *> distinctReads() const;
 
   /// Where a member is computed, and where its result goes, in terms of the schedule's variables.
   Expr domainPosition(const Node *member, const Schedule &schedule) const;
   Expr resultPosition(const Node *member, const Schedule &schedule) const;
 
 private:
-  const char *whyIllegal() const;
+  const char *whyIllegal(const Target &target) const;
   const Node *memberWith(mlir::Value result) const;
   Expr keptPosition(const Expr &position) const;
-  /// Of the matrix that a member writes the transpose of.
-  std::optional<ShapeRef> transposedSizes() const;
-  std::optional<Shape> findTransposition() const;
-  bool bandFitsInRegisters() const;
-  /// The reads from memory, each way of reading a buffer once.
-  llvm::SmallVector<const Read *> distinctReads() const;
-  int64_t mostLoopLanes() const;
-  std::optional<ReductionSpace> findRaggedRows() const;
-  std::optional<int64_t> findTwin(int64_t lanes) const;
+  Expr keptPosition(const Schedule &schedule) const;
 
   llvm::SmallVector<Node *> nodes;
   std::optional<ReductionSpace> space;

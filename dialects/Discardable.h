@@ -11,7 +11,9 @@ template <typename Owner, typename Value> struct Discardable {
   llvm::StringLiteral name;
 
   /// Null if `op` has none.
-  Value of(mlir::Operation *op) const { return llvm::dyn_cast_or_null<Value>(op->getDiscardableAttr(name)); }
+  Value of(mlir::Operation *op) const {
+    return llvm::dyn_cast_or_null<Value>(op->getDiscardableAttr(name));
+  }
   bool isOn(mlir::Operation *op) const { return of(op) != nullptr; }
   void set(mlir::Operation *op, Value value) const { op->setDiscardableAttr(name, value); }
   void set(mlir::Operation *op) const
@@ -43,7 +45,8 @@ template <typename Owner, typename Element> struct DiscardableList {
     if (elements.empty())
       array().remove(op);
     else
-      array().set(op, mlir::Builder(op).getArrayAttr(llvm::to_vector_of<mlir::Attribute>(elements)));
+      array().set(op,
+                  mlir::Builder(op).getArrayAttr(llvm::to_vector_of<mlir::Attribute>(elements)));
   }
   void append(mlir::Operation *op, Element element) const {
     llvm::SmallVector<Element> elements = of(op);

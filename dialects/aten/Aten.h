@@ -12,9 +12,11 @@
 namespace tcc::aten {
 
 /// On an argument of the program: the name of another that shares some of its memory.
-inline constexpr Discardable<mlir::func::FuncOp, mlir::StringAttr> overlapsAttribute{"aten.overlaps"};
+inline constexpr Discardable<mlir::func::FuncOp, mlir::StringAttr> overlapsAttribute{
+    "aten.overlaps"};
 /// The call reads its argument's storage offset, which the file records as 0 whatever it is.
-inline constexpr Discardable<CallOp, mlir::UnitAttr> unrecordedOffsetAttribute{"aten.unrecorded_offset"};
+inline constexpr Discardable<CallOp, mlir::UnitAttr> unrecordedOffsetAttribute{
+    "aten.unrecorded_offset"};
 /// The call is a custom op. The value says whether the user links a backward for it.
 inline constexpr Discardable<CallOp, mlir::BoolAttr> customAttribute{"aten.custom"};
 /// Import goes on after a node that it cannot take, so that one run lists every problem. This is

@@ -107,7 +107,8 @@ LogicalResult verifyTies(FuncOp kernel) {
   ArrayRef<int64_t> inputs = *kernel.getOverwrites();
   llvm::SmallDenseSet<int64_t> taken;
   auto isFree = [&](int64_t input) {
-    return input == -1 || (input >= 0 && input < kernel.getNumInputs() && taken.insert(input).second);
+    return input == -1 ||
+           (input >= 0 && input < kernel.getNumInputs() && taken.insert(input).second);
   };
   if (kernel.getNumInputs() + inputs.size() != kernel.getBody()->getNumArguments() ||
       !llvm::all_of(inputs, isFree))

@@ -232,7 +232,8 @@ LogicalResult SpaceOp::verifyRegions() {
   for (Operation &op : *getBody()) {
     if ((isa<ReduceOp>(op) && !reduces) || (isa<ScanOp>(op) && kind != Kind::Scan))
       return op.emitOpError("cannot be in a space of kind ") << stringifyKind(kind);
-    if (auto store = dyn_cast<StoreOp>(op); store && !store.getGuards().empty() && kind == Kind::Tile)
+    if (auto store = dyn_cast<StoreOp>(op);
+        store && !store.getGuards().empty() && kind == Kind::Tile)
       return op.emitOpError("cannot have guards in a tile");
     if (auto sum = dyn_cast<AccumulateOp>(op);
         sum && (!getBand() || sum.getCombiner() == Combiner::ExpSum))

@@ -27,7 +27,8 @@ LogicalResult PrimDialect::verifyOperationAttribute(Operation *op, NamedAttribut
     return failure();
   if (attribute.getName() == stageAttribute.name)
     return verifyStage(cast<ModuleOp>(op));
-  return attribute.getName() == entryAttribute.name ? verifyEntry(cast<func::FuncOp>(op)) : success();
+  return attribute.getName() == entryAttribute.name ? verifyEntry(cast<func::FuncOp>(op))
+                                                    : success();
 }
 
 LogicalResult ReplicationAttr::verify(function_ref<InFlightDiagnostic()> emitError,

@@ -16,7 +16,8 @@ Expr CallOp::flops() { return 0; }
 
 LogicalResult CallOp::verifySymbolUses(SymbolTableCollection &symbols) {
   auto callee = symbols.lookupNearestSymbolFrom<func::FuncOp>(*this, getCalleeAttr());
-  if (!callee || !callee.isPrivate() || !llvm::equal(callee.getArgumentTypes(), getOperandTypes()) ||
+  if (!callee || !callee.isPrivate() ||
+      !llvm::equal(callee.getArgumentTypes(), getOperandTypes()) ||
       !llvm::equal(callee.getResultTypes(), getResultTypes()))
     return emitOpError("needs a private function with the types of its operands and results");
   return success();

@@ -6,9 +6,7 @@ using namespace mlir;
 
 namespace tcc::prim {
 
-static EntryAttr entryAttrOf(func::FuncOp entry) {
-  return entryAttribute.of(entry);
-}
+static EntryAttr entryAttrOf(func::FuncOp entry) { return entryAttribute.of(entry); }
 
 static Entries publicFunctionsIf(ModuleOp program, function_ref<bool(func::FuncOp)> test) {
   Entries found;
@@ -79,9 +77,9 @@ void deriveEntry(func::FuncOp function, EntryKind kind, func::FuncOp forward) {
           name, "', as another entry is; rename that one");
   function.setName(name);
   entryAttribute.set(function,
-                    EntryAttr::get(function.getContext(), kind,
-                                   kind == EntryKind::Backward ? FlatSymbolRefAttr::get(forward)
-                                                               : FlatSymbolRefAttr()));
+                     EntryAttr::get(function.getContext(), kind,
+                                    kind == EntryKind::Backward ? FlatSymbolRefAttr::get(forward)
+                                                                : FlatSymbolRefAttr()));
 }
 
 void forEachEntry(const Entries &entries, function_ref<void(func::FuncOp)> visit) {
@@ -129,7 +127,7 @@ LogicalResult verifyEntry(func::FuncOp entry) {
       return entry.emitError("an accumulate entry needs a step entry");
     if (entriesOfKind(program, kind).front() != entry)
       return entry.emitError() << "a program has one optimizer, and so only one "
-                             << stringifyEntryKind(kind) << " entry";
+                               << stringifyEntryKind(kind) << " entry";
   }
   return success();
 }

@@ -13,7 +13,8 @@ Tensor checkIndex(Tensor indices, const Expr &size, bool wrapNegative) {
   Tensor wide = convert(indices, DType::I64);
   if (wrapNegative)
     wide = select(wide < 0, wide + b.size(size, DType::I64), wide);
-  return b.make<CheckIndexOp>(wide.type(), wide.value(), ExprAttr::get(b.getContext(), size), ExprAttr(), UnitAttr());
+  return b.make<CheckIndexOp>(wide.type(), wide.value(), ExprAttr::get(b.getContext(), size),
+                              ExprAttr(), UnitAttr());
 }
 void CheckIndexOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
   if (getAsserts())

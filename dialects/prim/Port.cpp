@@ -35,7 +35,8 @@ PortAttr write(MLIRContext *context, const Port &port) {
   bool hasPosition = port.role == Role::Output || port.role == Role::OutputGradient;
   return PortAttr::get(
       context, port.role, b.getStringAttr(port.name),
-      port.aliases.empty() ? nullptr : b.getStrArrayAttr(llvm::to_vector_of<StringRef>(port.aliases)),
+      port.aliases.empty() ? nullptr
+                           : b.getStrArrayAttr(llvm::to_vector_of<StringRef>(port.aliases)),
       port.requiresGrad, belongsToArgument ? port.of : Role::Input, hasPosition ? port.position : 0,
       port.reason.empty() ? nullptr : b.getStringAttr(port.reason),
       port.initial == 0 ? nullptr : b.getF64FloatAttr(port.initial), port.persistent, port.meaning,

@@ -155,7 +155,8 @@ Tensor matmul(Tensor a, Tensor b, Tensor bias, std::optional<DType> dtype) {
   }
   a = withBatch(a, sizes);
   b = withBatch(b, sizes);
-  // BLAS libraries have no general integer product, and an outer product fuses better as a multiplication.
+  // BLAS libraries have no general integer product, and an outer product fuses better as a
+  // multiplication.
   if (!isFloat(a.dtype()) || provablyLessOrEqual(a.size(-1), 1)) {
     Tensor terms = unsqueeze(widen(a), batchRank + 2) * unsqueeze(widen(b), batchRank);
     Tensor total = squeeze(sum(terms, {batchRank + 1}), {batchRank + 1});

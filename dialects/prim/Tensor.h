@@ -94,7 +94,8 @@ Tensor detach(Tensor x);
 /// A dense copy, which is stored.
 Tensor materialize(Tensor x);
 /// `start` may be null. See prim.update_slice.
-Tensor updateSlice(Tensor base, Tensor update, ShapeRef offsets, Tensor start = {}, int64_t axis = 0);
+Tensor updateSlice(Tensor base, Tensor update, ShapeRef offsets, Tensor start = {},
+                   int64_t axis = 0);
 /// The value of `x`, whose gradient goes to `receiver` alone. Both have one float type.
 Tensor redirect(Tensor x, Tensor receiver);
 

@@ -14,7 +14,8 @@ TensorType UpdateSliceOp::typeRule() {
   requireAxis(base, getAxis());
   require(update.getDtype() == base.getDtype() && update.getRank() == base.getRank() &&
               std::ssize(getOffsets()) == base.getRank(),
-          "the update must have the element type and rank of ", base, ", and an offset for each axis");
+          "the update must have the element type and rank of ", base,
+          ", and an offset for each axis");
   for (auto [offset, count, size] :
        llvm::zip_equal(getOffsets(), update.getSizes(), base.getSizes()))
     require(!provablyLess(offset, 0) && !provablyLess(size, offset + count), update, " at ",

@@ -12,9 +12,7 @@ namespace tcc {
 Entries entriesToDifferentiate(ModuleOp program) {
   Entries entries = entriesOfKind(program, EntryKind::Forward);
   require(!entries.empty(), "the program has no forward entry");
-  llvm::erase_if(entries, [](func::FuncOp entry) {
-    return backwardOf(entry) || isJoint(entry);
-  });
+  llvm::erase_if(entries, [](func::FuncOp entry) { return backwardOf(entry) || isJoint(entry); });
   require(entries.empty() || !hasReached(program, Stage::Decomposed),
           "this program was lowered for inference, which loses what its gradient needs; "
           "give --mode when it is first compiled");

@@ -34,8 +34,8 @@ void agreeOnResults(func::FuncOp entry, RankReduction ofGradients) {
   for (OpOperand &result : entry.front().getTerminator()->getOpOperands()) {
     prim::Builder b(result.get().getLoc(), entry.getContext());
     b.setInsertionPointAfterValue(result.get());
-    if (Tensor agreed = agreeOn(b.use(result.get()), resultPort(entry, result.getOperandNumber()),
-                                ofGradients))
+    if (Tensor agreed =
+            agreeOn(b.use(result.get()), resultPort(entry, result.getOperandNumber()), ofGradients))
       result.set(agreed.value());
   }
 }
@@ -48,15 +48,15 @@ struct Replicate : impl::ReplicatePassBase<Replicate> {
   void run(ModuleOp program) override {
     require(!isReplicated(program), "the program is data-parallel already");
     for (func::FuncOp primary : primaryEntriesOf(program)) {
-      RankReduction ofGradients = sumsGradientsAttribute.remove(primary)
-                                      ? RankReduction::Sum
-                                      : RankReduction::Mean;
+      RankReduction ofGradients =
+          sumsGradientsAttribute.remove(primary) ? RankReduction::Sum : RankReduction::Mean;
       // A micro-batch talks to no one, so the ranks may take different numbers of them.
       for (func::FuncOp entry : groupOf(primary))
         if (prim::kindOf(entry) != EntryKind::Accumulate)
           agreeOnResults(entry, ofGradients);
     }
-    replicationAttribute.set(program, ReplicationAttr::get(program.getContext(), fewestRanks, bucketBytes));
+    replicationAttribute.set(program,
+                             ReplicationAttr::get(program.getContext(), fewestRanks, bucketBytes));
     if (shardsOptimizer)
       addNote(program,
               concatenate("the optimizer's state is sharded, and counted for ",

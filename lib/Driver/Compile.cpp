@@ -280,16 +280,16 @@ private:
 } // namespace
 
 void refuseImportFlags(const CompileOptions &options) {
-    require(options.ties.empty(), "--tie applies to a .pt2 file; give it when making ",
-            options.firstModel().string());
-    require(options.maxSizes.empty(), "--max-size applies to a .pt2 file; give it when making ",
-            options.firstModel().string());
-    require(options.minSizes.empty() && options.trustedLines.empty(),
-            "--min-size and --trust-gradient apply to a .pt2 file; give them when making ",
-            options.firstModel().string());
-    require(options.customPure.empty() && options.customBackward.empty(),
-            "--custom-pure and --custom-backward apply to a .pt2 file; give them when making ",
-            options.firstModel().string());
+  require(options.ties.empty(), "--tie applies to a .pt2 file; give it when making ",
+          options.firstModel().string());
+  require(options.maxSizes.empty(), "--max-size applies to a .pt2 file; give it when making ",
+          options.firstModel().string());
+  require(options.minSizes.empty() && options.trustedLines.empty(),
+          "--min-size and --trust-gradient apply to a .pt2 file; give them when making ",
+          options.firstModel().string());
+  require(options.customPure.empty() && options.customBackward.empty(),
+          "--custom-pure and --custom-backward apply to a .pt2 file; give them when making ",
+          options.firstModel().string());
 }
 
 bool compile(const CompileOptions &options, std::ostream &messages) {

@@ -23,7 +23,8 @@ static void addNamedPipeline(Form form, OpPassManager &passes, StringRef flags) 
   refuseImportFlags(options);
 
   if (!options.archs.empty())
-    passes.addPass(createDescribeGpusPass({llvm::map_to_vector(options.archs, std::mem_fn(&Arch::name))}));
+    passes.addPass(
+        createDescribeGpusPass({llvm::map_to_vector(options.archs, std::mem_fn(&Arch::name))}));
   if (form == Form::Prim)
     passes.addPass(createFunctionalizePass());
   addPassesTo(form, passes, options, cudaTarget());
@@ -42,7 +43,8 @@ void registerPipelines() {
         return reportError(error.what());
       }
     };
-    registerPassPipeline(name, summary, build, [](function_ref<void(const mlir::detail::PassOptions &)>) {});
+    registerPassPipeline(name, summary, build,
+                         [](function_ref<void(const mlir::detail::PassOptions &)>) {});
   };
   add(Form::Prim, "tcc-aten-to-prim", "What tcc does up to --emit=prim, given its flags");
   add(Form::Kernel, "tcc-prim-to-kernel", "What tcc does from --emit=prim to --emit=kernel");

@@ -53,7 +53,8 @@ static void addPlanPasses(OpPassManager &passes, const Target &target) {
   passes.addPass(createPlanPass());
 }
 
-static void addPrimPasses(OpPassManager &passes, const CompileOptions &options, const Target &target) {
+static void addPrimPasses(OpPassManager &passes, const CompileOptions &options,
+                          const Target &target) {
   bool withGradients = options.mode != Mode::Infer;
   passes.addPass(createLowerControlFlowPass());
   passes.addPass(createFoldCoordinatesPass());
@@ -71,7 +72,7 @@ static void addPrimPasses(OpPassManager &passes, const CompileOptions &options, 
   if (!withGradients)
     passes.addPass(createUpdateSlicesPass());
   passes.addPass(createGuardStatePass());
-    target.addPrimPasses(passes, PrimPhase::BeforeDecompose, precisionOf(options));
+  target.addPrimPasses(passes, PrimPhase::BeforeDecompose, precisionOf(options));
   passes.addPass(createDecomposePass());
   passes.addPass(createEmulateFloat8Pass({.always = false}));
   passes.addPass(createSimplifyPass());
@@ -89,7 +90,8 @@ static void addPrimPasses(OpPassManager &passes, const CompileOptions &options, 
   addPartitionPasses(passes, options, target);
 }
 
-void addPassesTo(Form form, OpPassManager &passes, const CompileOptions &options, const Target &target) {
+void addPassesTo(Form form, OpPassManager &passes, const CompileOptions &options,
+                 const Target &target) {
   if (form == Form::Prim)
     addPrimPasses(passes, options, target);
   else if (form == Form::Kernel)

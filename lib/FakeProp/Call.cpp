@@ -89,8 +89,8 @@ public:
 
   ops::RecordedLayout layoutOfSelf() const override {
     const TensorObject &self = objectAt(0);
-    Expr offset = aten::unrecordedOffsetAttribute.isOn(op) ? derivedOffset(self)
-                                                               : self.recorded.getOffset();
+    Expr offset =
+        aten::unrecordedOffsetAttribute.isOn(op) ? derivedOffset(self) : self.recorded.getOffset();
     return {Shape(self.recorded.getStrides()), offset, self.root->recorded.getOffset()};
   }
 

@@ -97,7 +97,8 @@ private:
 
   void anchorWhatMustBeStored(Operation *op) {
     if (isa<Call, ReduceOp, CumsumOp, MaterializeOp, PlaceOp, SearchOp, SegmentSumOp,
-            TransposedCopyOp, UpdateSliceOp>(op) || isAssertion(op))
+            TransposedCopyOp, UpdateSliceOp>(op) ||
+        isAssertion(op))
       anchors.insert(op);
     TypeSwitch<Operation *>(op)
         .Case([&](Call call) {

@@ -98,7 +98,8 @@ void BodyBuilder::store(Operation *anchor, const Expr &position) {
         computed.at(result), lookup(result));
     return;
   }
-  kernel::StoreOp::create(b, computed.at(result), lookup(result), ExprAttr::get(b.getContext(), withoutRanges(address)),
+  kernel::StoreOp::create(b, computed.at(result), lookup(result),
+                          ExprAttr::get(b.getContext(), withoutRanges(address)),
                           attributeOf(guards), boundIn(address, guards));
 }
 

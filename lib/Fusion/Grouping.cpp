@@ -1,8 +1,8 @@
 #include "Grouping.h"
 
-#include "prim/Rewrite.h"
 #include "OrderedGraph.h"
 #include "prim/Collective.h"
+#include "prim/Rewrite.h"
 
 #include <queue>
 
@@ -20,7 +20,8 @@ constexpr size_t siblingWindow = 6;
 
 class Grouper {
 public:
-  Grouper(func::FuncOp function, const Anchors &anchors) : target(Target::of(function)), graph(anchors.size()) {
+  Grouper(func::FuncOp function, const Anchors &anchors)
+      : target(Target::of(function)), graph(anchors.size()) {
     for (Operation &op : function.front().without_terminator())
       if (anchors.contains(&op))
         addNode(&op, anchors);
@@ -148,8 +149,8 @@ private:
   void propose(Vertex a, Vertex b) {
     auto together = planTogether(a, b);
     if (auto *plan = std::get_if<KernelPlan>(&together))
-      queue.push({states[a].bytes + states[b].bytes - plan->bytes().typical(),
-                  std::min(a, b), std::max(a, b), states[a].version + states[b].version});
+      queue.push({states[a].bytes + states[b].bytes - plan->bytes().typical(), std::min(a, b),
+                  std::max(a, b), states[a].version + states[b].version});
   }
 
   void retire(Vertex absorbed, Vertex kept) {

@@ -48,7 +48,8 @@ void Node::updates(Value state) {
     overwritten = state;
 }
 
-std::variant<KernelPlan, const char *> KernelPlan::of(SmallVector<Node *> members, const Target &target) {
+std::variant<KernelPlan, const char *> KernelPlan::of(SmallVector<Node *> members,
+                                                      const Target &target) {
   KernelPlan plan;
   plan.nodes = std::move(members);
   for (const Node *member : plan.nodes) {
@@ -190,7 +191,8 @@ Expr KernelPlan::keptPosition(const Schedule &schedule) const {
 }
 
 Expr KernelPlan::domainPosition(const Node *member, const Schedule &schedule) const {
-  return member->points == numPoints ? linearize(variablesOf(schedule), schedule.sizes) : keptPosition(schedule);
+  return member->points == numPoints ? linearize(variablesOf(schedule), schedule.sizes)
+                                     : keptPosition(schedule);
 }
 
 Expr KernelPlan::resultPosition(const Node *member, const Schedule &schedule) const {

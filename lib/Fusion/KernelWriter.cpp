@@ -33,7 +33,8 @@ Value KernelWriter::bufferFor(Value stored) {
   return buffer;
 }
 
-kernel::SpaceOp KernelWriter::addSpace(kernel::Kind kind, ShapeRef sizes, int64_t lanes, int64_t team) {
+kernel::SpaceOp KernelWriter::addSpace(kernel::Kind kind, ShapeRef sizes, int64_t lanes,
+                                       int64_t team) {
   auto space = kernel::SpaceOp::create(b, kind, sizes, lanes, team);
   space.getRegion().emplaceBlock();
   return space;

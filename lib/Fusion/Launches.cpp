@@ -72,7 +72,8 @@ void writeLaunch(CallBuilder &b, const Group &group, const Grouping &grouping,
   auto types = llvm::map_to_vector(outputs, [&](Value v) { return b.bufferType(v); });
   auto launch =
       kernel::LaunchOp::create(b, b.getFusedLoc(lines), types, b.kernels.add(writer.finish(bytes)),
-                               inputs, b.getStrArrayAttr(notes), asserts);
+                               inputs, b.getStrArrayAttr(notes));
+  launch.setAsserts(asserts);
   for (auto [stored, result] : llvm::zip_equal(outputs, launch.getOutputs()))
     b.replace(stored, result);
 }

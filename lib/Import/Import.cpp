@@ -1,6 +1,5 @@
 #include "tcc/Import/Import.h"
 
-#include "prim/Attributes.h"
 #include "CustomOps.h"
 #include "Examples.h"
 #include "Foreach.h"
@@ -14,6 +13,7 @@
 #include "OutputNames.h"
 #include "Subclasses.h"
 #include "Ties.h"
+#include "prim/Attributes.h"
 #include "prim/Locations.h"
 #include "tcc/Support/Error.h"
 

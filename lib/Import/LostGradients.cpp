@@ -245,7 +245,9 @@ LogicalResult refuseLostGradients(const ImportedFunction &function, Pt2Archive &
   }
   if (!errors.empty() && !options.wantsGradients && !function.isJoint) {
     const auto &[line, message] = errors.front();
-    prim::lostGradientAttribute.set(function.body.getParentOp()->getParentOp(), NameLoc::get(StringAttr::get(line.getContext(), message), line));
+    prim::lostGradientAttribute.set(
+        function.body.getParentOp()->getParentOp(),
+        NameLoc::get(StringAttr::get(line.getContext(), message), line));
     return success();
   }
   for (const auto &[line, message] : errors)

@@ -1,8 +1,8 @@
 // The object file, and the abi::Program that leads to all its tables.
-#include "prim/Attributes.h"
 #include "Entries.h"
 #include "EntryPoints.h"
 #include "Kernels.h"
+#include "prim/Attributes.h"
 #include "prim/Collective.h"
 #include "tcc/Object/HostCode.h"
 #include "tcc/Support/Error.h"
@@ -67,7 +67,8 @@ Record<abi::Program> describeProgram(Tables &tables, const Signature &signature,
   program.set(&Program::shares, signature.shares)
       .set(&Program::fewestReplicas, replication ? replication.getFewestRanks() : 0)
       .set(&Program::neverFaults, neverFaults(signature.program))
-      .set(&Program::settings, tables.table<abi::Setting>(prim::settingsAttribute.of(signature.program), setting));
+      .set(&Program::settings,
+           tables.table<abi::Setting>(prim::settingsAttribute.of(signature.program), setting));
   // These come last, when every size has its slot.
   return program.set(&Program::slotCount, tables.slotCount())
       .set(&Program::evaluate, tables.evaluator(symbolNames(signature)));

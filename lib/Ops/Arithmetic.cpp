@@ -1,6 +1,6 @@
-#include "prim/Attributes.h"
 #include "Families.h"
 #include "Pointwise.h"
+#include "prim/Attributes.h"
 
 namespace tcc::ops {
 namespace {
@@ -41,7 +41,8 @@ Tensor trueDivide(OpContext &ctx, const TensorOrNumber &self, const TensorOrNumb
       return a / b;
     double number = divisor->toDouble();
     Tensor quotient = a * (1 / number);
-    if (auto op = quotient.value().getDefiningOp<prim::MulOp>(); op && number >= 1 && number < 0x1p53 && number == std::floor(number))
+    if (auto op = quotient.value().getDefiningOp<prim::MulOp>();
+        op && number >= 1 && number < 0x1p53 && number == std::floor(number))
       prim::divisorAttribute.set(op, ctx.builder().getI64IntegerAttr(static_cast<int64_t>(number)));
     return quotient;
   };

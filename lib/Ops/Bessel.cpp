@@ -10,8 +10,7 @@ namespace {
 
 Tensor besselI(int order, Tensor x) {
   // PyTorch's formula gives NaN at the infinities.
-  return select(isInfinite(x), notANumber,
-                special(order == 0 ? Special::I0 : "cyl_bessel_i1", x));
+  return select(isInfinite(x), notANumber, special(order == 0 ? Special::I0 : Special::I1, x));
 }
 
 /// The limit of i1(x) / x is a half, and so is that of the scaled function.

@@ -82,9 +82,8 @@ void assertOnDevice(prim::Builder &b, const Expr &holds) {
 }
 
 bool isAssertedOnDevice(prim::Builder &b, const Expr &holds) {
-  return llvm::any_of(b.getBlock()->getOps<prim::CheckIndexOp>(), [&](prim::CheckIndexOp op) {
-    return op.getEnsures() == holds;
-  });
+  return llvm::any_of(b.getBlock()->getOps<prim::CheckIndexOp>(),
+                      [&](prim::CheckIndexOp op) { return op.getEnsures() == holds; });
 }
 
 void equate(const Expr &size, Tensor value, const std::optional<Expr> &bound) {

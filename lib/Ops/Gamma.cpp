@@ -71,7 +71,8 @@ Tensor digammaValue(Tensor x) {
     coefficients.push_back(number / static_cast<double>(2 * coefficients.size()));
   y = y + asymptoticFrom;
   value = value + (log(y) - 0.5 / y - polynomial(1 / (y * y), coefficients));
-  Tensor reflected = value - std::numbers::pi * special(Special::Cospi, x) / special(Special::Sinpi, x);
+  Tensor reflected =
+      value - std::numbers::pi * special(Special::Cospi, x) / special(Special::Sinpi, x);
   return select(negative, select(equal(x, floor(x)), notANumber, reflected), value);
 }
 

@@ -5,11 +5,11 @@
 // gradients that will arrive.
 #include "tcc/Ops/GivenGradients.h"
 
-#include "prim/Rewrite.h"
 #include "Axes.h"
 #include "Families.h"
 #include "Pointwise.h"
 #include "prim/CustomVjp.h"
+#include "prim/Rewrite.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/IRMapping.h"

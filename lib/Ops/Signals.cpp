@@ -29,7 +29,9 @@ Tensor hamming(Tensor x, double alpha, double beta) {
   return fma(special(Special::Cospi, x), beta, alpha);
 }
 
-Tensor blackman(Tensor x) { return fma(special(Special::Cospi, 2 * x), 0.08, hamming(x, 0.42, 0.5)); }
+Tensor blackman(Tensor x) {
+  return fma(special(Special::Cospi, 2 * x), 0.08, hamming(x, 0.42, 0.5));
+}
 
 Tensor kaiser(Tensor x, double beta) {
   Tensor peak = x.builder().constant(std::abs(beta), x.dtype());

@@ -11,8 +11,7 @@ using std::numbers::inv_sqrtpi;
 using std::numbers::pi;
 using std::numbers::sqrt2;
 
-Tensor specialWith(Special function, Tensor x,
-                     llvm::function_ref<Tensor(Tensor)> derivative) {
+Tensor specialWith(Special function, Tensor x, llvm::function_ref<Tensor(Tensor)> derivative) {
   return withDerivative(x, [&] { return special(function, x); }, derivative);
 }
 
@@ -33,7 +32,7 @@ Tensor normalCdf(Tensor x) { return (1 + erf(x * (1 / sqrt2))) * 0.5; }
 
 Tensor inverseNormalCdf(Tensor x) {
   return specialWith(Special::Ndtri, x,
-                       [](Tensor y) { return sqrt2 / inv_sqrtpi * exp(0.5 * y * y); });
+                     [](Tensor y) { return sqrt2 / inv_sqrtpi * exp(0.5 * y * y); });
 }
 
 Tensor logNormalCdf(Tensor x) {

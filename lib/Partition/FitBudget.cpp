@@ -70,8 +70,8 @@ struct FitBudget : impl::FitBudgetPassBase<FitBudget> {
     if (best.price == 0)
       return;
     setPrice(program, best.price);
-    prim::addNote(program, concatenate("recomputation lowers the peak from ", formatBytes(unlimited),
-                                 " to ", formatBytes(best.peak)));
+    prim::addNote(program, concatenate("recomputation lowers the peak from ",
+                                       formatBytes(unlimited), " to ", formatBytes(best.peak)));
   }
 
 private:

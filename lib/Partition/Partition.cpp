@@ -1,8 +1,8 @@
 // Splits the joint function at the saved values.
+#include "Recomputed.h"
 #include "prim/Rewrite.h"
 #include "tcc/Autodiff/Sweep.h"
 #include "tcc/Partition/Passes.h"
-#include "Recomputed.h"
 #include "tcc/Partition/SavedValues.h"
 
 #include "mlir/IR/IRMapping.h"

@@ -1,7 +1,7 @@
 #include "Recomputed.h"
 
-#include "prim/Locations.h"
 #include "prim/Attributes.h"
+#include "prim/Locations.h"
 
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/SetVector.h"
@@ -32,8 +32,9 @@ void recordRecomputed(ModuleOp program, ArrayRef<Operation *> ops) {
   }
   SmallVector<prim::RecomputedAttr> entries;
   for (auto &[source, line] : lines)
-    entries.push_back(prim::RecomputedAttr::get(
-        b.getContext(), source, b.getStringAttr(llvm::join(line.ops, ", ")), line.bytes, line.isCostly));
+    entries.push_back(prim::RecomputedAttr::get(b.getContext(), source,
+                                                b.getStringAttr(llvm::join(line.ops, ", ")),
+                                                line.bytes, line.isCostly));
   if (!entries.empty())
     prim::recomputedAttribute.set(program, entries);
 }

@@ -9,10 +9,10 @@
 // cost of recomputing as their capacity. Only checkpoints keep theirs uncuttable.
 #include "tcc/Partition/SavedValues.h"
 
-#include "prim/Target.h"
 #include "Checkpoints.h"
 #include "MinCut.h"
 #include "prim/Rewrite.h"
+#include "prim/Target.h"
 #include "tcc/Analysis/Layout.h"
 
 #include "llvm/ADT/MapVector.h"
@@ -61,7 +61,8 @@ class Chooser {
   auto returned() { return llvm::zip_equal(body.getTerminator()->getOperands(), ports.results); }
 
 public:
-  explicit Chooser(func::FuncOp joint) : body(joint.front()), ports(portsOf(joint)), target(targetOf(joint)) {
+  explicit Chooser(func::FuncOp joint)
+      : body(joint.front()), ports(portsOf(joint)), target(targetOf(joint)) {
     findForwardValues();
     findBackwardValues();
     pinOverwrittenArguments();

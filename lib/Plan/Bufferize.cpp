@@ -1,9 +1,9 @@
 #include "Bufferize.h"
 
-#include "tcc/Plan/Updates.h"
 #include "Loops.h"
 #include "Memory.h"
 #include "prim/Port.h"
+#include "tcc/Plan/Updates.h"
 #include "tcc/Support/Error.h"
 
 using namespace mlir;
@@ -131,7 +131,8 @@ private:
     bool isSpent = llvm::all_of(operand.getUses(), [&](OpOperand &use) {
       return &use == tied || use.getOwner()->isBeforeInBlock(step);
     });
-    return isSpent && isa<OpResult>(operand) && bytesOf(operand) == bytesOf(value) ? operand : Value();
+    return isSpent && isa<OpResult>(operand) && bytesOf(operand) == bytesOf(value) ? operand
+                                                                                   : Value();
   }
 
   /// `value`, and the earlier values that can share its buffer, latest first.
@@ -146,7 +147,8 @@ private:
     if (Value bound = buffers.lookup(result))
       return bound;
     Value spent = buffers.lookup(spentFor(result));
-    return buffers[result] = spent && spent.getDefiningOp<TemporaryOp>() ? spent : addTemporary(result);
+    return buffers[result] =
+               spent && spent.getDefiningOp<TemporaryOp>() ? spent : addTemporary(result);
   }
 
   /// The same call, over buffers and with no results.

@@ -1,8 +1,8 @@
-#include "tcc/Plan/Updates.h"
 #include "Siblings.h"
 #include "plan/Plan.h"
 #include "prim/Collective.h"
 #include "tcc/Plan/Passes.h"
+#include "tcc/Plan/Updates.h"
 
 using namespace mlir;
 
@@ -104,8 +104,7 @@ struct Schedule : impl::SchedulePassBase<Schedule> {
       plan::Updates updates(entry, kernels);
       Order moved = shortenLives(order, updates);
       // Ranks with graphs of their own agree only on the written order of their collectives.
-      bool isAllowed =
-          prim::isReplicated(program) || collectivesOf(moved) == collectivesOf(order);
+      bool isAllowed = prim::isReplicated(program) || collectivesOf(moved) == collectivesOf(order);
       if (isAllowed && moved != order && peakOf(moved, updates) < peakOf(order, updates))
         for (Operation *step : moved)
           step->moveBefore(entry.front().getTerminator());

@@ -27,8 +27,8 @@ bool canAdjoin(Value value) {
 }
 
 bool isProjection(MatmulOp op) {
-  return op && op.getSizes()[0] == 1 && !op.getSum() && !op.getFinish() &&
-         !op.getSplit() && !op.getResultStride() && canAdjoin(op.getRhs()) &&
+  return op && op.getSizes()[0] == 1 && !op.getSum() && !op.getFinish() && !op.getSplit() &&
+         !op.getResultStride() && canAdjoin(op.getRhs()) &&
          (!op.getBias() || canAdjoin(op.getBias()));
 }
 

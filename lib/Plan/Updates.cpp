@@ -46,8 +46,9 @@ Updates::Updates(func::FuncOp function, const SymbolTable &kernels) {
   // A value that only a tie makes state, such as the sum that a matmul adds to, is any other value
   // to the step that computes it, unless that step works in place too.
   auto becomesState = [&](OpResult result) {
-    return state.contains(result) && (tiedOperand(result, kernels) ||
-                                      llvm::any_of(result.getUsers(), llvm::IsaPred<func::ReturnOp>));
+    return state.contains(result) &&
+           (tiedOperand(result, kernels) ||
+            llvm::any_of(result.getUsers(), llvm::IsaPred<func::ReturnOp>));
   };
   for (Operation &step : llvm::reverse(function.front().without_terminator()))
     if (step.getNumResults() > 0 && llvm::all_of(step.getResults(), becomesState) &&

@@ -1,9 +1,9 @@
-#include "tcc/Plan/Updates.h"
 #include "Loops.h"
 #include "Memory.h"
 #include "Waits.h"
 #include "prim/Port.h"
 #include "tcc/Plan/Passes.h"
+#include "tcc/Plan/Updates.h"
 #include "tcc/Runtime/Abi.h"
 
 using namespace mlir;

@@ -1,6 +1,6 @@
-#include "prim/Attributes.h"
 #include "Optimizer.h"
 #include "PassOptions.h"
+#include "prim/Attributes.h"
 #include "prim/Rewrite.h"
 #include "tcc/Train/Names.h"
 #include "tcc/Train/Passes.h"
@@ -46,14 +46,17 @@ Operation *join(func::FuncOp forward, func::FuncOp backward) {
     }
     byPort[{port.role, port.name}] = value;
     if (Operation *op = value.getDefiningOp(); op && !isa<ConstantOp>(op))
-      saved.push_back(SavedAttr::get(b.getContext(), typeOf(value), b.getStringAttr(port.reason), value.getLoc()));
+      saved.push_back(SavedAttr::get(b.getContext(), typeOf(value), b.getStringAttr(port.reason),
+                                     value.getLoc()));
   }
   savedAttribute.set(forward, saved);
 
   Operation *lastForwardOp = exit->getPrevNode();
   IRMapping mapping;
   auto hide = [&](Value original, Value value) {
-    mapping.map(original, value.getDefiningOp<ConstantOp>() ? value : BarrierOp::create(b, value.getLoc(), value).getResult());
+    mapping.map(original, value.getDefiningOp<ConstantOp>()
+                              ? value
+                              : BarrierOp::create(b, value.getLoc(), value).getResult());
   };
   Ports later = portsOf(backward);
   for (auto [argument, port] : llvm::zip_equal(backward.getArguments(), later.arguments))

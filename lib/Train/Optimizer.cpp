@@ -3,8 +3,8 @@
 // waits for the host.
 #include "Optimizer.h"
 
-#include "UpdateFunctions.h"
 #include "ParameterUpdate.h"
+#include "UpdateFunctions.h"
 #include "prim/Collective.h"
 #include "prim/Rewrite.h"
 #include "tcc/Runtime/Abi.h"
@@ -44,8 +44,9 @@ bool differsByRank(Value value, ArrayRef<Port> arguments) {
 class OptimizerWriter {
 public:
   OptimizerWriter(func::FuncOp entry, Operation *firstBackwardOp, const TrainOptions &options)
-      : entry(entry), exit(entry.front().getTerminator()), options(options), rule(builtInRule(options)), ports(portsOf(entry)),
-        b(entry.getLoc(), firstBackwardOp), arguments(argumentsByPort(entry)), functions(entry, b) {}
+      : entry(entry), exit(entry.front().getTerminator()), options(options),
+        rule(builtInRule(options)), ports(portsOf(entry)), b(entry.getLoc(), firstBackwardOp),
+        arguments(argumentsByPort(entry)), functions(entry, b) {}
 
   Decays write() {
     takeResultsOfWeighing();
@@ -336,8 +337,9 @@ private:
       applies = usable & isFinite(norm);
       if (scalesLoss)
         adjustLossScale(b.use(scale->second), usable, isFinite(norm));
-      scalars.gradientScale = has("clip_norm")
-            ? minimum(hyperparameter("clip_norm", 0) / (norm + 1e-6), 1) / divisor : 1 / divisor;
+      scalars.gradientScale =
+          has("clip_norm") ? minimum(hyperparameter("clip_norm", 0) / (norm + 1e-6), 1) / divisor
+                           : 1 / divisor;
     }
 
     Tensor steps = state("optimizer.step", DType::I64);
@@ -360,7 +362,8 @@ private:
       if (const Port &port = ports.results[numIndexed]; port.role == Role::Update)
         placeOfUpdate[{port.of, port.name}] = numIndexed;
     auto before = llvm::map_to_vector(state, [&](const StateKey &key) {
-      return placeOfUpdate.contains(key) ? exit->getOperand(placeOfUpdate.at(key)) : arguments.at(key);
+      return placeOfUpdate.contains(key) ? exit->getOperand(placeOfUpdate.at(key))
+                                         : arguments.at(key);
     });
     ValueRange after = functions.call(kind, NameLoc::get(b.getStringAttr(parameter)),
                                       gradient.value(), before, body);
@@ -380,7 +383,8 @@ private:
         change(concatenate("part", part), parameter.name, gradient,
                StateKey(Role::Optimizer, accumulatorName(part, parameter.name)),
                [&](Tensor added, ArrayRef<Tensor> state) {
-                 return SmallVector<Tensor>{accumulateGradient(state[0], added, factors[part], scalars)};
+                 return SmallVector<Tensor>{
+                     accumulateGradient(state[0], added, factors[part], scalars)};
                });
   }
 

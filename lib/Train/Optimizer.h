@@ -13,6 +13,6 @@ using Decays = llvm::StringMap<bool>;
 /// Gives a step or an accumulate entry the optimizer's state, and turns its gradients into updates.
 /// They are not needed before `firstBackwardOp`.
 Decays addOptimizer(mlir::func::FuncOp entry, mlir::Operation *firstBackwardOp,
-                  const TrainOptions &options);
+                    const TrainOptions &options);
 
 } // namespace tcc::train

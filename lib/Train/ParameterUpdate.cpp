@@ -63,7 +63,8 @@ SmallVector<Tensor> updateParameter(const OptimizerRule &rule, const UpdateForm 
   if (form.factors)
     results.push_back(clearAccumulator(state.back(), scalars));
   if (shard) {
-    Tensor own = updateSlice(reshape(whole, whole.numElements()), results.front(), ShapeRef(shard->start));
+    Tensor own =
+        updateSlice(reshape(whole, whole.numElements()), results.front(), ShapeRef(shard->start));
     results.front() = gatherShares(reshape(own, whole.sizes()));
   }
   return results;

@@ -108,8 +108,8 @@ void UpdateFunctions::finish() {
     for (OpOperand *use : scalar.second) {
       Operation *user = use->getOwner();
       prim::Builder b(user->getLoc(), user);
-      Tensor element = slice(b.use(user->getBlock()->getArguments().back()), 0,
-                             static_cast<int64_t>(index), 1);
+      Tensor element =
+          slice(b.use(user->getBlock()->getArguments().back()), 0, static_cast<int64_t>(index), 1);
       use->set(convert(reshape(element, {}), typeOf(scalar.first).getDtype()).value());
     }
   }

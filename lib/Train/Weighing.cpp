@@ -1,7 +1,7 @@
 #include "Weighing.h"
 
-#include "prim/Attributes.h"
 #include "LossParts.h"
+#include "prim/Attributes.h"
 #include "prim/Collective.h"
 #include "tcc/Autodiff/Sweep.h"
 #include "tcc/Runtime/Abi.h"

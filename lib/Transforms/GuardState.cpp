@@ -1,7 +1,7 @@
 #include "tcc/Transforms/GuardState.h"
 
-#include "tcc/Analysis/Layout.h"
 #include "prim/Rewrite.h"
+#include "tcc/Analysis/Layout.h"
 #include "tcc/Transforms/Passes.h"
 
 using namespace mlir;

@@ -1,5 +1,6 @@
 // A write to a part of a tensor arrives as a scatter or a concatenation, which gives every element
-// anew. If the tensor is state, the rest is there already: a row of a KV cache should cost that row.
+// anew. If the tensor is state, the rest is there already: a row of a KV cache should cost that
+// row.
 #include "prim/Rewrite.h"
 #include "tcc/Analysis/Formulas.h"
 #include "tcc/Analysis/Layout.h"
@@ -202,8 +203,8 @@ Value rewrite(const Write &write, Value before) {
     Tensor indices = b.use(write.indices);
     Tensor first = reshape(slice(reshape(indices, indices.numElements()), 0, 0, 1), {});
     // A scatter clamps its indices.
-    start = minimum(maximum(first, 0),
-                    b.size(write.results.front().sizes[write.axis] - 1, DType::I64));
+    start =
+        minimum(maximum(first, 0), b.size(write.results.front().sizes[write.axis] - 1, DType::I64));
   }
   Tensor after = updateSlice(reshape(b.use(before), typeOf(write.base).getSizes()),
                              reshape(b.use(write.update.value), write.update.sizes),

@@ -11,7 +11,8 @@ struct ReductionSpace {
   mlir::Attribute order;
 
   /// Over the axes from `first` to `last` of `sizes`.
-  static ReductionSpace of(ShapeRef sizes, int64_t first, int64_t last, mlir::Attribute order = {}) {
+  static ReductionSpace of(ShapeRef sizes, int64_t first, int64_t last,
+                           mlir::Attribute order = {}) {
     return {product(sizes.take_front(first)), product(sizes.slice(first, last - first + 1)),
             product(sizes.drop_front(last + 1)), order};
   }

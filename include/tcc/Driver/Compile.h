@@ -1,7 +1,7 @@
 // The compiler as a library. Calls share no state, so several threads may make them at once.
 //
-// Each function that takes `messages` reports there, as "file:line: error: ...", and returns whether it
-// succeeded. None of those throws.
+// Each function that takes `messages` reports there, as "file:line: error: ...", and returns
+// whether it succeeded. None of those throws.
 #pragma once
 
 #include "tcc/Import/SizeLimit.h"
@@ -84,7 +84,8 @@ struct CompileOptions {
   const std::filesystem::path &firstModel() const { return models.front().path; }
 };
 
-/// For a program that is text already. It throws tcc::Error if they have one that needs a .pt2 file.
+/// For a program that is text already. It throws tcc::Error if they have one that needs a .pt2
+/// file.
 void refuseImportFlags(const CompileOptions &options);
 
 bool compile(const CompileOptions &options, std::ostream &messages);

@@ -8,8 +8,8 @@
 
 namespace tcc {
 
-/// Those that give `form`, which is Prim, Kernel or Plan. They start from the form before it, or for
-/// Prim from functional primitives.
+/// Those that give `form`, which is Prim, Kernel or Plan. They start from the form before it, or
+/// for Prim from functional primitives.
 void addPassesTo(Form form, mlir::OpPassManager &passes, const CompileOptions &options,
                  const Target &target);
 

@@ -70,7 +70,8 @@ struct Schedule {
 class KernelPlan {
 public:
   /// The plan for `members`, which are in program order, or why there is none.
-  static std::variant<KernelPlan, const char *> of(llvm::SmallVector<Node *> members, const Target &target);
+  static std::variant<KernelPlan, const char *> of(llvm::SmallVector<Node *> members,
+                                                   const Target &target);
 
   llvm::ArrayRef<Node *> members() const { return nodes; }
   const std::optional<ReductionSpace> &reduction() const { return space; }

@@ -1,9 +1,9 @@
 #include "Report.h"
 
-#include "prim/Attributes.h"
 #include "LiveBytes.h"
 #include "kernel/AttentionTiling.h"
 #include "kernel/Variant.h"
+#include "prim/Attributes.h"
 #include "prim/Locations.h"
 #include "tcc/Plan/Report.h"
 #include "tcc/Runtime/Abi.h"
@@ -171,7 +171,8 @@ private:
     });
   }
 
-  void writeSaved(StringRef name, prim::TensorType type, StringRef reason, mlir::Location location) {
+  void writeSaved(StringRef name, prim::TensorType type, StringRef reason,
+                  mlir::Location location) {
     json.object([&] {
       json.attribute("name", text(name));
       json.attribute("dtype", StringRef(nameOf(type.getDtype())));
@@ -186,10 +187,11 @@ private:
     for (mlir::func::FuncOp entry : prim::primaryEntriesOf(program())) {
       std::string prefix = signature.hasOnePrimary() ? "" : entry.getName().str() + ".";
       for (auto saved : entry.getOps<plan::SavedOp>())
-        writeSaved(prefix + saved.getLabel().str(),
-                   saved.getType(), saved.getReason().value_or(""), saved.getLoc());
+        writeSaved(prefix + saved.getLabel().str(), saved.getType(), saved.getReason().value_or(""),
+                   saved.getLoc());
       for (auto [index, saved] : llvm::enumerate(prim::savedAttribute.of(entry)))
-        writeSaved(concatenate(prefix, "saved", index), saved.getTensor(), saved.getReason(), saved.getLocation());
+        writeSaved(concatenate(prefix, "saved", index), saved.getTensor(), saved.getReason(),
+                   saved.getLocation());
     }
   }
 

@@ -1,8 +1,8 @@
 #include "tcc/Target/Cuda/CudaTarget.h"
 
-#include "Schedule.h"
 #include "CompileKernels.h"
 #include "Description.h"
+#include "Schedule.h"
 #include "tcc/Target/Cuda/Passes.h"
 #include "tcc/Transforms/Passes.h"
 
@@ -43,11 +43,16 @@ public:
     }
   }
 
-  const char *whyTooLarge(const fusion::KernelPlan &plan) const override { return cuda::whyTooLarge(plan); }
-  bool canRunInLastBlock(const fusion::KernelPlan &first, const fusion::KernelPlan &second) const override {
+  const char *whyTooLarge(const fusion::KernelPlan &plan) const override {
+    return cuda::whyTooLarge(plan);
+  }
+  bool canRunInLastBlock(const fusion::KernelPlan &first,
+                         const fusion::KernelPlan &second) const override {
     return cuda::canRunInLastBlock(first, second);
   }
-  fusion::Schedule schedule(const fusion::KernelPlan &plan) const override { return cuda::schedule(plan); }
+  fusion::Schedule schedule(const fusion::KernelPlan &plan) const override {
+    return cuda::schedule(plan);
+  }
 
   void addKernelPasses(OpPassManager &passes) const override {
     passes.addPass(createPackLaunchesPass());

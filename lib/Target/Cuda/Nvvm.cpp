@@ -42,7 +42,8 @@ static StringRef libdeviceName(prim::SpecialFunction function) {
 /// Turns each prim.scalar_special into a call, as upstream's lowering does for `math`.
 static void callLibdevice(gpu::GPUModuleOp module) {
   module.walk([&](prim::ScalarSpecialOp op) {
-    std::string name = ("__nv_" + libdeviceName(op.getFunction()) + (op.getType().isF32() ? "f" : "")).str();
+    std::string name =
+        ("__nv_" + libdeviceName(op.getFunction()) + (op.getType().isF32() ? "f" : "")).str();
     auto callee = module.lookupSymbol<LLVM::LLVMFuncOp>(name);
     if (!callee) {
       auto atTop = OpBuilder::atBlockBegin(module.getBody());

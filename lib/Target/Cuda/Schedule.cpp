@@ -16,7 +16,9 @@ using fusion::Read;
 
 int64_t widthOf(Value value) { return byteWidth(typeOf(value).getDtype()); }
 
-TargetAttr targetOf(const fusion::KernelPlan &plan) { return prim::targetOf(plan.members().front()->op); }
+TargetAttr targetOf(const fusion::KernelPlan &plan) {
+  return prim::targetOf(plan.members().front()->op);
+}
 
 class Scheduler {
 public:
@@ -96,8 +98,8 @@ std::optional<Shape> Scheduler::findTransposition() const {
   return std::nullopt;
 }
 
-/// Enough lanes for one vector of the widest buffer that is as large as the loop. With more, each of
-/// its accesses would skip every other half of a sector.
+/// Enough lanes for one vector of the widest buffer that is as large as the loop. With more, each
+/// of its accesses would skip every other half of a sector.
 int64_t Scheduler::mostLoopLanes() const {
   int64_t narrowest = 8, widest = 2;
   auto consider = [&](Value buffer, bool isLarge) {
@@ -130,7 +132,9 @@ std::optional<ThreadLayout> Scheduler::findRaggedRows() const {
     if (length * read->elements == numPoints && mod(length, lanes) != 0 &&
         length.typical() >= ThreadLayout::shortestRagged &&
         *read->address == floorDiv(flatPosition(numPoints), length))
-      return ThreadLayout({read->elements, length, 1, kernel::OrderAttr::get(target.getContext(), lanes, /*skewed=*/true)}, target);
+      return ThreadLayout({read->elements, length, 1,
+                           kernel::OrderAttr::get(target.getContext(), lanes, /*skewed=*/true)},
+                          target);
   }
   return std::nullopt;
 }

@@ -20,7 +20,8 @@ int64_t ThreadLayout::team() const {
   int64_t elements =
       std::max({length.typical(), std::min(length.range().max, warpSize * lanes), int64_t(1)});
   if (!isRow())
-    return elements <= 16 || numResults().typical() / lanes >= target.getThreadsToFill() ? 1 : warpSize;
+    return elements <= 16 || numResults().typical() / lanes >= target.getThreadsToFill() ? 1
+                                                                                         : warpSize;
   auto threadsFor = [&](int64_t each) {
     return static_cast<int64_t>(llvm::PowerOf2Ceil(llvm::divideCeil(elements, each)));
   };

@@ -20,7 +20,9 @@ struct ThreadLayout : ReductionSpace {
   int64_t lanes = 1;
   bool skewed = false;
 
-  kernel::OrderAttr toOrder() const { return kernel::OrderAttr::get(target.getContext(), lanes, skewed); }
+  kernel::OrderAttr toOrder() const {
+    return kernel::OrderAttr::get(target.getContext(), lanes, skewed);
+  }
   /// How many threads share one result of a reduction.
   int64_t team() const;
   /// How many elements of a row each of them holds.

@@ -1,7 +1,7 @@
 
-#include "prim/Attributes.h"
-#include "Float8Layers.h"
 #include "prim/Float8.h"
+#include "Float8Layers.h"
+#include "prim/Attributes.h"
 #include "prim/Rewrite.h"
 #include "prim/Target.h"
 #include "tcc/Transforms/Passes.h"
@@ -134,7 +134,8 @@ struct ConvertToFloat8 : impl::ConvertToFloat8PassBase<ConvertToFloat8> {
       std::string prefix = entries.size() == 1 ? "" : function.getName().str() + ".";
       for (const LinearLayer &layer : chooseFloat8Layers(function, options)) {
         const auto &[name, isConverted, reason] = layer.decision;
-        decisions.push_back(Float8LayerAttr::get(b.getContext(), b.getStringAttr(prefix + name), isConverted, b.getStringAttr(reason)));
+        decisions.push_back(Float8LayerAttr::get(b.getContext(), b.getStringAttr(prefix + name),
+                                                 isConverted, b.getStringAttr(reason)));
         if (isConverted)
           converter.convertLayer(layer);
         // Only the first entry is ever trained, so no other shapes a checkpoint.

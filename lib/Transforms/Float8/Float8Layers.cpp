@@ -1,8 +1,8 @@
 #include "Float8Layers.h"
 
-#include "prim/Target.h"
 #include "prim/Locations.h"
 #include "prim/Rewrite.h"
+#include "prim/Target.h"
 
 #include "tcc/Transforms/Glob.h"
 #include "llvm/ADT/StringSet.h"
@@ -18,7 +18,8 @@ namespace {
 /// so it is rounded up. Rowwise scales take another pass for the columns.
 double breakEvenOn(TargetAttr target, bool isRowwise) {
   constexpr double margin = 256;
-  double saved = 1 / target.getFlopsPerByte(DType::BF16) - 1 / target.getFlopsPerByte(DType::F8E4M3);
+  double saved =
+      1 / target.getFlopsPerByte(DType::BF16) - 1 / target.getFlopsPerByte(DType::F8E4M3);
   return (std::ceil(1 / std::max(saved, 1e-9) / margin) + (isRowwise ? 1 : 0)) * margin;
 }
 

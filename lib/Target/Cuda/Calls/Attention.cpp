@@ -177,7 +177,8 @@ private:
   OwningOpRef<kernel::FuncOp> describe(AttentionPart part, ArrayRef<TensorRole> inputs,
                                        ArrayRef<TensorRole> outputs) {
     ImplicitLocOpBuilder inside(b.getUnknownLoc(), b.getContext());
-    OwningOpRef<kernel::FuncOp> kernel = kernel::FuncOp::create(inside, std::ssize(inputs), Expr(0));
+    OwningOpRef<kernel::FuncOp> kernel =
+        kernel::FuncOp::create(inside, std::ssize(inputs), Expr(0));
     Block *body = inside.createBlock(&kernel->getRegion());
     for (TensorRole role : llvm::concat<const TensorRole>(inputs, outputs))
       body->addArgument(
@@ -186,9 +187,9 @@ private:
           inside.getLoc());
     ShapeRef query = op.getQuery().getType().getSizes(), value = op.getValue().getType().getSizes();
     Shape sizes = {query[0], query[1], value[1], query[2], value[2], query[3], value[3]};
-    auto attention = kernel::AttentionOp::create(inside, part, ShapeRef(sizes), op.getScale(),
-                                                 op.getDiagonalAttr(), op.getDropout(),
-                                                 op.getMasksProducts());
+    auto attention =
+        kernel::AttentionOp::create(inside, part, ShapeRef(sizes), op.getScale(),
+                                    op.getDiagonalAttr(), op.getDropout(), op.getMasksProducts());
     attention.getRegion().emplaceBlock();
     return kernel;
   }

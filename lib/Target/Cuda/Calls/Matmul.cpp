@@ -41,7 +41,8 @@ public:
     if (Type type = scalarType(b.getContext(), typeOf(output).getDtype());
         type != element.getType())
       element = arith::TruncFOp::create(b, type, element);
-    kernel::StoreOp::create(b, element, writer.bufferFor(output), ExprAttr::get(b.getContext(), address), ExprsAttr(), ValueRange());
+    kernel::StoreOp::create(b, element, writer.bufferFor(output),
+                            ExprAttr::get(b.getContext(), address), ExprsAttr(), ValueRange());
     return writer.finish(bytes);
   }
 

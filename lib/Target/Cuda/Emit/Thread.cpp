@@ -46,7 +46,8 @@ Thread::Thread(kernel::FuncOp kernel, gpu::GPUModuleOp module)
   for (auto [index, buffer] : llvm::enumerate(buffers)) {
     pointers.map(buffer, function.getArgument(index));
     bool isInput = std::cmp_less(index, kernel.getNumInputs());
-    if (isInput ? llvm::is_contained(kernel.getOverwrites().value_or(ArrayRef<int64_t>()), static_cast<int64_t>(index))
+    if (isInput ? llvm::is_contained(kernel.getOverwrites().value_or(ArrayRef<int64_t>()),
+                                     static_cast<int64_t>(index))
                 : kernel.getOverwrittenInput(index - kernel.getNumInputs()).has_value())
       continue;
     if (isInput || !hasTail)

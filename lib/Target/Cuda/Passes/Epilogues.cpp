@@ -9,9 +9,9 @@
 //   recompute the same bits, and a memory budget would lose the cheapest value to drop.
 // - The bias gradient in bf16, until it has been timed. By the names of its kernels, cuBLAS 13 has
 //   it on Hopper only for f16, so a bf16 product would fall back to a kernel for Ampere.
-#include "prim/Target.h"
 #include "Products.h"
 #include "prim/Rewrite.h"
+#include "prim/Target.h"
 #include "tcc/Analysis/Layout.h"
 #include "tcc/Target/Cuda/Passes.h"
 

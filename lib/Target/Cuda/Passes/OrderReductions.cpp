@@ -2,9 +2,9 @@
 // becomes two, so that no block needs another's partial result and no float atomics are needed.
 //
 // The thresholds come from occupancy arithmetic on the target's description, not from timings.
-#include "prim/Target.h"
 #include "Cuda/Threads.h"
 #include "prim/Rewrite.h"
+#include "prim/Target.h"
 #include "tcc/Target/Cuda/Passes.h"
 
 #include <numeric>
@@ -32,8 +32,7 @@ int64_t partsFor(const ThreadLayout &space) {
   if (isSmall || 2 * threads > enough)
     return 1;
   int64_t shortest = space.isRow() ? 16384 : 256;
-  return std::max<int64_t>(
-      1, std::min(length / shortest, enough / std::max<int64_t>(threads, 1)));
+  return std::max<int64_t>(1, std::min(length / shortest, enough / std::max<int64_t>(threads, 1)));
 }
 
 /// `x` as [outer, parts, length / parts, columns], for about `parts`, padded if need be.
@@ -68,7 +67,8 @@ Value exponentOf(ReduceOp sum) {
 /// It looks at the whole program, so that any two reductions of one shape can share a kernel.
 class Orderer {
 public:
-  explicit Orderer(ModuleOp program) : target(targetOf(program)), mostLanes(target.getVectorBytes() / 4) {
+  explicit Orderer(ModuleOp program)
+      : target(targetOf(program)), mostLanes(target.getVectorBytes() / 4) {
     program.walk([&](ConvertOp op) {
       if (DType from = op.getInput().getType().getDtype(); from != computeType(from))
         mostLanes = target.getVectorBytes() / 2;

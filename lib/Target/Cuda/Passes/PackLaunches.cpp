@@ -42,8 +42,9 @@ public:
     ValueRange outputs = buffers.getArrayRef().drop_front(numInputs);
     auto launch = kernel::LaunchOp::create(
         b, b.getFusedLoc(lines), outputs.getTypes(), kernels.add(writeKernel(b.getContext())),
-        buffers.getArrayRef().take_front(numInputs), b.getArrayAttr(notes),
- llvm::any_of(pack.members, [](kernel::LaunchOp m) { return m.getAsserts(); }));
+        buffers.getArrayRef().take_front(numInputs), b.getArrayAttr(notes));
+    launch.setAsserts(
+        llvm::any_of(pack.members, [](kernel::LaunchOp m) { return m.getAsserts(); }));
     for (auto [before, after] : llvm::zip_equal(outputs, launch.getOutputs()))
       before.replaceAllUsesWith(after);
     for (kernel::LaunchOp member : pack.members)

@@ -1,8 +1,8 @@
 #include "Packing.h"
 
-#include "tcc/Plan/Updates.h"
 #include "prim/Locations.h"
 #include "prim/Target.h"
+#include "tcc/Plan/Updates.h"
 
 #include <numeric>
 
@@ -193,7 +193,8 @@ private:
   std::optional<Bundle> bundleOf(kernel::LaunchOp launch) const {
     kernel::FuncOp kernel = kernelOf(launch);
     auto space = dyn_cast<kernel::SpaceOp>(kernel.getBody()->front());
-    if (!space || kernel.getTail() || kernel.hasInstances() || space.getBand() || kernel.getNumBlocks().range().min < 1 ||
+    if (!space || kernel.getTail() || kernel.hasInstances() || space.getBand() ||
+        kernel.getNumBlocks().range().min < 1 ||
         kernel.getNumThreads() != kernel::SpaceOp::threadsFor(1, 1))
       return std::nullopt;
     // A pack has one argument for each buffer, so it could not tie one use and not the other.
@@ -221,7 +222,9 @@ private:
   }
 
   bool canRunAt(kernel::LaunchOp launch, int64_t time) const {
-    auto isEarlier = [&](Operation *step) { return !step || step == launch || times.at(step) < time; };
+    auto isEarlier = [&](Operation *step) {
+      return !step || step == launch || times.at(step) < time;
+    };
     auto isLater = [&](Operation *step) { return step == launch || times.at(step) > time; };
     for (Value input : launch.getInputs())
       if (!isEarlier(input.getDefiningOp()) || !llvm::all_of(overwriters.lookup(input), isLater))

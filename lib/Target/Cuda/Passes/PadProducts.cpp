@@ -6,9 +6,9 @@
 // ops, a reduction along the row masks it, and any other reader takes a slice without it. Weights
 // and their gradients keep their shapes, because the awkward size itself is not rounded up but
 // split.
-#include "prim/Target.h"
 #include "Products.h"
 #include "prim/Rewrite.h"
+#include "prim/Target.h"
 #include "tcc/Analysis/Layout.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -29,7 +29,8 @@ constexpr int64_t shortestRow = 256;
 /// Padding may cost a copy. That takes as long as using each element in about this many
 /// multiplications, so it pays from there on if unaligned algorithms take twice the time.
 int64_t leastUsesOn(TargetAttr target) {
-  return static_cast<int64_t>(llvm::bit_floor(static_cast<uint64_t>(target.getFlopsPerByte(DType::BF16))));
+  return static_cast<int64_t>(
+      llvm::bit_floor(static_cast<uint64_t>(target.getFlopsPerByte(DType::BF16))));
 }
 
 bool isAwkward(const Expr &size) {
@@ -74,7 +75,9 @@ bool hasAlignedRows(Value matrix) {
 
 class Padder {
 public:
-  explicit Padder(Block &body) : body(body), b(body.getParentOp()->getLoc(), &body, body.end()), leastUses(leastUsesOn(targetOf(body.getParentOp()))) {}
+  explicit Padder(Block &body)
+      : body(body), b(body.getParentOp()->getLoc(), &body, body.end()),
+        leastUses(leastUsesOn(targetOf(body.getParentOp()))) {}
 
   void run() {
     for (Operation *op : llvm::to_vector(llvm::make_pointer_range(body.without_terminator()))) {

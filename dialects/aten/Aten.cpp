@@ -250,7 +250,7 @@ LogicalResult WhileOp::verifyRegions() {
   if (getNumResults() > getInputs().size())
     return emitOpError("has more results than inputs");
   return success(succeeded(verifyCounts(getTest(), getInputs().size(), 1)) &&
-                 succeeded(verifyCounts(getTrip(), getInputs().size(), getNumResults())));
+                 succeeded(verifyCounts(getIteration(), getInputs().size(), getNumResults())));
 }
 
 LogicalResult AutocastOp::verify() {

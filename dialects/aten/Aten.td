@@ -105,6 +105,6 @@ def Aten_CondOp : Aten_ControlOp<"cond"> {
 def Aten_WhileOp : Aten_ControlOp<"while"> {
   let summary = "`torch.while_loop`, which carries as many of the first inputs as it has results";
   let arguments = (ins Variadic<AnyType>:$inputs);
-  let regions = (region SizedRegion<1>:$test, SizedRegion<1>:$trip);
-  let assemblyFormat = "`(` $inputs `)` $test `do` $trip attr-dict `:` functional-type(operands, results)";
+  let regions = (region SizedRegion<1>:$test, SizedRegion<1>:$iteration);
+  let assemblyFormat = "`(` $inputs `)` $test `do` $iteration attr-dict `:` functional-type(operands, results)";
 }

@@ -44,7 +44,7 @@ LogicalResult AttentionOp::verifyRegions() {
 Expr AttentionOp::getFlops() {
   int64_t head = getHeadSize(), value = getValueSize();
   auto sizeIf = [&](TensorRole role, int64_t size) { return find(role) ? size : 0; };
-  // The sizes that the products run over: scores, their gradient, and then each result.
+  // The sizes that the matmuls run over: scores, their gradient, and then each result.
   int64_t depth = head + value;
   if (getPart() == AttentionPart::Query)
     depth = sizeIf(TensorRole::QueryGradient, 2 * head + value) +

@@ -23,7 +23,7 @@ int64_t elementBytes(TensorOp tensor) {
 
 /// What one sweep does, in squares for each square of scores.
 struct Work {
-  /// The products that give the scores and their gradient run over `depth`; there are `scores`
+  /// The matmuls that give the scores and their gradient run over `depth`; there are `scores`
   /// such.
   int64_t depth, scores;
   /// The width of the accumulators.
@@ -124,8 +124,8 @@ double costOf(AttentionOp op, const AttentionTiling &tiling, const Work &work,
                    squaresPerBarrier / (down * across);
 
   auto padding = [&](const Expr &size, int64_t step) {
-    int64_t typical = std::max<int64_t>(size.typical(), 1);
-    return real(llvm::divideCeilSigned(typical, step) * step) / real(typical);
+    int64_t hint = std::max<int64_t>(size.hint(), 1);
+    return real(llvm::divideCeilSigned(hint, step) * step) / real(hint);
   };
   bool transposed = isTransposed(op);
   traffic *= padding(transposed ? op.getKeys() : op.getQueries(), tiling.rowsPerWarp) *
@@ -136,7 +136,7 @@ double costOf(AttentionOp op, const AttentionTiling &tiling, const Work &work,
 
   double blocks = 1;
   for (const Expr &size : gridOf(op, tiling))
-    blocks *= real(std::max<int64_t>(size.typical(), 1));
+    blocks *= real(std::max<int64_t>(size.hint(), 1));
   double busyWarps =
       real(tiling.warps) / padding(transposed ? op.getKeys() : op.getQueries(), tiling.rows());
   double resident =

@@ -3,7 +3,7 @@
 // A block owns some `rows` of the scores and sweeps over their `columns`. Rows are queries and
 // columns are keys, except in the `key_value` part, which works on the transposed scores. What
 // belongs to the rows is resident: it is fetched once. What belongs to the columns is streamed
-// through two stages, so that one step's copies overlap the previous step's products.
+// through two stages, so that one step's copies overlap the previous step's matmuls.
 #pragma once
 
 #include "kernel/Kernel.h"

@@ -30,12 +30,13 @@ void KernelDialect::initialize() {
 }
 
 LogicalResult KernelDialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
-  return verifyAmong(op, attribute, mostLanesAttribute, narrowAttribute, generalAttribute,
+  return verifyAmong(op, attribute, maxVectorWidthAttribute, narrowAttribute, generalAttribute,
                      conditionsAttribute, argumentsAttribute);
 }
 
-LogicalResult OrderAttr::verify(function_ref<InFlightDiagnostic()> emitError, int64_t lanes, bool) {
-  if (lanes > 8 || !llvm::isPowerOf2_64(lanes))
+LogicalResult OrderAttr::verify(function_ref<InFlightDiagnostic()> emitError, int64_t vectorWidth,
+                                bool) {
+  if (vectorWidth > 8 || !llvm::isPowerOf2_64(vectorWidth))
     return emitError() << "a thread holds 1, 2, 4 or 8 neighbouring elements";
   return success();
 }
@@ -77,8 +78,9 @@ static LogicalResult verifyInstances(FuncOp kernel) {
   for (Operation &op : body) {
     auto space = dyn_cast<SpaceOp>(op);
     if (!space || !space.getInstances() || space.getInstances()->empty() ||
-        space.getTeam() > kernel.getNumThreads())
-      return kernel.emitOpError("needs instances of every space, and blocks that fit each team");
+        space.getThreadsPerReduction() > kernel.getNumThreads())
+      return kernel.emitOpError(
+          "needs instances of every space, and blocks that fit each thread group");
     SmallVector<Type> first = typesOf(*instancesOf(space).begin());
     for (DenseI64ArrayAttr instance : instancesOf(space))
       if (typesOf(instance) != first || llvm::is_contained(first, Type()))
@@ -99,12 +101,13 @@ LogicalResult FuncOp::verifyRegions() {
   if (body.empty() || !llvm::hasNItemsOrLess(body, 2) ||
       !llvm::all_of(body, llvm::IsaPred<SpaceOp>))
     return emitOpError("holds one space, or two");
-  auto tail = cast<SpaceOp>(body.back());
-  if (tail != mainSpace(*this) &&
-      (tail.getKind() == Kind::Transpose || tail.getKind() == Kind::Tile || tail.getBand() ||
-       tail.getInstances() ||
-       !provablyLessOrEqual(tail.getNumTeams() * tail.getTeam(), getNumThreads())))
-    return emitOpError("has a tail that does not fit in one block");
+  auto lastBlock = cast<SpaceOp>(body.back());
+  if (lastBlock != mainSpace(*this) &&
+      (lastBlock.getKind() == Kind::Transpose || lastBlock.getKind() == Kind::Tile ||
+       lastBlock.getRowTile() || lastBlock.getInstances() ||
+       !provablyLessOrEqual(lastBlock.getNumThreadGroups() * lastBlock.getThreadsPerReduction(),
+                            getNumThreads())))
+    return emitOpError("has a last-block reduction that does not fit in one block");
   return verifyTies(*this);
 }
 
@@ -120,13 +123,15 @@ Expr FuncOp::getNumBlocks() {
     return total;
   }
   Expr blocks = mainSpace(*this).getNumBlocks(getNumThreads());
-  return getTail() ? max(blocks, 1) : blocks; // A tail always runs.
+  return getLastBlockSpace() ? max(blocks, 1) : blocks; // A last-block reduction always runs.
 }
 
 int64_t FuncOp::getNumThreads() {
   if (AttentionOp attention = getAttention())
     return attention.getNumThreads();
-  return SpaceOp::threadsFor(mainSpace(*this).getTeam(), getTail() ? getTail().getTeam() : 1);
+  return SpaceOp::threadsFor(mainSpace(*this).getThreadsPerReduction(),
+                             getLastBlockSpace() ? getLastBlockSpace().getThreadsPerReduction()
+                                                 : 1);
 }
 
 bool FuncOp::hasInstances() {
@@ -134,7 +139,7 @@ bool FuncOp::hasInstances() {
   return first && first.getInstances();
 }
 
-SpaceOp FuncOp::getTail() {
+SpaceOp FuncOp::getLastBlockSpace() {
   return hasInstances() || llvm::hasSingleElement(*getBody()) ? SpaceOp()
                                                               : cast<SpaceOp>(getBody()->back());
 }
@@ -146,8 +151,9 @@ Kind FuncOp::getKind() { return getAttention() ? Kind::Attention : mainSpace(*th
 bool FuncOp::usesControl() {
   if (getAttention())
     return false;
-  return getTail() || llvm::any_of(getOps<SpaceOp>(),
-                                   [](SpaceOp space) { return !space.getOps<CheckOp>().empty(); });
+  return getLastBlockSpace() || llvm::any_of(getOps<SpaceOp>(), [](SpaceOp space) {
+           return !space.getOps<CheckOp>().empty();
+         });
 }
 
 /// Visits the symbols in the attributes of a space and of the ops in it.
@@ -211,24 +217,27 @@ LogicalResult SpaceOp::verifyRegions() {
   if (getSizes().size() != variablesOf(kind).size())
     return emitOpError("needs a size for each of the variables ") << variablesOf(kind);
   bool reduces = kind == Kind::Row || kind == Kind::Column;
-  int64_t mostLanes = reduces || kind == Kind::Loop || kind == Kind::Tile ? 16 : 1;
-  // Each member of a row's team can take one of the elements that the lanes leave over.
+  int64_t maxVectorWidth = reduces || kind == Kind::Loop || kind == Kind::Tile ? 16 : 1;
+  // Each member of a row's thread group can take one of the elements that the vectors leave over.
   std::optional<int64_t> length = getSizes().back().asConstant();
-  bool mayBeRagged = kind == Kind::Row && !getBand() &&
-                     (length ? getTeam() >= 2 * getLanes() && *length >= getTeam() : !getSkewed());
-  if (!llvm::isPowerOf2_64(getLanes()) || getLanes() > mostLanes ||
-      (!mayBeRagged && (getSkewed() || mod(getSizes().back(), getLanes()) != 0)))
-    return emitOpError("needs lanes that are a power of two and divide the last size");
+  bool mayBeRagged = kind == Kind::Row && !getRowTile() &&
+                     (length ? getThreadsPerReduction() >= 2 * getVectorWidth() &&
+                                   *length >= getThreadsPerReduction()
+                             : !getPeeled());
+  if (!llvm::isPowerOf2_64(getVectorWidth()) || getVectorWidth() > maxVectorWidth ||
+      (!mayBeRagged && (getPeeled() || mod(getSizes().back(), getVectorWidth()) != 0)))
+    return emitOpError("needs a vector width that is a power of two and divides the last size");
   if (kind == Kind::Tile && mod(getSizes().front(), tileRows) != 0)
     return emitOpError("needs a multiple of ") << tileRows << " rows";
-  if (std::optional<int64_t> twin = getTwin())
-    if (kind != Kind::Loop || *twin <= 0 || *twin % getLanes() != 0 ||
-        mod(getSizes().back(), 2 * *twin) != 0)
-      return emitOpError("must be a loop whose lanes pair up, to have a twin");
-  if (getBand() && (kind != Kind::Row || *getBand() <= 0 || !getSizes().back().isConstant()))
-    return emitOpError("must be rows of a constant length, to have a band");
-  if (!llvm::isPowerOf2_64(getTeam()) || getTeam() > (reduces || kind == Kind::Scan ? 1024 : 1))
-    return emitOpError("cannot have a team of ") << getTeam();
+  if (std::optional<int64_t> unrollDistance = getUnrollDistance())
+    if (kind != Kind::Loop || *unrollDistance <= 0 || *unrollDistance % getVectorWidth() != 0 ||
+        mod(getSizes().back(), 2 * *unrollDistance) != 0)
+      return emitOpError("must be a loop whose vectors pair up, to be unrolled");
+  if (getRowTile() && (kind != Kind::Row || *getRowTile() <= 0 || !getSizes().back().isConstant()))
+    return emitOpError("must be rows of a constant length, to have a row tile");
+  if (!llvm::isPowerOf2_64(getThreadsPerReduction()) ||
+      getThreadsPerReduction() > (reduces || kind == Kind::Scan ? 1024 : 1))
+    return emitOpError("cannot give one reduction this many threads: ") << getThreadsPerReduction();
   for (Operation &op : *getBody()) {
     if ((isa<ReduceOp>(op) && !reduces) || (isa<ScanOp>(op) && kind != Kind::Scan))
       return op.emitOpError("cannot be in a space of kind ") << stringifyKind(kind);
@@ -236,8 +245,8 @@ LogicalResult SpaceOp::verifyRegions() {
         store && !store.getGuards().empty() && kind == Kind::Tile)
       return op.emitOpError("cannot have guards in a tile");
     if (auto sum = dyn_cast<AccumulateOp>(op);
-        sum && (!getBand() || sum.getCombiner() == Combiner::ExpSum))
-      return op.emitOpError("needs a band, and a combiner other than exp_sum");
+        sum && (!getRowTile() || sum.getCombiner() == Combiner::ExpSum))
+      return op.emitOpError("needs a row tile, and a combiner other than exp_sum");
     if (auto sum = dyn_cast<ReduceOp>(op); sum && sum.getCombiner() == Combiner::ExpSum &&
                                            (kind != Kind::Row || !isa<FloatType>(sum.getType())))
       return op.emitOpError("sums exponentials only along rows of floats");
@@ -248,12 +257,13 @@ LogicalResult SpaceOp::verifyRegions() {
   return success();
 }
 
-Expr SpaceOp::getNumTeams() {
+Expr SpaceOp::getNumThreadGroups() {
   ShapeRef sizes = getSizes();
   if (getKind() == Kind::Row)
     return sizes[0];
-  Expr alongLast = floorDiv(sizes.back(), getLanes());
-  return getKind() == Kind::Loop ? floorDiv(alongLast, getTwin() ? 2 : 1) : sizes[0] * alongLast;
+  Expr alongLast = floorDiv(sizes.back(), getVectorWidth());
+  return getKind() == Kind::Loop ? floorDiv(alongLast, getUnrollDistance() ? 2 : 1)
+                                 : sizes[0] * alongLast;
 }
 
 Expr SpaceOp::getNumBlocks(int64_t threads) {
@@ -261,13 +271,16 @@ Expr SpaceOp::getNumBlocks(int64_t threads) {
   if (getKind() == Kind::Transpose)
     return sizes[0] * ceilDiv(sizes[1], tileSize) * sizes[2] * ceilDiv(sizes[3], tileSize);
   if (getKind() == Kind::Tile)
-    return ceilDiv(sizes[0], tileThreads * tileRows) * ceilDiv(sizes[1], tileThreads * getLanes());
-  return ceilDiv(getNumTeams(), getBand().value_or(threads / getTeam()));
+    return ceilDiv(sizes[0], tileThreads * tileRows) *
+           ceilDiv(sizes[1], tileThreads * getVectorWidth());
+  return ceilDiv(getNumThreadGroups(), getRowTile().value_or(threads / getThreadsPerReduction()));
 }
 
-int64_t SpaceOp::threadsFor(int64_t team, int64_t teamOfTail) {
-  // A tail does not raise a block to 1024 threads, which would leave each only 64 registers.
-  return std::max({usualBlockSize, team, std::min<int64_t>(teamOfTail, 512)});
+int64_t SpaceOp::threadsFor(int64_t threadsPerReduction, int64_t threadsPerLastReduction) {
+  // A last-block reduction does not raise a block to 1024 threads, which would leave each only 64
+  // registers.
+  return std::max(
+      {usualBlockSize, threadsPerReduction, std::min<int64_t>(threadsPerLastReduction, 512)});
 }
 
 } // namespace tcc::kernel

@@ -35,10 +35,10 @@ def Kernel_OrderAttr : AttrDef<Kernel_Dialect, "Order"> {
   let description = [{
     With the sizes and the target, it decides the order of the arithmetic. The vectors need not divide
     a long row. They then start with the row, which suits rows that are padded in memory, or if
-    `skewed` at the first element that is aligned in a dense tensor.
+    `peeled` at the first element that is aligned in a dense tensor.
   }];
-  let parameters = (ins AttrOrTypeParameter<"int64_t", "the neighbours that one thread holds">:$lanes,
-                        DefaultValuedParameter<"bool", "false", "see above">:$skewed);
+  let parameters = (ins AttrOrTypeParameter<"int64_t", "the neighbours that one thread holds">:$vector_width,
+                        DefaultValuedParameter<"bool", "false", "see above">:$peeled);
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
 }
@@ -115,7 +115,7 @@ def Kernel_FuncOp : Kernel_Op<"func", [IsolatedFromAbove, Symbol, SingleBlock, N
   let summary = "One kernel";
   let description = [{
     The block's arguments are the buffers that it reads, then the ones that it writes. It holds one
-    `kernel.space`, or two: the second is a tail, run by the last block to finish the first.
+    `kernel.space`, or two: the second is a last-block reduction, run by the last block to finish the first.
     Spaces with `instances` are different: any number of them run side by side.
 
     On the device its parameters are those pointers; then, if `usesControl()`, a pointer to the
@@ -149,7 +149,7 @@ def Kernel_FuncOp : Kernel_Op<"func", [IsolatedFromAbove, Symbol, SingleBlock, N
     /// Whether its spaces run side by side, each instance on a range of blocks.
     bool hasInstances();
     /// Null if it has none.
-    SpaceOp getTail();
+    SpaceOp getLastBlockSpace();
     /// The kind as reports and kernels' names spell it.
     ::llvm::StringRef getKindName();
     /// Null unless that is its kind.
@@ -175,25 +175,25 @@ def Kernel_SpaceOp : Kernel_Op<"space", [HasParent<"FuncOp">, SingleBlock, NoTer
     | `transpose` | [outer, across, mid, along] | `o, a, m, c` | `a` in tiled loads, else `c`   |
     | `tile`      | [rows, columns]             | `r, c`       | `c`; each has `tileRows` rows  |
 
-    A thread holds `lanes` neighbours along that variable, and `team` threads share one reduction.
+    A thread holds `vector_width` neighbours along that variable, and `threads_per_reduction` threads share one reduction.
 
-    - `twin`: a thread of a loop also takes the lanes this many elements further on.
-    - `band`: a block takes this many rows, and may hold `kernel.accumulate`.
-    - `skewed`: the lanes of row `o` start where `length * o + r` is a multiple of `lanes`.
+    - `unroll_distance`: a thread of a loop also takes the vector this many elements further on.
+    - `row_tile`: a block takes this many rows, and may hold `kernel.accumulate`.
+    - `peeled`: the vectors of row `o` start where `length * o + r` is a multiple of `vector_width`.
     - `instances`: the space runs once for each list of argument numbers. Its body names the buffers
       of the first list, and those of each other list take their places.
   }];
-  let arguments = (ins Kernel_Kind:$kind, Prim_ExprsAttr:$sizes, Prim_IntAttr:$lanes, Prim_IntAttr:$team,
-                       OptionalAttr<Prim_IntAttr>:$twin, OptionalAttr<Prim_IntAttr>:$band, UnitAttr:$skewed,
+  let arguments = (ins Kernel_Kind:$kind, Prim_ExprsAttr:$sizes, Prim_IntAttr:$vector_width, Prim_IntAttr:$threads_per_reduction,
+                       OptionalAttr<Prim_IntAttr>:$unroll_distance, OptionalAttr<Prim_IntAttr>:$row_tile, UnitAttr:$peeled,
                        OptionalAttr<TypedArrayAttrBase<DenseI64ArrayAttr, "lists">>:$instances);
-  let builders = [OpBuilder<(ins "Kind":$kind, "ShapeRef":$sizes, "int64_t":$lanes, "int64_t":$team), [{
-    build($_builder, $_state, kind, sizes, lanes, team, {}, {}, false, {});
+  let builders = [OpBuilder<(ins "Kind":$kind, "ShapeRef":$sizes, "int64_t":$vector_width, "int64_t":$threads_per_reduction), [{
+    build($_builder, $_state, kind, sizes, vector_width, threads_per_reduction, {}, {}, false, {});
   }]>];
   let regions = (region SizedRegion<1>:$region);
-  let assemblyFormat = "$kind $sizes `lanes` $lanes `team` $team attr-dict-with-keyword $region";
+  let assemblyFormat = "$kind $sizes `vector_width` $vector_width `threads_per_reduction` $threads_per_reduction attr-dict-with-keyword $region";
   let hasRegionVerifier = 1;
   let extraClassDeclaration = [{
-    /// A block has this many threads, unless one team needs more.
+    /// A block has this many threads, unless one thread group needs more.
     static constexpr int64_t usualBlockSize = 256;
     /// The side of a transpose's square tile.
     static constexpr int64_t tileSize = 32;
@@ -207,12 +207,12 @@ def Kernel_SpaceOp : Kernel_Op<"space", [HasParent<"FuncOp">, SingleBlock, NoTer
     static constexpr ::llvm::StringLiteral flatSize = "points";
     /// Whether kernels use this name, so that no size of a program may.
     static bool isVariable(::llvm::StringRef name);
-    /// Of a loop, how many threads it needs; of a reduction or scan, how many teams.
-    Expr getNumTeams();
+    /// Of a loop, how many threads it needs; of a reduction or scan, how many thread groups.
+    Expr getNumThreadGroups();
     /// How many blocks of this size one run of it takes.
     Expr getNumBlocks(int64_t threads);
-    /// The size of a block, given the teams of a kernel's space and of its tail.
-    static int64_t threadsFor(int64_t team, int64_t teamOfTail);
+    /// The size of a block, given the thread groups of a kernel's space and of its last-block reduction.
+    static int64_t threadsFor(int64_t threadsPerReduction, int64_t threadsPerLastReduction);
   }];
 }
 
@@ -252,8 +252,8 @@ def Kernel_AttentionOp : Kernel_Op<"attention", [HasParent<"FuncOp">, SingleBloc
     Expr getKeyHeads() { return getSizes()[2]; }
     Expr getQueries() { return getSizes()[3]; }
     Expr getKeys() { return getSizes()[4]; }
-    int64_t getHeadSize() { return getSizes()[5].typical(); }
-    int64_t getValueSize() { return getSizes()[6].typical(); }
+    int64_t getHeadSize() { return getSizes()[5].hint(); }
+    int64_t getValueSize() { return getSizes()[6].hint(); }
     /// Null if it has none.
     TensorOp find(TensorRole role);
     /// The operations in its products, less those past the diagonal.
@@ -337,7 +337,7 @@ def Kernel_ReduceOp : Kernel_BodyOp<"reduce", [Pure, SameOperandsAndResultType]>
 }
 
 def Kernel_AccumulateOp : Kernel_BodyOp<"accumulate"> {
-  let summary = "Combines a value over the rows of band `n`, and writes buffer[length * n + r]";
+  let summary = "Combines a value over the rows of row tile `n`, and writes buffer[length * n + r]";
   let arguments = (ins Kernel_Combiner:$combiner, AnyType:$value, Kernel_Buffer:$buffer);
   let assemblyFormat = "$combiner $value `into` $buffer attr-dict `:` type($value) `->` type($buffer)";
 }

@@ -8,9 +8,10 @@
 
 namespace tcc::kernel {
 
-/// On a loop or column space: how many lanes it would have, if they divided its last size.
-inline constexpr Discardable<SpaceOp, mlir::IntegerAttr> mostLanesAttribute{"kernel.most_lanes"};
-/// On a variant: it computes in 32 bits each index that fits in them at the typical sizes.
+/// On a loop or column space: the vector width that it would have, if that divided its last size.
+inline constexpr Discardable<SpaceOp, mlir::IntegerAttr> maxVectorWidthAttribute{
+    "kernel.max_vector_width"};
+/// On a variant: it computes in 32 bits each index that fits in them at the size hints.
 inline constexpr Discardable<FuncOp, mlir::UnitAttr> narrowAttribute{"kernel.narrow"};
 /// The fields of Variant.
 inline constexpr Discardable<FuncOp, mlir::FlatSymbolRefAttr> generalAttribute{"kernel.variant_of"};

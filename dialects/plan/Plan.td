@@ -89,7 +89,7 @@ def Plan_LoopOp : Plan_EntryOp<"loop", [Plan_Step]> {
 
 def Plan_RepeatOp : Plan_EntryOp<"repeat", [Plan_Step]> {
   let summary = "Goes back to the nearest plan.loop that is still open";
-  let description = "It names the buffers that the next trip needs, which keeps them live.";
+  let description = "It names the buffers that the next iteration needs, which keeps them live.";
   let arguments = (ins Variadic<Prim_Tensor>:$kept);
   let assemblyFormat = "$kept attr-dict `:` type($kept)";
   let extraClassDeclaration = "unsigned getNumWrites() { return 0; }";

@@ -65,8 +65,8 @@ void checkOperands(AttentionCall op) {
   requireSame(value, withSize(key, 3, value.getSizes()[3]), "the value");
   require(k[1] != 0 && mod(q[1], k[1]) == 0, "the key's heads must divide the query's");
   for (const Expr &size : {q[3], value.getSizes()[3]})
-    require(size.isConstant() && size != 0 && size.typical() <= largestHead &&
-                size.typical() % headMultiple == 0,
+    require(size.isConstant() && size != 0 && size.hint() <= largestHead &&
+                size.hint() % headMultiple == 0,
             "a head size must be a multiple of ", headMultiple, " up to ", largestHead);
 
   Shape scores = {q[0], q[1], q[2], k[2]};
@@ -156,7 +156,7 @@ bool fitsAttention(const Attention &arguments) {
   auto [query, key, value] = std::tuple(arguments.query, arguments.key, arguments.value);
   auto fitsHead = [](Tensor x) {
     return x.rank() >= 2 && x.numElements() != 0 && x.size(-1).isConstant() &&
-           x.size(-1).typical() <= largestHead;
+           x.size(-1).hint() <= largestHead;
   };
   if (!isHalf(query.dtype()) || key.dtype() != query.dtype() || value.dtype() != query.dtype() ||
       !fitsHead(query) || !fitsHead(key) || !fitsHead(value))

@@ -12,7 +12,7 @@ namespace {
 using enum CollectiveKind;
 
 bool reduces(CollectiveKind kind) {
-  return kind == AllReduce || kind == ReduceScatter || kind == ReduceShares;
+  return kind == AllReduce || kind == ReduceScatter || kind == ReduceShards;
 }
 
 /// The nearest type that NCCL can combine.
@@ -49,23 +49,23 @@ Tensor broadcastFrom(Tensor x, int64_t root) { return exchange(Broadcast, x, roo
 Tensor allToAll(Tensor x, int64_t ranks) { return exchange(AllToAll, x, 0, ranks); }
 
 bool worksInPlace(CollectiveKind kind) {
-  return kind == AllReduce || kind == Broadcast || kind == GatherShares;
+  return kind == AllReduce || kind == Broadcast || kind == GatherShards;
 }
 
-Share shareOf(int64_t elements, int64_t fewestRanks) {
-  int64_t most = abi::shareOf(elements, 0, fewestRanks).count, unit = abi::shareUnit(elements);
+Shard shardOf(int64_t elements, int64_t fewestRanks) {
+  int64_t most = abi::shardOf(elements, 0, fewestRanks).count, unit = abi::shardUnit(elements);
   std::string name = concatenate("share_of_", elements);
   return {Expr::symbol("start_of_" + name, {0, elements}, 0, unit),
           Expr::symbol(name, {0, most}, most, unit)};
 }
 
-Tensor meanOfShare(Tensor x, int64_t fewestRanks) {
-  Expr count = shareOf(x.numElements().constantTerm(), fewestRanks).count;
-  return x.builder().make<CollectiveOp>(x.type().with(count), ReduceShares, x.value(),
+Tensor meanOfShard(Tensor x, int64_t fewestRanks) {
+  Expr count = shardOf(x.numElements().constantTerm(), fewestRanks).count;
+  return x.builder().make<CollectiveOp>(x.type().with(count), ReduceShards, x.value(),
                                         RankReduction::Mean, int64_t(0), int64_t(0));
 }
 
-Tensor gatherShares(Tensor x) { return exchange(GatherShares, x, 0, 0); }
+Tensor gatherShards(Tensor x) { return exchange(GatherShards, x, 0, 0); }
 
 TensorType CollectiveOp::typeRule() {
   TensorType type = getInput().getType();
@@ -74,9 +74,9 @@ TensorType CollectiveOp::typeRule() {
   require(getRoot() >= 0 && getRanks() >= 0, "a rank cannot be negative");
   if (worksInPlace(getKind()))
     return type;
-  if (getKind() == ReduceShares) {
+  if (getKind() == ReduceShards) {
     require(type.getNumElements().isConstant() && getType().getRank() == 1,
-            "a share is a vector, of a tensor whose size is fixed");
+            "a shard is a vector, of a tensor whose size is fixed");
     return getType().with(type.getDtype());
   }
   require(getRanks() > 0, "expected at least one rank");

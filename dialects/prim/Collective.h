@@ -17,16 +17,16 @@ Tensor allToAll(Tensor x, int64_t ranks);
 bool worksInPlace(CollectiveKind kind);
 
 /// The elements of a flattened tensor that one rank owns. Both are symbols, whose values the
-/// runtime takes from abi::shareOf.
-struct Share {
+/// runtime takes from abi::shardOf.
+struct Shard {
   Expr start, count;
 };
 /// `fewestRanks` bounds the count.
-Share shareOf(int64_t elements, int64_t fewestRanks);
-/// This rank's share of the mean over all ranks.
-Tensor meanOfShare(Tensor x, int64_t fewestRanks);
-/// Each share as the rank that owns it has it in `x`.
-Tensor gatherShares(Tensor x);
+Shard shardOf(int64_t elements, int64_t fewestRanks);
+/// This rank's shard of the mean over all ranks.
+Tensor meanOfShard(Tensor x, int64_t fewestRanks);
+/// Each shard as the rank that owns it has it in `x`.
+Tensor gatherShards(Tensor x);
 
 inline bool isReplicated(mlir::ModuleOp program) { return replicationAttribute.isOn(program); }
 

@@ -34,7 +34,7 @@ Tensor forLibrary(Tensor x, bool early = false) {
   auto [matrix, isTransposed] = asStored(x);
   for (int64_t axis : {0, 1})
     if (!isWhole(matrix.size(axis)))
-      matrix = spread(matrix, axis, 0, ceilDiv(matrix.size(axis), sizeUnit) * sizeUnit);
+      matrix = padTo(matrix, axis, 0, ceilDiv(matrix.size(axis), sizeUnit) * sizeUnit);
   return isTransposed ? x.builder().make<TransposedCopyOp>(matrix.type(), matrix.value(), early)
                       : matrix;
 }
@@ -45,18 +45,18 @@ struct Prepared {
   Expr rows;
 };
 
-Tensor multiply(const Prepared &a, const Prepared &b, DType productType, DType dtype, bool fast) {
+Tensor multiply(const Prepared &a, const Prepared &b, DType matmulType, DType dtype, bool fast) {
   bool areScalars = a.scale.numElements() == 1 && b.scale.numElements() == 1;
   SmallVector<Value, 2> scales;
   if (areScalars)
     scales = {reshape(a.scale, {}).value(), reshape(b.scale, {}).value()};
   Tensor padded = a.elements.builder().make<ScaledMatmulOp>(
-      a.elements.type().with(areScalars ? dtype : productType), a.elements.value(),
+      a.elements.type().with(areScalars ? dtype : matmulType), a.elements.value(),
       b.elements.value(), scales, fast);
   Tensor result = slice(slice(padded, 0, 0, a.rows), 1, 0, b.rows);
   if (areScalars)
     return result;
-  // Only Hopper's library scales rows, so the kernel that reads the product does.
+  // Only Hopper's library scales rows, so the kernel that reads the matmul does.
   Tensor byRows = widen(result) * a.scale;
   return convert(byRows * reshape(b.scale, {1, b.scale.numElements()}), dtype);
 }
@@ -89,7 +89,7 @@ public:
 private:
   bool is(Float8Recipe recipe) { return op.getRecipe() == recipe; }
 
-  /// What stretches `stored` over the range of `dtype`. `axis` is the one that the product sums.
+  /// What stretches `stored` over the range of `dtype`. `axis` is the one that the matmul sums.
   Tensor scaleOf(Tensor stored, int64_t axis, DType dtype, unsigned history) {
     auto filling = [&](Tensor largest) { return largestFinite(dtype) / maximum(largest, 1e-12); };
     if (is(Float8Recipe::Tensorwise))

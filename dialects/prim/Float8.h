@@ -1,4 +1,4 @@
-// Products in float8, and the recipes that scale a linear layer's factors for them.
+// Matmuls in float8, and the recipes that scale a linear layer's factors for them.
 #pragma once
 
 #include "prim/Tensor.h"

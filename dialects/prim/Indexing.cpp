@@ -112,7 +112,7 @@ Tensor sumEqualKeys(Tensor updates, const Sorted &sorted, Tensor begin, Tensor e
     return segmentSum(updates, sorted.order, begin, end, axis);
 
   // Near the square root of half the count, which makes the longest walk shortest.
-  int64_t expected = std::max(count.typical(), std::min(count.range().max, 8 * longestWalk));
+  int64_t expected = std::max(count.hint(), std::min(count.range().max, 8 * longestWalk));
   int64_t tile = int64_t(1) << (llvm::Log2_64(expected) - 1) / 2;
   Expr tiles = floorDiv(count, tile);
   Tensor numbers = b.iota(tiles, 0);

@@ -31,7 +31,7 @@ def Prim_CompositeInterface : Prim_Interface<"Composite"> {
 
 def Prim_CallInterface : Prim_Interface<"Call"> {
   let description = "Runs apart from fused kernels, and reads its operands from memory.";
-  let methods = [InterfaceMethod<"The operations in its matrix products.", "::tcc::Expr", "flops">];
+  let methods = [InterfaceMethod<"The operations in its matmuls.", "::tcc::Expr", "flops">];
 }
 
 def Prim_AttentionCallInterface : Prim_Interface<"AttentionCall"> {

@@ -139,20 +139,20 @@ Index SliceOp::sourceIndex(ArrayRef<Expr> index) {
 }
 void SliceOp::vjp(Gradients &grads) {
   Expr size = grads.use(getInput()).size(getAxis());
-  grads.add(getInput(), spread(grads.of(getResult()), getAxis(), getStart(), size, getStep()));
+  grads.add(getInput(), padTo(grads.of(getResult()), getAxis(), getStart(), size, getStep()));
 }
 
-Tensor spread(Tensor x, int64_t axis, const Expr &start, const Expr &size, int64_t step) {
+Tensor padTo(Tensor x, int64_t axis, const Expr &start, const Expr &size, int64_t step) {
   TensorType type = withSize(x.type(), axis, size);
   if (type == x.type() && start == 0 && step == 1)
     return x;
-  return x.builder().make<SpreadOp>(type, x.value(), axis, start, step);
+  return x.builder().make<PadOp>(type, x.value(), axis, start, step);
 }
-TensorType SpreadOp::typeRule() {
+TensorType PadOp::typeRule() {
   requireSlice(getInput().getType(), getType(), getAxis(), getStart(), getStep());
   return getType();
 }
-void SpreadOp::vjp(Gradients &grads) {
+void PadOp::vjp(Gradients &grads) {
   Expr count = grads.use(getInput()).size(getAxis());
   grads.add(getInput(), slice(grads.of(getResult()), getAxis(), getStart(), count, getStep()));
 }
@@ -167,8 +167,8 @@ Tensor updateSlice(Tensor base, Tensor update, int64_t axis, const Expr &start, 
     return concat({slice(base, axis, 0, start), update, slice(base, axis, end, size - end)}, axis);
   }
   Tensor everywhere = base.builder().constant(true, DType::Bool, update.sizes());
-  return select(spread(everywhere, axis, start, size, step),
-                spread(update, axis, start, size, step), base);
+  return select(padTo(everywhere, axis, start, size, step), padTo(update, axis, start, size, step),
+                base);
 }
 
 Tensor pad(Tensor x, int64_t axis, const Expr &before, const Expr &after, Scalar value) {

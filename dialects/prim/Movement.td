@@ -23,7 +23,7 @@ def Prim_ReverseOp : Prim_Op<"reverse", [View, Differentiable]> {
   let arguments = (ins Prim_Tensor:$input, Prim_IntAttr:$axis);
 }
 
-def Prim_SpreadOp : Prim_Op<"spread", [Differentiable]> {
+def Prim_PadOp : Prim_Op<"pad", [Differentiable]> {
   let summary = "The transpose of slice: zeros, with the operand where that slice would read";
   let arguments = (ins Prim_Tensor:$input, Prim_IntAttr:$axis, Prim_ExprAttr:$start, Prim_IntAttr:$step);
 }

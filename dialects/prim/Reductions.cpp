@@ -1,4 +1,4 @@
-// Reductions, running sums and matrix products.
+// Reductions, running sums and matmuls.
 #include "prim/CustomVjp.h"
 #include "prim/Rules.h"
 
@@ -58,11 +58,11 @@ TensorType ReduceOp::typeRule() {
             "`exp_sum` needs a fixed order along rows");
     requireElements(type, Elements::Float);
   }
-  if (std::optional<int64_t> band = getBand()) {
-    require(getOrder() && *band > 0 && type.getRank() == 2 && getAxes().back() == 0 &&
+  if (std::optional<int64_t> rowTile = getRowTile()) {
+    require(getOrder() && *rowTile > 0 && type.getRank() == 2 && getAxes().back() == 0 &&
                 getKind() != Reduction::ExpSum,
-            "a band needs a fixed order down the columns of a matrix");
-    return withSize(type, 0, ceilDiv(type.getSizes().front(), *band));
+            "a row tile needs a fixed order down the columns of a matrix");
+    return withSize(type, 0, ceilDiv(type.getSizes().front(), *rowTile));
   }
   for (int64_t axis : getAxes())
     type = withSize(type, axis, 1);
@@ -79,7 +79,8 @@ static Tensor withFirstDerivativeOf(Tensor value, Tensor model) {
 }
 
 void ReduceOp::vjp(Gradients &grads) {
-  require(getKind() != Reduction::ExpSum && !getBand(), "differentiate before ordering reductions");
+  require(getKind() != Reduction::ExpSum && !getRowTile(),
+          "differentiate before ordering reductions");
   Tensor x = grads.use(getInput());
   Tensor y = grads.use(getResult());
   Tensor g = grads.of(getResult());
@@ -147,7 +148,7 @@ Tensor matmul(Tensor a, Tensor b, Tensor bias, std::optional<DType> dtype) {
   auto batchRank = std::ssize(sizes);
   TensorType type = a.type().with(dtype.value_or(a.dtype()));
 
-  // One right-hand matrix for the whole batch makes one tall product, and so does its gradient.
+  // One right-hand matrix for the whole batch makes one tall matmul, and so does its gradient.
   if (batchRank > 0 && product(b.sizes().drop_back(2)) == 1) {
     Tensor rows = reshape(a, {product(a.sizes().drop_back()), a.size(-1)});
     sizes.append({a.size(-2), b.size(-1)});
@@ -155,7 +156,7 @@ Tensor matmul(Tensor a, Tensor b, Tensor bias, std::optional<DType> dtype) {
   }
   a = withBatch(a, sizes);
   b = withBatch(b, sizes);
-  // BLAS libraries have no general integer product, and an outer product fuses better as a
+  // BLAS libraries have no general integer matmul, and an outer product fuses better as a
   // multiplication.
   if (!isFloat(a.dtype()) || provablyLessOrEqual(a.size(-1), 1)) {
     Tensor terms = unsqueeze(widen(a), batchRank + 2) * unsqueeze(widen(b), batchRank);
@@ -171,7 +172,7 @@ TensorTypes MatmulOp::typeRule() {
   TensorType a = getLhs().getType();
   TensorType b = getRhs().getType();
   requireElements(a, Elements::Float);
-  require(!isFloat8(a.getDtype()), "a product of ", nameOf(a.getDtype()), " is a scaled_matmul");
+  require(!isFloat8(a.getDtype()), "a matmul of ", nameOf(a.getDtype()), " is a scaled_matmul");
   require(a.getRank() >= 2 && b.getRank() == a.getRank(), "expected matrices of one rank, not ", a,
           " and ", b);
   int64_t last = a.getRank() - 1;
@@ -179,7 +180,7 @@ TensorTypes MatmulOp::typeRule() {
   requireSame(b, withSize(withSize(a, last - 1, a.getSizes().back()), last, columns),
               "the right operand");
   DType dtype = getType().getDtype();
-  require(dtype == a.getDtype() || dtype == computeType(a.getDtype()), "a product of ",
+  require(dtype == a.getDtype() || dtype == computeType(a.getDtype()), "a matmul of ",
           nameOf(a.getDtype()), " cannot be ", nameOf(dtype));
   TensorType type = withSize(a, last, columns).with(dtype);
   if (getPadded()) {
@@ -221,7 +222,7 @@ void MatmulOp::vjp(Gradients &grads) {
   Tensor b = grads.use(getRhs());
   Tensor g = grads.of(getResult());
   int64_t last = a.rank() - 1;
-  require(!getGelu() && !getPadded(), "a product with `gelu` or `padded` has no gradient");
+  require(!getGelu() && !getPadded(), "a matmul with `gelu` or `padded` has no gradient");
   if (getSum())
     grads.add(getSum(), g);
   if (getBias())

@@ -10,11 +10,11 @@ def Prim_ReduceOp : Prim_Op<"reduce", [Differentiable]> {
 
     `order`, once set, fixes the order of the arithmetic, so that neither fusion nor recomputation
     changes a bit. The target sets it, and nothing else reads it; a GPU's is a `#kernel.order`. The rest
-    comes only with an order. With `band`, each so many rows of a matrix give a row of the result.
+    comes only with an order. With `row_tile`, each so many rows of a matrix give a row of the result.
     `exp_sum` is the sum of exp(x - max(x)) along rows, in one pass.
   }];
   let arguments = (ins Prim_Tensor:$input, Prim_Reduction:$kind, DenseI64ArrayAttr:$axes,
-                       OptionalAttr<AnyAttr>:$order, OptionalAttr<Prim_IntAttr>:$band);
+                       OptionalAttr<AnyAttr>:$order, OptionalAttr<Prim_IntAttr>:$row_tile);
   let assemblyFormat = "$kind operands $axes attr-dict `:` functional-type(operands, results)";
 }
 

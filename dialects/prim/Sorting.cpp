@@ -118,7 +118,7 @@ Sorted sortPairs(const Sorted &from) {
   int64_t most = count.range().max;
   if (most <= 1 || from.keys.size(0) == 0)
     return from;
-  int64_t affordable = countingSteps / most / std::max<int64_t>(from.keys.size(0).typical(), 1);
+  int64_t affordable = countingSteps / most / std::max<int64_t>(from.keys.size(0).hint(), 1);
   int64_t run = std::max(shortestRun, static_cast<int64_t>(llvm::bit_floor<uint64_t>(affordable)));
   Sorted sorted = sortRuns(from, run >= most ? count : run);
   for (; run < most; run *= mostMerged) {
@@ -146,7 +146,7 @@ Sorted sortIndices(Tensor indices, const Expr &limit) {
 
 bool isWorthSelecting(const Expr &length, const Expr &count) {
   return count.isConstant() && count.constantTerm() <= shortestRun &&
-         length.typical() > std::max(shortestRun, 2 * selectionRun(count.constantTerm()));
+         length.hint() > std::max(shortestRun, 2 * selectionRun(count.constantTerm()));
 }
 
 // Only the first `count` of a sorted run can be among the first of the row. Padding comes last

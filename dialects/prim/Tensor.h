@@ -170,7 +170,7 @@ Tensor slice(Tensor x, int64_t axis, const Expr &start, const Expr &count, int64
 /// `base` with `update` in place of the slice that starts at `start` and has its size.
 Tensor updateSlice(Tensor base, Tensor update, int64_t axis, const Expr &start, int64_t step = 1);
 /// Zeros of `size` along `axis`, with `x` at start, start + step, ...
-Tensor spread(Tensor x, int64_t axis, const Expr &start, const Expr &size, int64_t step = 1);
+Tensor padTo(Tensor x, int64_t axis, const Expr &start, const Expr &size, int64_t step = 1);
 /// A negative amount cuts elements off.
 Tensor pad(Tensor x, int64_t axis, const Expr &before, const Expr &after, Scalar value = 0);
 Tensor reverse(Tensor x, int64_t axis);

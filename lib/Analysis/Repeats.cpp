@@ -25,7 +25,7 @@ Tensor reshapeUnrepeated(Tensor small, ShapeRef from, ShapeRef to) {
       if (left == right)
         break;
       bool growLeft =
-          given == target.size() || (taken < source.size() && left.typical() < right.typical());
+          given == target.size() || (taken < source.size() && left.hint() < right.hint());
       ++(growLeft ? taken : given);
     }
     bool repeats = product(small.sizes().slice(before.size(), taken)) == 1;
@@ -98,8 +98,7 @@ std::optional<SmallVector<int64_t>> orderInStorage(const Expr &position, ShapeRe
     return std::nullopt;
   auto order = llvm::to_vector(llvm::seq<int64_t>(std::ssize(sizes)));
   llvm::sort(order, [&](int64_t a, int64_t b) {
-    return std::pair(progression->steps[b].typical(), a) <
-           std::pair(progression->steps[a].typical(), b);
+    return std::pair(progression->steps[b].hint(), a) < std::pair(progression->steps[a].hint(), b);
   });
   bool counts = position == linearize(applyPermutation(ArrayRef<Expr>(coordinatesOf(sizes)), order),
                                       applyPermutation(sizes, order));

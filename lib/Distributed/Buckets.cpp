@@ -39,7 +39,7 @@ struct Bucket {
     llvm::append_range(inputs, op.getInputs());
     llvm::append_range(outputs, op.getResults());
     for (Value input : op.getInputs())
-      bytes += prim::typeOf(input).getNumBytes().typical();
+      bytes += prim::typeOf(input).getNumBytes().hint();
   }
 
   bool isNeededBy(Operation &step) const {

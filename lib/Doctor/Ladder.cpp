@@ -170,7 +170,7 @@ void addEpilogues(std::vector<Rung> &rungs) {
 
 void addFloat8(std::vector<Rung> &rungs) {
   rungs.push_back({.name = "float8-matmul",
-                   .subject = "cuBLASLt's float8 products, with scales",
+                   .subject = "cuBLASLt's float8 matmuls, with scales",
                    .model =
                        [](Trace &t) {
                          Tensor x = t.input("x", F8E4M3, {96, 128});

@@ -234,7 +234,7 @@ private:
                    options.archs.push_back(Arch::parse(name));
                  require(!options.archs.empty(), "there is no architecture to compile for");
                }),
-         flag("--tf32", "Let float32 matrix products round their inputs to TF32", options.tf32),
+         flag("--tf32", "Let float32 matmuls round their inputs to TF32", options.tf32),
          flag("--exact-rounding", "Keep every rounding of eager PyTorch", options.exactRounding),
          path("--report", "Write launches, saved values and totals as JSON, or .html",
               options.report)});

@@ -17,7 +17,7 @@
 namespace tcc {
 
 /// Flags with which `object` links although its custom ops are missing. Nothing will call them.
-static std::vector<std::string> standInsForCustomOps(std::string_view object) {
+static std::vector<std::string> placeholdersForCustomOps(std::string_view object) {
   auto file = llvm::object::ObjectFile::createObjectFile({llvm::StringRef(object), ""});
   if (!file)
     fail("it is not an object file: ", llvm::toString(file.takeError()));
@@ -50,8 +50,9 @@ bool inspect(CompileOptions options, std::ostream &text, std::ostream &messages)
     MappedFile compiled(file);
     try {
       if (!isCompiledLibrary(file))
-        file = scratch.write("model.so", linkSharedLibrary(compiled.bytes(),
-                                                           standInsForCustomOps(compiled.bytes())));
+        file = scratch.write(
+            "model.so",
+            linkSharedLibrary(compiled.bytes(), placeholdersForCustomOps(compiled.bytes())));
       text << describeLibrary(file);
     } catch (const Error &error) {
       fail("cannot inspect ", options.firstModel().string(), ": ", error.what());

@@ -76,7 +76,7 @@ static void addPrimPasses(OpPassManager &passes, const CompileOptions &options,
   passes.addPass(createDecomposePass());
   passes.addPass(createEmulateFloat8Pass({.always = false}));
   passes.addPass(createSimplifyPass());
-  passes.addPass(createSeparateDrawsPass());
+  passes.addPass(createSeparateRandomStatesPass());
   target.addPrimPasses(passes, PrimPhase::BeforePartition, precisionOf(options));
   passes.addPass(createAssignLayoutsPass());
   passes.addPass(createSimplifyPass());

@@ -20,7 +20,7 @@ Tensor inStorageOrder(Tensor x, aten::TensorType recorded) {
   ShapeRef strides = recorded.getStrides();
   ops::Ints order = llvm::to_vector<4>(llvm::seq(x.rank()));
   llvm::sort(order, [&](int64_t a, int64_t b) {
-    return std::pair(-strides[a].typical(), a) < std::pair(-strides[b].typical(), b);
+    return std::pair(-strides[a].hint(), a) < std::pair(-strides[b].hint(), b);
   });
   Tensor sorted = prim::transpose(x, order);
   Shape dense = contiguousStrides(sorted.sizes());
@@ -300,9 +300,9 @@ private:
     bind(op.getResult(0), &target);
   }
 
-  /// A stand-in for `value`, the contents of `base`, on which views can be recognised.
+  /// A placeholder for `value`, the contents of `base`, on which views can be recognised.
   Tensor trace(TensorObject &base, Tensor value) {
-    return traces.emplace_back(base, value).standIn();
+    return traces.emplace_back(base, value).placeholder();
   }
 
   void traceArgument(size_t parameter) {

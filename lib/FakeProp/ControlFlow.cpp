@@ -111,8 +111,8 @@ Tensor unifyBranches(IfOp op, OpResult result, Tensor &one, Tensor &other) {
         size,
         select(b.use(op.getPredicate()), b.size(first, DType::I64), b.size(second, DType::I64)),
         most);
-    one = within(op.getOnTrue(), [&] { return spread(one, axis, 0, most); });
-    other = within(op.getOnFalse(), [&] { return spread(other, axis, 0, most); });
+    one = within(op.getOnTrue(), [&] { return padTo(one, axis, 0, most); });
+    other = within(op.getOnFalse(), [&] { return padTo(other, axis, 0, most); });
     padded.push_back(axis);
   }
   Tensor alike = within(op.getOnFalse(), [&] { return ops::ensureSizes(other, one.sizes()); });
@@ -236,7 +236,7 @@ void runWhile(ProgramState &state, aten::WhileOp op, BlockRunner run) {
     return ops::Tensors{truthOf(test.state, yielded.front())};
   });
   llvm::append_range(test.results, test.block().getArguments().take_front(count));
-  body.build(op.getTrip(), inputs, run, [&](ValueRange yielded) {
+  body.build(op.getIteration(), inputs, run, [&](ValueRange yielded) {
     ops::Tensors next = readResults(body.state, yielded);
     for (auto [old, value] : llvm::zip_equal(carried, next))
       require(old.getType() == value.type(), "while_loop carries ", typeText(b.use(old)),

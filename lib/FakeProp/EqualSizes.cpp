@@ -51,7 +51,7 @@ llvm::SmallVector<Renamings> renamingsToTry(prim::Builder &b, llvm::ArrayRef<Arg
   auto consider = [&](const Expr &from, const Expr &to) {
     if (ops::isEnsured(b, isEqual(from, to)))
       known.push_back({from, to});
-    else if (from.typical() == to.typical())
+    else if (from.hint() == to.hint())
       likely.push_back({from, to});
   };
   for (auto [index, from] : llvm::enumerate(sizes))

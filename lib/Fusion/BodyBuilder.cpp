@@ -51,50 +51,48 @@ kernel::Combiner combinerOf(Reduction kind, DType dtype) {
 
 } // namespace
 
-std::optional<ReductionSpace> reductionSpaceOf(Operation *anchor) {
-  if (auto scan = dyn_cast<CumsumOp>(anchor))
-    return ReductionSpace::of(domainOf(anchor), scan.getAxis(), scan.getAxis());
-  auto reduction = dyn_cast<ReduceOp>(anchor);
+std::optional<ReductionSpace> reductionSpaceOf(Operation *root) {
+  if (auto scan = dyn_cast<CumsumOp>(root))
+    return ReductionSpace::of(domainOf(root), scan.getAxis(), scan.getAxis());
+  auto reduction = dyn_cast<ReduceOp>(root);
   if (!reduction)
     return std::nullopt;
   Attribute order = reduction.getOrderAttr();
   require(order != nullptr, "run --tcc-order-reductions before fusion");
-  if (reduction.getBand())
-    return ReductionSpace::of(domainOf(anchor), 1, 1, order);
-  return ReductionSpace::of(domainOf(anchor), reduction.getAxes().front(),
-                            reduction.getAxes().back(), order);
+  if (reduction.getRowTile())
+    return ReductionSpace::of(domainOf(root), 1, 1, order);
+  return ReductionSpace::of(domainOf(root), reduction.getAxes().front(), reduction.getAxes().back(),
+                            order);
 }
 
-std::optional<int64_t> bandOf(Operation *anchor) {
-  auto reduction = dyn_cast<ReduceOp>(anchor);
-  return reduction ? reduction.getBand() : std::nullopt;
+std::optional<int64_t> rowTileOf(Operation *root) {
+  auto reduction = dyn_cast<ReduceOp>(root);
+  return reduction ? reduction.getRowTile() : std::nullopt;
 }
 
-ShapeRef domainOf(Operation *anchor) {
-  if (auto update = dyn_cast<UpdateSliceOp>(anchor))
+ShapeRef domainOf(Operation *root) {
+  if (auto update = dyn_cast<UpdateSliceOp>(root))
     return update.getUpdate().getType().getSizes();
-  return typeOf(isa<ReduceOp, TransposedCopyOp>(anchor) ? anchor->getOperand(0)
-                                                        : anchor->getResult(0))
+  return typeOf(isa<ReduceOp, TransposedCopyOp>(root) ? root->getOperand(0) : root->getResult(0))
       .getSizes();
 }
 
-BodyBuilder::BodyBuilder(const Anchors &anchors, Block *body, MLIRContext *context,
-                         BufferLookup lookup)
-    : anchors(anchors), b(UnknownLoc::get(context), context), lookup(std::move(lookup)) {
+BodyBuilder::BodyBuilder(const Roots &roots, Block *body, MLIRContext *context, BufferLookup lookup)
+    : roots(roots), b(UnknownLoc::get(context), context), lookup(std::move(lookup)) {
   b.setInsertionPointToEnd(body);
 }
 
-void BodyBuilder::compute(Operation *anchor, const Expr &position) {
-  reach = product(domainOf(anchor));
-  computed[anchor->getResult(0)] = evaluate(anchor, delinearize(position, domainOf(anchor)), {});
+void BodyBuilder::compute(Operation *root, const Expr &position) {
+  reach = product(domainOf(root));
+  computed[root->getResult(0)] = evaluate(root, delinearize(position, domainOf(root)), {});
 }
 
-void BodyBuilder::store(Operation *anchor, const Expr &position) {
-  auto [address, guards] = destinations.lookup_or(anchor, Destination{position});
-  Value result = anchor->getResult(0);
-  if (bandOf(anchor)) {
+void BodyBuilder::store(Operation *root, const Expr &position) {
+  auto [address, guards] = destinations.lookup_or(root, Destination{position});
+  Value result = root->getResult(0);
+  if (rowTileOf(root)) {
     kernel::AccumulateOp::create(
-        b, combinerOf(cast<ReduceOp>(anchor).getKind(), typeOf(result).getDtype()),
+        b, combinerOf(cast<ReduceOp>(root).getKind(), typeOf(result).getDtype()),
         computed.at(result), lookup(result));
     return;
   }
@@ -117,11 +115,11 @@ Value BodyBuilder::element(Value value, const Index &index, const Shape &guards)
   if (auto found = known.find(key); found != known.end())
     return found->second;
   Expr elements = typeOf(value).getNumElements();
-  llvm::SaveAndRestore narrowed(reach, elements.typical() < reach.typical() ? elements : reach);
+  llvm::SaveAndRestore narrowed(reach, elements.hint() < reach.hint() ? elements : reach);
   Operation *op = value.getDefiningOp();
   Value scalar = computed.lookup(value);
   if (!scalar)
-    scalar = !op || anchors.contains(op) ? load(value, index, guards) : evaluate(op, index, guards);
+    scalar = !op || roots.contains(op) ? load(value, index, guards) : evaluate(op, index, guards);
   known.emplace(std::move(key), scalar);
   return scalar;
 }
@@ -153,7 +151,7 @@ Value BodyBuilder::evaluate(Operation *op, const Index &index, const Shape &guar
       .Case([&](RandomOp op) { return random(op, index); })
       .Case([&](MaterializeOp op) { return operand(op.getInput()); })
       .Case([&](ConcatOp op) { return concat(op, index, guards); })
-      .Case([&](SpreadOp op) { return spread(op, index, guards); })
+      .Case([&](PadOp op) { return pad(op, index, guards); })
       .Case([&](GatherOp op) { return gather(op, index, guards); })
       .Case([&](CheckIndexOp op) { return checkIndex(op, index, guards); })
       .Case([&](ReduceOp op) { return reduce(op, index); })
@@ -229,7 +227,7 @@ Value BodyBuilder::concat(ConcatOp op, const Index &index, const Shape &guards) 
   return result ? result : arith::ConstantOp::create(b, b.getZeroAttr(scalarTypeOf(op)));
 }
 
-Value BodyBuilder::spread(SpreadOp op, const Index &index, const Shape &guards) {
+Value BodyBuilder::pad(PadOp op, const Index &index, const Shape &guards) {
   Expr offset = index[op.getAxis()] - op.getStart();
   Expr last = (op.getInput().getType().getSizes()[op.getAxis()] - 1) * op.getStep();
   Index source = index;
@@ -276,7 +274,7 @@ Value BodyBuilder::random(RandomOp op, const Index &index) {
 }
 
 Value BodyBuilder::reduce(ReduceOp op, const Index &index) {
-  if (op.getBand()) // Its store does the rest.
+  if (op.getRowTile()) // Its store does the rest.
     return element(op.getInput(), index, {});
   return kernel::ReduceOp::create(b, combinerOf(op.getKind(), op.getType().getDtype()),
                                   element(op.getInput(), index, {}));

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "Anchors.h"
+#include "Roots.h"
 #include "tcc/Fusion/KernelPlan.h"
 
 #include "llvm/ADT/SetVector.h"
@@ -9,28 +9,29 @@
 
 namespace tcc::fusion {
 
-/// The space of a reduction or a scan. That of a reduction in bands is the rows that it combines.
-std::optional<ReductionSpace> reductionSpaceOf(mlir::Operation *anchor);
-std::optional<int64_t> bandOf(mlir::Operation *anchor);
-/// The points at which an anchor is computed: the input of a reduction or a transposed copy, the
+/// The space of a reduction or a scan. That of a reduction in row tiles is the rows that it
+/// combines.
+std::optional<ReductionSpace> reductionSpaceOf(mlir::Operation *root);
+std::optional<int64_t> rowTileOf(mlir::Operation *root);
+/// The points at which a root is computed: the input of a reduction or a transposed copy, the
 /// update of a slice, and any other op's result.
-ShapeRef domainOf(mlir::Operation *anchor);
+ShapeRef domainOf(mlir::Operation *root);
 
-/// Turns anchors into scalar code by following index maps back to stored values. The same code
-/// tells Grouping what an anchor reads, and writes the kernels.
+/// Turns roots into scalar code by following index maps back to stored values. The same code
+/// tells Grouping what a root reads, and writes the kernels.
 class BodyBuilder {
 public:
   /// Gives the kernel's buffer for a stored value.
   using BufferLookup = std::function<mlir::Value(mlir::Value stored)>;
 
-  BodyBuilder(const Anchors &anchors, mlir::Block *body, mlir::MLIRContext *context,
+  BodyBuilder(const Roots &roots, mlir::Block *body, mlir::MLIRContext *context,
               BufferLookup lookup);
 
-  /// Computes the element at `position` in the anchor's domain. Anchors computed later use this
+  /// Computes the element at `position` in the root's domain. Roots computed later use this
   /// value and load nothing, so they must need it at this very element.
-  void compute(mlir::Operation *anchor, const Expr &position);
-  /// Writes what `compute` made. `position` is the place in the anchor's result.
-  void store(mlir::Operation *anchor, const Expr &position);
+  void compute(mlir::Operation *root, const Expr &position);
+  /// Writes what `compute` made. `position` is the place in the root's result.
+  void store(mlir::Operation *root, const Expr &position);
 
   llvm::ArrayRef<Read> reads() const { return recorded; }
   /// The guards that choose between parts of a concatenation.
@@ -64,7 +65,7 @@ private:
   mlir::Value constant(prim::ConstantOp op);
   mlir::Value elementwise(prim::Elementwise op, const Index &index, const Shape &guards);
   mlir::Value concat(prim::ConcatOp op, const Index &index, const Shape &guards);
-  mlir::Value spread(prim::SpreadOp op, const Index &index, const Shape &guards);
+  mlir::Value pad(prim::PadOp op, const Index &index, const Shape &guards);
   mlir::Value gather(prim::GatherOp op, const Index &index, const Shape &guards);
   mlir::Value checkIndex(prim::CheckIndexOp op, const Index &index, const Shape &guards);
   mlir::Value random(prim::RandomOp op, const Index &index);
@@ -86,19 +87,19 @@ private:
   mlir::Value inside(ShapeRef guards);
   mlir::Type scalarTypeOf(mlir::Value tensor) const;
 
-  const Anchors &anchors;
+  const Roots &roots;
   mlir::ImplicitLocOpBuilder b;
   BufferLookup lookup;
   std::unordered_map<Element, mlir::Value, HashElement> known;
   llvm::DenseMap<mlir::Value, mlir::Value> computed;
-  /// Of the anchors that write elsewhere than at the point where they are computed.
+  /// Of the roots that write elsewhere than at the point where they are computed.
   llvm::DenseMap<mlir::Operation *, Destination> destinations;
   llvm::StringMap<mlir::Value> variables;
   llvm::DenseMap<std::pair<mlir::Value, mlir::Attribute>, Expr> bindings;
   llvm::SmallVector<Read> recorded;
   Shape tested;
   llvm::SetVector<mlir::Location> checkLines, lines;
-  /// The size of the smallest tensor between the anchor and the element being evaluated.
+  /// The size of the smallest tensor between the root and the element being evaluated.
   Expr reach;
 };
 

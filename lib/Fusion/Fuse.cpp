@@ -85,8 +85,8 @@ private:
     requireLoweredControlFlow(function);
     Block &body = function.front();
     eraseDeadOps(body);
-    Anchors anchors = chooseAnchors(function);
-    Grouping grouping = groupAnchors(function, anchors);
+    Roots roots = chooseRoots(function);
+    Grouping grouping = groupRoots(function, roots);
     auto primitives = llvm::to_vector(llvm::make_pointer_range(body.without_terminator()));
     CallBuilder b(body, kernels);
     for (const Group &group : grouping.groups) {
@@ -98,7 +98,7 @@ private:
       else if (auto call = dyn_cast<CallOp>(first))
         inlineSteps(b, call, fusedCallee(call));
       else
-        writeLaunch(b, group, grouping, anchors);
+        writeLaunch(b, group, grouping, roots);
     }
     for (OpOperand &result : body.getTerminator()->getOpOperands())
       result.set(b.lowered(bufferOf(result.get())));

@@ -20,11 +20,11 @@ constexpr size_t siblingWindow = 6;
 
 class Grouper {
 public:
-  Grouper(func::FuncOp function, const Anchors &anchors)
-      : target(Target::of(function)), graph(anchors.size()) {
+  Grouper(func::FuncOp function, const Roots &roots)
+      : target(Target::of(function)), graph(roots.size()) {
     for (Operation &op : function.front().without_terminator())
-      if (anchors.contains(&op))
-        addNode(&op, anchors);
+      if (roots.contains(&op))
+        addNode(&op, roots);
     if (!prim::isReplicated(function->getParentOfType<ModuleOp>()))
       chainCollectives();
     for (Value value : function.front().getTerminator()->getOperands())
@@ -33,7 +33,7 @@ public:
       result.nodes[vertexOf.at(bufferOf(next->get()).getDefiningOp())].updates(state);
     for (Node &node : result.nodes) {
       KernelPlan plan = std::get<KernelPlan>(KernelPlan::of({&node}, target));
-      int64_t bytes = plan.bytes().typical();
+      int64_t bytes = plan.bytes().hint();
       states.push_back({.group = Group{std::move(plan)}, .bytes = bytes});
     }
   }
@@ -51,7 +51,7 @@ public:
         merge(best.first, best.second);
     }
     explainStores();
-    attachTails();
+    attachLastBlockReductions();
 
     auto live = llvm::filter_to_vector(llvm::seq<Vertex>(states.size()),
                                        [&](Vertex v) { return states[v].group.has_value(); });
@@ -68,7 +68,7 @@ private:
     int64_t bytes = 0;
     /// Grows with each change, which outdates the candidates in the queue.
     int64_t version = 0;
-    /// The anchors that read a buffer as one of the members does.
+    /// The roots that read a buffer as one of the members does.
     SmallVector<Operation *> siblings;
   };
 
@@ -83,9 +83,9 @@ private:
     }
   };
 
-  void addNode(Operation *op, const Anchors &anchors) {
+  void addNode(Operation *op, const Roots &roots) {
     auto vertex = static_cast<Vertex>(result.nodes.size());
-    Node &node = result.nodes.emplace_back(op, anchors);
+    Node &node = result.nodes.emplace_back(op, roots);
     for (const Read &read : node.reads) {
       auto producer = vertexOf.find(read.source.getDefiningOp());
       if (producer == vertexOf.end() || graph.predecessors(vertex).contains(producer->second))
@@ -149,7 +149,7 @@ private:
   void propose(Vertex a, Vertex b) {
     auto together = planTogether(a, b);
     if (auto *plan = std::get_if<KernelPlan>(&together))
-      queue.push({states[a].bytes + states[b].bytes - plan->bytes().typical(), std::min(a, b),
+      queue.push({states[a].bytes + states[b].bytes - plan->bytes().hint(), std::min(a, b),
                   std::max(a, b), states[a].version + states[b].version});
   }
 
@@ -166,7 +166,7 @@ private:
     if (!graph.merge(kept, absorbed))
       return;
     states[kept].group->plan = std::get<KernelPlan>(planTogether(kept, absorbed));
-    states[kept].bytes = planOf(kept).bytes().typical();
+    states[kept].bytes = planOf(kept).bytes().hint();
     retire(absorbed, kept);
     for (Vertex other : neighboursOf(kept))
       propose(kept, other);
@@ -193,12 +193,13 @@ private:
   }
 
   bool isPlainReduction(Vertex v) const {
-    return states[v].group && !states[v].group->tail && planOf(v).reduction() &&
-           !planOf(v).band() && !isa<prim::CumsumOp>(planOf(v).members().front()->op);
+    return states[v].group && !states[v].group->lastBlock && planOf(v).reduction() &&
+           !planOf(v).rowTile() && !isa<prim::CumsumOp>(planOf(v).members().front()->op);
   }
 
-  /// A reduction small enough for one block costs less as the tail of the one that feeds it.
-  void attachTails() {
+  /// A reduction small enough for one block costs less as the last-block reduction of the one that
+  /// feeds it.
+  void attachLastBlockReductions() {
     for (Vertex v : llvm::seq<Vertex>(states.size())) {
       if (!isPlainReduction(v))
         continue;
@@ -206,7 +207,7 @@ private:
         if (!isPlainReduction(feeder) || !target.canRunInLastBlock(planOf(feeder), planOf(v)) ||
             !graph.merge(feeder, v))
           continue;
-        states[feeder].group->tail = planOf(v);
+        states[feeder].group->lastBlock = planOf(v);
         retire(v, feeder);
         break;
       }
@@ -217,15 +218,15 @@ private:
   Grouping result;
   OrderedGraph graph;
   std::vector<State> states;
-  /// The group that holds each anchor.
+  /// The group that holds each root.
   DenseMap<Operation *, Vertex> vertexOf;
   std::priority_queue<Candidate> queue;
 };
 
 } // namespace
 
-Grouping groupAnchors(func::FuncOp function, const Anchors &anchors) {
-  return Grouper(function, anchors).run();
+Grouping groupRoots(func::FuncOp function, const Roots &roots) {
+  return Grouper(function, roots).run();
 }
 
 } // namespace tcc::fusion

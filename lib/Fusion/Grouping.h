@@ -1,7 +1,7 @@
-// The second step of fusion: anchors merge into kernels, the merge that saves most bytes first.
+// The second step of fusion: roots merge into kernels, the merge that saves most bytes first.
 #pragma once
 
-#include "Anchors.h"
+#include "Roots.h"
 
 #include <deque>
 
@@ -11,17 +11,17 @@ namespace tcc::fusion {
 struct Group {
   KernelPlan plan;
   /// A small reduction of the results, which the last block to finish runs.
-  std::optional<KernelPlan> tail;
+  std::optional<KernelPlan> lastBlock;
 };
 
 struct Grouping {
   std::deque<Node> nodes;
   /// In an order in which they can run.
   std::vector<Group> groups;
-  /// Why each stored anchor goes through memory.
+  /// Why each stored root goes through memory.
   llvm::DenseMap<const Node *, const char *> reasons;
 };
 
-Grouping groupAnchors(mlir::func::FuncOp function, const Anchors &anchors);
+Grouping groupRoots(mlir::func::FuncOp function, const Roots &roots);
 
 } // namespace tcc::fusion

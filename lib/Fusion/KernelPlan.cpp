@@ -20,7 +20,7 @@ int64_t widthOf(Value value) { return byteWidth(typeOf(value).getDtype()); }
 
 } // namespace
 
-Node::Node(Operation *op, const Anchors &anchors) : op(op), space(reductionSpaceOf(op)) {
+Node::Node(Operation *op, const Roots &roots) : op(op), space(reductionSpaceOf(op)) {
   if (isLibraryCall()) {
     for (OpOperand &operand : op->getOpOperands())
       reads.push_back({storedValueOf(operand)});
@@ -29,7 +29,7 @@ Node::Node(Operation *op, const Anchors &anchors) : op(op), space(reductionSpace
   points = product(domainOf(op));
   Block scratch;
   DenseMap<Value, Value> buffers;
-  BodyBuilder body(anchors, &scratch, op->getContext(), [&](Value stored) {
+  BodyBuilder body(roots, &scratch, op->getContext(), [&](Value stored) {
     Value &buffer = buffers[stored];
     return buffer ? buffer : buffer = scratch.addArgument(stored.getType(), stored.getLoc());
   });
@@ -39,7 +39,7 @@ Node::Node(Operation *op, const Anchors &anchors) : op(op), space(reductionSpace
   operations = llvm::count_if(scratch, [](Operation &op) { return !isa<arith::ConstantOp>(op); });
 }
 
-std::optional<int64_t> Node::band() const { return bandOf(op); }
+std::optional<int64_t> Node::rowTile() const { return rowTileOf(op); }
 
 void Node::updates(Value state) {
   auto ofState = llvm::make_filter_range(reads, [&](const Read &r) { return r.source == state; });
@@ -92,7 +92,7 @@ const char *KernelPlan::whyIllegal(const Target &target) const {
   if (operations > mostOperations || nodes.size() > mostMembers || buffers.size() > mostBuffers ||
       reductions > mostReductions)
     return "the kernel would be too large";
-  if (llvm::any_of(nodes, [&](Node *n) { return n->band() && n->band() != band(); }))
+  if (llvm::any_of(nodes, [&](Node *n) { return n->rowTile() && n->rowTile() != rowTile(); }))
     return "the two reduce over different dimensions";
   if (const char *reason = target.whyTooLarge(*this))
     return reason;
@@ -103,7 +103,7 @@ const char *KernelPlan::whyIllegal(const Target &target) const {
       const Node *producer = memberWith(read.source);
       if (!producer)
         continue;
-      if (producer->band())
+      if (producer->rowTile())
         return "it is complete only after the block's last row";
       if (isa<TransposedCopyOp, UpdateSliceOp>(producer->op))
         return "its reader needs other elements than the one at hand";
@@ -121,9 +121,9 @@ const char *KernelPlan::whyIllegal(const Target &target) const {
   return nullptr;
 }
 
-std::optional<int64_t> KernelPlan::band() const {
-  const auto *found = llvm::find_if(nodes, [](Node *n) { return n->band().has_value(); });
-  return found == nodes.end() ? std::nullopt : bandOf((*found)->op);
+std::optional<int64_t> KernelPlan::rowTile() const {
+  const auto *found = llvm::find_if(nodes, [](Node *n) { return n->rowTile().has_value(); });
+  return found == nodes.end() ? std::nullopt : rowTileOf((*found)->op);
 }
 
 std::optional<ShapeRef> KernelPlan::transposedSizes() const {

@@ -33,9 +33,9 @@ Value KernelWriter::bufferFor(Value stored) {
   return buffer;
 }
 
-kernel::SpaceOp KernelWriter::addSpace(kernel::Kind kind, ShapeRef sizes, int64_t lanes,
-                                       int64_t team) {
-  auto space = kernel::SpaceOp::create(b, kind, sizes, lanes, team);
+kernel::SpaceOp KernelWriter::addSpace(kernel::Kind kind, ShapeRef sizes, int64_t vectorWidth,
+                                       int64_t threadsPerReduction) {
+  auto space = kernel::SpaceOp::create(b, kind, sizes, vectorWidth, threadsPerReduction);
   space.getRegion().emplaceBlock();
   return space;
 }

@@ -9,13 +9,14 @@ using namespace mlir;
 namespace tcc::fusion {
 
 static Block *addSpace(KernelWriter &writer, const Schedule &schedule) {
-  kernel::SpaceOp space =
-      writer.addSpace(schedule.kind, schedule.sizes, schedule.lanes, schedule.team);
-  space.setTwin(schedule.twin);
-  space.setBand(schedule.band);
-  space.setSkewed(schedule.skewed);
-  if (schedule.mostLanes > schedule.lanes)
-    kernel::mostLanesAttribute.set(space, Builder(space).getI64IntegerAttr(schedule.mostLanes));
+  kernel::SpaceOp space = writer.addSpace(schedule.kind, schedule.sizes, schedule.vectorWidth,
+                                          schedule.threadsPerReduction);
+  space.setUnrollDistance(schedule.unrollDistance);
+  space.setRowTile(schedule.rowTile);
+  space.setPeeled(schedule.peeled);
+  if (schedule.maxVectorWidth > schedule.vectorWidth)
+    kernel::maxVectorWidthAttribute.set(space,
+                                        Builder(space).getI64IntegerAttr(schedule.maxVectorWidth));
   return space.getBody();
 }
 
@@ -28,11 +29,10 @@ static void tieOutputs(KernelWriter &writer, const KernelPlan &plan) {
   }
 }
 
-void writeLaunch(CallBuilder &b, const Group &group, const Grouping &grouping,
-                 const Anchors &anchors) {
+void writeLaunch(CallBuilder &b, const Group &group, const Grouping &grouping, const Roots &roots) {
   SmallVector<const KernelPlan *, 2> plans = {&group.plan};
-  if (group.tail)
-    plans.push_back(&*group.tail);
+  if (group.lastBlock)
+    plans.push_back(&*group.lastBlock);
   SmallVector<Value> outputs;
   SmallVector<StringRef> notes;
   bool asserts = false;
@@ -55,7 +55,7 @@ void writeLaunch(CallBuilder &b, const Group &group, const Grouping &grouping,
   Expr bytes = 0;
   for (const KernelPlan *plan : plans) {
     Schedule schedule = target.schedule(*plan);
-    BodyBuilder scalars(anchors, addSpace(writer, schedule), b.getContext(),
+    BodyBuilder scalars(roots, addSpace(writer, schedule), b.getContext(),
                         [&](Value stored) { return writer.bufferFor(stored); });
     for (const Node *member : plan->members()) {
       scalars.compute(member->op, plan->domainPosition(member, schedule));

@@ -6,7 +6,6 @@
 namespace tcc::fusion {
 
 /// Writes the kernel of a fused group, and its launch.
-void writeLaunch(CallBuilder &b, const Group &group, const Grouping &grouping,
-                 const Anchors &anchors);
+void writeLaunch(CallBuilder &b, const Group &group, const Grouping &grouping, const Roots &roots);
 
 } // namespace tcc::fusion

@@ -126,8 +126,8 @@ std::optional<Expr> undoDivision(const Expr &dividend, const Expr &quotient) {
   if (quotient.isConstant() || mod(dividend, quotient) == 0)
     return std::nullopt;
   llvm::SmallVector<Expr> divisors;
-  if (quotient.typical() > 0)
-    divisors.emplace_back(dividend.typical() / quotient.typical());
+  if (quotient.hint() > 0)
+    divisors.emplace_back(dividend.hint() / quotient.hint());
   divisors.push_back(quotient.terms().front().factors.front()->rhs);
   for (const Expr &divisor : divisors)
     if (divisor != 0 && floorDiv(dividend, divisor) == quotient)

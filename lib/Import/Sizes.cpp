@@ -114,7 +114,7 @@ void Sizes::findSymbols() {
     Symbol &symbol = symbols[linear->symbol->name];
     symbol.value = Expr::fromAtom(linear->symbol);
     if (std::optional<Json> hint = size["as_expr"].find("hint"))
-      symbol.typical =
+      symbol.hint =
           floorDiv(Expr((*hint)["as_int"].asInt()) - linear->offset, linear->scale).constantTerm();
   });
 }
@@ -188,7 +188,7 @@ void Sizes::readGuards(const Json &code) {
         llvm::to_float(right, value)) {
       reference = reference.take_front(reference.find(']', size) + 1);
       int64_t example = readGuard(reference).value.evaluate(
-          [&](const Atom &symbol) { return symbols.lookup(symbol.name).typical; });
+          [&](const Atom &symbol) { return symbols.lookup(symbol.name).hint; });
       guards.push_back(concatenate(reference.str(), " == ", example));
     } else {
       guards.emplace_back(guard.asString());
@@ -326,8 +326,7 @@ void Sizes::nameSymbols() {
       while (!taken.insert(name).second)
         name += '_';
       Symbol symbol = symbols.lookup(linear->symbol->name);
-      named[linear->symbol->name] =
-          Expr::symbol(name, symbol.range, symbol.typical, symbol.divisor);
+      named[linear->symbol->name] = Expr::symbol(name, symbol.range, symbol.hint, symbol.divisor);
     });
   }
   for (Symbol &symbol : llvm::make_second_range(symbols))

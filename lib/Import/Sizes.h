@@ -43,7 +43,7 @@ private:
 
   struct Symbol {
     Interval range{0, Interval::unbounded};
-    int64_t typical = 2;
+    int64_t hint = 2;
     int64_t divisor = 1;
     /// What the file's name stands for: at first a symbol of that name, without facts.
     Expr value;

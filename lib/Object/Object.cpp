@@ -26,12 +26,12 @@ bool neverFaults(mlir::ModuleOp program) {
 /// In the order in which abi::Program::evaluate takes them.
 std::vector<std::string> symbolNames(const Signature &signature) {
   std::vector<std::string> names;
-  names.reserve(signature.symbols.size() + 2 * signature.shares.size());
+  names.reserve(signature.symbols.size() + 2 * signature.shards.size());
   for (const Signature::Symbol &symbol : signature.symbols)
     names.push_back(symbol.atom->name);
-  for (int64_t elements : signature.shares) {
-    prim::Share share = prim::shareOf(elements, 1);
-    names.insert(names.end(), {share.start.str(), share.count.str()});
+  for (int64_t elements : signature.shards) {
+    prim::Shard shard = prim::shardOf(elements, 1);
+    names.insert(names.end(), {shard.start.str(), shard.count.str()});
   }
   return names;
 }
@@ -64,7 +64,7 @@ Record<abi::Program> describeProgram(Tables &tables, const Signature &signature,
       .set(&Program::symbols, tables.table<abi::Symbol>(signature.symbols, symbol))
       .set(&Program::modules, kernels.modules());
   steps.setTablesOf(program);
-  program.set(&Program::shares, signature.shares)
+  program.set(&Program::shards, signature.shards)
       .set(&Program::fewestReplicas, replication ? replication.getFewestRanks() : 0)
       .set(&Program::neverFaults, neverFaults(signature.program))
       .set(&Program::settings,

@@ -102,7 +102,7 @@ Tensor trilinear(Tensor a, Tensor b, Tensor c, const Ints &newInA, const Ints &n
   return convert(squeeze(sum(terms, sorted(dims)), sorted(dims)), a.dtype());
 }
 
-/// Multiplies in the order that takes the fewest operations at the typical sizes.
+/// Multiplies in the order that takes the fewest operations at the size hints.
 Tensor chainProduct(const Tensors &matrices) {
   require(!matrices.empty(), "there are no matrices to multiply");
   for (Tensor matrix : matrices) {
@@ -116,7 +116,7 @@ Tensor chainProduct(const Tensors &matrices) {
   size_t count = matrices.size();
   std::vector<std::vector<Plan>> plans(count, std::vector<Plan>(count));
   auto size = [&](size_t factor, int64_t axis) {
-    return static_cast<double>(matrices[factor].size(axis).typical());
+    return static_cast<double>(matrices[factor].size(axis).hint());
   };
   for (size_t last = 1; last < count; ++last)
     for (size_t first : llvm::reverse(llvm::seq(last)))

@@ -1,4 +1,4 @@
-// Attention in 16 bits is a primitive. In other types it is two products around a softmax, and the
+// Attention in 16 bits is a primitive. In other types it is two matmuls around a softmax, and the
 // scores between them are never narrower than f32.
 #include "prim/Attention.h"
 #include "Axes.h"
@@ -12,9 +12,9 @@
 namespace tcc::ops {
 namespace {
 
-/// A product in which each head of `b` serves a group of neighbouring heads of `a`. The group's
+/// A matmul in which each head of `b` serves a group of neighbouring heads of `a`. The group's
 /// rows are stacked into one matrix, so `b` is not repeated.
-Tensor groupedProduct(Tensor a, Tensor b, DType dtype) {
+Tensor groupedMatmul(Tensor a, Tensor b, DType dtype) {
   requireRankAtLeast("with enable_gqa, each operand", a, 3);
   requireRankAtLeast("with enable_gqa, each operand", b, 3);
   Expr heads = a.size(-3);
@@ -94,13 +94,13 @@ Tensors gradientsOfAttention(OpContext &ctx, Tensor grad, Tensor query, Tensor k
   DType dtype = query.dtype(), wide = computeType(dtype);
   Tensor factor = scaleOf(ctx, query, scale);
   Tensor weights =
-      weightsOf(groupedProduct(query, transposed(key), wide) * factor, mask, causal, wide);
-  Tensor weighted = groupedProduct(grad, transposed(value), wide) * weights;
+      weightsOf(groupedMatmul(query, transposed(key), wide) * factor, mask, causal, wide);
+  Tensor weighted = groupedMatmul(grad, transposed(value), wide) * weights;
   Tensor ofProduct = convert((weighted - weights * sum(weighted, {3})) * factor, dtype);
 
   Expr rows = floorDiv(query.size(1), max(key.size(1), 1)) * query.size(2);
   auto stacked = [&](Tensor x) { return reshape(x, {x.size(0), key.size(1), rows, x.size(3)}); };
-  return {groupedProduct(ofProduct, key, dtype),
+  return {groupedMatmul(ofProduct, key, dtype),
           matmul(transposed(stacked(ofProduct)), stacked(query)),
           matmul(transposed(stacked(convert(weights, dtype))), stacked(grad))};
 }
@@ -119,14 +119,14 @@ Tensor attention(OpContext &ctx, Tensor query, Tensor key, Tensor value, Tensor 
       .query = query,
       .key = key,
       .value = value,
-      .scale = scale.value_or(1 / std::sqrt(static_cast<double>(query.size(-1).typical()))),
+      .scale = scale.value_or(1 / std::sqrt(static_cast<double>(query.size(-1).hint()))),
       .diagonal = causal ? std::optional<Expr>(0) : std::nullopt,
       .dropout = dropoutProbability};
   if (Tensor output = attendOnChip(ctx, arguments, mask, grouped))
     return output;
 
   auto multiply = [&](Tensor a, Tensor b, DType result) {
-    return grouped ? groupedProduct(a, b, result) : matmul(a, b, {}, result);
+    return grouped ? groupedMatmul(a, b, result) : matmul(a, b, {}, result);
   };
 
   Tensor scores = multiply(query, transposed(key), computeType(dtype));
@@ -139,7 +139,7 @@ std::pair<Tensor, Tensor> attentionForCpu(OpContext &ctx, Tensor query, Tensor k
                                           double dropoutProbability, bool causal, Tensor mask,
                                           std::optional<double> scale) {
   Tensor output = attention(ctx, query, key, value, mask, dropoutProbability, causal, scale, true);
-  Tensor products = groupedProduct(query, transposed(key), computeType(query.dtype()));
+  Tensor products = groupedMatmul(query, transposed(key), computeType(query.dtype()));
   Tensor scores = detach(masked(products * scaleOf(ctx, query, scale), mask, causal));
   int64_t last = scores.rank() - 1;
   Tensor best = reduce(prim::Reduction::Max, scores, {last});

@@ -157,14 +157,14 @@ Tensor ofSlice(Tensor grad, const Shape &sizes, int64_t dim, const Expr &start, 
   requireRank("the gradient", grad, std::ssize(sizes));
   if (grad.size(axis) == 0)
     return grad.builder().constant(0, grad.dtype(), sizes);
-  return spread(grad, axis, max(wrapPosition(grad.builder(), start, sizes[axis]), 0), sizes[axis],
-                step);
+  return padTo(grad, axis, max(wrapPosition(grad.builder(), start, sizes[axis]), 0), sizes[axis],
+               step);
 }
 
 Tensor ofSelect(Tensor grad, const Shape &sizes, int64_t dim, const Expr &index) {
   int64_t axis = axisOf(dim, sizes);
-  return spread(reshape(grad, withSize(sizes, axis, 1)), axis,
-                wrapPosition(grad.builder(), index, sizes[axis]), sizes[axis]);
+  return padTo(reshape(grad, withSize(sizes, axis, 1)), axis,
+               wrapPosition(grad.builder(), index, sizes[axis]), sizes[axis]);
 }
 
 void addActivationGradients(OpTable &ops) {

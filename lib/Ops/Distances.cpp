@@ -92,7 +92,7 @@ Tensor lengthOfGaps(Tensor gaps, double order) {
 }
 
 /// |a|^2 - 2 a.b + |b|^2, which is fast, and inaccurate for points that are close.
-Tensor distancesByProduct(Tensor a, Tensor b) {
+Tensor distancesByMatmul(Tensor a, Tensor b) {
   auto squares = [](Tensor x) { return sum(x * x, {x.rank() - 1}); };
   auto turned = [](Tensor x) { return swapAxes(x, x.rank() - 2, x.rank() - 1); };
   Tensor square = fma(matmul(a, turned(b)), -2, squares(a) + turned(squares(b)));
@@ -100,7 +100,7 @@ Tensor distancesByProduct(Tensor a, Tensor b) {
 }
 
 Tensor distancesBetween(Tensor x1, Tensor x2, double order, std::optional<int64_t> mode) {
-  // PyTorch takes the product for more than 25 points. Small problems are spared its error here.
+  // PyTorch takes the matmul for more than 25 points. Small problems are spared its error here.
   constexpr int64_t mostPoints = 25, mostDifferences = int64_t(1) << 22;
   requireSameType(x1, x2);
   requireRankAtLeast("x1", x1, 2);
@@ -109,9 +109,9 @@ Tensor distancesBetween(Tensor x1, Tensor x2, double order, std::optional<int64_
           " coordinates");
   Tensor a = widenFloat(x1), b = widenFloat(x2);
   bool mayMultiply =
-      mode == 1 || (mode != 2 && std::max(a.size(-2).typical(), b.size(-2).typical()) > mostPoints);
-  if (order == 2 && mayMultiply && (a.numElements() * b.size(-2)).typical() > mostDifferences)
-    return convert(distancesByProduct(a, b), x1.dtype());
+      mode == 1 || (mode != 2 && std::max(a.size(-2).hint(), b.size(-2).hint()) > mostPoints);
+  if (order == 2 && mayMultiply && (a.numElements() * b.size(-2)).hint() > mostDifferences)
+    return convert(distancesByMatmul(a, b), x1.dtype());
   return convert(lengthOfGaps(unsqueeze(a, a.rank() - 1) - unsqueeze(b, b.rank() - 2), order),
                  x1.dtype());
 }

@@ -27,9 +27,9 @@ FuncOp functionOf(prim::Builder &b) {
 
 /// --max-size can put the example inputs out of range, and then the typical sizes prove nothing.
 bool failsForExample(prim::Builder &b, const Expr &holds) {
-  return holds.typical() == 0 &&
+  return holds.hint() == 0 &&
          llvm::all_of(prim::guardsOf(functionOf(b)),
-                      [](const prim::Guard &guard) { return guard.holds.typical() != 0; });
+                      [](const prim::Guard &guard) { return guard.holds.hint() != 0; });
 }
 
 bool ensureRelation(prim::Builder &b, const Expr &holds, const Expr &left, const char *relation,

@@ -40,13 +40,13 @@ OpTable OpTable::standard() {
   addOrdering(ops);
   addPatches(ops);
   addPooling(ops);
-  addProducts(ops);
+  addMatmuls(ops);
   addQuantize(ops);
   addRandom(ops);
   addRecurrent(ops);
   addReductions(ops);
   addScalars(ops);
-  addScaledProducts(ops);
+  addScaledMatmuls(ops);
   addScans(ops);
   addScattering(ops);
   addSearching(ops);

@@ -1,6 +1,6 @@
 // tcc's own ops, which attach a backward pass that the file spells out to its forward values.
 //
-// The ops of forward stay where they are, in sight of every pass, and a prim.custom_vjp passes
+// The ops of forward stay where they are, visible to every pass, and a prim.custom_vjp passes
 // their results through. Those of backward follow them in the file, and read placeholders for the
 // gradients that will arrive.
 #include "tcc/Ops/GivenGradients.h"

@@ -1,4 +1,4 @@
-// The product of a mixture of experts: each stretch of rows has a matrix of its own.
+// The matmul of a mixture of experts: each segment of rows has a matrix of its own.
 #include "Families.h"
 #include "Ordering.h"
 #include "Pointwise.h"
@@ -6,9 +6,9 @@
 namespace tcc::ops {
 namespace {
 
-/// The stretches are cut into tiles of the mean length, of which there are then at most twice as
-/// many as groups. So one batched product of a fixed size serves, at twice the work.
-Tensor multiplyStretches(Tensor rows, Tensor matrices, Tensor offsets, DType dtype) {
+/// The segments are cut into tiles of the mean length, of which there are then at most twice as
+/// many as groups. So one batched matmul of a fixed size serves, at twice the work.
+Tensor multiplySegments(Tensor rows, Tensor matrices, Tensor offsets, DType dtype) {
   prim::Builder &b = rows.builder();
   Expr count = rows.size(0), groups = matrices.size(0);
   requireSizes("offs", offsets, {groups});
@@ -35,13 +35,13 @@ Tensor multiplyStretches(Tensor rows, Tensor matrices, Tensor offsets, DType dty
                 gather(products, numbers + gather(shifts, group, 0), 0), 0);
 }
 
-Tensor groupedProduct(Tensor a, Tensor b, Tensor offsets, Tensor bias, std::optional<DType> dtype) {
+Tensor groupedMatmul(Tensor a, Tensor b, Tensor offsets, Tensor bias, std::optional<DType> dtype) {
   require(!bias, "a bias is not supported");
   requireSameType(a, b);
   requireRank("the second factor", b, 3);
   requireRank("the first factor", a, offsets ? 2 : 3);
   DType result = dtype.value_or(a.dtype());
-  return offsets ? multiplyStretches(a, b, offsets, result) : matmul(a, b, {}, result);
+  return offsets ? multiplySegments(a, b, offsets, result) : matmul(a, b, {}, result);
 }
 
 } // namespace
@@ -49,10 +49,10 @@ Tensor groupedProduct(Tensor a, Tensor b, Tensor offsets, Tensor bias, std::opti
 void addGrouped(OpTable &ops) {
   ops.add("aten::_grouped_mm(Tensor self, Tensor mat2, Tensor? offs=None, Tensor? bias=None, "
           "ScalarType? out_dtype=None) -> Tensor",
-          groupedProduct);
+          groupedMatmul);
   // Transformers calls this in its place, for types and devices that PyTorch's kernel lacks.
   ops.add("transformers::grouped_mm_fallback(Tensor input, Tensor weight, Tensor offs) -> Tensor",
-          [](Tensor a, Tensor b, Tensor offsets) { return groupedProduct(a, b, offsets, {}, {}); });
+          [](Tensor a, Tensor b, Tensor offsets) { return groupedMatmul(a, b, offsets, {}, {}); });
 }
 
 } // namespace tcc::ops

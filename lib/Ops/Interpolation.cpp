@@ -85,7 +85,7 @@ struct Resize {
 
 Tensor nearest(Tensor x, const Resize &resize, bool exact) {
   // Where the step rounds down, some outputs read the element before.
-  int64_t times = resize.to.typical() / std::max<int64_t>(resize.from.typical(), 1);
+  int64_t times = resize.to.hint() / std::max<int64_t>(resize.from.hint(), 1);
   if (resize.to == resize.from * times && (resize.factor <= 0 || resize.factor == double(times)) &&
       (exact || double(1 / float(times)) * double(times) >= 1)) {
     Tensor y = unsqueeze(x, resize.axis + 1);

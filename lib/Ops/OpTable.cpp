@@ -51,7 +51,7 @@ OpTable::Match OpTable::find(StringRef name) const {
   if (StringRef plain = name; plain.consume_back(".generator") || plain.consume_back("_generator"))
     return find(plain);
 
-  // Twins do not always name their overloads alike: `add.out` is `add.Tensor`, `sum.IntList_out`
+  // Variants do not always name their overloads alike: `add.out` is `add.Tensor`, `sum.IntList_out`
   // is `sum.dim_IntList`, `pow_.Scalar` is `pow.Tensor_Scalar`, and `transpose_` is
   // `transpose.int`.
   auto [base, overload] = name.split('.');
@@ -60,16 +60,16 @@ OpTable::Match OpTable::find(StringRef name) const {
   if (overload.consume_back("_out"))
     return firstOf(base, {overload.str(), "dim_" + overload.str()}, "out");
 
-  std::string twin = base.drop_back().str();
-  if (base.consume_front("aten::__i")) // `__iand__` is the twin of `__and__`.
-    twin = "aten::__" + base.str();
+  std::string variant = base.drop_back().str();
+  if (base.consume_front("aten::__i")) // `__iand__` is the variant of `__and__`.
+    variant = "aten::__" + base.str();
   else if (!base.ends_with("_"))
     return {};
   if (overload.empty())
-    return firstOf(twin, {"", "int"}, "self");
+    return firstOf(variant, {"", "int"}, "self");
   if (name == "aten::floor_divide_.Tensor")
-    return firstOf(twin, {""}, "self");
-  return firstOf(twin, {"Tensor_" + overload.str(), overload.str()}, "self");
+    return firstOf(variant, {""}, "self");
+  return firstOf(variant, {"Tensor_" + overload.str(), overload.str()}, "self");
 }
 
 } // namespace tcc::ops

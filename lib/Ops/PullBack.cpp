@@ -12,8 +12,8 @@ namespace tcc::ops {
 Tensor pullBack(function_ref<Tensor(Tensor)> f, Tensor x, Tensor gradient) {
   prim::Builder &b = x.builder();
   ViewTracer tracer(widenFloat(x));
-  Value start = tracer.standIn().value();
-  Tensor y = f(tracer.standIn());
+  Value start = tracer.placeholder().value();
+  Tensor y = f(tracer.placeholder());
   requireSizes("the gradient", gradient, y.sizes());
 
   Value cotangent = convert(gradient, y.dtype()).value();

@@ -1,4 +1,4 @@
-// LSTM, GRU and plain RNN. The steps are unrolled; one product projects the inputs of them all.
+// LSTM, GRU and plain RNN. The steps are unrolled; one matmul projects the inputs of them all.
 #include "Axes.h"
 #include "Families.h"
 #include "Pointwise.h"

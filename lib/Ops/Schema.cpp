@@ -88,7 +88,7 @@ std::optional<size_t> Schema::indexOf(StringRef parameter) const {
   for (auto [index, candidate] : llvm::enumerate(parameters))
     if (candidate.name == parameter)
       return index;
-  // An in-place twin calls its first argument `self`, even where the op itself says `input`.
+  // An in-place variant calls its first argument `self`, even where the op itself says `input`.
   if (parameter == "self" && !parameters.empty())
     return 0;
   return std::nullopt;

@@ -70,7 +70,7 @@ Tensor isIn(OpContext &ctx, const TensorOrNumber &elements, const TensorOrNumber
   Tensor x = ctx.cast(elements, common);
   Tensor set = flatten(ctx.cast(tested, common));
   Tensor found;
-  if (set.size(0).typical() <= mostCompared) {
+  if (set.size(0).hint() <= mostCompared) {
     found = reduce(Reduction::Max, equal(unsqueeze(x, x.rank()), set), {x.rank()});
   } else {
     Tensor sorted = prim::sortRows(asRow(orderKeys(set))).keys;

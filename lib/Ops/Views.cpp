@@ -1,4 +1,4 @@
-// Ops that show part or all of their first argument, and their twins that copy or write.
+// Ops that show part or all of their first argument, and their variants that copy or write.
 #include "Views.h"
 #include "Families.h"
 #include "Indexing.h"
@@ -161,8 +161,8 @@ Tensor sliceRange(Tensor self, int64_t dim, const std::optional<Expr> &start,
   auto clamped = [&](const Expr &position) {
     // No dimension is this long, so the position need not meet a dynamic size in arithmetic.
     constexpr int64_t far = int64_t{1} << 60;
-    if (position.isConstant() && (position.typical() >= far || position.typical() <= -far))
-      return position.typical() > 0 ? size : 0;
+    if (position.isConstant() && (position.hint() >= far || position.hint() <= -far))
+      return position.hint() > 0 ? size : 0;
     Expr wrapped = natural(wrapPosition(b, position, size));
     return isEnsured(b, isAtMost(wrapped, size)) ? wrapped : min(wrapped, size);
   };
@@ -207,7 +207,7 @@ Tensor selectIndex(Tensor self, int64_t dim, const Expr &index) {
 
 /// A graph has as many results as it had in the example.
 int64_t countOfParts(Tensor self, const Expr &count) {
-  int64_t traced = count.typical();
+  int64_t traced = count.hint();
   require(ensureEqual(self.builder(), count, traced), "the number of results, ", count,
           ", must be known when compiling");
   require(traced <= limits::unrolled, count, " results are more than the limit of ",
@@ -434,7 +434,7 @@ void addParts(OpTable &ops) {
 Expr wrapPosition(prim::Builder &b, const Expr &position, const Expr &size) {
   if (dependsOnData(position) && !isEnsured(b, isAtMost(0, position)))
     return position + isLess(position, 0) * size;
-  bool isNegative = position.typical() < 0;
+  bool isNegative = position.hint() < 0;
   require(isNegative ? ensureLess(b, position, 0) : ensureAtMost(b, 0, position), "the sign of ",
           position, " is not known");
   return isNegative ? position + size : position;
@@ -449,12 +449,12 @@ Tensor stridedPositions(prim::Builder &b, ShapeRef sizes, ShapeRef strides, cons
 
 Tensor replaceView(Tensor base, Tensor src, llvm::function_ref<Tensor(Tensor)> viewOf) {
   ViewTracer tracer(base);
-  Tensor part = viewOf(tracer.standIn());
+  Tensor part = viewOf(tracer.placeholder());
   // A slice's size has clamps that the record of `src` leaves out.
   if (part.rank() == src.rank()) {
     Shape sizes(part.sizes());
     for (auto [own, given] : llvm::zip_equal(sizes, src.sizes()))
-      if (own.typical() == given.typical() && ensureEqual(base.builder(), own, given))
+      if (own.hint() == given.hint() && ensureEqual(base.builder(), own, given))
         own = given;
     part = relabel(part, sizes);
   }

@@ -16,7 +16,7 @@ struct Span {
   size_t first, last;
 };
 
-int64_t bytesOf(Value value) { return typeOf(value).getNumBytes().typical(); }
+int64_t bytesOf(Value value) { return typeOf(value).getNumBytes().hint(); }
 
 /// Leaves out what follows from the arguments by fusible ops alone, such as a mask.
 llvm::MapVector<Value, Span> findSpans(ArrayRef<Value> forward) {

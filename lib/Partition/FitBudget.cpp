@@ -122,7 +122,7 @@ private:
     require(budget == 0 || remedy.empty(),
             "a memory budget must hold at the largest sizes, but some have no bound; add", remedy);
     for (const auto &[what, size] : signature.memoryParts()) {
-      int64_t bytes = remedy.empty() ? size.range().max : size.typical();
+      int64_t bytes = remedy.empty() ? size.range().max : size.hint();
       require(bytes < mostBytes, "at the largest sizes no device could hold the ", what.str(),
               "; lower them with --max-size=INPUT:DIM=N");
       trial.peak += bytes;

@@ -27,7 +27,7 @@ void recordRecomputed(ModuleOp program, ArrayRef<Operation *> ops) {
         where.empty() ? "" : concatenate(where[0].getFilename().str(), ":", where[0].getLine()))];
     line.ops.insert(op->getName().stripDialect());
     for (Value result : op->getResults())
-      line.bytes += result.use_empty() ? 0 : prim::typeOf(result).getNumBytes().typical();
+      line.bytes += result.use_empty() ? 0 : prim::typeOf(result).getNumBytes().hint();
     line.isCostly |= isa<prim::Call, prim::ReduceOp>(op);
   }
   SmallVector<prim::RecomputedAttr> entries;

@@ -26,7 +26,7 @@ namespace {
 /// Why the result of `op` is too dear to compute twice, or null if it is not.
 const char *whyCostly(Operation *op) {
   if (isa<MatmulOp, ScaledMatmulOp>(op))
-    return "it is the result of a matrix product";
+    return "it is the result of a matmul";
   if (isa<CollectiveOp>(op))
     return "it comes from other ranks";
   if (isa<CustomOp>(op))
@@ -67,7 +67,7 @@ public:
     findBackwardValues();
     pinOverwrittenArguments();
     pinCostlyResults();
-    pinValuesThatOutliveAProduct();
+    pinValuesThatOutliveAMatmul();
   }
 
   void keepCheckpoints() {
@@ -127,23 +127,23 @@ private:
   static constexpr int64_t uncuttable = int64_t(1) << 61;
 
   static double bytesOf(Value value) {
-    return static_cast<double>(typeOf(value).getNumBytes().typical());
+    return static_cast<double>(typeOf(value).getNumBytes().hint());
   }
   static int64_t capacityOf(double cost) {
     return static_cast<int64_t>(std::clamp(cost, 1.0, dearest));
   }
 
   /// Saving such a view would change the layout that the library reads, and maybe its arithmetic.
-  static bool feedsProduct(Operation *view) {
+  static bool feedsMatmul(Operation *view) {
     return llvm::any_of(view->getUsers(), [](Operation *user) {
-      return isa<Call>(user) || (isa<View>(user) && feedsProduct(user));
+      return isa<Call>(user) || (isa<View>(user) && feedsMatmul(user));
     });
   }
 
   int64_t costOfSaving(Value value, double price) const {
     // A view costs nothing to recompute, but a slice may be much smaller than its base.
     if (Operation *op = value.getDefiningOp(); isa_and_nonnull<View>(op) && !kept.contains(value) &&
-                                               (!isa<SliceOp>(op) || feedsProduct(op)))
+                                               (!isa<SliceOp>(op) || feedsMatmul(op)))
       return uncuttable;
     // Forward writes a pinned value anyway; any other must be written as well as read.
     double accesses = pinned.contains(value) && !value.getDefiningOp<RandomOp>() ? 1 : 2;
@@ -155,7 +155,7 @@ private:
     double cost = 2 * bytesOf(value);
     if (auto call = dyn_cast<Call>(op)) {
       double flopsPerByte = target.getFlopsPerByte(typeOf(op->getOperand(0)).getDtype());
-      cost += static_cast<double>(call.flops().typical()) / flopsPerByte;
+      cost += static_cast<double>(call.flops().hint()) / flopsPerByte;
     }
     if (isa<Call, ReduceOp, CumsumOp>(op))
       cost += bytesOf(baseOfFreeOps(op->getOperand(0)));
@@ -237,10 +237,10 @@ private:
       if (const char *reason = whyCostly(&op))
         for (Value result : op.getResults())
           pin(result, reason);
-      if (auto product = dyn_cast<MatmulOp>(op))
-        for (Value operand : {product.getLhs(), product.getRhs()})
+      if (auto matmul = dyn_cast<MatmulOp>(op))
+        for (Value operand : {matmul.getLhs(), matmul.getRhs()})
           if (Value base = baseOfViews(operand); !base.getDefiningOp<ConstantOp>())
-            pin(base, "a matrix product reads it from memory");
+            pin(base, "a matmul reads it from memory");
       if (isa<ConvolutionOp>(op))
         for (Value operand : op.getOperands())
           if (Value base = baseOfViews(operand); !base.getDefiningOp<ConstantOp>())
@@ -252,21 +252,21 @@ private:
     }
   }
 
-  /// A value still needed after a later matrix product is in memory anyway. Without this, backward
+  /// A value still needed after a later matmul is in memory anyway. Without this, backward
   /// would rebuild a residual stream from the first layer for every layer.
-  void pinValuesThatOutliveAProduct() {
-    DenseMap<Value, int64_t> productsBefore;
+  void pinValuesThatOutliveAMatmul() {
+    DenseMap<Value, int64_t> matmulsBefore;
     for (Operation &op : body.without_terminator()) {
       if (!anyResultIn(&op, inForward))
         continue;
       int64_t depth = 0;
       for (Value operand : op.getOperands())
-        depth = std::max(depth, productsBefore.lookup(operand));
+        depth = std::max(depth, matmulsBefore.lookup(operand));
       for (Value operand : op.getOperands())
-        if (int64_t own = productsBefore.lookup(operand); own > 0 && own < depth)
-          pin(baseOfFreeOps(operand), "forward keeps it in memory across a matrix product");
+        if (int64_t own = matmulsBefore.lookup(operand); own > 0 && own < depth)
+          pin(baseOfFreeOps(operand), "forward keeps it in memory across a matmul");
       for (Value result : op.getResults())
-        productsBefore[result] = depth + isa<Call>(op);
+        matmulsBefore[result] = depth + isa<Call>(op);
     }
   }
 

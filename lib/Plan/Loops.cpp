@@ -1,5 +1,5 @@
 // A loop's steps lie in line with the others, between a plan.loop and a plan.repeat. So one walk
-// finds every lifetime, once the plan.repeat names what must outlive a trip.
+// finds every lifetime, once the plan.repeat names what must outlive an iteration.
 #include "Loops.h"
 
 #include "tcc/Support/Error.h"
@@ -37,7 +37,7 @@ void writeLoop(OpBuilder &builder, Location location, func::FuncOp body, ValueRa
   size_t firstCarried = inputs.size() - results.size();
   SmallVector<Value> kept(inputs.take_front(firstCarried));
   kept.push_back(condition);
-  SmallVector<std::pair<Value, Value>> afterTrip, afterLoop;
+  SmallVector<std::pair<Value, Value>> afterIteration, afterLoop;
   for (auto [index, result] : llvm::enumerate(results)) {
     Value old = body.getArgument(firstCarried + index);
     Value next = body.getArgument(inputs.size() + 1 + index);
@@ -50,13 +50,13 @@ void writeLoop(OpBuilder &builder, Location location, func::FuncOp body, ValueRa
     mapping.map(old, carried);
     mapping.map(next, isSpentBefore(old, next) ? carried : temporaryLike(next));
     if (mapping.lookup(next) != carried)
-      afterTrip.emplace_back(mapping.lookup(next), carried);
+      afterIteration.emplace_back(mapping.lookup(next), carried);
   }
 
   LoopOp::create(builder, location, condition);
   for (Operation &op : body.front().without_terminator())
     builder.clone(op, mapping);
-  for (auto [from, to] : afterTrip)
+  for (auto [from, to] : afterIteration)
     copy(from, to);
   RepeatOp::create(builder, location, kept);
   for (auto [from, to] : afterLoop)

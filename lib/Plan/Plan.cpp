@@ -1,7 +1,7 @@
 #include "Bufferize.h"
 #include "LibraryWorkspace.h"
 #include "Memory.h"
-#include "Siblings.h"
+#include "Projections.h"
 #include "Waits.h"
 #include "prim/Port.h"
 #include "tcc/Plan/Passes.h"
@@ -38,7 +38,7 @@ struct PlanProgram : impl::PlanPassBase<PlanProgram> {
     });
     for (auto &body : bodies)
       body.second.erase();
-    plan::joinSiblings(program);
+    plan::batchProjections(program);
   }
 };
 

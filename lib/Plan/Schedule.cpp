@@ -1,4 +1,4 @@
-#include "Siblings.h"
+#include "Projections.h"
 #include "plan/Plan.h"
 #include "prim/Collective.h"
 #include "tcc/Plan/Passes.h"
@@ -22,12 +22,12 @@ bool isTemporary(Value value, const plan::Updates &updates) {
          });
 }
 
-/// The most bytes of temporaries that are live at once, at typical sizes.
+/// The most bytes of temporaries that are live at once, at the size hints.
 int64_t peakOf(const Order &order, const plan::Updates &updates) {
   DenseMap<Value, size_t> usesLeft;
   int64_t live = 0;
   int64_t peak = 0;
-  auto bytes = [](Value value) { return prim::typeOf(value).getNumBytes().typical(); };
+  auto bytes = [](Value value) { return prim::typeOf(value).getNumBytes().hint(); };
   for (Operation *step : order) {
     int64_t freed = 0;
     for (Value result : step->getResults()) {
@@ -108,7 +108,7 @@ struct Schedule : impl::SchedulePassBase<Schedule> {
       if (isAllowed && moved != order && peakOf(moved, updates) < peakOf(order, updates))
         for (Operation *step : moved)
           step->moveBefore(entry.front().getTerminator());
-      plan::gatherSiblings(entry);
+      plan::gatherProjections(entry);
     }
   }
 };

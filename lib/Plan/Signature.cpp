@@ -115,9 +115,9 @@ void Signature::addEntry(Entry entry) {
       entry.arguments.push_back({index, written});
   }
   for (CollectiveOp collective : function.getOps<CollectiveOp>())
-    if (collective.getKind() == prim::CollectiveKind::ReduceShares)
+    if (collective.getKind() == prim::CollectiveKind::ReduceShards)
       for (Value whole : collective.getInputs())
-        shares.insert(prim::typeOf(whole).getNumElements().constantTerm());
+        shards.insert(prim::typeOf(whole).getNumElements().constantTerm());
   entries.push_back(std::move(entry));
 }
 

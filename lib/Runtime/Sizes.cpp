@@ -64,8 +64,8 @@ void Sizes::evaluate() {
   slots.resize(program.slotCount);
   size_t count = boundSymbols.size();
   if (isReplicated(program)) {
-    for (int64_t elements : program.shares) {
-      abi::Share shard = abi::shareOf(elements, rank, ranks ? ranks : program.fewestReplicas);
+    for (int64_t elements : program.shards) {
+      abi::Shard shard = abi::shardOf(elements, rank, ranks ? ranks : program.fewestReplicas);
       boundSymbols.insert(boundSymbols.end(), {shard.start, shard.count});
     }
   }

@@ -68,8 +68,8 @@ State::State(std::shared_ptr<Device> device, std::shared_ptr<Group> group,
     Tensor tensor{index, port, constants.shapeOf(port), bytes, needsValue, nullptr, bytes};
     if (tensor.isSharded()) {
       int64_t width = byteWidth(dtypeOf(port));
-      abi::Share shard =
-          abi::shareOf(static_cast<int64_t>(bytes) / width, ranks->rank(), ranks->size());
+      abi::Shard shard =
+          abi::shardOf(static_cast<int64_t>(bytes) / width, ranks->rank(), ranks->size());
       tensor.offset = shard.start * width;
       tensor.bytes = shard.count * width;
     }

@@ -65,13 +65,13 @@ std::string differenceBetween(const TensorView &here, const TensorView &recorded
     squares += std::isfinite(value) ? value * value : 0;
     finite += std::isfinite(value);
   }
-  double typical = std::sqrt(squares / std::max(finite, 1.0));
+  double hint = std::sqrt(squares / std::max(finite, 1.0));
   // Below the least normal f16, the steps no longer shrink.
   if (here.layout.dtype == DType::F16)
-    typical = std::max(typical, 0x1p-14);
+    hint = std::max(hint, 0x1p-14);
   auto agree = [&](double a, double b) {
     return a == b || (std::isnan(a) && std::isnan(b)) ||
-           (std::isfinite(a) && std::abs(a - b) <= tolerance * (std::abs(a) + typical));
+           (std::isfinite(a) && std::abs(a - b) <= tolerance * (std::abs(a) + hint));
   };
   size_t count = 0, first = 0;
   for (size_t i = ours.size(); i-- > 0;)

@@ -135,13 +135,13 @@ int compareStructure(const Expr &a, const Expr &b) {
   return order(a.constantTerm(), b.constantTerm());
 }
 
-Expr Expr::symbol(llvm::StringRef name, Interval range, int64_t typical, int64_t divisor) {
+Expr Expr::symbol(llvm::StringRef name, Interval range, int64_t hint, int64_t divisor) {
   require(range.min <= range.max && divisor > 0, "the size ", name.str(), " has no possible value");
   return makeSymbol({.kind = Atom::Kind::Symbol,
                      .range = range,
                      .divisor = divisor,
                      .name = name.str(),
-                     .typical = std::clamp(typical, range.min, range.max)});
+                     .hint = std::clamp(hint, range.min, range.max)});
 }
 
 Expr Expr::index(llvm::StringRef name, const Expr &extent) {
@@ -247,8 +247,8 @@ int64_t Expr::knownDivisor() const {
   return divisor;
 }
 
-int64_t Expr::typical() const {
-  return evaluate([](const Atom &symbol) { return symbol.typical; });
+int64_t Expr::hint() const {
+  return evaluate([](const Atom &symbol) { return symbol.hint; });
 }
 
 int64_t Expr::evaluate(llvm::function_ref<int64_t(const Atom &)> valueOf) const {

@@ -112,8 +112,7 @@ Index reshapeIndex(llvm::ArrayRef<Expr> index, ShapeRef from, ShapeRef to) {
       Expr right = product(to.take_front(given));
       if (left == right)
         break;
-      bool growLeft =
-          given == to.size() || (taken < from.size() && left.typical() < right.typical());
+      bool growLeft = given == to.size() || (taken < from.size() && left.hint() < right.hint());
       ++(growLeft ? taken : given);
     }
     llvm::append_range(result,

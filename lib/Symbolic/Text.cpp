@@ -10,11 +10,11 @@ namespace {
 
 std::string symbolText(const Atom &symbol, bool withRanges) {
   if (!withRanges || (symbol.range.min == 0 && symbol.range.max == Interval::unbounded &&
-                      symbol.typical == 0 && symbol.divisor == 1))
+                      symbol.hint == 0 && symbol.divisor == 1))
     return symbol.name;
   std::string most =
       symbol.range.max == Interval::unbounded ? "inf" : std::to_string(symbol.range.max);
-  return concatenate(symbol.name, "{", symbol.range.min, ",", most, ",", symbol.typical,
+  return concatenate(symbol.name, "{", symbol.range.min, ",", most, ",", symbol.hint,
                      symbol.divisor == 1 ? "" : concatenate(",", symbol.divisor), "}");
 }
 
@@ -116,7 +116,7 @@ private:
     do
       facts.push_back(parseInteger());
     while (take(","));
-    check((facts.size() == 3 || facts.size() == 4) && take("}"), "{min,max,typical[,divisor]}");
+    check((facts.size() == 3 || facts.size() == 4) && take("}"), "{min,max,hint[,divisor]}");
     facts.resize(4, 1);
     return Expr::symbol(name, {facts[0], facts[1]}, facts[2], facts[3]);
   }

@@ -17,10 +17,10 @@ constexpr int64_t leastBytes = 256 << 10;
 constexpr int64_t bytesPerChunk = 128 << 20;
 constexpr int64_t fewestChunks = 4, mostChunks = 16;
 
-/// A cross entropy of a product, with what lies between them in order.
+/// A cross entropy of a matmul, with what lies between them in order.
 struct Head {
   CrossEntropyOp entropy;
-  MatmulOp product;
+  MatmulOp projection;
   /// Views that keep each row whole, and functions of one element.
   SmallVector<Operation *> between;
   /// Something else reads the logits, so they exist anyway.
@@ -76,18 +76,18 @@ std::optional<Head> findHead(Block &body, const DenseSet<Value> &active) {
   for (Value value = head.entropy.getLogits(); value && value.getDefiningOp();
        value = rowsOperand(value.getDefiningOp(), classAxis, active)) {
     head.isShared |= !llvm::all_equal(value.getUsers());
-    head.product = value.getDefiningOp<MatmulOp>();
-    if (head.product)
+    head.projection = value.getDefiningOp<MatmulOp>();
+    if (head.projection)
       break;
     head.between.insert(head.between.begin(), value.getDefiningOp());
   }
-  if (!head.product || !head.product.isLinear() || classAxis ||
-      head.product.getType().getRank() != 2)
+  if (!head.projection || !head.projection.isLinear() || classAxis ||
+      head.projection.getType().getRank() != 2)
     return std::nullopt;
-  prim::TensorType logits = head.product.getType();
+  prim::TensorType logits = head.projection.getType();
   bool gains =
-      logits.getNumBytes().typical() >= leastBytes &&
-      provablyLess(head.product.getLhs().getType().getSizes().back(), logits.getSizes().back());
+      logits.getNumBytes().hint() >= leastBytes &&
+      provablyLess(head.projection.getLhs().getType().getSizes().back(), logits.getSizes().back());
   return gains ? std::optional(head) : std::nullopt;
 }
 
@@ -108,11 +108,11 @@ llvm::SetVector<Operation *> dependentsOf(Operation *source) {
 class Chunker {
 public:
   Chunker(prim::Builder &b, Head head, const DenseSet<Value> &active)
-      : b(b), head(head), active(active), weight(b.use(head.product.getRhs())),
-        bias(b.use(head.product.getBias())),
+      : b(b), head(head), active(active), weight(b.use(head.projection.getRhs())),
+        bias(b.use(head.projection.getBias())),
         weightView(weight.value().getDefiningOp<TransposeOp>()) {
     // The views move from the logits to the features.
-    features = b.use(head.product.getLhs());
+    features = b.use(head.projection.getLhs());
     Expr width = features.size(-1);
     for (Operation *op : head.between) {
       Shape sizes(typeOf(op->getResult(0)).getSizes());
@@ -130,14 +130,14 @@ public:
   Tensor run(Tensor rowGradients) {
     Expr rows = features.size(0);
     int64_t wanted =
-        llvm::divideCeilSigned(head.product.getType().getNumBytes().typical(), bytesPerChunk);
+        llvm::divideCeilSigned(head.projection.getType().getNumBytes().hint(), bytesPerChunk);
     int64_t chunks = std::clamp(wanted, fewestChunks, mostChunks);
     Expr each = ceilDiv(rows, chunks);
     if (!provablyLessOrEqual(each, 8))
       each = ceilDiv(rows, 8 * chunks) * 8;
     // Chunks share memory only if their sizes are equal, so a run-time number of rows is padded.
     Expr padded = rows.isConstant() ? rows : chunks * each;
-    auto withPadding = [&](Tensor x) { return spread(x, 0, 0, padded); };
+    auto withPadding = [&](Tensor x) { return padTo(x, 0, 0, padded); };
     Tensor inputs = withPadding(features);
     Tensor targets = withPadding(reshape(b.use(head.entropy.getTargets()), {rows, 1}));
     rowGradients = withPadding(reshape(rowGradients, {rows, 1}));
@@ -191,8 +191,8 @@ private:
 
   /// `isReal` is null if no row is padding.
   void addChunk(Tensor x, Tensor targets, Tensor rowGradients, Tensor isReal) {
-    b.setLoc(head.product.getLoc());
-    Tensor logits = matmul(x, weight, bias, head.product.getType().getDtype());
+    b.setLoc(head.projection.getLoc());
+    Tensor logits = matmul(x, weight, bias, head.projection.getType().getDtype());
     Tensor scores = logits;
     for (Operation *op : head.between)
       if (isa<Elementwise>(op))
@@ -205,15 +205,15 @@ private:
                           rowGradients.value(), logits.value());
     losses.back() = materialize(losses.back());
     if (Tensor g = grads.of(logits.value()))
-      addProductGradients(x, isReal ? select(isReal, g, 0) : g);
+      addMatmulGradients(x, isReal ? select(isReal, g, 0) : g);
   }
 
-  void addProductGradients(Tensor x, Tensor g) {
-    b.setLoc(head.product.getLoc());
+  void addMatmulGradients(Tensor x, Tensor g) {
+    b.setLoc(head.projection.getLoc());
     if (bias && active.contains(bias.value()))
       ofBias = ofBias ? ofBias + sum(widen(g), {0}) : sum(widen(g), {0});
     g = convert(g, x.dtype());
-    if (active.contains(head.product.getLhs()))
+    if (active.contains(head.projection.getLhs()))
       ofFeatures.push_back(matmul(g, swapAxes(weight, 0, 1)));
     if (active.contains(weight.value())) {
       auto [left, right] = weightView ? std::pair(g, x) : std::pair(x, g);

@@ -286,7 +286,7 @@ private:
       auto [size, spelling, location] = candidate;
       bool counts = spelling == Candidate::Mean;
       bool isOfOtherAxis = spelling == Candidate::MeanOfOtherAxis;
-      if ((isOfOtherAxis || spelling == Candidate::Division) && size.typical() > 2 &&
+      if ((isOfOtherAxis || spelling == Candidate::Division) && size.hint() > 2 &&
           llvm::is_contained(isOfOtherAxis && !leading.empty() ? leading.drop_front() : leading,
                              size))
         doubtful = &candidate;
@@ -298,7 +298,7 @@ private:
         // Half a sum of squares is too common to doubt.
         doubtful = size == number && number > 2 ? &candidate : doubtful;
       } else if (spelling == Candidate::BeforeTheSum) {
-        counts = (size == number || size == path.summed) && size.typical() > 2;
+        counts = (size == number || size == path.summed) && size.hint() > 2;
       } else if (number > 0 && size.knownDivisor() % number == 0) {
         counts |= !size.isConstant() || !path.summed ||
                   path.summed->knownDivisor() % size.constantTerm() == 0;

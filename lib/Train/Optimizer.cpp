@@ -18,7 +18,7 @@ using namespace tcc::prim;
 namespace tcc::train {
 namespace {
 
-/// A smaller parameter is updated by every rank: its share would not be worth two collectives.
+/// A smaller parameter is updated by every rank: its shard would not be worth two collectives.
 constexpr int64_t mostToLeaveUnsharded = 4096;
 
 Tensor reduceAll(Reduction kind, Tensor x) {
@@ -74,7 +74,7 @@ private:
   struct Trained {
     std::string name;
     Tensor gradient;
-    bool isShare;
+    bool isShard;
   };
 
   bool isStep() { return prim::kindOf(entry) == EntryKind::Step; }
@@ -205,7 +205,7 @@ private:
       prim::TensorType type = typeOf(arguments.at({Role::Parameter, port.name}));
       require(!isFloat8(type.getDtype()), "the parameter ", port.name, " is ",
               nameOf(type.getDtype()), ", which is too coarse to update; freeze it with --freeze");
-      bool isShare = options.parallel.shardsOptimizer &&
+      bool isShard = options.parallel.shardsOptimizer &&
                      type.getNumElements().constantTerm() > mostToLeaveUnsharded;
       if (auto change = updatedByForward.find(port.name); change != updatedByForward.end()) {
         require(!options.parallel.isOn ||
@@ -213,26 +213,26 @@ private:
                 "the model changes its parameter ", port.name,
                 " in place by what a rank sees, so the ranks would drift apart; change all of it "
                 "alike, or freeze it with --freeze");
-        isShare = false; // The change must reach all of a master weight.
+        isShard = false; // The change must reach all of a master weight.
       }
-      addStateOf(port.name, type, isShare);
+      addStateOf(port.name, type, isShard);
       if (isStep())
-        result.set(gradientOfStep(port.name, b.use(result.get()), isShare).value());
-      trained.push_back({port.name, b.use(result.get()), isShare});
+        result.set(gradientOfStep(port.name, b.use(result.get()), isShard).value());
+      trained.push_back({port.name, b.use(result.get()), isShard});
     }
   }
 
-  void addStateOf(const std::string &parameter, prim::TensorType type, bool isShare) {
+  void addStateOf(const std::string &parameter, prim::TensorType type, bool isShard) {
     DType wide = computeType(type.getDtype());
     if (wide == DType::F64)
       normType = wide;
     bool hasMaster = options.masterWeights && wide != type.getDtype();
     DType dtype = hasMaster || options.wideState ? wide : type.getDtype();
     auto add = [&](StringRef kind) {
-      if (!isShare)
+      if (!isShard)
         return (void)state(stateName(kind, parameter), dtype, type.getSizes());
       state(stateName(kind, parameter), dtype,
-            shareOf(type.getNumElements().constantTerm(), options.parallel.fewestRanks).count);
+            shardOf(type.getNumElements().constantTerm(), options.parallel.fewestRanks).count);
       for (const Expr &size : type.getSizes())
         ports.arguments.back().wholeSizes.push_back(size.constantTerm());
     };
@@ -261,7 +261,7 @@ private:
 
   /// What the step adds to the first part's accumulator, or with ranks their mean of the two. It
   /// starts as soon as the gradients are there.
-  Tensor gradientOfStep(const std::string &parameter, Tensor gradient, bool isShare) {
+  Tensor gradientOfStep(const std::string &parameter, Tensor gradient, bool isShard) {
     auto later = laterParts.lookup(parameter);
     Operation *last = b.getInsertionPoint()->getPrevNode();
     auto waitFor = [&](Tensor x) {
@@ -284,7 +284,7 @@ private:
       gradient = convert(times(factors[0].kept, accumulated(parameter)) + gradient,
                          accumulated(parameter).dtype());
     if (spansRanks())
-      gradient = isShare ? meanOfShare(gradient, options.parallel.fewestRanks)
+      gradient = isShard ? meanOfShard(gradient, options.parallel.fewestRanks)
                          : allReduce(gradient, RankReduction::Mean);
     b.setLoc(entry.getLoc());
     return gradient;
@@ -293,24 +293,24 @@ private:
   /// Of the gradients of the whole step, times the loss scale.
   Tensor gradientNorm() {
     constexpr int64_t mostToJoin = 1 << 14; // Smaller ones share one reduction.
-    SmallVector<Tensor> small, totals, ofShares;
+    SmallVector<Tensor> small, totals, ofShards;
     auto sumOf = [](Tensor x) { return reshape(reduceAll(Reduction::Sum, x), Expr(1)); };
-    for (const auto &[name, gradient, isShare] : trained) {
+    for (const auto &[name, gradient, isShard] : trained) {
       Tensor whole = convert(gradient, normType);
       if (options.accumulate && !spansRanks())
         whole = (weighsEarly() ? whole : times(factors[0].added, whole)) +
                 times(factors[0].kept, convert(accumulated(name), normType));
-      if (!isShare && provablyLessOrEqual(whole.numElements(), mostToJoin))
+      if (!isShard && provablyLessOrEqual(whole.numElements(), mostToJoin))
         small.push_back(reshape(whole, whole.numElements()));
       else
-        (isShare ? ofShares : totals).push_back(sumOf(whole * whole));
+        (isShard ? ofShards : totals).push_back(sumOf(whole * whole));
     }
     if (!small.empty()) {
       Tensor joined = concatInStages(small, 0);
       totals.push_back(sumOf(joined * joined));
     }
-    if (!ofShares.empty())
-      totals.push_back(allReduce(sumOf(concatInStages(ofShares, 0)), RankReduction::Sum));
+    if (!ofShards.empty())
+      totals.push_back(allReduce(sumOf(concatInStages(ofShards, 0)), RankReduction::Sum));
     return sqrt(reduceAll(Reduction::Sum, convert(concatInStages(totals, 0), DType::F64)));
   }
 
@@ -402,7 +402,7 @@ private:
       form.factors = {factors[0].kept, weighsEarly() ? Tensor() : factors[0].added};
       state.emplace_back(Role::Optimizer, accumulatorName(0, name));
     }
-    if (parameter.isShare)
+    if (parameter.isShard)
       form.fewestRanks = options.parallel.fewestRanks;
     // The types tell the other forms apart.
     change(form.decays ? "update" : "update_without_decay", name, parameter.gradient, state,

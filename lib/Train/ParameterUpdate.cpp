@@ -39,9 +39,9 @@ SmallVector<Tensor> updateParameter(const OptimizerRule &rule, const UpdateForm 
   Tensor whole = state.front(), parameter = whole;
   ArrayRef<Tensor> moments = state.slice(1, rule.state.size());
   Tensor master = form.hasMaster ? state[1 + moments.size()] : Tensor();
-  std::optional<Share> shard;
+  std::optional<Shard> shard;
   if (form.fewestRanks) {
-    shard = shareOf(whole.numElements().constantTerm(), *form.fewestRanks);
+    shard = shardOf(whole.numElements().constantTerm(), *form.fewestRanks);
     parameter = slice(reshape(whole, whole.numElements()), 0, shard->start, shard->count);
   }
 
@@ -65,7 +65,7 @@ SmallVector<Tensor> updateParameter(const OptimizerRule &rule, const UpdateForm 
   if (shard) {
     Tensor own =
         updateSlice(reshape(whole, whole.numElements()), results.front(), ShapeRef(shard->start));
-    results.front() = gatherShares(reshape(own, whole.sizes()));
+    results.front() = gatherShards(reshape(own, whole.sizes()));
   }
   return results;
 }

@@ -29,18 +29,17 @@ Origin originOf(BlockArgument argument, const Port &port) {
 }
 
 Origin afterReshape(ReshapeOp op, Origin from, int64_t axis) {
-  int64_t before =
-      from.outer * product(op.getInput().getType().getSizes().take_front(axis)).typical();
+  int64_t before = from.outer * product(op.getInput().getType().getSizes().take_front(axis)).hint();
   int64_t passed = 1;
   for (auto [index, size] : llvm::enumerate(op.getType().getSizes())) {
-    if (passed * size.typical() > before) {
+    if (passed * size.hint() > before) {
       from.outer = before / passed;
       // The model takes the axis apart, as a recurrent layer does the steps of time.
       if (op.getInput().getType().getSizes()[axis] == 1)
         from.samples = size;
       return movedTo(from, static_cast<int64_t>(index));
     }
-    passed *= size.typical();
+    passed *= size.hint();
   }
   return oneSample(from);
 }

@@ -31,7 +31,7 @@ Tensor divisorFor(const Denominator &denominator, Tensor total) {
 }
 
 /// What turns a mean over `some` into its share of the mean over `all`.
-Tensor shareOf(const Denominator &denominator, Tensor some, Tensor all) {
+Tensor shardOf(const Denominator &denominator, Tensor some, Tensor all) {
   Tensor whole = divisorFor(denominator, all);
   return select(equal(whole, 0), 0, divisorFor(denominator, some) / whole);
 }
@@ -90,7 +90,7 @@ Tensor weighRanks(const LossParts &parts, ArrayRef<Tensor> own, const OverRanks 
       parts.regularizer && isSummed ? scaled(parts.regularizer, 1 / all.ranks) : parts.regularizer;
   for (auto [part, some, total] : llvm::zip_equal(parts.ofSamples, own, all.totals)) {
     Tensor weighed = part.denominator
-                         ? scaled(part.value, all.ranks * shareOf(*part.denominator, some, total))
+                         ? scaled(part.value, all.ranks * shardOf(*part.denominator, some, total))
                      : isSummed ? part.value
                                 : scaled(part.value, all.ranks);
     objective = objective ? objective + weighed : weighed;
@@ -133,10 +133,10 @@ public:
       auto addFactors = [&](EntryKind entry, Tensor total, Tensor ofMean, Tensor ofSum) {
         const std::optional<Denominator> &mean = part.denominator;
         addResult(entry, keptName(index),
-                  mean ? shareOf(*mean, earlier[index], total) * ofMean / maximum(count, 1)
+                  mean ? shardOf(*mean, earlier[index], total) * ofMean / maximum(count, 1)
                        : ofSum);
         addResult(entry, addedName(index),
-                  mean ? shareOf(*mean, own[index], total) * ofMean : ofSum);
+                  mean ? shardOf(*mean, own[index], total) * ofMean : ofSum);
       };
       addFactors(EntryKind::Accumulate, sums[index], count + 1, b.constant(1, DType::F64));
       addFactors(EntryKind::Step, all.totals[index], all.ranks, all.ranks);

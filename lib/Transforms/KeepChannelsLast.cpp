@@ -38,17 +38,17 @@ public:
       if (convolution.getChannelsLast() && convolution.getYields() != ConvolutionRole::Weight)
         channelsLast.insert(convolution.getResult());
     } else if (auto turn = dyn_cast<TransposeOp>(op)) {
-      if (Value twin = twinOf(turn.getInput()); twin && llvm::equal(turn.getOrder(), toLast(twin)))
-        turn.getResult().replaceAllUsesWith(twin);
-    } else if (isa<Elementwise, ReduceOp, SliceOp, ReverseOp, SpreadOp, ConcatOp>(op) &&
-               llvm::any_of(op->getOperands(), [&](Value operand) { return !!twinOf(operand); })) {
+      if (Value copy = copyOf(turn.getInput()); copy && llvm::equal(turn.getOrder(), toLast(copy)))
+        turn.getResult().replaceAllUsesWith(copy);
+    } else if (isa<Elementwise, ReduceOp, SliceOp, ReverseOp, PadOp, ConcatOp>(op) &&
+               llvm::any_of(op->getOperands(), [&](Value operand) { return !!copyOf(operand); })) {
       moveChannels(b, op);
     }
   }
 
 private:
   /// The channels-last value that `value` is the transpose of, or null.
-  Value twinOf(Value value) const {
+  Value copyOf(Value value) const {
     auto turn = value.getDefiningOp<TransposeOp>();
     if (turn && channelsLast.contains(turn.getInput()) &&
         llvm::equal(turn.getOrder(), toSecond(value)))
@@ -57,8 +57,8 @@ private:
   }
 
   Tensor withChannelsLast(prim::Builder &b, Value value) const {
-    if (Value twin = twinOf(value))
-      return b.use(twin);
+    if (Value copy = copyOf(value))
+      return b.use(copy);
     if (std::optional<Scalar> constant = constantOf(value))
       return b.constant(*constant, typeOf(value).getDtype(), movedSizes(value));
     if (auto repeated = value.getDefiningOp<BroadcastOp>())
@@ -81,7 +81,7 @@ private:
           llvm::sort(axes);
           reduce.setAxes(axes);
         })
-        .Case<SliceOp, ReverseOp, SpreadOp, ConcatOp>(
+        .Case<SliceOp, ReverseOp, PadOp, ConcatOp>(
             [&](auto along) { along.setAxisAttr(b.getI64IntegerAttr(place[along.getAxis()])); });
     channelsLast.insert(result);
     old.replaceAllUsesWith(transpose(b.use(result), place).value());

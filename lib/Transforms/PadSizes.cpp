@@ -108,7 +108,7 @@ private:
     }
   }
 
-  /// Those are the gradients of padded outputs. Each gets a padded twin just before it.
+  /// Those are the gradients of padded outputs. Each gets a padded copy just before it.
   void padArguments() {
     for (BlockArgument argument : llvm::to_vector(body.getArguments()))
       if (sizes.occurIn(sizesOf(argument)))
@@ -153,7 +153,7 @@ private:
         .Case<Elementwise, ConstantOp, IotaOp, RandomOp, HandoffOp, MaterializeOp, BroadcastOp,
               TransposeOp, GatherOp, SearchOp, CumsumOp>([&](auto) { return resized(op); })
         .Case([&](SizeOp size) { return valueOf(size.getValue()); })
-        .Case<CheckIndexOp, ReduceOp, MatmulOp, ScatterOp, ReshapeOp, SliceOp, ReverseOp, SpreadOp,
+        .Case<CheckIndexOp, ReduceOp, MatmulOp, ScatterOp, ReshapeOp, SliceOp, ReverseOp, PadOp,
               ConcatOp, PlaceOp, ConvolutionOp>([&](auto known) { return rewriteOp(known); })
         .Default([](Operation *other) -> Replacement {
           fail("a size that depends on data is not supported in this ",
@@ -312,7 +312,7 @@ private:
     return pick(get(op.getInput()), axis, valueOf(sizesOf(op)[axis] - 1) - coordinates(op, axis));
   }
 
-  Tensor rewriteOp(SpreadOp op) {
+  Tensor rewriteOp(PadOp op) {
     int64_t axis = op.getAxis();
     Expr count = sizesOf(op.getInput())[axis];
     if (!sizes.occurIn(Shape{op.getStart(), count, sizesOf(op)[axis]}))

@@ -121,26 +121,27 @@ Tensor raiseRmsNorm(prim::Builder &b, Value x, Value scale) {
   return normalize(b.use(x), total.getAxes(), *epsilon, /*centered=*/false);
 }
 
-/// A product plus a vector along its rows, both of `dtype`, becomes a product with a bias.
+/// A matmul plus a vector along its rows, both of `dtype`, becomes a matmul with a bias.
 Tensor raiseBias(prim::Builder &b, Value sum, Value addend, DType dtype) {
   Value term = sum;
   while (term.hasOneUse() && isa_and_nonnull<ReshapeOp, ConvertOp>(term.getDefiningOp()) &&
          isFree(term.getDefiningOp()))
     term = term.getDefiningOp()->getOperand(0);
-  auto product = term.getDefiningOp<MatmulOp>();
+  auto producer = term.getDefiningOp<MatmulOp>();
   auto repeated = addend.getDefiningOp<BroadcastOp>();
-  if (!product || !product->hasOneUse() || !product.isLinear() || product.getBias() || !repeated)
+  if (!producer || !producer->hasOneUse() || !producer.isLinear() || producer.getBias() ||
+      !repeated)
     return {};
   Value bias = repeated.getInput();
   while (auto reshaped = bias.getDefiningOp<ReshapeOp>())
     bias = reshaped.getInput();
   bias = beforeWidening(bias);
-  Expr columns = product.getType().getSizes().back();
-  if (product.getType().getDtype() != dtype || typeOf(bias).getDtype() != dtype ||
+  Expr columns = producer.getType().getSizes().back();
+  if (producer.getType().getDtype() != dtype || typeOf(bias).getDtype() != dtype ||
       typeOf(sum).getSizes().back() != columns || typeOf(bias).getNumElements() != columns ||
       repeated.getInput().getType().getSizes().back() != columns)
     return {};
-  return reshape(matmul(b.use(product.getLhs()), b.use(product.getRhs()),
+  return reshape(matmul(b.use(producer.getLhs()), b.use(producer.getRhs()),
                         reshape(b.use(bias), columns), dtype),
                  typeOf(sum).getSizes());
 }

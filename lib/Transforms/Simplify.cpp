@@ -83,16 +83,16 @@ Tensor simplifyTranspose(prim::Builder &b, TransposeOp op) {
   if (llvm::is_sorted(llvm::filter_to_vector(order, [&](int64_t d) { return input.size(d) != 1; })))
     return reshape(input, op.getType().getSizes());
 
-  // The library writes a transposed product for nothing: it is the product of the transposes.
-  auto product = op.getInput().getDefiningOp<MatmulOp>();
+  // The library writes a transposed matmul for nothing: it is the matmul of the transposes.
+  auto producer = op.getInput().getDefiningOp<MatmulOp>();
   int64_t last = input.rank() - 1;
-  if (!product || !product.isLinear() || product.getBias() || !product->hasOneUse() ||
+  if (!producer || !producer.isLinear() || producer.getBias() || !producer->hasOneUse() ||
       order.back() != last - 1)
     return {};
   auto swap = [&](Tensor x) { return swapAxes(x, last - 1, last); };
-  b.setLoc(product.getLoc());
+  b.setLoc(producer.getLoc());
   Tensor swapped =
-      matmul(swap(b.use(product.getRhs())), swap(b.use(product.getLhs())), {}, input.dtype());
+      matmul(swap(b.use(producer.getRhs())), swap(b.use(producer.getLhs())), {}, input.dtype());
   SmallVector<int64_t> remaining(order);
   std::swap(*llvm::find(remaining, last), remaining.back());
   return transpose(swapped, remaining);
@@ -133,14 +133,16 @@ Tensor simplify(prim::Builder &b, Operation *op) {
   if (Tensor smaller = computeBeforeBroadcast(b, op))
     return smaller;
   ShapeRef sizes = typeOf(op->getResult(0)).getSizes();
-  auto inputOfTwin = [&]() -> Tensor {
+  auto inputOfSameOp = [&]() -> Tensor {
     Operation *inner = op->getOperand(0).getDefiningOp();
     return inner && inner->getName() == op->getName() ? b.use(inner->getOperand(0)) : Tensor();
   };
   return TypeSwitch<Operation *, Tensor>(op)
-      .Case([&](ReshapeOp) { return inputOfTwin() ? reshape(inputOfTwin(), sizes) : Tensor(); })
-      .Case([&](BroadcastOp) { return inputOfTwin() ? broadcast(inputOfTwin(), sizes) : Tensor(); })
-      .Case<NegOp, NotOp>([&](auto) { return inputOfTwin(); })
+      .Case([&](ReshapeOp) { return inputOfSameOp() ? reshape(inputOfSameOp(), sizes) : Tensor(); })
+      .Case([&](BroadcastOp) {
+        return inputOfSameOp() ? broadcast(inputOfSameOp(), sizes) : Tensor();
+      })
+      .Case<NegOp, NotOp>([&](auto) { return inputOfSameOp(); })
       .Case([&](TransposeOp op) { return simplifyTranspose(b, op); })
       .Case([&](SliceOp op) { return simplifySlice(b, op); })
       .Case([&](ConvertOp op) { return simplifyConvert(b, op); })

@@ -225,11 +225,11 @@ void updateSlices(func::FuncOp function) {
     int64_t bytes = -bytesOfAnotherWrite;
     Value value = sourceOfElements(result->get());
     while (std::optional<Write> write = finder.of(value)) {
-      bytes += typeOf(write->update.value).getNumBytes().typical() + bytesOfAnotherWrite;
+      bytes += typeOf(write->update.value).getNumBytes().hint() + bytesOfAnotherWrite;
       value = sourceOfElements(write->base);
       writes.push_back(std::move(*write));
     }
-    if (writes.empty() || value != argument || 2 * bytes > typeOf(value).getNumBytes().typical())
+    if (writes.empty() || value != argument || 2 * bytes > typeOf(value).getNumBytes().hint())
       continue;
     for (const Write &write : llvm::reverse(writes))
       value = rewrite(write, value);

@@ -2,8 +2,8 @@
 
 // Each layer's slope needs the stream before it. Rebuilding that from the products would read all
 // the earlier layers for every layer, so backward gets the stream itself.
-// CHECK:     reason = "forward keeps it in memory across a matrix product"
-// CHECK-NOT: reason = "it is the result of a matrix product"
+// CHECK:     reason = "forward keeps it in memory across a matmul"
+// CHECK-NOT: reason = "it is the result of a matmul"
 // CHECK:     func @backward(
 // CHECK-SAME:  %[[FIRST:[a-z0-9]+]]: !prim.tensor<[8, 8], f32> {prim.port = #prim.port<saved "saved0"
 // CHECK-SAME:  %[[SECOND:[a-z0-9]+]]: !prim.tensor<[8, 8], f32> {prim.port = #prim.port<saved "saved1"

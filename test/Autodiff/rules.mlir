@@ -45,7 +45,7 @@ module @half_broadcast_sums_in_f32 {
 // -----
 
 // CHECK-LABEL: module @slice
-// CHECK:         prim.spread %arg1 {axis = 0 : i64, start = #prim.expr<1>, step = 3 : i64}
+// CHECK:         prim.pad %arg1 {axis = 0 : i64, start = #prim.expr<1>, step = 3 : i64}
 !whole = !prim.tensor<[8], f32>
 !part = !prim.tensor<[3], f32>
 module @slice {

@@ -16,7 +16,7 @@ module @elementwise_ops_are_recomputed {
 // -----
 
 // CHECK-LABEL: module @product_is_saved_and_its_activation_is_not
-// CHECK:         reason = "it is the result of a matrix product"
+// CHECK:         reason = "it is the result of a matmul"
 // CHECK:       func @backward
 // CHECK:         prim.erf
 !t = !prim.tensor<[8, 8], f32>

@@ -10,7 +10,7 @@
 // CHECK-NEXT:   scf.yield %[[ZERO]],
 kernel.func @one_guard_for_all_lanes inputs 1 bytes<0> {
 ^bb0(%in: !f32, %out: !f32):
-  kernel.space loop <[1024]> lanes 4 team 1 {
+  kernel.space loop <[1024]> vector_width 4 threads_per_reduction 1 {
     %x = kernel.load %in <"i - 8"> if <["i - 8"]> : !f32 -> f32
     kernel.store %x, %out <"i"> : f32 -> !f32
   }
@@ -23,7 +23,7 @@ kernel.func @one_guard_for_all_lanes inputs 1 bytes<0> {
 // CHECK:   llvm.load {{.*}} vector<2xf32>
 kernel.func @guard_that_ends_within_the_lanes inputs 1 bytes<0> {
 ^bb0(%in: !f32, %out: !f32):
-  kernel.space loop <[1024]> lanes 4 team 1 {
+  kernel.space loop <[1024]> vector_width 4 threads_per_reduction 1 {
     %x = kernel.load %in <"i"> if <["9 - i"]> : !f32 -> f32
     kernel.store %x, %out <"i"> : f32 -> !f32
   }
@@ -34,7 +34,7 @@ kernel.func @guard_that_ends_within_the_lanes inputs 1 bytes<0> {
 // CHECK:     llvm.load
 kernel.func @guard_that_always_holds inputs 1 bytes<0> {
 ^bb0(%in: !f32, %out: !f32):
-  kernel.space loop <[1024]> lanes 4 team 1 {
+  kernel.space loop <[1024]> vector_width 4 threads_per_reduction 1 {
     %x = kernel.load %in <"i"> if <["1023 - i"]> : !f32 -> f32
     kernel.store %x, %out <"i"> : f32 -> !f32
   }

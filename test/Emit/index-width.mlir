@@ -6,7 +6,7 @@
 // CHECK: arith.remui {{.*}} : i32
 kernel.func @small inputs 1 bytes<0> {
 ^bb0(%in: !f32, %out: !f32):
-  kernel.space loop <[2147483648]> lanes 1 team 1 {
+  kernel.space loop <[2147483648]> vector_width 1 threads_per_reduction 1 {
     %x = kernel.load %in <"i mod 3"> : !f32 -> f32
     kernel.store %x, %out <"i"> : f32 -> !f32
   }
@@ -17,7 +17,7 @@ kernel.func @small inputs 1 bytes<0> {
 // CHECK: arith.remui {{.*}} : i64
 kernel.func @past_31_bits inputs 1 bytes<0> {
 ^bb0(%in: !f32, %out: !f32):
-  kernel.space loop <[2147483649]> lanes 1 team 1 {
+  kernel.space loop <[2147483649]> vector_width 1 threads_per_reduction 1 {
     %x = kernel.load %in <"i mod 3"> : !f32 -> f32
     kernel.store %x, %out <"i"> : f32 -> !f32
   }
@@ -28,7 +28,7 @@ kernel.func @past_31_bits inputs 1 bytes<0> {
 // CHECK: arith.muli %{{.*}}, %[[STRIDE]] : i64
 kernel.func @few_points_far_apart inputs 1 bytes<0> {
 ^bb0(%in: !f32, %out: !f32):
-  kernel.space loop <[4]> lanes 1 team 1 {
+  kernel.space loop <[4]> vector_width 1 threads_per_reduction 1 {
     %x = kernel.load %in <"1073741824*i"> : !f32 -> f32
     kernel.store %x, %out <"i"> : f32 -> !f32
   }

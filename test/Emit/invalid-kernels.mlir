@@ -2,7 +2,7 @@
 
 kernel.func @sizes inputs 0 bytes<0> {
   // expected-error @+1 {{needs a size for each of the variables or}}
-  kernel.space row <[8]> lanes 1 team 1 {
+  kernel.space row <[8]> vector_width 1 threads_per_reduction 1 {
   ^bb0:
   }
 }
@@ -11,7 +11,7 @@ kernel.func @sizes inputs 0 bytes<0> {
 
 kernel.func @lanes inputs 0 bytes<0> {
   // expected-error @+1 {{needs lanes that are a power of two and divide the last size}}
-  kernel.space loop <[6]> lanes 4 team 1 {
+  kernel.space loop <[6]> vector_width 4 threads_per_reduction 1 {
   ^bb0:
   }
 }
@@ -20,7 +20,7 @@ kernel.func @lanes inputs 0 bytes<0> {
 
 kernel.func @team inputs 0 bytes<0> {
   // expected-error @+1 {{cannot have a team of 2048}}
-  kernel.space row <[8, 8]> lanes 1 team 2048 {
+  kernel.space row <[8, 8]> vector_width 1 threads_per_reduction 2048 {
   ^bb0:
   }
 }
@@ -28,7 +28,7 @@ kernel.func @team inputs 0 bytes<0> {
 // -----
 
 kernel.func @reduction_in_a_loop inputs 0 bytes<0> {
-  kernel.space loop <[8]> lanes 1 team 1 {
+  kernel.space loop <[8]> vector_width 1 threads_per_reduction 1 {
     %i = kernel.index <"i">
     // expected-error @+1 {{cannot be in a space of kind loop}}
     %sum = kernel.reduce sum %i : i64
@@ -38,7 +38,7 @@ kernel.func @reduction_in_a_loop inputs 0 bytes<0> {
 // -----
 
 kernel.func @tensor_op inputs 0 bytes<0> {
-  kernel.space loop <[8]> lanes 1 team 1 {
+  kernel.space loop <[8]> vector_width 1 threads_per_reduction 1 {
     // expected-error @+1 {{cannot be in a scalar body}}
     %one = prim.constant(1) : !prim.tensor<[], i64>
   }
@@ -62,10 +62,10 @@ kernel.func @scalar_argument inputs 1 bytes<0> {
 
 // expected-error @+1 {{has a tail that does not fit in one block}}
 kernel.func @large_tail inputs 0 bytes<0> {
-  kernel.space loop <[8]> lanes 1 team 1 {
+  kernel.space loop <[8]> vector_width 1 threads_per_reduction 1 {
   ^bb0:
   }
-  kernel.space row <[9, 32]> lanes 1 team 32 {
+  kernel.space row <[9, 32]> vector_width 1 threads_per_reduction 32 {
   ^bb0:
   }
 }
@@ -82,7 +82,7 @@ func.func @unknown_kernel() {
 
 kernel.func @fill inputs 0 bytes<0> {
 ^bb0(%out: !kernel.buffer<f32>):
-  kernel.space loop <[8]> lanes 1 team 1 {
+  kernel.space loop <[8]> vector_width 1 threads_per_reduction 1 {
   ^bb0:
   }
 }
@@ -96,21 +96,21 @@ func.func @wrong_element_type() {
 
 kernel.func @twin inputs 0 bytes<0> {
   // expected-error @+1 {{must be a loop whose lanes pair up, to have a twin}}
-  kernel.space loop <[24]> lanes 4 team 1 attributes {twin = 8} {}
+  kernel.space loop <[24]> vector_width 4 threads_per_reduction 1 attributes {unroll_distance = 8} {}
 }
 
 // -----
 
 kernel.func @band inputs 0 bytes<0> {
   // expected-error @+1 {{must be rows of a constant length, to have a band}}
-  kernel.space loop <[24]> lanes 4 team 1 attributes {band = 8} {}
+  kernel.space loop <[24]> vector_width 4 threads_per_reduction 1 attributes {row_tile = 8} {}
 }
 
 // -----
 
 kernel.func @totals_without_a_band inputs 0 bytes<0> {
 ^bb0(%y: !kernel.buffer<f32>):
-  kernel.space row <[8, 8]> lanes 1 team 8 {
+  kernel.space row <[8, 8]> vector_width 1 threads_per_reduction 8 {
     %one = arith.constant 1.0 : f32
     // expected-error @+1 {{needs a band}}
     kernel.accumulate sum %one into %y : f32 -> !kernel.buffer<f32>
@@ -122,5 +122,5 @@ kernel.func @totals_without_a_band inputs 0 bytes<0> {
 kernel.func @instances inputs 0 bytes<0> {
 ^bb0(%x: !kernel.buffer<f32>, %y: !kernel.buffer<i32>):
   // expected-error @+1 {{needs buffers of the same types in each instance}}
-  kernel.space loop <[8]> lanes 1 team 1 attributes {instances = [array<i64: 0>, array<i64: 1>]} {}
+  kernel.space loop <[8]> vector_width 1 threads_per_reduction 1 attributes {instances = [array<i64: 0>, array<i64: 1>]} {}
 }

@@ -7,7 +7,7 @@
 // CHECK-COUNT-2: llvm.load {{.*}} !llvm.ptr<1> -> vector<4xf32>
 kernel.func @short_row_is_read_once inputs 1 bytes<0> {
 ^bb0(%in: !f32, %out: !f32):
-  kernel.space row <[8, 256]> lanes 4 team 32 {
+  kernel.space row <[8, 256]> vector_width 4 threads_per_reduction 32 {
     %x = kernel.load %in <"256*o + r"> : !f32 -> f32
     %sum = kernel.reduce sum %x : f32
     %y = arith.divf %x, %sum : f32
@@ -24,7 +24,7 @@ kernel.func @short_row_is_read_once inputs 1 bytes<0> {
 // CHECK-COUNT-2:   llvm.store
 kernel.func @long_row_is_read_in_each_pass inputs 1 bytes<0> {
 ^bb0(%in: !f32, %out: !f32):
-  kernel.space row <[8, 32768]> lanes 4 team 512 {
+  kernel.space row <[8, 32768]> vector_width 4 threads_per_reduction 512 {
     %x = kernel.load %in <"32768*o + r"> : !f32 -> f32
     %sum = kernel.reduce sum %x : f32
     %y = arith.divf %x, %sum : f32

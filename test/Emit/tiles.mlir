@@ -10,7 +10,7 @@
 // CHECK-COUNT-4: llvm.load {{.*}} !llvm.ptr<3>
 kernel.func @tile inputs 1 bytes<0> {
 ^bb0(%in: !f32, %out: !f32):
-  kernel.space transpose <[1, 70, 1, 40]> lanes 1 team 1 {
+  kernel.space transpose <[1, 70, 1, 40]> vector_width 1 threads_per_reduction 1 {
     %x = kernel.load %in <"a + 70*c"> : !f32 -> f32
     kernel.store %x, %out <"40*a + c"> : f32 -> !f32
   }

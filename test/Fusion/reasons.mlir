@@ -2,7 +2,7 @@
 // RUN: tcc-opt %s --split-input-file --tcc-decompose --tcc-order-reductions --tcc-fuse | FileCheck %s
 
 // CHECK-LABEL: func @product
-// CHECK-NEXT:    notes = ["a matrix product is a library call"]
+// CHECK-NEXT:    notes = ["a matmul is a library call"]
 !t = !prim.tensor<[8, 8], f32>
 func.func @product(%x: !t) -> !t {
   %e = prim.exp %x : !t

@@ -1,22 +1,22 @@
-// RUN: tcc-opt %s --tcc-update-parameters --tcc-plan | tcc-opt --tcc-verify-plan | FileCheck %s
+// RUN: tcc-opt %s --tcc-schedule-updates --tcc-plan | tcc-opt --tcc-verify-plan | FileCheck %s
 
 !t = !prim.tensor<[4], f32>
 !b = !kernel.buffer<f32>
 kernel.func @map inputs 1 bytes<0> {
 ^bb0(%x: !b, %y: !b):
-  kernel.space loop <[1]> lanes 1 team 1 {}
+  kernel.space loop <[1]> vector_width 1 threads_per_reduction 1 {}
 }
 kernel.func @zip inputs 2 bytes<0> {
 ^bb0(%x: !b, %y: !b, %z: !b):
-  kernel.space loop <[1]> lanes 1 team 1 {}
+  kernel.space loop <[1]> vector_width 1 threads_per_reduction 1 {}
 }
 kernel.func @update inputs 1 bytes<0> attributes {overwrites = array<i64: 0>} {
 ^bb0(%old: !b, %new: !b):
-  kernel.space loop <[1]> lanes 1 team 1 {}
+  kernel.space loop <[1]> vector_width 1 threads_per_reduction 1 {}
 }
 kernel.func @part inputs 1 bytes<0> attributes {overwrites = array<i64: 0>, partial = array<i64: 0>} {
 ^bb0(%old: !b, %new: !b):
-  kernel.space loop <[1]> lanes 1 team 1 {}
+  kernel.space loop <[1]> vector_width 1 threads_per_reduction 1 {}
 }
 
 // CHECK-LABEL: func @forward

@@ -43,7 +43,7 @@ func.func @slice(%x: !matrix) {
 !column = !prim.tensor<[4, 1], f32>
 func.func @spread(%x: !column) {
   // expected-error @+1 {{the step must be positive, not 0}}
-  %y = prim.spread %x {axis = 1, start = #prim.expr<0>, step = 0} : (!column) -> !matrix
+  %y = prim.pad %x {axis = 1, start = #prim.expr<0>, step = 0} : (!column) -> !matrix
   return
 }
 

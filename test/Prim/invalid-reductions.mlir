@@ -32,7 +32,7 @@ func.func @narrow_sum(%x: !half) {
 !column = !prim.tensor<[4, 1], f32>
 func.func @lanes(%x: !matrix) {
   // expected-error @+1 {{1, 2, 4 or 8 lanes}}
-  %y = prim.reduce sum %x [1] {order = #kernel.order<lanes = 3>} : (!matrix) -> !column
+  %y = prim.reduce sum %x [1] {order = #kernel.order<vector_width = 3>} : (!matrix) -> !column
   return
 }
 

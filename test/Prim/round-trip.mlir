@@ -20,8 +20,8 @@ func.func @each_form(%x: !matrix, %i: !indices) {
   %fma = prim.fma %x, %half, %x : !matrix
   // CHECK: prim.compare le %arg0, %{{.*}} -> !prim.tensor<[4, 8], bool>
   %mask = prim.compare le %x, %half : (!matrix, !matrix) -> !prim.tensor<[4, 8], bool>
-  // CHECK: prim.reduce max %arg0 [1] {order = #kernel.order<lanes = 4>}
-  %max = prim.reduce max %x [1] {order = #kernel.order<lanes = 4>} : (!matrix) -> !column
+  // CHECK: prim.reduce max %arg0 [1] {order = #kernel.order<vector_width = 4>}
+  %max = prim.reduce max %x [1] {order = #kernel.order<vector_width = 4>} : (!matrix) -> !column
   // CHECK: prim.slice %arg0 {axis = 1 : i64, start = #prim.expr<"s{0,7,0}">, step = 1 : i64}
   %slice = prim.slice %x {axis = 1, start = #prim.expr<"s{0,7,0}">, step = 1} : (!matrix) -> !column
   // CHECK: prim.scatter %arg0, %arg1, %arg0 {add, axis = 0 : i64}

@@ -8,9 +8,9 @@
 // CHECK-SAME:   kernel.arguments = #prim.exprs<["rows{{[^"]*}}", "width{{[^"]*}} floordiv 4"]>
 // CHECK-SAME:   kernel.conditions = #prim.exprs<["-(width{{[^"]*}} mod 4)", {{.*}} + 2147483
 // CHECK-NEXT: ^bb0
-// CHECK-NEXT:   kernel.space loop {{.*}} lanes 4
+// CHECK-NEXT:   kernel.space loop {{.*}} vector_width 4
 // CHECK:      kernel.func @loop_0_narrow
-// CHECK:        kernel.space loop {{.*}} lanes 1
+// CHECK:        kernel.space loop {{.*}} vector_width 1
 // CHECK-NOT:  _narrow
 // CHECK:      kernel.func @loop_0 inputs
 

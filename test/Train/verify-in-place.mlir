@@ -5,7 +5,7 @@
 plan.memory saved<0> temporaries<0> library<0>
 kernel.func @update inputs 2 bytes<0> attributes {overwrites = array<i64: 1>} {
 ^bb0(%gradient: !b, %old: !b, %new: !b):
-  kernel.space loop <[16]> lanes 1 team 1 {}
+  kernel.space loop <[16]> vector_width 1 threads_per_reduction 1 {}
 }
 func.func @step(%g: !t, %w: !t) {
   plan.launch @update(%g, %w) into(%w) : (!t, !t) -> (!t)

@@ -1,8 +1,8 @@
 // RUN: tcc-opt %s --split-input-file --tcc-order-reductions | FileCheck %s
 
 // CHECK-LABEL: func @lanes_divide_the_contiguous_size
-// CHECK-NEXT:    prim.reduce sum %arg0 [1] {order = #kernel.order<lanes = 2>}
-// CHECK-NEXT:    prim.reduce sum %arg0 [0] {order = #kernel.order<lanes = 2>}
+// CHECK-NEXT:    prim.reduce sum %arg0 [1] {order = #kernel.order<vector_width = 2>}
+// CHECK-NEXT:    prim.reduce sum %arg0 [0] {order = #kernel.order<vector_width = 2>}
 !t = !prim.tensor<[8, 6], f32>
 func.func @lanes_divide_the_contiguous_size(%x: !t) -> (!prim.tensor<[8, 1], f32>, !prim.tensor<[1, 6], f32>) {
   %rows = prim.reduce sum %x [1] : (!t) -> !prim.tensor<[8, 1], f32>
@@ -13,7 +13,7 @@ func.func @lanes_divide_the_contiguous_size(%x: !t) -> (!prim.tensor<[8, 1], f32
 // -----
 
 // CHECK-LABEL: func @half_precision_takes_eight_lanes
-// CHECK:         prim.reduce sum %{{.*}} [0] {order = #kernel.order<lanes = 8>}
+// CHECK:         prim.reduce sum %{{.*}} [0] {order = #kernel.order<vector_width = 8>}
 !t = !prim.tensor<[64], f32>
 func.func @half_precision_takes_eight_lanes(%x: !prim.tensor<[64], bf16>) -> !prim.tensor<[1], f32> {
   %wide = prim.convert %x : (!prim.tensor<[64], bf16>) -> !t
@@ -69,8 +69,8 @@ func.func @long_scan_goes_in_pieces(%x: !t) -> !t {
 // -----
 
 // CHECK-LABEL: func @columns_of_reduced_rows_go_in_bands
-// CHECK:         %[[BANDS:.*]] = prim.reduce sum %arg0 [0] {band = 32 : i64, order = #kernel.order<lanes = 4>} {{.*}} -> !prim.tensor<[256, 768], f32>
-// CHECK-NEXT:    prim.reduce sum %[[BANDS]] [0] {order = #kernel.order<lanes = 4>}
+// CHECK:         %[[BANDS:.*]] = prim.reduce sum %arg0 [0] {row_tile = 32 : i64, order = #kernel.order<vector_width = 4>} {{.*}} -> !prim.tensor<[256, 768], f32>
+// CHECK-NEXT:    prim.reduce sum %[[BANDS]] [0] {order = #kernel.order<vector_width = 4>}
 !t = !prim.tensor<[8191, 768], f32>
 func.func @columns_of_reduced_rows_go_in_bands(%x: !t) -> (!prim.tensor<[8191, 1], f32>, !prim.tensor<[1, 768], f32>) {
   %rows = prim.reduce sum %x [1] : (!t) -> !prim.tensor<[8191, 1], f32>
@@ -81,8 +81,8 @@ func.func @columns_of_reduced_rows_go_in_bands(%x: !t) -> (!prim.tensor<[8191, 1
 // -----
 
 // CHECK-LABEL: func @long_odd_rows_keep_their_lanes
-// CHECK:         prim.reduce sum %arg0 [1] {order = #kernel.order<lanes = 4, skewed = true>}
-// CHECK:         prim.reduce sum %{{.*}} [1] {order = #kernel.order<lanes = 4>} :
+// CHECK:         prim.reduce sum %arg0 [1] {order = #kernel.order<vector_width = 4, peeled = true>}
+// CHECK:         prim.reduce sum %{{.*}} [1] {order = #kernel.order<vector_width = 4>} :
 !dense = !prim.tensor<[8, 2001], f32>
 !padded = !prim.tensor<[8, 2048], f32>
 !cut = !prim.tensor<[8, 2003], f32>

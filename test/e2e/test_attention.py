@@ -58,7 +58,9 @@ def of_sizes(tcc, tmp_path):
             types["state"], ports["state"] = tensor(2, dtype="i64"), 'input "s"'
             extra += " state %state"
             attributes += f", dropout = {dropout} : f64"
-        arguments = ", ".join(f"%{n}: {types[n]} {{prim.port = #prim.port<{ports[n]}>}}" for n in types)
+        arguments = ", ".join(
+            f"%{n}: {types[n]} {{prim.port = #prim.port<{ports[n]}>}}" for n in types
+        )
         path = tmp_path / "attention.mlir"
         path.write_text(f"""
             func.func @forward({arguments}) -> {q} {{

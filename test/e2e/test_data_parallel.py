@@ -7,9 +7,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 from comparison import assert_identical
-from compiled_model import GroupOptions
 from harness import read_tensors, write_tensors
 from ranks import Job
+from tcc.structs import GroupOptions
 from torch import nn
 from training import Trainer, adamw, assert_follows_pytorch, moments_in, report_of, sgd
 

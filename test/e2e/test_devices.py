@@ -31,7 +31,7 @@ def test_order_of_threads_and_blocks_changes_no_bit(gpt2):
         assert_identical(results, first)
 
 
-def test_products_without_epilogues_take_the_fallback(export):
+def test_matmuls_without_epilogues_take_the_fallback(export):
     model = export(*models.mnist())
     env = {"TCC_SIM_NO_EPILOGUES": 1}
     model.check(device="sim", env=env)

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torch.nn.functional as F
-from compiled_model import GroupOptions
 from harness import leaf, read_tensors, write_tensors
 from ranks import Job
+from tcc.structs import GroupOptions
 from torch import nn
 from torch.export import Dim
 from training import (

@@ -11,7 +11,7 @@ from ctypes import byref, c_void_p
 
 import pytest
 import torch
-from compiled_model import CompiledModel, GroupOptions
+from compiled_model import CompiledModel
 from contenders import Ranks
 from harness import read_tensors
 from ranks import (
@@ -24,6 +24,7 @@ from ranks import (
     plain_variables,
     start,
 )
+from tcc.structs import GroupOptions
 from torch import nn
 
 

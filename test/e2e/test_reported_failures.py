@@ -7,8 +7,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 from comparison import assert_identical
-from compiled_model import OUTPUT, CompiledModel
+from compiled_model import CompiledModel
 from harness import INPUTS, leaf, read_tensors
+from tcc.program import Role
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -96,7 +97,7 @@ def test_caller_may_overwrite_an_output_before_backward(export, tcc, simulator_i
         forward, backward = compiled.entries
         compiled.upload(model.inputs, gradient)
         forward()
-        (output,) = (a for a in compiled.arguments.values() if a.role == OUTPUT)
+        (output,) = (a for a in compiled.arguments.values() if a.role == Role.OUTPUT)
         compiled.write(output, garbage)
         backward()
         actual = compiled.download("x", x)

@@ -10,9 +10,10 @@ from pathlib import Path
 
 import torch
 from comparison import coarsest_type, faults
-from compiled_model import INPUT, CompiledModel
+from compiled_model import CompiledModel
 from harness import read_tensors
 from reference import Results, default_dtype, fresh_inputs, identical, visible_tensors
+from tcc.program import Role
 from torch.utils._pytree import tree_leaves
 
 STEPS = 5
@@ -151,7 +152,7 @@ class Trainer(CompiledModel):
 
     def call(self, entry, batch):
         for argument in self.arguments.values():
-            if argument.role == INPUT:
+            if argument.role == Role.INPUT:
                 self.write(argument, batch[argument.name])
         self.entries[entry]()
         self.api("model_check", self.model, None)

@@ -2,66 +2,24 @@
 
 import ctypes
 from collections.abc import Callable
-from ctypes import POINTER, byref, c_char_p, c_double, c_int, c_size_t, c_uint64, c_void_p
+from ctypes import byref, c_char_p, c_size_t, c_void_p
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
+import location  # noqa: F401
 import torch
+from tcc.program import Entry, Port, Program, Role
+from tcc.structs import CUDA, SIM, GroupOptions, MemoryInfo, Options
 from torch import Tensor
 
-BACKENDS = {"cuda": 1, "sim": 2}
-INPUT, OUTPUT, OUTPUT_GRADIENT = 0, 5, 6
-
-
-class PortInfo(ctypes.Structure):
-    _fields_ = (
-        ("struct_size", c_size_t),
-        ("name", c_char_p),
-        ("aliases", POINTER(c_char_p)),
-        ("alias_count", c_int),
-        ("role", c_int),
-        ("dtype", c_int),
-        ("rank", c_int),
-        ("flags", c_int),
-        ("primal", c_int),
-    )
-
-
-class EntryInfo(ctypes.Structure):
-    _fields_ = (("struct_size", c_size_t), ("name", c_char_p), ("argument_count", c_int))
-
-
-class MemoryInfo(ctypes.Structure):
-    _fields_ = (("struct_size", c_size_t), ("workspace_bytes", c_size_t), ("saved_bytes", c_size_t))
-
-
-class Options(ctypes.Structure):
-    _fields_ = (
-        ("struct_size", c_size_t),
-        ("device", c_void_p),
-        ("share_state", c_void_p),
-        ("flags", c_uint64),
-        ("group", c_void_p),
-    )
-
-
-class GroupOptions(ctypes.Structure):
-    _fields_ = (
-        ("struct_size", c_size_t),
-        ("device", c_void_p),
-        ("rank", c_int),
-        ("size", c_int),
-        ("address", c_char_p),
-        ("timeout_seconds", c_double),
-        ("nccl_communicator", c_void_p),
-    )
+BACKENDS = {"cuda": CUDA, "sim": SIM}
 
 
 @dataclass(frozen=True)
 class Argument:
-    role: int
+    role: Role
     name: str
     memory: c_void_p
     bytes: c_size_t
@@ -80,61 +38,48 @@ class CompiledModel:
     ) -> None:
         """With a `group`, it returns once a thread has called it for each rank."""
         self.stream = c_void_p(stream)
-        self.library = ctypes.CDLL(str(library))
-        self.library.tcc_last_error.restype = c_char_p
-        self.program = c_void_p.in_dll(self.library, "tcc_library_program")
+        self.program = Program(library)
+        self.api = self.program.call
         self.device, self.group, self.model = c_void_p(), c_void_p(), c_void_p()
         self.api("device_open", BACKENDS[device], group.rank if group else 0, byref(self.device))
         if group:
             group.struct_size, group.device = ctypes.sizeof(GroupOptions), self.device
             self.api("group_join", byref(group), byref(self.group))
         options = Options(ctypes.sizeof(Options), self.device, group=self.group)
-        self.api("model_create", self.program, byref(options), byref(self.model))
+        self.api("model_create", self.program.handle, byref(options), byref(self.model))
         self.api("model_load_weights", self.model, (c_char_p * 1)(bytes(weights)), 1)
 
         memory = MemoryInfo(ctypes.sizeof(MemoryInfo))
-        self.api("program_memory", self.program, None, byref(memory))
+        self.api("program_memory", self.program.handle, None, byref(memory))
         self.saved = self.allocate(c_size_t(memory.saved_bytes))
-        self.arguments: dict[int, Argument] = {}
-        entry_count = self.library.tcc_program_entry_count(self.program)
-        self.entries = [self.prepare_entry(entry) for entry in range(entry_count)]
+        self.arguments: dict[Port, Argument] = {}
+        self.entries = [self.prepare_entry(entry) for entry in self.program.entries]
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.library.tcc_model_destroy(self.model)
-        self.library.tcc_group_leave(self.group)
-        self.library.tcc_device_close(self.device)
-
-    def api(self, name: str, *arguments: Any) -> None:
-        if getattr(self.library, f"tcc_{name}")(*arguments):
-            raise RuntimeError(f"tcc_{name}: {self.library.tcc_last_error().decode()}")
+        self.program.library.tcc_model_destroy(self.model)
+        self.program.library.tcc_group_leave(self.group)
+        self.program.library.tcc_device_close(self.device)
 
     def allocate(self, size: c_size_t) -> c_void_p:
         memory = c_void_p()
         self.api("device_allocate", self.device, size, byref(memory))
         return memory
 
-    def argument(self, port: int) -> Argument:
+    def argument(self, port: Port) -> Argument:
         if port not in self.arguments:
-            info, size = PortInfo(ctypes.sizeof(PortInfo)), c_size_t()
-            self.api("program_port", self.program, port, byref(info))
-            self.api("program_port_shape", self.program, port, None, None, byref(size))
-            self.arguments[port] = Argument(
-                info.role, info.name.decode(), self.allocate(size), size
-            )
+            size = c_size_t()
+            self.api("program_port_shape", self.program.handle, port.index, None, None, byref(size))
+            self.arguments[port] = Argument(port.role, port.name, self.allocate(size), size)
         return self.arguments[port]
 
-    def prepare_entry(self, entry: int) -> Callable[[], None]:
-        info, port = EntryInfo(ctypes.sizeof(EntryInfo)), c_int()
-        self.api("program_entry", self.program, entry, byref(info))
-        pointers = (c_void_p * info.argument_count)()
-        for index in range(info.argument_count):
-            self.api("program_argument", self.program, entry, index, byref(port))
-            pointers[index] = self.argument(port.value).memory
+    def prepare_entry(self, entry: Entry) -> Callable[[], None]:
+        memories = [self.argument(port).memory for port in entry.arguments]
+        pointers = (c_void_p * len(memories))(*memories)
         return partial(
-            self.api, "model_call", self.model, entry, pointers, None, self.saved, self.stream
+            self.api, "model_call", self.model, entry.index, pointers, None, self.saved, self.stream
         )
 
     def write(self, argument: Argument, value: Tensor) -> None:
@@ -145,9 +90,9 @@ class CompiledModel:
 
     def upload(self, inputs: dict[str, Tensor], output_gradient: Tensor) -> None:
         for argument in self.arguments.values():
-            if argument.role == INPUT:
+            if argument.role == Role.INPUT:
                 self.write(argument, inputs[argument.name])
-            elif argument.role == OUTPUT_GRADIENT:
+            elif argument.role == Role.OUTPUT_GRADIENT:
                 self.write(argument, output_gradient)
 
     def __call__(self) -> None:
@@ -162,8 +107,8 @@ class CompiledModel:
         """Reads "output", "state.NAME", or the gradient of the input or parameter `name`."""
         self.api("model_check", self.model, self.stream)
         for argument in self.arguments.values():
-            written = argument.role not in (INPUT, OUTPUT_GRADIENT)
-            if written and name == ("output" if argument.role == OUTPUT else argument.name):
+            written = argument.role not in (Role.INPUT, Role.OUTPUT_GRADIENT)
+            if written and name == ("output" if argument.role == Role.OUTPUT else argument.name):
                 memory, size = argument.memory, argument.bytes
                 break
         else:

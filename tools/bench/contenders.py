@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any, Protocol, Self
 
 import torch
-from compiled_model import CompiledModel, GroupOptions
+from compiled_model import CompiledModel
 from schedule import PLAIN
+from tcc.structs import GroupOptions
 from torch import Tensor, nn
 from workloads import GivenGradient, Workload
 

@@ -9,7 +9,6 @@ import ctypes
 import functools
 import os
 import statistics
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -21,7 +20,7 @@ from unittest import mock
 import torch
 from compile_time import machine
 from contenders import compile_library
-from location import ROOT, TCC
+from location import TCC
 from tables import PAGE, publish, table, verdict
 from workloads import gpt2_of
 
@@ -98,7 +97,6 @@ def main() -> None:
     if not args.tcc.is_file():
         parser.error(f"there is no {args.tcc}; build it with tools/dev build, or give --tcc")
     os.environ["TCC_COMPILER"] = str(args.tcc)
-    sys.path.append(str(ROOT / "tools/python"))
     header = [
         "Mode",
         "A step is",

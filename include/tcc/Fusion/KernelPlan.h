@@ -1,9 +1,9 @@
-// Whether some anchors can be one kernel, over which space, and at what cost.
+// Whether some roots can be one kernel, over which space, and at what cost.
 //
-// A kernel has one flat position `i` per point. An anchor as large as the space is computed at `i`.
-// In a reduction, an anchor as large as the result is computed at the place of the result that `i`
-// belongs to. So anchors can share a kernel exactly when each needs the others at those places.
-// A reduction in bands shares the space of its rows, and no other member can read its result.
+// A kernel has one flat position `i` per point. A root as large as the space is computed at `i`.
+// In a reduction, a root as large as the result is computed at the place of the result that `i`
+// belongs to. So roots can share a kernel exactly when each needs the others at those places.
+// A reduction in row tiles shares the space of its rows, and no other member can read its result.
 #pragma once
 
 #include "kernel/Kernel.h"
@@ -16,8 +16,8 @@
 
 namespace tcc::fusion {
 
-/// The ops that are computed once each; see lib/Fusion/Anchors.h.
-using Anchors = llvm::DenseSet<mlir::Operation *>;
+/// The ops that are computed once each; see lib/Fusion/Roots.h.
+using Roots = llvm::DenseSet<mlir::Operation *>;
 
 /// One way in which a body reads a stored value.
 struct Read {
@@ -30,17 +30,17 @@ struct Read {
 
 inline Expr flatPosition(const Expr &points) { return Expr::index("i", points); }
 
-/// An anchor, with what it reads at the flat position `i` of its domain.
+/// A root, with what it reads at the flat position `i` of its domain.
 struct Node {
-  Node(mlir::Operation *op, const Anchors &anchors);
+  Node(mlir::Operation *op, const Roots &roots);
 
   /// Only a call may have several results, and a call joins no kernel.
   mlir::Value result() const { return op->getResult(0); }
   /// Says that the result is the new value of the argument `state`.
   void updates(mlir::Value state);
   bool worksInPlace() const { return overwritten || llvm::isa<prim::UpdateSliceOp>(op); }
-  /// How many rows give one of its result, if it is a reduction in bands.
-  std::optional<int64_t> band() const;
+  /// How many rows give one of its result, if it is a reduction in row tiles.
+  std::optional<int64_t> rowTile() const;
   bool isLibraryCall() const { return llvm::isa<prim::Call>(op); }
 
   mlir::Operation *op;
@@ -60,11 +60,11 @@ struct Node {
 struct Schedule {
   kernel::Kind kind = kernel::Kind::Loop;
   Shape sizes;
-  int64_t lanes = 1, team = 1;
-  std::optional<int64_t> twin, band;
-  bool skewed = false;
-  /// The lanes that it would have, if its last size were a multiple of them.
-  int64_t mostLanes = 1;
+  int64_t vectorWidth = 1, threadsPerReduction = 1;
+  std::optional<int64_t> unrollDistance, rowTile;
+  bool peeled = false;
+  /// The vector width that it would have, if that divided its last size.
+  int64_t maxVectorWidth = 1;
 };
 
 class KernelPlan {
@@ -76,7 +76,7 @@ public:
   llvm::ArrayRef<Node *> members() const { return nodes; }
   const std::optional<ReductionSpace> &reduction() const { return space; }
   /// How many rows a block takes, if a member sums down their columns.
-  std::optional<int64_t> band() const;
+  std::optional<int64_t> rowTile() const;
 
   /// Whether the member's result is needed outside the kernel.
   bool stores(const Node *member) const;

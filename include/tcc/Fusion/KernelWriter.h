@@ -10,7 +10,8 @@ public:
   KernelWriter(mlir::MLIRContext *context, llvm::ArrayRef<mlir::Value> outputs);
 
   mlir::Value bufferFor(mlir::Value stored);
-  kernel::SpaceOp addSpace(kernel::Kind kind, ShapeRef sizes, int64_t lanes, int64_t team);
+  kernel::SpaceOp addSpace(kernel::Kind kind, ShapeRef sizes, int64_t vectorWidth,
+                           int64_t threadsPerReduction);
 
   /// Once the spaces are written, lets `output` overwrite `old` if the kernel reads that and it is
   /// safe.

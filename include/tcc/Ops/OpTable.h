@@ -20,7 +20,7 @@
 // nothing. It reports a bad argument with `require` or `fail`; the caller adds op, shapes and line.
 //
 // `add_` and `add.out` need no definition: they are `add` and a write. An in-place op without such
-// a twin (`normal_`) has `Tensor(a!) self` in its schema, and returns the new value. `Tensor(a)`
+// a variant (`normal_`) has `Tensor(a!) self` in its schema, and returns the new value. `Tensor(a)`
 // marks an argument of which results may be views, even where PyTorch's schema leaves that out. A
 // write through a view follows from the primitives that it builds.
 #pragma once
@@ -142,7 +142,7 @@ public:
   };
   /// Takes a name such as "aten::add_.Tensor".
   Match find(llvm::StringRef name) const;
-  /// The names of the definitions, sorted. `find` also takes their in-place and `out=` twins.
+  /// The names of the definitions, sorted. `find` also takes their in-place and `out=` variants.
   std::vector<std::string> names() const;
 
 private:

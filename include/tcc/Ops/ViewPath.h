@@ -32,8 +32,8 @@ private:
   llvm::SmallVector<mlir::Operation *, 2> steps;
 };
 
-/// Records how views are made from a base. They must be built on `standIn()`, which hides the base
-/// from the builder's folding, and which is replaced by it when the tracer is destroyed.
+/// Records how views are made from a base. They must be built on `placeholder()`, which hides the
+/// base from the builder's folding, and which is replaced by it when the tracer is destroyed.
 class ViewTracer {
 public:
   explicit ViewTracer(Tensor base);
@@ -41,8 +41,8 @@ public:
   ViewTracer &operator=(const ViewTracer &) = delete;
   ~ViewTracer();
 
-  Tensor standIn() const { return opaque; }
-  /// Nothing if `view` was not made from the stand-in.
+  Tensor placeholder() const { return opaque; }
+  /// Nothing if `view` was not made from the placeholder.
   std::optional<ViewPath> pathTo(Tensor view) const;
   /// `x`, in a form that outlives the tracer.
   Tensor resolve(Tensor x) const { return x.value() == opaque.value() ? base : x; }

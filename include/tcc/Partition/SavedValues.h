@@ -13,7 +13,7 @@ struct SavedValue {
 /// arguments that forward leaves unchanged.
 ///
 /// Time is counted in bytes of memory traffic, and `memoryPrice` is how many of those one saved
-/// byte is worth. At 0 only ops that fuse are recomputed. As it grows, products and reductions are
+/// byte is worth. At 0 only ops that fuse are recomputed. As it grows, matmuls and reductions are
 /// too, those that cost least for their size first.
 llvm::SmallVector<SavedValue> chooseSavedValues(mlir::func::FuncOp joint, double memoryPrice);
 

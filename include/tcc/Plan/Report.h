@@ -8,7 +8,7 @@
 namespace tcc::plan {
 
 /// Whether a step has work, as 0 or 1: the runtime skips one that has none.
-inline int64_t runs(const Expr &work) { return work.typical() > 0 ? 1 : 0; }
+inline int64_t runs(const Expr &work) { return work.hint() > 0 ? 1 : 0; }
 
 /// The sums over all steps.
 struct Totals {
@@ -31,13 +31,12 @@ public:
     return llvm::json::isUTF8(bytes) ? bytes.str() : llvm::json::fixUTF8(bytes);
   }
 
-  void number(llvm::StringRef key, const Expr &value) { attribute(key, value.typical()); }
+  void number(llvm::StringRef key, const Expr &value) { attribute(key, value.hint()); }
 
   /// On one line, since these are short and many.
   void numbers(llvm::StringRef key, ShapeRef values) {
     attributeBegin(key);
-    rawValue(
-        toString(llvm::map_to_vector(values, [](const Expr &e) -> Expr { return e.typical(); })));
+    rawValue(toString(llvm::map_to_vector(values, [](const Expr &e) -> Expr { return e.hint(); })));
     attributeEnd();
   }
 

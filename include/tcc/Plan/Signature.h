@@ -74,7 +74,7 @@ struct Signature {
   std::vector<Entry> entries;
   std::vector<Symbol> symbols;
   /// The number of elements of each tensor that the ranks divide, each number once.
-  std::set<int64_t> shares;
+  std::set<int64_t> shards;
 
 private:
   void addGroup(mlir::func::FuncOp primary);

@@ -323,12 +323,12 @@ struct Jump {
 };
 
 /// The elements of a flattened tensor that one rank owns. The last ranks may own fewer, or none.
-struct Share {
+struct Shard {
   int64_t start, count;
 };
-constexpr int64_t shareUnit(int64_t elements) { return std::gcd(elements, 8); }
-constexpr Share shareOf(int64_t elements, int64_t rank, int64_t ranks) {
-  int64_t unit = shareUnit(elements), each = (elements / unit + ranks - 1) / ranks * unit;
+constexpr int64_t shardUnit(int64_t elements) { return std::gcd(elements, 8); }
+constexpr Shard shardOf(int64_t elements, int64_t rank, int64_t ranks) {
+  int64_t unit = shardUnit(elements), each = (elements / unit + ranks - 1) / ranks * unit;
   int64_t start = std::min(rank * each, elements);
   return {start, std::min(each, elements - start)};
 }
@@ -340,8 +340,8 @@ enum class CollectiveKind : int64_t {
   ReduceScatter = 2,
   Broadcast = 3,
   AllToAll = 4,
-  ReduceShares = 5,
-  GatherShares = 6
+  ReduceShards = 5,
+  GatherShards = 6
 };
 enum class RankReduction : int64_t { Sum = 0, Prod = 1, Max = 2, Min = 3, Mean = 4 };
 
@@ -437,8 +437,8 @@ struct Program {
   Table<Symbol> symbols;
   Table<Guard> guards;
   int64_t slotCount;
-  /// Fills every slot. Called only with symbols in their ranges, followed by this rank's Share of
-  /// each of `shares`. Null if there are no slots.
+  /// Fills every slot. Called only with symbols in their ranges, followed by this rank's Shard of
+  /// each of `shards`. Null if there are no slots.
   void (*evaluate)(const int64_t *symbols, int64_t *slots);
 
   // The MemoryPlan of each entry that has none of its own.
@@ -458,7 +458,7 @@ struct Program {
   Table<CustomCall> customCalls;
   Table<Jump> jumps;
   Table<Collective> collectives;
-  Table<int64_t> shares; ///< The numbers of elements of the tensors that the ranks divide.
+  Table<int64_t> shards; ///< The numbers of elements of the tensors that the ranks divide.
   /// Not 0 if the ranks are replicas of one model, and then the fewest that its memory allows.
   int64_t fewestReplicas;
   int64_t neverFaults; ///< No kernel sets ControlBlock::failedLaunch.

@@ -47,9 +47,9 @@ class Expr {
 public:
   Expr(int64_t constant = 0) : constant(constant) {} // NOLINT(google-explicit-constructor)
 
-  /// A size known only at run time. Heuristics take it to be `typical`; proofs never do.
+  /// A size known only at run time. Heuristics take it to be `hint`; proofs never do.
   static Expr symbol(llvm::StringRef name, Interval range = {0, Interval::unbounded},
-                     int64_t typical = 0, int64_t divisor = 1);
+                     int64_t hint = 0, int64_t divisor = 1);
   /// A coordinate in [0, extent). It is the constant 0 if the extent is 1.
   static Expr index(llvm::StringRef name, const Expr &extent);
   /// Reads what `str` writes, such as "2*s0{1,64,16} + (i floordiv 8) mod 3". Throws tcc::Error.
@@ -67,8 +67,8 @@ public:
   Interval range() const;
   /// A number that divides every value of the expression; 0 if the expression is 0.
   int64_t knownDivisor() const;
-  /// The value with each symbol at its typical value.
-  int64_t typical() const;
+  /// The value with each symbol at its hint.
+  int64_t hint() const;
   int64_t evaluate(llvm::function_ref<int64_t(const Atom &symbol)> valueOf) const;
 
   bool dependsOn(llvm::StringRef symbol) const;
@@ -77,7 +77,7 @@ public:
   Expr substitute(llvm::function_ref<std::optional<Expr>(const Atom &symbol)> replacement) const;
   Expr substitute(llvm::StringRef symbol, const Expr &replacement) const;
 
-  /// With `withRanges`, a symbol is written as name{min,max,typical[,divisor]}, as the IR needs.
+  /// With `withRanges`, a symbol is written as name{min,max,hint[,divisor]}, as the IR needs.
   std::string str(bool withRanges = false) const;
 
   friend bool operator==(const Expr &a, const Expr &b);
@@ -96,7 +96,7 @@ struct Atom {
   int64_t divisor = 1;
   /// Of a symbol.
   std::string name;
-  int64_t typical = 0;
+  int64_t hint = 0;
   /// Of a symbol that is a coordinate: it is less than this.
   std::optional<Expr> extent;
   /// Of the other kinds.

@@ -13,7 +13,7 @@ enum class Optimizer : uint8_t { AdamW, Sgd };
 struct ParallelOptions {
   /// Each rank has the whole model and a batch of its own.
   bool isOn = false;
-  /// Each rank keeps, and updates, only a share of the optimizer's state.
+  /// Each rank keeps, and updates, only a shard of the optimizer's state.
   bool shardsOptimizer = false;
   /// The memory is planned for this many ranks, and fewer are refused.
   int64_t fewestRanks = 1;

@@ -118,7 +118,7 @@ def SimplifyPass : ProgramPass<"tcc-simplify"> {
   }];
 }
 
-def SeparateDrawsPass : ProgramPass<"tcc-separate-draws"> {
+def SeparateRandomStatesPass : ProgramPass<"tcc-separate-random-states"> {
   let summary = "Give each random op a state of its own";
   let description = [{
     Adds each random op's number to the offset of its state, so that ops which differ only in that

@@ -68,7 +68,7 @@ void separateSizes(ModuleOp program) {
       return size.substitute([&](const Atom &symbol) -> std::optional<Expr> {
         if (!ofInputs.contains(symbol.name))
           return std::nullopt;
-        return Expr::symbol(prefix + symbol.name, symbol.range, symbol.typical, symbol.divisor);
+        return Expr::symbol(prefix + symbol.name, symbol.range, symbol.hint, symbol.divisor);
       });
     });
   }

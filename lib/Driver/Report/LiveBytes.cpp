@@ -21,7 +21,7 @@ std::vector<int64_t> liveBytesOfSteps(const plan::Signature &signature) {
           continue;
         const void *key =
             saved ? saved.getLabelAttr().getAsOpaquePointer() : buffer.getAsOpaquePointer();
-        lives.try_emplace({entry.primary, key}, Life{count, count, plan::bytesOf(buffer).typical()})
+        lives.try_emplace({entry.primary, key}, Life{count, count, plan::bytesOf(buffer).hint()})
             .first->second.last = count;
       }
       ++count;

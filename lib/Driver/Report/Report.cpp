@@ -41,7 +41,7 @@ public:
       });
       json.attributeObject("sizes", [&] {
         for (const Signature::Symbol &symbol : signature.symbols)
-          json.attribute(symbol.atom->name, Expr::fromAtom(symbol.atom).typical());
+          json.attribute(symbol.atom->name, Expr::fromAtom(symbol.atom).hint());
       });
       json.attributeObject("input_shapes", [&] {
         for (auto [index, tensor] : llvm::enumerate(signature.tensors))

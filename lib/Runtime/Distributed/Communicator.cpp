@@ -183,8 +183,8 @@ int Communicator::add(const Exchange &exchange, const Exchange::Piece &piece,
     return nccl->ncclAllGather(from, to, piece.fromBytes, ncclUint8, handle, stream);
   case Broadcast:
     return nccl->ncclBroadcast(from, to, piece.toBytes, ncclUint8, exchange.root, handle, stream);
-  case ReduceShares:
-  case GatherShares:
+  case ReduceShards:
+  case GatherShards:
     return addShards(exchange, piece, stream);
   case AllToAll:
     break;
@@ -204,11 +204,11 @@ int Communicator::add(const Exchange &exchange, const Exchange::Piece &piece,
 int Communicator::addShards(const Exchange &exchange, const Exchange::Piece &piece,
                             tcc_stream stream) const {
   int64_t width = byteWidth(piece.dtype), elements = static_cast<int64_t>(piece.fromBytes) / width;
-  bool reduces = exchange.kind == ReduceShares;
+  bool reduces = exchange.kind == ReduceShards;
   ncclRedOp_t operation = ncclOperationOf(exchange.reduction);
-  auto at = [&](Address whole, abi::Share shard) { return toPointer(whole + shard.start * width); };
-  if (abi::Share own = abi::shareOf(elements, ownRank, rankCount);
-      abi::shareOf(elements, 0, rankCount).count * rankCount == elements)
+  auto at = [&](Address whole, abi::Shard shard) { return toPointer(whole + shard.start * width); };
+  if (abi::Shard own = abi::shardOf(elements, ownRank, rankCount);
+      abi::shardOf(elements, 0, rankCount).count * rankCount == elements)
     return reduces ? nccl->ncclReduceScatter(toPointer(piece.from), toPointer(piece.to), own.count,
                                              ncclTypeOf(piece.dtype), operation, handle, stream)
                    : nccl->ncclAllGather(at(piece.from, own), toPointer(piece.to),
@@ -217,7 +217,7 @@ int Communicator::addShards(const Exchange &exchange, const Exchange::Piece &pie
   // Those two need equal parts, so here each rank in turn is the root of its own.
   int result = ncclSuccess;
   for (int root = 0; root < rankCount && result == ncclSuccess; ++root) {
-    abi::Share shard = abi::shareOf(elements, root, rankCount);
+    abi::Shard shard = abi::shardOf(elements, root, rankCount);
     if (shard.count == 0)
       break;
     result = reduces

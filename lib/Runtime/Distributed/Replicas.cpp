@@ -119,7 +119,7 @@ std::string gatherShards(const State &state, const State::Tensor &tensor) {
   device.copy(whole.address() + tensor.offset, tensor.address(), tensor.bytes, group.stream());
   Exchange::Piece piece{whole.address(), whole.address(), tensor.wholeBytes, tensor.wholeBytes,
                         dtypeOf(tensor.port)};
-  group.run({abi::CollectiveKind::GatherShares, abi::RankReduction::Sum, 0, {&piece, 1}});
+  group.run({abi::CollectiveKind::GatherShards, abi::RankReduction::Sum, 0, {&piece, 1}});
   std::string bytes(group.rank() == 0 ? tensor.wholeBytes : 0, '\0');
   device.download(bytes.data(), whole.address(), bytes.size(), group.stream());
   return bytes;

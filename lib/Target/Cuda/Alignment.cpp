@@ -9,7 +9,7 @@ using namespace mlir;
 namespace tcc {
 namespace {
 
-/// The most lanes that a thread holds.
+/// The widest vector of a thread.
 constexpr int64_t largestUnit = 8;
 
 const Atom &atomOf(const Expr &symbol) { return *symbol.terms().front().factors.front(); }
@@ -33,12 +33,12 @@ public:
       // Attention needs only a divisor. Its tiles, and so its sums, follow the typical size.
       if (kernel.getAttention()) {
         replacements[atom.name] =
-            Expr::symbol(atom.name, atom.range, atom.typical, std::lcm(atom.divisor, size.unit));
+            Expr::symbol(atom.name, atom.range, atom.hint, std::lcm(atom.divisor, size.unit));
         continue;
       }
       std::string name = atom.name + "_by" + std::to_string(size.unit);
       replacements[atom.name] =
-          size.unit * Expr::symbol(name, rangeInUnits(size), atom.typical / size.unit,
+          size.unit * Expr::symbol(name, rangeInUnits(size), atom.hint / size.unit,
                                    atom.divisor / std::gcd(atom.divisor, size.unit));
       meanings[name] = floorDiv(size.symbol, size.unit);
     }
@@ -57,14 +57,14 @@ private:
   llvm::StringMap<Expr> replacements, meanings;
 };
 
-int64_t lanesOf(kernel::SpaceOp space, const Expr &lastSize) {
-  IntegerAttr most = kernel::mostLanesAttribute.of(space);
-  return most ? std::gcd(most.getInt(), lastSize.knownDivisor()) : space.getLanes();
+int64_t vectorWidthOf(kernel::SpaceOp space, const Expr &lastSize) {
+  IntegerAttr most = kernel::maxVectorWidthAttribute.of(space);
+  return most ? std::gcd(most.getInt(), lastSize.knownDivisor()) : space.getVectorWidth();
 }
 
 /// How many lanes along `variable` one instruction can serve.
-int64_t widthOf(const Expr &map, ShapeRef guards, StringRef variable, int64_t lanes) {
-  for (int64_t width = lanes; width > 1; width /= 2) {
+int64_t widthOf(const Expr &map, ShapeRef guards, StringRef variable, int64_t vectorWidth) {
+  for (int64_t width = vectorWidth; width > 1; width /= 2) {
     auto at = [&](const Expr &e, int64_t lane) {
       return e.substitute(variable, width * Expr::symbol(variable) + lane);
     };
@@ -81,14 +81,14 @@ int64_t widthOf(const Expr &map, ShapeRef guards, StringRef variable, int64_t la
 
 int64_t totalWidth(kernel::SpaceOp space, const Aligner &aligned) {
   StringRef variable = kernel::SpaceOp::variablesOf(space.getKind()).take_back();
-  int64_t lanes = lanesOf(space, aligned(space.getSizes().back()));
+  int64_t vectorWidth = vectorWidthOf(space, aligned(space.getSizes().back()));
   int64_t total = 0;
   for (Operation &op : *space.getBody()) {
     Shape guards;
     if (auto load = dyn_cast<kernel::LoadOp>(op))
       guards = llvm::map_to_vector<4>(load.getGuards(), aligned);
     if (auto map = op.getAttrOfType<prim::ExprAttr>("map"); map && !isa<kernel::IndexOp>(op))
-      total += widthOf(aligned(map.getValue()), guards, variable, lanes);
+      total += widthOf(aligned(map.getValue()), guards, variable, vectorWidth);
   }
   return total;
 }
@@ -134,7 +134,7 @@ SmallVector<AlignedSize> chooseAlignment(kernel::FuncOp kernel) {
   }
   // Where either of two sizes would do, the larger is asked: a length rather than a batch.
   std::ranges::sort(sizes, {}, [](const AlignedSize &size) {
-    return std::pair(size.symbol.typical(), size.symbol.str());
+    return std::pair(size.symbol.hint(), size.symbol.str());
   });
   int64_t widest = totalWidth(kernel, sizes);
   for (AlignedSize &size : sizes) {
@@ -158,7 +158,7 @@ Shape assumeAlignment(kernel::FuncOp kernel, ArrayRef<AlignedSize> sizes) {
             prim::ExprsAttr::get(context, llvm::map_to_vector(several.getValues(), aligned)));
     }
     if (auto space = dyn_cast<kernel::SpaceOp>(op))
-      space.setLanes(lanesOf(space, space.getSizes().back()));
+      space.setVectorWidth(vectorWidthOf(space, space.getSizes().back()));
   });
   return llvm::map_to_vector<4>(kernel.getSizeSymbols(),
                                 [&](const Expr &symbol) { return aligned.meaningOf(symbol); });

@@ -1,4 +1,4 @@
-// What a kernel would gain from run-time sizes that are multiples of its lanes.
+// What a kernel would gain from run-time sizes that are multiples of its vector width.
 #pragma once
 
 #include "kernel/Kernel.h"

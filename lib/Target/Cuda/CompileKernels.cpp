@@ -18,7 +18,7 @@ static std::set<Arch> chooseArchs(ModuleOp program, const std::string &model) {
   if (archs.empty())
     for (Arch arch : defaultArchs(needsFloat8))
       archs.insert(arch);
-  require(!needsFloat8 || archs.begin()->hasFloat8(), model, " has float8 products, which ",
+  require(!needsFloat8 || archs.begin()->hasFloat8(), model, " has float8 matmuls, which ",
           archs.begin()->name(),
           " lacks; give this --arch when it is first compiled, to emulate them");
   return archs;

@@ -36,7 +36,7 @@ public:
     case PrimPhase::BeforePartition:
       passes.addPass(createArrangeAttentionPass());
       passes.addPass(createKeepChannelsLastPass());
-      passes.addPass(createChooseProductsPass({precision.exactRounding}));
+      passes.addPass(createChooseMatmulsPass({precision.exactRounding}));
       [[fallthrough]];
     case PrimPhase::AfterOptimizer:
       passes.addPass(createOrderReductionsPass());
@@ -55,7 +55,7 @@ public:
   }
 
   void addKernelPasses(OpPassManager &passes) const override {
-    passes.addPass(createPackLaunchesPass());
+    passes.addPass(createFuseHorizontallyPass());
   }
 
   DeviceCode compile(ModuleOp program, const CodeOptions &options,

@@ -46,11 +46,12 @@ public:
   Value encode(Value wide, Operation *module, const std::set<Arch> &archs) {
     bool allHaveInstruction = archs.begin()->hasFloat8();
     auto pair = dyn_cast<VectorType>(wide.getType());
-    SmallVector<Value, 2> lanes = {wide};
+    SmallVector<Value, 2> vectorWidth = {wide};
     if (pair)
-      lanes = {vector::ExtractOp::create(b, wide, 0), vector::ExtractOp::create(b, wide, 1)};
-    Value both = archs.rbegin()->hasFloat8() ? roundBoth(lanes.front(), lanes.back()) : Value();
-    for (auto [index, lane] : llvm::enumerate(lanes)) {
+      vectorWidth = {vector::ExtractOp::create(b, wide, 0), vector::ExtractOp::create(b, wide, 1)};
+    Value both =
+        archs.rbegin()->hasFloat8() ? roundBoth(vectorWidth.front(), vectorWidth.back()) : Value();
+    for (auto [index, lane] : llvm::enumerate(vectorWidth)) {
       Value byte = both ? with<arith::ShRUIOp>(both, 8 * index) : roundMagnitude(lane);
       if (both && !allHaveInstruction) {
         Value computed = roundMagnitude(lane);
@@ -58,7 +59,8 @@ public:
       }
       lane = finish(lane, byte);
     }
-    return pair ? vector::FromElementsOp::create(b, pair.clone(type), lanes) : lanes.front();
+    return pair ? vector::FromElementsOp::create(b, pair.clone(type), vectorWidth)
+                : vectorWidth.front();
   }
 
 private:

@@ -10,31 +10,33 @@ ThreadLayout::ThreadLayout(const ReductionSpace &space, prim::TargetAttr target)
     return;
   auto own = llvm::dyn_cast<kernel::OrderAttr>(order);
   require(own != nullptr, "on a GPU the order of a reduction must be a #kernel.order");
-  lanes = own.getLanes();
-  skewed = own.getSkewed();
-  require(!skewed || isRow(), "only a reduction along rows can be skewed");
+  vectorWidth = own.getVectorWidth();
+  peeled = own.getPeeled();
+  require(!peeled || isRow(), "only a reduction along rows can be peeled");
 }
 
-int64_t ThreadLayout::team() const {
+int64_t ThreadLayout::threadsPerReduction() const {
   // An example is often tiny, so a length that may grow gets a warp at least.
   int64_t elements =
-      std::max({length.typical(), std::min(length.range().max, warpSize * lanes), int64_t(1)});
+      std::max({length.hint(), std::min(length.range().max, warpSize * vectorWidth), int64_t(1)});
   if (!isRow())
-    return elements <= 16 || numResults().typical() / lanes >= target.getThreadsToFill() ? 1
-                                                                                         : warpSize;
+    return elements <= 16 || numResults().hint() / vectorWidth >= target.getThreadsToFill()
+               ? 1
+               : warpSize;
   auto threadsFor = [&](int64_t each) {
     return static_cast<int64_t>(llvm::PowerOf2Ceil(llvm::divideCeil(elements, each)));
   };
   // A warp needs no barrier, which is worth a few more registers.
   if (elements <= mostInRegisters * warpSize)
-    return std::min(warpSize, threadsFor(lanes));
-  // Without vectors a long row needs more threads, but a lone row may have to fit in a tail.
-  bool needsMore = lanes == 1 && elements > 16384 && outer != 1;
+    return std::min(warpSize, threadsFor(vectorWidth));
+  // Without vectors a long row needs more threads, but a lone row may have to fit in a last-block
+  // reduction.
+  bool needsMore = vectorWidth == 1 && elements > 16384 && outer != 1;
   return std::min<int64_t>(threadsFor(16), needsMore ? 1024 : 512);
 }
 
 int64_t ThreadLayout::elementsPerThread() const {
-  return llvm::divideCeilSigned(length.typical(), lanes * team()) * lanes;
+  return llvm::divideCeilSigned(length.hint(), vectorWidth * threadsPerReduction()) * vectorWidth;
 }
 
 } // namespace tcc

@@ -13,21 +13,21 @@ inline constexpr int64_t mostInRegisters = 24;
 
 /// The order of the arithmetic follows from this alone. Kernel.td describes the fields.
 struct ThreadLayout : ReductionSpace {
-  /// With the lanes of the space's order, or one if it has none.
+  /// With the vector width of the space's order, or one if it has none.
   ThreadLayout(const ReductionSpace &space, prim::TargetAttr target);
 
   prim::TargetAttr target;
-  int64_t lanes = 1;
-  bool skewed = false;
+  int64_t vectorWidth = 1;
+  bool peeled = false;
 
   kernel::OrderAttr toOrder() const {
-    return kernel::OrderAttr::get(target.getContext(), lanes, skewed);
+    return kernel::OrderAttr::get(target.getContext(), vectorWidth, peeled);
   }
   /// How many threads share one result of a reduction.
-  int64_t team() const;
+  int64_t threadsPerReduction() const;
   /// How many elements of a row each of them holds.
   int64_t elementsPerThread() const;
-  /// From this length a row may have lanes that do not divide it.
+  /// From this length a row may have a vector width that does not divide it.
   static constexpr int64_t shortestRagged = 1024;
 };
 

@@ -80,9 +80,9 @@ private:
       return;
     auto loop = cast<kernel::SpaceOp>(copy->getBody()->front());
     Expr size = loop.getSizes().front();
-    if (!kernel::mostLanesAttribute.isOn(loop) || size.range().max <= 0)
+    if (!kernel::maxVectorWidthAttribute.isOn(loop) || size.range().max <= 0)
       return;
-    Expr points = Expr::symbol(kernel::SpaceOp::flatSize, {0, size.range().max}, size.typical(),
+    Expr points = Expr::symbol(kernel::SpaceOp::flatSize, {0, size.range().max}, size.hint(),
                                size.knownDivisor());
     loop.setSizes(points);
     if (copy->getSizeSymbols().size() > 1) {
@@ -106,7 +106,7 @@ struct AddVariants : impl::AddVariantsPassBase<AddVariants> {
   }
 
   void run(ModuleOp program) override {
-    // The stand-ins for a library's epilogues seldom run, and get none.
+    // The fallbacks for a library's epilogues seldom run, and get none.
     llvm::StringSet<> launched;
     program.walk([&](plan::LaunchOp launch) { launched.insert(launch.getKernel()); });
     SymbolTable kernels(program);

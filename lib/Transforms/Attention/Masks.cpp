@@ -188,12 +188,12 @@ std::optional<Expr> Masks::diagonalOf(Tensor condition, ShapeRef scores) {
     return valueAt(*formula, {index[0], index[1], query, key});
   };
   // A search along the edges finds the only candidate, for the typical sizes.
-  int64_t queries = scores[2].typical(), keys = scores[3].typical();
+  int64_t queries = scores[2].hint(), keys = scores[3].hint();
   int64_t visible = -queries, hidden = keys;
   while (hidden - visible > 1) {
     int64_t middle = visible + (hidden - visible) / 2;
     Expr onEdge = middle < 0 ? at(-middle, 0) : at(0, middle);
-    (onEdge.typical() != 0 ? visible : hidden) = middle;
+    (onEdge.hint() != 0 ? visible : hidden) = middle;
   }
   Expr distance = Expr::index("distance", scores[2] + scores[3]);
   for (const Expr &d : {Expr(visible), scores[3] - scores[2] + (visible - keys + queries)})
@@ -224,7 +224,7 @@ bool Masks::leavesEachRowAKey(ArrayRef<Tensor> conditions, const std::optional<E
 double gapBeyondAnyProduct(Tensor query, double scale) {
   constexpr double roundingOfHugeSums = 1e33;
   double element = largestFinite(query.dtype());
-  double product = element * element * static_cast<double>(query.size(-1).typical());
+  double product = element * element * static_cast<double>(query.size(-1).hint());
   double bound = std::abs(scale) * std::min(product, largestFinite(DType::F32));
   return std::min(boundsInGap * bound + underflowGap, 2 * bound + roundingOfHugeSums);
 }

@@ -122,7 +122,7 @@ public:
     for (bool transposed : {false, true}) {
       std::optional<WrittenAttention> written = matchAttention(b, masks.choices, last, transposed);
       // The kernels round the gradient of the scores to 16 bits, as a 16-bit product does.
-      if (!written || (withGradients && written->hasWideProduct) ||
+      if (!written || (withGradients && written->hasWideMatmul) ||
           !isOnlyReadAs(last, written->query.dtype()))
         continue;
       Tensor output = build(b, *written);

@@ -61,7 +61,7 @@ Tensor largestMagnitude(Tensor x) { return reduce(Reduction::Max, abs(detach(x))
 Tensor gapBeyondProducts(prim::Builder &b, AttentionOp op) {
   Tensor query = b.use(op.getQuery());
   Tensor product = widen(largestMagnitude(query)) * widen(largestMagnitude(b.use(op.getKey()))) *
-                   query.size(3).typical();
+                   query.size(3).hint();
   Tensor gap = product * (boundsInGap * std::abs(op.getScale().convertToDouble())) + underflowGap;
   return select(largestMagnitude(b.use(op.getValue())) < infinity, gap, infinity);
 }
@@ -103,7 +103,7 @@ Tensor buildTiles(prim::Builder &b, AttentionOp op) {
   double anyGap = gapBeyondAnyProduct(query, op.getScale().convertToDouble());
   bool mayExceedAny = anyGap < std::min(magnitude, largestFinite(bias.dtype()));
   bool boundsProducts =
-      (!mayExceedAny || magnitude == infinity) && query.size(2).typical() >= fewestQueriesToBound;
+      (!mayExceedAny || magnitude == infinity) && query.size(2).hint() >= fewestQueriesToBound;
   if (!mayExceedAny && !boundsProducts)
     return bits;
   // All that is large here depends on the masks alone, so layers share it.

@@ -14,13 +14,13 @@ namespace {
 /// How many ops one search may look at, which keeps the pass linear.
 constexpr int searchSteps = 96;
 
-/// An op between the two products. Its operand has the sizes of its result.
+/// An op between the two matmuls. Its operand has the sizes of its result.
 struct Link {
   Operation *op;
   std::optional<ScoreStep> step = std::nullopt;
 };
 
-/// Walks from the weights back to the first product, and follows one element through the views.
+/// Walks from the weights back to the first matmul, and follows one element through the views.
 class Walk {
 public:
   Walk(prim::Builder &b, Choices &choices, ShapeRef weights, bool transposed)
@@ -40,7 +40,7 @@ public:
   RandomOp random;
   double dropout = 0;
   MatmulOp first;
-  /// The first product is keys times queries.
+  /// The first matmul is keys times queries.
   bool firstTransposed = false;
 
   /// [batch..., rows, keys]
@@ -101,8 +101,8 @@ private:
 
   bool visitScores(Operation *op, const Index &index) {
     auto operand = [&](unsigned side) { return b.use(op->getOperand(side)); };
-    if (auto product = dyn_cast<MatmulOp>(op))
-      return endsAt(product, index);
+    if (auto matmul = dyn_cast<MatmulOp>(op))
+      return endsAt(matmul, index);
     if (std::optional<Scaling> scaling = asScaling(choices, b.use(op->getResult(0))))
       return follow({op, ScoreStep{ScoreStep::Kind::Scale, scaling->factor}}, scaling->operand,
                     index);
@@ -120,13 +120,13 @@ private:
     return false;
   }
 
-  /// Whether the element came from the same batch, row and key of `product`.
-  bool endsAt(MatmulOp product, Index index) {
-    Shape own(product.getType().getSizes());
+  /// Whether the element came from the same batch, row and key of `matmul`.
+  bool endsAt(MatmulOp matmul, Index index) {
+    Shape own(matmul.getType().getSizes());
     for (bool transposed : {false, true}) {
       if (ShapeRef(own).take_back(2) == ShapeRef(sizes).take_back(2) &&
           linearize(index, own) == linearize(position, sizes)) {
-        first = product;
+        first = matmul;
         firstTransposed = transposed;
         return true;
       }
@@ -214,7 +214,7 @@ std::optional<WrittenAttention> matchAttention(prim::Builder &b, Choices &choice
                          .softmax = walk.softmax,
                          .random = walk.random,
                          .dropout = walk.dropout,
-                         .hasWideProduct = !isNarrow(walk.first.getLhs())};
+                         .hasWideMatmul = !isNarrow(walk.first.getLhs())};
 
   if (Tensor bias = b.use(walk.first.getBias()))
     walk.links.push_back({walk.first, ScoreStep{ScoreStep::Kind::Add, 0,

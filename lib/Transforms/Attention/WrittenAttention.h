@@ -1,4 +1,4 @@
-// Finds attention that a model writes out as a product, a softmax and a product.
+// Finds attention that a model writes out as a matmul, a softmax and a matmul.
 #pragma once
 
 #include "tcc/Analysis/Choices.h"
@@ -18,20 +18,20 @@ struct ScoreStep {
 struct WrittenAttention {
   /// [B, H, M, D], [B, G, N, D] and [B, G, N, E], of one 16-bit type.
   prim::Tensor query, key, value;
-  /// In order, from the first product.
+  /// In order, from the first matmul.
   llvm::SmallVector<ScoreStep> steps;
   prim::SoftmaxOp softmax;
   /// Null without dropout.
   prim::RandomOp random;
   double dropout = 0;
-  /// The model widens queries and keys to f32 for their product.
-  bool hasWideProduct = false;
+  /// The model widens queries and keys to f32 for their matmul.
+  bool hasWideMatmul = false;
 };
 
-/// The attention that `product` ends, if nothing else reads its scores or weights, and the kernels
+/// The attention that `matmul` ends, if nothing else reads its scores or weights, and the kernels
 /// would compute nothing in a narrower type. With `transposed`, the weights are the right operand
-/// and `product` is the output's transpose.
+/// and `matmul` is the output's transpose.
 std::optional<WrittenAttention> matchAttention(prim::Builder &b, Choices &choices,
-                                               prim::MatmulOp product, bool transposed);
+                                               prim::MatmulOp matmul, bool transposed);
 
 } // namespace tcc

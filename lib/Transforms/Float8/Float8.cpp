@@ -42,10 +42,10 @@ public:
         coldStart(options.coldStart), wantsGradients(wantsGradients) {}
 
   void convertLayer(const LinearLayer &layer) {
-    MatmulOp product = layer.product;
-    prim::Builder b(product.getLoc(), product);
-    Tensor x = b.use(product.getLhs());
-    Tensor weight = uncast(b.use(product.getRhs()));
+    MatmulOp op = layer.matmul;
+    prim::Builder b(op.getLoc(), op);
+    Tensor x = b.use(op.getLhs());
+    Tensor weight = uncast(b.use(op.getRhs()));
     SmallVector<Value> histories;
     if (recipe == Float8Recipe::Delayed) {
       std::string name = historyPrefix.str() + layer.decision.layer;
@@ -58,11 +58,11 @@ public:
       if (wantsGradients)
         histories.push_back(addHistory(name + ".gradient"));
     }
-    Tensor result = b.make<Float8LinearOp>(product.getType(), recipe, x.value(), weight.value(),
+    Tensor result = b.make<Float8LinearOp>(op.getType(), recipe, x.value(), weight.value(),
                                            histories, coldStart);
-    if (product.getBias())
-      result = convert(widen(result) + widen(b.use(product.getBias())), result.dtype());
-    product.getResult().replaceAllUsesWith(result.value());
+    if (op.getBias())
+      result = convert(widen(result) + widen(b.use(op.getBias())), result.dtype());
+    op.getResult().replaceAllUsesWith(result.value());
   }
 
   void finish() {
@@ -161,18 +161,18 @@ struct EmulateFloat8 : impl::EmulateFloat8PassBase<EmulateFloat8> {
     TargetAttr target = targetOf(program);
     bool emulatesAll = always || !target.getFloat8Matmul(), emulatesAny = false;
     rewriteEachOp(program, [&](prim::Builder &b, Operation *op) {
-      auto product = dyn_cast<ScaledMatmulOp>(op);
+      auto scaled = dyn_cast<ScaledMatmulOp>(op);
       auto isE5M2 = [](Value factor) { return typeOf(factor).getDtype() == DType::F8E5M2; };
-      if (!product || (!emulatesAll && !(isE5M2(product.getLhs()) && isE5M2(product.getRhs()))))
+      if (!scaled || (!emulatesAll && !(isE5M2(scaled.getLhs()) && isE5M2(scaled.getRhs()))))
         return Tensor();
       emulatesAny = true;
-      return emulate(b, product);
+      return emulate(b, scaled);
     });
     if (!emulatesAny || target.getFloat8Matmul())
       return;
     ArrayAttr archs = target.getArchs();
     std::string text = (archs.empty() ? "the target" : cast<StringAttr>(archs[0]).str()) +
-                       " has no float8 products, so they are emulated in bf16: the "
+                       " has no float8 matmuls, so they are emulated in bf16: the "
                        "numbers are those of float8, but it is slower than without it";
     emitWarning(program.getLoc(), text);
     addNote(program, text);

@@ -35,14 +35,14 @@ std::optional<Port> parameterBehind(Value value) {
 }
 
 /// What a glob may call the layer: its module first, if the file records that.
-SmallVector<std::string> namesOf(MatmulOp product, const Port &weight) {
+SmallVector<std::string> namesOf(MatmulOp matmul, const Port &weight) {
   SmallVector<std::string> names, parameters = {weight.name};
   llvm::append_range(parameters, weight.aliases);
   for (StringRef parameter : parameters) {
     StringRef module = parameter;
     module.consume_back(".weight");
-    // A tied weight has the names of several modules, and only one of them runs this product.
-    bool runsIt = llvm::is_contained(modulePaths(product.getLoc()), module);
+    // A tied weight has the names of several modules, and only one of them runs this matmul.
+    bool runsIt = llvm::is_contained(modulePaths(matmul.getLoc()), module);
     names.insert(runsIt ? names.begin() : names.end(), {module.str(), parameter.str()});
   }
   return names;
@@ -62,14 +62,14 @@ public:
   }
 
   static std::optional<Port> weightOf(Operation *op) {
-    auto product = dyn_cast<MatmulOp>(op);
-    return product && product.isLinear() && product.getType().getRank() == 2
-               ? parameterBehind(product.getRhs())
+    auto matmul = dyn_cast<MatmulOp>(op);
+    return matmul && matmul.isLinear() && matmul.getType().getRank() == 2
+               ? parameterBehind(matmul.getRhs())
                : std::nullopt;
   }
 
-  Float8Decision decide(MatmulOp product, const Port &weight) {
-    SmallVector<std::string> names = namesOf(product, weight);
+  Float8Decision decide(MatmulOp matmul, const Port &weight) {
+    SmallVector<std::string> names = namesOf(matmul, weight);
     auto because = [&](bool converts, std::string reason) {
       return Float8Decision{names.front(), converts, std::move(reason)};
     };
@@ -79,17 +79,17 @@ public:
         isUsed = isNamed = true;
     if (!globs.empty() && !isNamed)
       return because(false, "--fp8-layers does not name it");
-    if (product.getType().getDtype() == DType::F64)
+    if (matmul.getType().getDtype() == DType::F64)
       return because(false, "it computes in f64");
-    if (dependsOnData(product.getLhs().getType().getNumElements()))
+    if (dependsOnData(matmul.getLhs().getType().getNumElements()))
       return because(false, "its size depends on data");
     if (isNamed)
       return because(true, "--fp8-layers names it");
-    if (isHead(product))
+    if (isHead(matmul))
       return because(false, "it is the output head");
-    bool gains = isLarge(product);
+    bool gains = isLarge(matmul);
     return because(gains,
-                   concatenate(describeSizes(product), gains ? " is large enough" : " is too small",
+                   concatenate(describeSizes(matmul), gains ? " is large enough" : " is too small",
                                " to pay for the casts"));
   }
 
@@ -108,35 +108,35 @@ private:
     return depends;
   }
 
-  static std::array<int64_t, 3> sizesOf(MatmulOp product) {
-    ShapeRef left = product.getLhs().getType().getSizes();
-    return {left[0].typical(), left[1].typical(), product.getType().getSizes()[1].typical()};
+  static std::array<int64_t, 3> sizesOf(MatmulOp matmul) {
+    ShapeRef left = matmul.getLhs().getType().getSizes();
+    return {left[0].hint(), left[1].hint(), matmul.getType().getSizes()[1].hint()};
   }
 
-  static std::string describeSizes(MatmulOp product) {
-    auto [m, k, n] = sizesOf(product);
+  static std::string describeSizes(MatmulOp matmul) {
+    auto [m, k, n] = sizesOf(matmul);
     return concatenate(m, " rows of ", k, " to ", n);
   }
 
-  bool isLarge(MatmulOp product) const {
+  bool isLarge(MatmulOp matmul) const {
     double overhead = 0;
-    for (int64_t size : sizesOf(product))
+    for (int64_t size : sizesOf(matmul))
       overhead += 1.0 / static_cast<double>(std::max<int64_t>(size, 1));
-    return overhead * breakEvenOn(targetOf(product), options.recipe == "rowwise") <= 1;
+    return overhead * breakEvenOn(targetOf(matmul), options.recipe == "rowwise") <= 1;
   }
 
   /// A last layer, unless it adds to a residual stream, as that of a model without a head does.
-  bool isHead(MatmulOp product) const {
-    if (beforeLayers.contains(product))
+  bool isHead(MatmulOp matmul) const {
+    if (beforeLayers.contains(matmul))
       return false;
     llvm::SetVector<Value> reached;
-    reached.insert(product);
+    reached.insert(matmul);
     for (size_t next = 0; next < reached.size(); ++next) {
       for (Operation *user : reached[next].getUsers()) {
         if (isa<AddOp>(user) && llvm::any_of(user->getOperands(), [&](Value term) {
               Value stream = baseOfFreeOps(term);
               return beforeLayers.contains(stream) && !parameterBehind(stream) &&
-                     typeOf(stream).getNumElements() == product.getType().getNumElements();
+                     typeOf(stream).getNumElements() == matmul.getType().getNumElements();
             }))
           return false;
         if (isa<View, Elementwise>(user))
@@ -160,9 +160,9 @@ SmallVector<LinearLayer, 0> chooseFloat8Layers(func::FuncOp function,
                                                const Float8Options &options) {
   Chooser chooser(function, options);
   SmallVector<LinearLayer, 0> layers;
-  for (MatmulOp product : function.getOps<MatmulOp>())
-    if (std::optional<Port> weight = Chooser::weightOf(product))
-      layers.push_back({product, chooser.decide(product, *weight)});
+  for (MatmulOp matmul : function.getOps<MatmulOp>())
+    if (std::optional<Port> weight = Chooser::weightOf(matmul))
+      layers.push_back({matmul, chooser.decide(matmul, *weight)});
   chooser.requireEachGlobUsed(layers);
   return layers;
 }

@@ -13,7 +13,7 @@ struct Float8Decision {
 };
 
 struct LinearLayer {
-  prim::MatmulOp product;
+  prim::MatmulOp matmul;
   Float8Decision decision;
 };
 

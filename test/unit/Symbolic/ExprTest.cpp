@@ -49,7 +49,7 @@ TEST_CASE("Proofs use ranges and divisors, never typical values") {
   CHECK(mod(3 * s, 4) == 0);
   CHECK_FALSE(provablyLessOrEqual(s, t));
   CHECK(mod(s, 8) != 0);
-  CHECK((s * t).typical() == 256);
+  CHECK((s * t).hint() == 256);
 }
 
 TEST_CASE("A reshape and its inverse cancel") {
@@ -75,7 +75,7 @@ TEST_CASE("Text") {
   CHECK_THROWS_WITH(Expr::parse("2 +"), Contains("expected a number, a name or '(' at column 4"));
   CHECK_THROWS_WITH(Expr::parse("(s"), Contains("expected ')'"));
   CHECK_THROWS_WITH(Expr::parse("s t"), Contains("expected an operator"));
-  CHECK_THROWS_WITH(Expr::parse("s{1,2}"), Contains("{min,max,typical[,divisor]}"));
+  CHECK_THROWS_WITH(Expr::parse("s{1,2}"), Contains("{min,max,hint[,divisor]}"));
   CHECK_THROWS_WITH(Expr::parse(std::string(100000, '(')), Contains("less nesting"));
 }
 

@@ -16,23 +16,14 @@ from torch import Tensor
 from . import installation
 from .errors import Error
 from .program import Entry, Kind, Layout, Port, Program, Role
+from .structs import CUDA, SIM, Options
 
-CUDA, SIM = 1, 2
 EXTERNAL_STATE, EXTERNAL_GRADIENTS, EXTERNAL_WORKSPACE = 1, 2, 4
 ALIGNMENT = 16
 NOT_ASKED = (
     "tcc runs on CUDA tensors. To run on CPU tensors in its simulator, which is slow, "
     "set TCC_DEVICE=sim or give {}"
 )
-
-
-class Options(ctypes.Structure):
-    _fields_ = (
-        ("struct_size", c_size_t),
-        ("device", c_void_p),
-        ("share_state", c_void_p),
-        ("flags", c_uint64),
-    )
 
 
 def wants_simulator(device: object = None) -> bool:

@@ -5,7 +5,7 @@ import enum
 import functools
 import itertools
 from collections.abc import Sequence
-from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_size_t, c_void_p, sizeof
+from ctypes import byref, c_char_p, c_int, c_int64, c_void_p, sizeof
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from .errors import Error
+from .structs import EntryInfo, MemoryInfo, PortInfo
 
 #: In the order of tcc_dtype.
 DTYPES = (
@@ -37,29 +38,6 @@ class Flag(enum.IntFlag):
 
 class Kind(enum.IntEnum):
     FORWARD, BACKWARD, STEP, ACCUMULATE = range(1, 5)
-
-
-class PortInfo(ctypes.Structure):
-    _fields_ = (
-        ("struct_size", c_size_t),
-        ("name", c_char_p),
-        ("aliases", POINTER(c_char_p)),
-        *((name, c_int) for name in ("alias_count", "role", "dtype", "rank", "flags")),
-        ("primal", c_int),
-        ("position", c_int),
-    )
-
-
-class EntryInfo(ctypes.Structure):
-    _fields_ = (
-        ("struct_size", c_size_t),
-        ("name", c_char_p),
-        *((name, c_int) for name in ("argument_count", "step_count", "kind", "primary")),
-    )
-
-
-class MemoryInfo(ctypes.Structure):
-    _fields_ = (("struct_size", c_size_t), ("workspace_bytes", c_size_t), ("saved_bytes", c_size_t))
 
 
 class IndexOutOfRange(Error, IndexError):

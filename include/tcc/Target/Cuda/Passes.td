@@ -31,7 +31,7 @@ def ArrangeAttentionPass : ProgramPass<"tcc-arrange-attention"> {
   }];
 }
 
-def ChooseProductsPass : ProgramPass<"tcc-choose-products"> {
+def ChooseMatmulsPass : ProgramPass<"tcc-choose-matmuls"> {
   let summary = "Move sums into matmuls, and pad awkward ones";
   let description = [{
     Moves residual adds and bias gradients into the epilogues of matmuls, and pads large ones whose
@@ -53,7 +53,7 @@ def OrderReductionsPass : ProgramPass<"tcc-order-reductions"> {
   let dependentDialects = ["::tcc::kernel::KernelDialect"];
 }
 
-def PackLaunchesPass : ProgramPass<"tcc-pack-launches"> {
+def FuseHorizontallyPass : ProgramPass<"tcc-fuse-horizontally"> {
   let summary = "Fuse independent launches horizontally";
   let description = [{
     Joins independent launches that are small, or alike and near each other, into one kernel whose

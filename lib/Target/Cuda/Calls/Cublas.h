@@ -6,7 +6,7 @@
 
 namespace tcc::calls {
 
-inline constexpr const char *matmulIsUnfused = "a matrix product is a library call";
+inline constexpr const char *matmulIsUnfused = "a matmul is a library call";
 
 /// The target's workspace would be most of a small model's memory, and cuBLASLt offers only
 /// algorithms that fit, so small matmuls get less.

@@ -4,26 +4,26 @@ namespace tcc::emit {
 
 /// The chunks of the thread with this number.
 static Shape chunksOf(Thread &thread, kernel::SpaceOp space, const Expr &number) {
-  std::optional<int64_t> twin = space.getTwin();
-  if (!twin)
+  std::optional<int64_t> unrollDistance = space.getUnrollDistance();
+  if (!unrollDistance)
     return {number};
-  int64_t distance = *twin / space.getLanes();
+  int64_t distance = *unrollDistance / space.getVectorWidth();
   // As variables of their own, the two parts show in which half of a pair a point lies.
   Expr pair = thread.variable(thread.value(floorDiv(number, distance)),
-                              floorDiv(space.getNumTeams(), distance));
+                              floorDiv(space.getNumThreadGroups(), distance));
   Expr first = 2 * distance * pair + thread.variable(thread.value(mod(number, distance)), distance);
   return {first, first + distance};
 }
 
 void emitLoop(Thread &thread, kernel::SpaceOp space, const Expr &block) {
-  Expr most = space.getNumTeams();
+  Expr most = space.getNumThreadGroups();
   if (most == 0)
     return;
   Expr chunk = block * thread.threadsPerBlock() + thread.threadId();
   thread.when(thread.holds(most - 1 - chunk), [&] {
     llvm::SmallVector<Point, 2> points;
     for (const Expr &own : chunksOf(thread, space, thread.variable(thread.value(chunk), most)))
-      points.emplace_back(thread, space.getLanes()).bindAcrossLanes("i", own);
+      points.emplace_back(thread, space.getVectorWidth()).bindAcrossLanes("i", own);
     // With all loads ahead of the stores, they are under way together and equal ones merge.
     if (points.size() > 1)
       for (Point &point : points)

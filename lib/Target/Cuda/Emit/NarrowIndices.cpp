@@ -26,7 +26,7 @@ static Expr sideOf(const Expr &e, int64_t sign,
 bool NarrowIndices::assumeFits(const Expr &index) {
   auto ofAtom = [&](const AtomRef &atom) { return magnitude(atom); };
   Shape sides = {sideOf(index, 1, ofAtom), sideOf(index, -1, ofAtom)};
-  if (llvm::any_of(sides, [](const Expr &side) { return side.typical() > largest; }))
+  if (llvm::any_of(sides, [](const Expr &side) { return side.hint() > largest; }))
     return false;
   for (const Expr &bound : sides) {
     if (bound.range().max <= largest || !seen.insert(bound).second ||

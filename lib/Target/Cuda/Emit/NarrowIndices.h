@@ -11,7 +11,7 @@ namespace tcc::emit {
 /// and gathers what the run-time sizes must then satisfy.
 class NarrowIndices {
 public:
-  /// Whether `index` fits at the typical sizes. If so, the conditions make sure of it from now on.
+  /// Whether `index` fits at the size hints. If so, the conditions make sure of it from now on.
   bool assumeFits(const Expr &index);
   /// Each holds when it is not negative.
   Shape conditions() const;

@@ -1,7 +1,7 @@
 #include "Point.h"
 
 #include "Philox.h"
-#include "Team.h"
+#include "ThreadGroup.h"
 #include "tcc/Support/Error.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -28,8 +28,8 @@ void Point::bind(StringRef variable, const Expr &coordinate) { variables[variabl
 
 void Point::bindAcrossLanes(StringRef variable, const Expr &chunk, const Expr &offset) {
   PerLane<Expr> &coordinates = variables[variable];
-  for (int64_t lane : llvm::seq(lanes))
-    coordinates.push_back(chunk * lanes + lane + offset);
+  for (int64_t lane : llvm::seq(vectorWidth))
+    coordinates.push_back(chunk * vectorWidth + lane + offset);
 }
 
 const PerLane<Value> *Point::find(Value value) const {
@@ -58,7 +58,7 @@ PerLane<Expr> Point::resolve(const Expr &map) const {
       differs |= coordinates->size() > 1;
       return coordinates->at(result.size());
     })));
-  } while (differs && std::ssize(result) < lanes);
+  } while (differs && std::ssize(result) < vectorWidth);
   if (llvm::all_equal(result))
     result.truncate(1);
   return result;
@@ -235,9 +235,9 @@ PerLane<Value> Point::compute(kernel::InsideOp op) {
   auto guards = resolve(op.getGuards());
   PerLane<Value> result;
   Shape previous;
-  for (int64_t lane : llvm::seq(lanes)) {
-    auto own = llvm::map_to_vector<4>(guards,
-                                      [&](auto &guard) { return floorDiv(guard.at(lane), lanes); });
+  for (int64_t lane : llvm::seq(vectorWidth)) {
+    auto own = llvm::map_to_vector<4>(
+        guards, [&](auto &guard) { return floorDiv(guard.at(lane), vectorWidth); });
     Value holds = lane > 0 && own == previous ? result.back() : thread.holds(own);
     result.push_back(holds ? holds : arith::ConstantIntOp::create(b, 1, 1));
     previous = std::move(own);
@@ -327,7 +327,7 @@ PerLane<Value> Point::compute(kernel::SegmentSumOp op) {
   if (countLanes(begins, ends) == 1)
     result.append(sumSegment(0, bases));
   else
-    for (int64_t lane : llvm::seq(lanes))
+    for (int64_t lane : llvm::seq(vectorWidth))
       result.append(sumSegment(lane, {bases.at(lane)}));
   return result;
 }

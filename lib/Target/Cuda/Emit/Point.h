@@ -16,19 +16,21 @@ public:
 class Point {
 public:
   /// Values and variables that it lacks come from `outer`.
-  Point(Thread &thread, int64_t lanes, const Point *outer = nullptr)
-      : thread(thread), b(thread.b), lanes(lanes), outer(outer) {}
+  Point(Thread &thread, int64_t vectorWidth, const Point *outer = nullptr)
+      : thread(thread), b(thread.b), vectorWidth(vectorWidth), outer(outer) {}
 
   void bind(llvm::StringRef variable, const Expr &coordinate);
   /// Lane k gets `lanes * chunk + k + offset`.
   void bindAcrossLanes(llvm::StringRef variable, const Expr &chunk, const Expr &offset = 0);
-  int64_t numLanes() const { return lanes; }
+  int64_t numLanes() const { return vectorWidth; }
 
   /// Emits `op` and whatever it needs that is not there yet. A store happens only where `active`,
   /// which may be null, is true. Reductions and scans must have been `set` by their emitter.
   void emit(mlir::Operation *op, mlir::Value active = {});
   PerLane<mlir::Value> get(mlir::Value value);
-  void set(mlir::Value value, PerLane<mlir::Value> lanes) { values[value] = std::move(lanes); }
+  void set(mlir::Value value, PerLane<mlir::Value> vectorWidth) {
+    values[value] = std::move(vectorWidth);
+  }
 
 private:
   /// Lanes from `first` that one instruction can access.
@@ -61,7 +63,7 @@ private:
 
   Thread &thread;
   mlir::ImplicitLocOpBuilder &b;
-  int64_t lanes;
+  int64_t vectorWidth;
   const Point *outer;
   llvm::StringMap<PerLane<Expr>> variables;
   llvm::DenseMap<mlir::Value, PerLane<mlir::Value>> values;

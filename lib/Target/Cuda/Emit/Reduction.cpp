@@ -20,29 +20,29 @@ using tcc::kernel::Combiner;
 namespace tcc::emit {
 namespace {
 
-Team teamOf(Thread &thread, kernel::SpaceOp space) {
-  return {thread, space.getTeam(), space.getKind() == kernel::Kind::Column};
+ThreadGroup threadGroupOf(Thread &thread, kernel::SpaceOp space) {
+  return {thread, space.getThreadsPerReduction(), space.getKind() == kernel::Kind::Column};
 }
 
-/// A team's place in a space of [outer, length] or [outer, length, columns].
+/// A thread group's place in a space of [outer, length] or [outer, length, columns].
 struct Placement {
-  /// The block's teams take neighbouring places, from `first`.
+  /// The block's thread groups take neighbouring places, from `first`.
   Placement(Thread &thread, kernel::SpaceOp space, const Expr &first)
-      : team(teamOf(thread, space)), outer(thread, space.getLanes()),
-        number(first + team.number()) {
-    exists = thread.holds(space.getNumTeams() - 1 - number);
-    number = thread.clamp(number, space.getNumTeams());
+      : group(threadGroupOf(thread, space)), outer(thread, space.getVectorWidth()),
+        number(first + group.number()) {
+    exists = thread.holds(space.getNumThreadGroups() - 1 - number);
+    number = thread.clamp(number, space.getNumThreadGroups());
     if (space.getKind() == kernel::Kind::Row) {
       outer.bind("o", number);
       return;
     }
     ShapeRef sizes = space.getSizes();
-    Index index = delinearize(number, {sizes[0], floorDiv(sizes[2], space.getLanes())});
+    Index index = delinearize(number, {sizes[0], floorDiv(sizes[2], space.getVectorWidth())});
     outer.bind("o", index[0]);
     outer.bindAcrossLanes("c", index[1]);
   }
 
-  Team team;
+  ThreadGroup group;
   /// Holds what does not depend on `r`.
   Point outer;
   Expr number;
@@ -94,38 +94,39 @@ private:
   ImplicitLocOpBuilder &b;
 };
 
-/// Emits the body for one place of each team.
+/// Emits the body for one place of each thread group.
 class ReductionEmitter {
 public:
   ReductionEmitter(Thread &thread, kernel::SpaceOp space, const Expr &first,
                    ColumnTotals *columns = nullptr)
       : thread(thread), b(thread.b), space(space), stages(*space.getBody()),
-        place(thread, space, first), columns(columns), lanes(space.getLanes()),
+        place(thread, space, first), columns(columns), vectorWidth(space.getVectorWidth()),
         isRow(space.getKind() == kernel::Kind::Row), length(space.getSizes()[1]),
-        chunks(isRow ? floorDiv(length - (space.getSkewed() ? lanes - 1 : 0), lanes) : length) {
-    if (space.getSkewed()) {
+        chunks(isRow ? floorDiv(length - (space.getPeeled() ? vectorWidth - 1 : 0), vectorWidth)
+                     : length) {
+    if (space.getPeeled()) {
       rowStart = length * place.number;
-      firstChunk = thread.variable(thread.value(ceilDiv(rowStart, lanes)),
-                                   ceilDiv(length * space.getNumTeams(), lanes));
+      firstChunk = thread.variable(thread.value(ceilDiv(rowStart, vectorWidth)),
+                                   ceilDiv(length * space.getNumThreadGroups(), vectorWidth));
     }
-    if (isRow && length.isConstant() && chunks * lanes != length)
+    if (isRow && length.isConstant() && chunks * vectorWidth != length)
       leftOver.push_back(chunkOfLeftOver());
     if (!columns && !fitsInRegisters())
       return;
-    for (int64_t first = 0; first < chunks.range().max; first += place.team.size()) {
-      Expr chunk = place.team.member() + first;
+    for (int64_t first = 0; first < chunks.range().max; first += place.group.size()) {
+      Expr chunk = place.group.member() + first;
       unrolled.push_back({pointAt(thread.clamp(chunk, chunks)), thread.holds(chunks - 1 - chunk)});
     }
   }
 
   void emit() {
-    // Few blocks of a band fit on a multiprocessor, so each must have a whole row under way.
+    // Few blocks of a row tile fit on a multiprocessor, so each must have a whole row under way.
     if (columns)
       for (Operation *op : stages.select(0, /*varies=*/true))
         if (isa<kernel::LoadOp>(op))
           for (Chunk &chunk : unrolled)
             chunk.point.emit(op);
-    Value isLeader = thread.both(place.exists, thread.holds(-place.team.member()));
+    Value isLeader = thread.both(place.exists, thread.holds(-place.group.member()));
     for (int64_t stage : llvm::seq(stages.count())) {
       for (Operation *op : stages.select(stage, /*varies=*/false))
         place.outer.emit(op, isLeader);
@@ -162,9 +163,9 @@ private:
   }
 
   bool fitsInRegisters() const {
-    if (chunks.range().min < 1 || chunks.range().max > mostInRegisters * place.team.size())
+    if (chunks.range().min < 1 || chunks.range().max > mostInRegisters * place.group.size())
       return false;
-    int64_t elements = llvm::divideCeilSigned(chunks.range().max, place.team.size()) * lanes;
+    int64_t elements = llvm::divideCeilSigned(chunks.range().max, place.group.size()) * vectorWidth;
     // More than half of a thread's registers are left for temporaries.
     int64_t budget =
         std::min((thread.target.getRegistersPerThread() + 1) * 3 / 8,
@@ -173,8 +174,9 @@ private:
   }
 
   Point pointAt(const Expr &chunk) const {
-    Point point(thread, lanes, &place.outer);
-    // In a skewed row `rowStart` cancels in a dense address, and leaves a multiple of the lanes.
+    Point point(thread, vectorWidth, &place.outer);
+    // In a peeled row `rowStart` cancels in a dense address, and leaves a multiple of the vector
+    // width.
     if (isRow)
       point.bindAcrossLanes("r", firstChunk + chunk, -rowStart);
     else
@@ -184,19 +186,19 @@ private:
 
   /// The elements before a row's first chunk and after its last: one for each of the first members.
   Chunk chunkOfLeftOver() {
-    Expr count = length - chunks * lanes;
-    Expr own = thread.clamp(place.team.member(), count);
+    Expr count = length - chunks * vectorWidth;
+    Expr own = thread.clamp(place.group.member(), count);
     Type word = b.getI64Type();
     Value position =
-        thread.choose(thread.holds(own - (firstChunk * lanes - rowStart)),
-                      thread.value(own + chunks * lanes, word), thread.value(own, word));
+        thread.choose(thread.holds(own - (firstChunk * vectorWidth - rowStart)),
+                      thread.value(own + chunks * vectorWidth, word), thread.value(own, word));
     Point point(thread, 1, &place.outer);
     point.bind("r", thread.variable(position, length));
-    return {std::move(point), thread.holds(count - 1 - place.team.member())};
+    return {std::move(point), thread.holds(count - 1 - place.group.member())};
   }
 
   /// A row's lanes belong to one result, and a column's each to their own.
-  int64_t resultsPerThread() const { return isRow ? 1 : lanes; }
+  int64_t resultsPerThread() const { return isRow ? 1 : vectorWidth; }
   int64_t totalsOf(kernel::ReduceOp reduction) const {
     return reduction.getCombiner() == Combiner::ExpSum ? 2 : resultsPerThread();
   }
@@ -207,9 +209,9 @@ private:
     constexpr int64_t enoughBytes = 32;
     int64_t bytes = 0;
     for (Operation *load : pass.loads)
-      bytes += lanes * storedBytes(load->getResult(0).getType());
+      bytes += vectorWidth * storedBytes(load->getResult(0).getType());
     int64_t count = bytes > enoughBytes ? 1 : 4 * bytes <= enoughBytes ? 4 : 2;
-    bool pays = bytes > 0 && chunks.typical() >= 2 * count * place.team.size() &&
+    bool pays = bytes > 0 && chunks.hint() >= 2 * count * place.group.size() &&
                 llvm::hasNItemsOrLess(*space.getBody(), mostOperations);
     return pays ? count : 1;
   }
@@ -225,20 +227,20 @@ private:
     }
     if (unrolled.empty()) {
       int64_t count = chunksPerTurn(pass);
-      Expr inWholeTurns = count == 1 ? chunks : chunks - mod(chunks, count * place.team.size());
+      Expr inWholeTurns = count == 1 ? chunks : chunks - mod(chunks, count * place.group.size());
       totals = runLoop(pass, 0, inWholeTurns, count, totals);
       if (inWholeTurns != chunks)
         totals = runLoop(pass, inWholeTurns, chunks, 1, totals);
     }
     totals = visit(pass, leftOver, visit(pass, unrolled, std::move(totals)));
-    return isRow && !length.isConstant() && mod(length, lanes) != 0 ? runRest(pass, totals)
-                                                                    : totals;
+    return isRow && !length.isConstant() && mod(length, vectorWidth) != 0 ? runRest(pass, totals)
+                                                                          : totals;
   }
 
-  /// What the lanes leave over of a row whose length is known only at run time.
+  /// What the vectors leave over of a row whose length is known only at run time.
   Values runRest(Pass &pass, const Values &totals) {
-    return thread.loop(chunks * lanes + place.team.member(), length, place.team.size(), totals,
-                       [&](const Expr &position, Values before) {
+    return thread.loop(chunks * vectorWidth + place.group.member(), length, place.group.size(),
+                       totals, [&](const Expr &position, Values before) {
                          Chunks one = {{Point(thread, 1, &place.outer), Value()}};
                          one.front().point.bind("r", position);
                          return visit(pass, one, std::move(before));
@@ -247,8 +249,8 @@ private:
 
   Values runLoop(Pass &pass, const Expr &begin, const Expr &end, int64_t count,
                  const Values &totals) {
-    int64_t step = place.team.size();
-    return thread.loop(begin + place.team.member(), end, count * step, totals,
+    int64_t step = place.group.size();
+    return thread.loop(begin + place.group.member(), end, count * step, totals,
                        [&](const Expr &position, Values before) {
                          Chunks turn;
                          for (int64_t k : llvm::seq(count))
@@ -302,7 +304,7 @@ private:
         largest.push_back({Combiner::Max, rest.front()});
       rest = rest.drop_front(totalsOf(reduction));
     }
-    place.team.reduce(largest);
+    place.group.reduce(largest);
 
     SmallVector<Partial> partials;
     const Partial *next = largest.begin();
@@ -314,7 +316,7 @@ private:
           partials.push_back({reduction.getCombiner(), total});
       totals = totals.drop_front(totalsOf(reduction));
     }
-    place.team.reduce(partials);
+    place.group.reduce(partials);
 
     next = partials.begin();
     for (kernel::ReduceOp reduction : pass.reductions) {
@@ -333,26 +335,27 @@ private:
   Stages stages;
   Placement place;
   ColumnTotals *columns;
-  int64_t lanes;
+  int64_t vectorWidth;
   bool isRow;
   Expr length;
-  /// How many steps of whole lanes one thread alone would take along `r`.
+  /// How many steps of whole vectors one thread alone would take along `r`.
   Expr chunks;
-  /// Of a skewed row, in the whole space: its first element, and its first whole chunk.
+  /// Of a peeled row, in the whole space: its first element, and its first whole chunk.
   Expr rowStart, firstChunk;
   Chunks unrolled, leftOver;
 };
 
-void emitBand(Thread &thread, kernel::SpaceOp space, int64_t rows, const Expr &block) {
-  Team team = teamOf(thread, space);
-  require(rows % team.teamsPerBlock() == 0, "a band must have as many rows for each team");
-  ColumnTotals columns(thread, space, team);
-  bool sharesMemory = team.size() > warpSize && !space.getOps<kernel::ReduceOp>().empty();
+void emitRowTile(Thread &thread, kernel::SpaceOp space, int64_t rows, const Expr &block) {
+  ThreadGroup group = threadGroupOf(thread, space);
+  require(rows % group.groupsPerBlock() == 0,
+          "a row tile must have as many rows for each thread group");
+  ColumnTotals columns(thread, space, group);
+  bool sharesMemory = group.size() > warpSize && !space.getOps<kernel::ReduceOp>().empty();
   columns.totals = thread.loop(
-      Expr(0), rows / team.teamsPerBlock(), 1, columns.totals,
+      Expr(0), rows / group.groupsPerBlock(), 1, columns.totals,
       [&](const Expr &turn, Values before) {
         columns.totals = std::move(before);
-        ReductionEmitter(thread, space, block * rows + turn * team.teamsPerBlock(), &columns)
+        ReductionEmitter(thread, space, block * rows + turn * group.groupsPerBlock(), &columns)
             .emit();
         if (sharesMemory) // The next row's reductions write where this one's read.
           thread.barrier();
@@ -364,31 +367,31 @@ void emitBand(Thread &thread, kernel::SpaceOp space, int64_t rows, const Expr &b
 } // namespace
 
 void emitReduction(Thread &thread, kernel::SpaceOp space, const Expr &block) {
-  thread.when(thread.holds(space.getNumTeams() - 1), [&] {
-    if (std::optional<int64_t> rows = space.getBand())
-      emitBand(thread, space, *rows, block);
+  thread.when(thread.holds(space.getNumThreadGroups() - 1), [&] {
+    if (std::optional<int64_t> rows = space.getRowTile())
+      emitRowTile(thread, space, *rows, block);
     else
-      ReductionEmitter(thread, space, block * teamOf(thread, space).teamsPerBlock()).emit();
+      ReductionEmitter(thread, space, block * threadGroupOf(thread, space).groupsPerBlock()).emit();
   });
 }
 
 void emitScan(Thread &thread, kernel::SpaceOp space, const Expr &block) {
   auto scans = space.getOps<kernel::ScanOp>();
-  require(llvm::hasSingleElement(scans) && space.getTeam() <= warpSize,
+  require(llvm::hasSingleElement(scans) && space.getThreadsPerReduction() <= warpSize,
           "a scan kernel holds one scan, by a warp at most");
   kernel::ScanOp scan = *scans.begin();
   ImplicitLocOpBuilder &b = thread.b;
-  Placement place(thread, space, block * teamOf(thread, space).teamsPerBlock());
+  Placement place(thread, space, block * threadGroupOf(thread, space).groupsPerBlock());
   Expr length = space.getSizes()[1];
   Value zero = identityOf(b, Combiner::Sum, scan.getType());
-  thread.loop(Expr(0), length, place.team.size(), {zero},
+  thread.loop(Expr(0), length, place.group.size(), {zero},
               [&](const Expr &first, Values carry) -> Values {
-                Expr position = first + place.team.member();
+                Expr position = first + place.group.member();
                 Value exists = thread.both(place.exists, thread.holds(length - 1 - position));
                 Point point(thread, 1, &place.outer);
                 point.bind("r", thread.clamp(position, length));
                 // What a thread past the end adds reaches only others past the end.
-                auto [upToHere, all] = place.team.scan(point.get(scan.getValue()).front());
+                auto [upToHere, all] = place.group.scan(point.get(scan.getValue()).front());
                 point.set(scan, {combine(b, Combiner::Sum, carry[0], upToHere)});
                 for (Operation &op : *space.getBody())
                   point.emit(&op, exists);

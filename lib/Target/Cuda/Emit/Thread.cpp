@@ -41,8 +41,9 @@ Thread::Thread(kernel::FuncOp kernel, gpu::GPUModuleOp module)
   function = gpu::GPUFuncOp::create(b, kernel.getName(), b.getFunctionType(types, {}));
   function->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), b.getUnitAttr());
   function.setKnownBlockSize(ArrayRef<int32_t>{static_cast<int32_t>(numThreads), 1, 1});
-  // LLVM may move a `noalias` access across a fence, and a tail reads what other blocks wrote.
-  bool hasTail = kernel.getTail() != nullptr;
+  // LLVM may move a `noalias` access across a fence, and a last-block reduction reads what other
+  // blocks wrote.
+  bool hasLastBlockSpace = kernel.getLastBlockSpace() != nullptr;
   for (auto [index, buffer] : llvm::enumerate(buffers)) {
     pointers.map(buffer, function.getArgument(index));
     bool isInput = std::cmp_less(index, kernel.getNumInputs());
@@ -50,7 +51,7 @@ Thread::Thread(kernel::FuncOp kernel, gpu::GPUModuleOp module)
                                      static_cast<int64_t>(index))
                 : kernel.getOverwrittenInput(index - kernel.getNumInputs()).has_value())
       continue;
-    if (isInput || !hasTail)
+    if (isInput || !hasLastBlockSpace)
       function.setArgAttr(index, LLVM::LLVMDialect::getNoAliasAttrName(), b.getUnitAttr());
     if (isInput)
       function.setArgAttr(index, LLVM::LLVMDialect::getReadonlyAttrName(), b.getUnitAttr());

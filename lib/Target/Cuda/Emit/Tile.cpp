@@ -26,21 +26,22 @@ static bool storesColumns(kernel::StoreOp store) {
 
 void emitTile(Thread &thread, kernel::SpaceOp space, const Expr &block) {
   constexpr int64_t side = kernel::SpaceOp::tileThreads, down = 8, across = warpSize / down;
-  int64_t lanes = space.getLanes();
-  Expr bands = floorDiv(space.getSizes()[0], rows), chunks = floorDiv(space.getSizes()[1], lanes);
+  int64_t vectorWidth = space.getVectorWidth();
+  Expr bands = floorDiv(space.getSizes()[0], rows),
+       chunks = floorDiv(space.getSizes()[1], vectorWidth);
   if (bands * chunks == 0)
     return;
   Index tile = delinearize(block, {ceilDiv(bands, side), ceilDiv(chunks, side)});
   Index place = delinearize(thread.threadId(), {side / down, side / across, down, across});
-  Expr band = tile[0] * side + place[0] * down + place[2];
+  Expr rowTile = tile[0] * side + place[0] * down + place[2];
   Expr chunk = tile[1] * side + place[1] * across + place[3];
 
-  thread.when(thread.holds({bands - 1 - band, chunks - 1 - chunk}), [&] {
-    Expr firstRow = thread.variable(thread.value(band), bands) * rows;
+  thread.when(thread.holds({bands - 1 - rowTile, chunks - 1 - chunk}), [&] {
+    Expr firstRow = thread.variable(thread.value(rowTile), bands) * rows;
     Expr ownChunk = thread.variable(thread.value(chunk), chunks);
     SmallVector<Point, rows> points;
     for (int64_t row : llvm::seq(rows)) {
-      Point &point = points.emplace_back(thread, lanes);
+      Point &point = points.emplace_back(thread, vectorWidth);
       point.bind("r", firstRow + row);
       point.bindAcrossLanes("c", ownChunk);
       for (auto load : space.getOps<kernel::LoadOp>())
@@ -52,11 +53,11 @@ void emitTile(Thread &thread, kernel::SpaceOp space, const Expr &block) {
         if (!llvm::is_contained(byColumns, dyn_cast<kernel::StoreOp>(op)))
           point.emit(&op);
     for (kernel::StoreOp store : byColumns) {
-      for (int64_t lane : llvm::seq(lanes)) {
+      for (int64_t lane : llvm::seq(vectorWidth)) {
         auto column = llvm::map_to_vector(
             points, [&](Point &point) { return point.get(store.getValue()).at(lane); });
         thread.store(column, thread.pointerTo(store.getBuffer()),
-                     addressAt(store, firstRow, ownChunk * lanes + lane));
+                     addressAt(store, firstRow, ownChunk * vectorWidth + lane));
       }
     }
   });

@@ -21,31 +21,29 @@ AttentionCall attentionBehind(Value view) {
   return baseOfViews(view).getDefiningOp<AttentionCall>();
 }
 
-bool collectSpreads(Value sum, SmallVectorImpl<SpreadOp> &spreads, int64_t depth = 0) {
-  if (auto spread = sum.getDefiningOp<SpreadOp>()) {
-    spreads.push_back(spread);
-    return spread.getStep() == 1 && attentionBehind(spread.getInput());
+bool collectPads(Value sum, SmallVectorImpl<PadOp> &paddings, int64_t depth = 0) {
+  if (auto padding = sum.getDefiningOp<PadOp>()) {
+    paddings.push_back(padding);
+    return padding.getStep() == 1 && attentionBehind(padding.getInput());
   }
   auto add = sum.getDefiningOp<AddOp>();
-  return add && depth < 2 && collectSpreads(add.getLhs(), spreads, depth + 1) &&
-         collectSpreads(add.getRhs(), spreads, depth + 1);
+  return add && depth < 2 && collectPads(add.getLhs(), paddings, depth + 1) &&
+         collectPads(add.getRhs(), paddings, depth + 1);
 }
 
 /// The gradient of a split is a sum of spreads, which is a concatenation if they cover the axis.
-Tensor concatenateSpreads(prim::Builder &b, Operation *op) {
-  SmallVector<SpreadOp> spreads;
-  if (!isa<AddOp>(op) || !collectSpreads(op->getResult(0), spreads))
+Tensor concatenatePads(prim::Builder &b, Operation *op) {
+  SmallVector<PadOp> paddings;
+  if (!isa<AddOp>(op) || !collectPads(op->getResult(0), paddings))
     return {};
-  llvm::sort(spreads, [](SpreadOp x, SpreadOp y) {
-    return x.getStart().typical() < y.getStart().typical();
-  });
-  int64_t axis = spreads.front().getAxis();
+  llvm::sort(paddings, [](PadOp x, PadOp y) { return x.getStart().hint() < y.getStart().hint(); });
+  int64_t axis = paddings.front().getAxis();
   SmallVector<Tensor> parts;
   Expr end = 0;
-  for (SpreadOp spread : spreads) {
-    if (spread.getAxis() != axis || spread.getStart() != end)
+  for (PadOp padding : paddings) {
+    if (padding.getAxis() != axis || padding.getStart() != end)
       return {};
-    parts.push_back(b.use(spread.getInput()));
+    parts.push_back(b.use(padding.getInput()));
     end = end + parts.back().size(axis);
   }
   return end == typeOf(op->getResult(0)).getSizes()[axis] ? concat(parts, axis) : Tensor();
@@ -178,7 +176,7 @@ struct ArrangeAttention : impl::ArrangeAttentionPassBase<ArrangeAttention> {
   void run(ModuleOp program) override {
     if (!program.walk([](AttentionCall) { return WalkResult::interrupt(); }).wasInterrupted())
       return;
-    rewriteEachOp(program, concatenateSpreads);
+    rewriteEachOp(program, concatenatePads);
     rewriteEachOp(program, transposeParts);
     rewriteEachOp(program, putOutputHeadsInner);
     rewriteEachOp(program, putGradientHeadsInner);

@@ -1,4 +1,4 @@
-// What cuBLASLt does to a product before it writes it. No rule here has been timed on a GPU: each
+// What cuBLASLt does to a matmul before it writes it. No rule here has been timed on a GPU: each
 // rests on the bytes that it saves, and on what others have published.
 //
 // These epilogues are left out:
@@ -8,8 +8,8 @@
 //   activation, but the library applies GELU to the sum before rounding it. So no kernel could
 //   recompute the same bits, and a memory budget would lose the cheapest value to drop.
 // - The bias gradient in bf16, until it has been timed. By the names of its kernels, cuBLAS 13 has
-//   it on Hopper only for f16, so a bf16 product would fall back to a kernel for Ampere.
-#include "Products.h"
+//   it on Hopper only for f16, so a bf16 matmul would fall back to a kernel for Ampere.
+#include "Matmuls.h"
 #include "prim/Rewrite.h"
 #include "prim/Target.h"
 #include "tcc/Analysis/Layout.h"
@@ -21,7 +21,7 @@ using namespace tcc::prim;
 namespace tcc {
 
 #define GEN_PASS_DEF_FUSEGELUPASS
-#define GEN_PASS_DEF_CHOOSEPRODUCTSPASS
+#define GEN_PASS_DEF_CHOOSEMATMULSPASS
 #include "tcc/Target/Cuda/Passes.h.inc"
 
 namespace {
@@ -37,13 +37,13 @@ Value sourceOf(Value value) {
   return value;
 }
 
-/// The product of `dtype` that `value` is made from in that way, if nothing else needs it.
-MatmulOp soleProductOf(Value value, DType dtype) {
+/// The matmul of `dtype` that `value` is made from in that way, if nothing else needs it.
+MatmulOp soleMatmulOf(Value value, DType dtype) {
   while (value.hasOneUse() && keepsElements(value.getDefiningOp()))
     value = value.getDefiningOp()->getOperand(0);
-  auto product = value.getDefiningOp<MatmulOp>();
-  return product && value.hasOneUse() && product.isLinear() && typeOf(value).getDtype() == dtype
-             ? product
+  auto matmul = value.getDefiningOp<MatmulOp>();
+  return matmul && value.hasOneUse() && matmul.isLinear() && typeOf(value).getDtype() == dtype
+             ? matmul
              : nullptr;
 }
 
@@ -55,11 +55,11 @@ template <typename Op> Op beforeRounding(Operation *op) {
   return wide.hasOneUse() && !isFree(op) ? wide.getDefiningOp<Op>() : nullptr;
 }
 
-/// A copy of `product` for its caller to amend, which takes the place of `op`.
-MatmulOp replaceWithCopy(Operation *op, MatmulOp product) {
-  prim::Builder b(product.getLoc(), op);
-  b.setLoc(b.getFusedLoc({product.getLoc(), op->getLoc()}));
-  auto copy = cast<MatmulOp>(b.clone(*product));
+/// A copy of `matmul` for its caller to amend, which takes the place of `op`.
+MatmulOp replaceWithCopy(Operation *op, MatmulOp matmul) {
+  prim::Builder b(matmul.getLoc(), op);
+  b.setLoc(b.getFusedLoc({matmul.getLoc(), op->getLoc()}));
+  auto copy = cast<MatmulOp>(b.clone(*matmul));
   copy->setLoc(b.getLoc());
   Value result = op->getResult(0);
   result.replaceAllUsesWith(reshape(b.use(copy), typeOf(result).getSizes()).value());
@@ -85,19 +85,19 @@ void accumulate(Operation *op) {
   if (!add)
     return;
   DType dtype = typeOf(op->getResult(0)).getDtype();
-  MatmulOp product;
+  MatmulOp matmul;
   Value sum;
   for (unsigned side : {1, 0}) {
-    MatmulOp term = soleProductOf(add->getOperand(side), dtype);
+    MatmulOp term = soleMatmulOf(add->getOperand(side), dtype);
     Value other = sourceOf(add->getOperand(1 - side));
-    // Of two products the later adds, so that neither moves past the other.
+    // Of two matmuls the later adds, so that neither moves past the other.
     if (term && typeOf(other).getDtype() == dtype && isInMemory(other) &&
-        (!product || product->isBeforeInBlock(term)))
-      std::tie(product, sum) = std::pair(term, other);
+        (!matmul || matmul->isBeforeInBlock(term)))
+      std::tie(matmul, sum) = std::pair(term, other);
   }
-  if (!product)
+  if (!matmul)
     return;
-  MatmulOp copy = replaceWithCopy(op, product);
+  MatmulOp copy = replaceWithCopy(op, matmul);
   prim::Builder b(copy.getLoc(), copy);
   copy.getAddendsMutable().append(reshape(b.use(sum), copy.getType().getSizes()).value());
 }
@@ -106,23 +106,23 @@ bool hasAlignedSizes(MatmulOp op) {
   return llvm::all_of(op.getRhs().getType().getSizes(), isAligned);
 }
 
-/// The product that has `matrix`, [K, columns], as a factor, and whether as the right one.
-std::pair<MatmulOp, bool> productOverRowsOf(Value matrix) {
+/// The matmul that has `matrix`, [K, columns], as a factor, and whether as the right one.
+std::pair<MatmulOp, bool> matmulOverRowsOf(Value matrix) {
   for (Operation *user : matrix.getUsers()) {
-    if (auto product = dyn_cast<MatmulOp>(user);
-        product && product.getRhs() == matrix && product.getLhs().getDefiningOp<TransposeOp>())
-      return {product, true};
+    if (auto matmul = dyn_cast<MatmulOp>(user);
+        matmul && matmul.getRhs() == matrix && matmul.getLhs().getDefiningOp<TransposeOp>())
+      return {matmul, true};
     if (isa<TransposeOp>(user))
       for (Operation *next : user->getUsers())
-        if (auto product = dyn_cast<MatmulOp>(next);
-            product && next->getOperand(0) == user->getResult(0))
-          return {product, false};
+        if (auto matmul = dyn_cast<MatmulOp>(next);
+            matmul && next->getOperand(0) == user->getResult(0))
+          return {matmul, false};
   }
   return {};
 }
 
-/// The sum reads the gradient once, in about the time of a product with 230 columns more. So the
-/// epilogue can afford a slower algorithm only beside a narrow product; users have reported it to
+/// The sum reads the gradient once, in about the time of a matmul with 230 columns more. So the
+/// epilogue can afford a slower algorithm only beside a narrow matmul; users have reported it to
 /// slow the widest models down.
 constexpr int64_t widestToSum = 2048;
 
@@ -140,38 +140,38 @@ void fuseBiasGradient(ConvertOp op, DenseSet<Value> &inBackward) {
   if (!layout || layout->transposed ||
       !(isa<BlockArgument>(layout->base) || layout->base.getDefiningOp<Call>()))
     return;
-  auto [product, right] = productOverRowsOf(gradient);
+  auto [matmul, right] = matmulOverRowsOf(gradient);
   Value result = op.getResult();
-  if (!product || !hasHalfMatrices(product) || typeOf(gradient).getDtype() != DType::F16 ||
-      !product.isLinear() || product.getBias() ||
-      product.getType().getDtype() != typeOf(result).getDtype())
+  if (!matmul || !hasHalfMatrices(matmul) || typeOf(gradient).getDtype() != DType::F16 ||
+      !matmul.isLinear() || matmul.getBias() ||
+      matmul.getType().getDtype() != typeOf(result).getDtype())
     return;
-  ShapeRef sizes = product.getType().getSizes();
+  ShapeRef sizes = matmul.getType().getSizes();
   if (!llvm::all_of(sizes, [](const Expr &size) { return size.isConstant() && isAligned(size); }) ||
       sizes[right ? 0 : 1].constantTerm() > widestToSum ||
       !llvm::all_of(result.getUsers(), [&](Operation *user) {
-        return product->isBeforeInBlock(user) || isa<ReshapeOp>(user);
+        return matmul->isBeforeInBlock(user) || isa<ReshapeOp>(user);
       }))
     return;
 
-  // The reshapes of the sum move behind the product, which autodiff puts later.
+  // The reshapes of the sum move behind the matmul, which autodiff puts later.
   SmallVector<Operation *> early;
   for (Operation *user : result.getUsers()) {
-    if (product->isBeforeInBlock(user))
+    if (matmul->isBeforeInBlock(user))
       continue;
     if (!llvm::all_of(user->getUsers(),
-                      [&](Operation *next) { return product->isBeforeInBlock(next); }))
+                      [&](Operation *next) { return matmul->isBeforeInBlock(next); }))
       return;
     early.push_back(user);
   }
-  prim::Builder b(product.getLoc(), product->getNextNode());
-  auto fused = b.makeOp<MatmulOp>(TypeRange{product.getType(), product.getType()}, product.getLhs(),
-                                  product.getRhs(), ValueRange(), /*gelu=*/false, /*padded=*/false,
+  prim::Builder b(matmul.getLoc(), matmul->getNextNode());
+  auto fused = b.makeOp<MatmulOp>(TypeRange{matmul.getType(), matmul.getType()}, matmul.getLhs(),
+                                  matmul.getRhs(), ValueRange(), /*gelu=*/false, /*padded=*/false,
                                   /*split=*/IntegerAttr(), /*sums_rhs=*/right);
-  product.getResult().replaceAllUsesWith(fused.getResult());
-  inBackward.erase(product.getResult());
+  matmul.getResult().replaceAllUsesWith(fused.getResult());
+  inBackward.erase(matmul.getResult());
   inBackward.insert(fused.getResult());
-  product.erase();
+  matmul.erase();
   b.setLoc(op.getLoc());
   result.replaceAllUsesWith(
       reshape(b.use(fused.getBiasGradient()), typeOf(result).getSizes()).value());
@@ -185,7 +185,7 @@ SmallVector<Operation *> opsOf(Block &body) {
 
 } // namespace
 
-void accumulateInProducts(Block &body) {
+void accumulateInMatmuls(Block &body) {
   for (Operation *op : opsOf(body))
     if (!op->use_empty())
       accumulate(op);
@@ -210,16 +210,16 @@ struct FuseGelu : impl::FuseGeluPassBase<FuseGelu> {
         auto activation = beforeRounding<GeluOp>(rounding);
         if (!activation || !activation.getApproximate())
           continue;
-        MatmulOp product = soleProductOf(activation.getInput(), rounding.getType().getDtype());
-        if (product && hasHalfMatrices(product) && hasAlignedSizes(product))
-          replaceWithCopy(rounding, product).setGelu(true);
+        MatmulOp matmul = soleMatmulOf(activation.getInput(), rounding.getType().getDtype());
+        if (matmul && hasHalfMatrices(matmul) && hasAlignedSizes(matmul))
+          replaceWithCopy(rounding, matmul).setGelu(true);
       }
       eraseDeadOps(*block);
     }
   }
 };
 
-struct ChooseProducts : impl::ChooseProductsPassBase<ChooseProducts> {
+struct ChooseMatmuls : impl::ChooseMatmulsPassBase<ChooseMatmuls> {
   using Base::Base;
 
   void run(ModuleOp program) override {
@@ -230,10 +230,10 @@ struct ChooseProducts : impl::ChooseProductsPassBase<ChooseProducts> {
     if (exactRounding)
       return;
     for (Block *block : blocksOf(program)) {
-      accumulateInProducts(*block);
+      accumulateInMatmuls(*block);
       if (auto function = dyn_cast<func::FuncOp>(block->getParentOp()))
         fuseBiasGradients(function);
-      padProducts(*block);
+      padMatmuls(*block);
     }
   }
 };

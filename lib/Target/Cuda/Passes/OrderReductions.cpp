@@ -24,10 +24,11 @@ namespace {
 
 /// How many partial results each result should be made of.
 int64_t partsFor(const ThreadLayout &space) {
-  int64_t length = space.length.typical();
-  int64_t threads = space.numResults().typical() / (space.isRow() ? 1 : space.lanes) * space.team();
+  int64_t length = space.length.hint();
+  int64_t threads = space.numResults().hint() / (space.isRow() ? 1 : space.vectorWidth) *
+                    space.threadsPerReduction();
   bool isSmall =
-      space.isRow() ? length <= (1 << 18) : space.numElements().typical() <= mostToLeaveWhole;
+      space.isRow() ? length <= (1 << 18) : space.numElements().hint() <= mostToLeaveWhole;
   int64_t enough = space.target.getThreadsToFill();
   if (isSmall || 2 * threads > enough)
     return 1;
@@ -37,7 +38,7 @@ int64_t partsFor(const ThreadLayout &space) {
 
 /// `x` as [outer, parts, length / parts, columns], for about `parts`, padded if need be.
 Tensor splitLength(Tensor x, const ThreadLayout &space, int64_t parts, Scalar padding) {
-  int64_t unit = space.isRow() ? space.lanes : 1;
+  int64_t unit = space.isRow() ? space.vectorWidth : 1;
   for (int64_t fewer = parts; 2 * fewer > parts && fewer > 1; --fewer) {
     if (mod(space.length, fewer * unit) == 0) {
       parts = fewer;
@@ -68,22 +69,22 @@ Value exponentOf(ReduceOp sum) {
 class Orderer {
 public:
   explicit Orderer(ModuleOp program)
-      : target(targetOf(program)), mostLanes(target.getVectorBytes() / 4) {
+      : target(targetOf(program)), maxVectorWidth(target.getVectorBytes() / 4) {
     program.walk([&](ConvertOp op) {
       if (DType from = op.getInput().getType().getDtype(); from != computeType(from))
-        mostLanes = target.getVectorBytes() / 2;
+        maxVectorWidth = target.getVectorBytes() / 2;
     });
     program.walk([&](SliceOp op) {
       ShapeRef whole = op.getInput().getType().getSizes();
       if (op.getAxis() + 1 == std::ssize(whole) && op.getStart() == 0 && op.getStep() == 1 &&
-          mod(whole.back(), mostLanes) == 0)
-        paddedLengths.insert(op.getType().getSizes().back().typical());
+          mod(whole.back(), maxVectorWidth) == 0)
+        paddedLengths.insert(op.getType().getSizes().back().hint());
     });
     program.walk([&](ReduceOp op) {
       auto space = ReductionSpace::of(op.getInput().getType().getSizes(), op.getAxes().front(),
                                       op.getAxes().back());
       if (space.isRow())
-        reducedRows.insert({space.outer.typical(), space.length.typical()});
+        reducedRows.insert({space.outer.hint(), space.length.hint()});
     });
   }
 
@@ -109,8 +110,8 @@ public:
       --first;
     ThreadLayout space = evenSpaceOf(x, first, last);
     Tensor partial;
-    if (std::optional<int64_t> band = bandFor(space, x.dtype())) {
-      partial = inBands(op.getKind(), x, space, *band);
+    if (std::optional<int64_t> rowTile = rowTileFor(space, x.dtype())) {
+      partial = inRowTiles(op.getKind(), x, space, *rowTile);
     } else if (int64_t parts = partsFor(space); parts > 1) {
       Tensor split = splitLength(x, space, parts, identityOf(op.getKind(), x.dtype()));
       partial =
@@ -125,33 +126,33 @@ public:
   }
 
 private:
-  /// With lanes that divide the contiguous size. A row of run-time length gets all lanes, so that
-  /// the variant for aligned lengths sums in the order of the general kernel.
+  /// With a vector width that divides the contiguous size. A row of run-time length gets the
+  /// widest, so that the variant for aligned lengths sums in the order of the general kernel.
   ThreadLayout evenSpaceOf(Tensor x, int64_t first, int64_t last) const {
     ThreadLayout space(ReductionSpace::of(x.sizes(), first, last), target);
-    space.lanes =
-        std::gcd(mostLanes, (space.isRow() ? space.length : space.columns).knownDivisor());
+    space.vectorWidth =
+        std::gcd(maxVectorWidth, (space.isRow() ? space.length : space.columns).knownDivisor());
     if (space.isRow() && !space.length.isConstant() && space.length.range().max > warpSize)
-      space.lanes = mostLanes;
+      space.vectorWidth = maxVectorWidth;
     return space;
   }
 
   ThreadLayout spaceOf(Tensor x, int64_t first, int64_t last) const {
     ThreadLayout space = evenSpaceOf(x, first, last);
-    if (space.isRow() && space.lanes < mostLanes && space.length.isConstant() &&
-        space.length.typical() >= ThreadLayout::shortestRagged) {
-      space.lanes = mostLanes;
-      space.skewed = !paddedLengths.contains(space.length.typical());
+    if (space.isRow() && space.vectorWidth < maxVectorWidth && space.length.isConstant() &&
+        space.length.hint() >= ThreadLayout::shortestRagged) {
+      space.vectorWidth = maxVectorWidth;
+      space.peeled = !paddedLengths.contains(space.length.hint());
     }
     return space;
   }
 
   /// Columns of a matrix whose rows are reduced too, as in a norm's backward, are summed by the
   /// kernel that walks those rows. This says how many rows each of its blocks takes.
-  std::optional<int64_t> bandFor(const ThreadLayout &space, DType dtype) const {
+  std::optional<int64_t> rowTileFor(const ThreadLayout &space, DType dtype) const {
     constexpr int64_t widest = 8192, fewestRows = 8;
-    int64_t rows = space.length.typical(), width = space.columns.typical();
-    bool isRagged = space.lanes < mostLanes && width >= ThreadLayout::shortestRagged;
+    int64_t rows = space.length.hint(), width = space.columns.hint();
+    bool isRagged = space.vectorWidth < maxVectorWidth && width >= ThreadLayout::shortestRagged;
     if (space.outer != 1 || dtype != DType::F32 || !space.columns.isConstant() ||
         width < warpSize || width > widest || isRagged || rows < 32 * fewestRows ||
         rows * width <= mostToLeaveWhole || !reducedRows.contains({rows, width}))
@@ -159,15 +160,16 @@ private:
     // One or two such blocks fill a multiprocessor's registers, unless the rows are short.
     ThreadLayout row({space.length, space.columns, 1, space.toOrder()}, target);
     int64_t blocks = row.elementsPerThread() > 8 ? 256 : 1024;
-    int64_t atOnce = std::max<int64_t>(kernel::SpaceOp::usualBlockSize / row.team(), 1);
+    int64_t atOnce =
+        std::max<int64_t>(kernel::SpaceOp::usualBlockSize / row.threadsPerReduction(), 1);
     return llvm::alignTo(std::max(llvm::divideCeilSigned(rows, blocks), fewestRows), atOnce);
   }
 
-  Tensor inBands(Reduction kind, Tensor x, const ThreadLayout &space, int64_t band) const {
+  Tensor inRowTiles(Reduction kind, Tensor x, const ThreadLayout &space, int64_t rowTile) const {
     prim::Builder &b = x.builder();
     x = reshape(x, {space.length, space.columns});
     Tensor parts = b.make<ReduceOp>(x.type(), x.value(), kind, ArrayRef<int64_t>{0},
-                                    space.toOrder(), b.getI64IntegerAttr(band));
+                                    space.toOrder(), b.getI64IntegerAttr(rowTile));
     return ofParts(kind, parts, 0);
   }
 
@@ -175,7 +177,7 @@ private:
   Tensor ofParts(Reduction kind, Tensor parts, int64_t axis) const {
     ThreadLayout space = evenSpaceOf(parts, axis, axis);
     if (!space.isRow())
-      space.lanes = std::min(space.lanes, target.getVectorBytes() / 4);
+      space.vectorWidth = std::min(space.vectorWidth, target.getVectorBytes() / 4);
     return fixed(kind, parts, axis, axis, space);
   }
 
@@ -194,7 +196,7 @@ private:
 
   TargetAttr target;
   /// One vector of the program's narrowest float.
-  int64_t mostLanes;
+  int64_t maxVectorWidth;
   /// The lengths of rows that are cut from longer, aligned ones.
   DenseSet<int64_t> paddedLengths;
   /// How many rows, and how long, each reduction along rows has.
@@ -206,7 +208,7 @@ Tensor splitScan(prim::Builder &b, CumsumOp op) {
   constexpr int64_t longest = 4096;
   Tensor x = b.use(op.getInput());
   ThreadLayout space(ReductionSpace::of(x.sizes(), op.getAxis(), op.getAxis()), targetOf(op));
-  int64_t length = space.length.typical();
+  int64_t length = space.length.hint();
   if (length <= longest || space.length.range().min < 1)
     return {};
   Tensor pieces = cumsum(splitLength(x, space, llvm::divideCeilSigned(length, longest / 4), 0), 2);

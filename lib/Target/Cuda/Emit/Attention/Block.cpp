@@ -33,8 +33,8 @@ static int64_t headsPerSection(kernel::AttentionOp op, const Expr &heads, bool i
       static_cast<int64_t>(llvm::bit_floor<uint64_t>(prim::targetOf(op).getCacheBytes() / 2));
   if (!op.getDiagonal() || op.getPart() == kernel::AttentionPart::Bias)
     return 1;
-  int64_t group = std::max<int64_t>(floorDiv(op.getHeads(), op.getKeyHeads()).typical(), 1);
-  int64_t rows = isTransposed ? op.getQueries().typical() * group : op.getKeys().typical() / group;
+  int64_t group = std::max<int64_t>(floorDiv(op.getHeads(), op.getKeyHeads()).hint(), 1);
+  int64_t rows = isTransposed ? op.getQueries().hint() * group : op.getKeys().hint() / group;
   int64_t bytes = 2 * std::max<int64_t>(rows, 1) * (op.getHeadSize() + op.getValueSize());
   int64_t section = std::clamp<int64_t>(cacheBytes / bytes, 1, mostHeads);
   while (heads.knownDivisor() % section != 0)
@@ -240,7 +240,7 @@ LeftOperand Block::residentRows(Role role) {
     return shared;
   if (!std::exchange(hasAwaitedResidents, true))
     awaitCopies(thread);
-  int64_t width = llvm::divideCeilSigned(window(role, first).columns.typical(), square);
+  int64_t width = llvm::divideCeilSigned(window(role, first).columns.hint(), square);
   SmallVector<Square> held;
   for (int64_t down : llvm::seq(tiling.rowsPerWarp / square))
     for (int64_t across : llvm::seq(width))

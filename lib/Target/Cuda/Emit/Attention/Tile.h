@@ -1,4 +1,4 @@
-// Matrices in shared memory: their swizzle, their copies, and the products that read them.
+// Matrices in shared memory: their swizzle, their copies, and the matmuls that read them.
 #pragma once
 
 #include "Warp.h"
@@ -34,7 +34,7 @@ public:
   /// Rounds and writes the warp's matrix.
   void store(const Fragments &matrix, const Expr &firstRow) const;
 
-  /// The left operand of a product, from this row and column.
+  /// The left operand of a matmul, from this row and column.
   Square loadLeft(const Expr &row, int64_t column) const;
   /// A right operand; if `transposed`, that operand is the transpose of what the tile holds.
   Square loadRight(int64_t row, int64_t column, bool transposed) const;
@@ -58,7 +58,7 @@ private:
 /// Waits for the copies of every thread in the block, which is also a barrier.
 void awaitCopies(Thread &thread);
 
-/// Gives the square (down, across) of a product's left operand.
+/// Gives the square (down, across) of a matmul's left operand.
 using LeftOperand = std::function<Square(int64_t down, int64_t across)>;
 LeftOperand asLeftOperand(Fragments packed);
 

@@ -9,7 +9,7 @@ namespace tcc::emit::attention {
 
 /// One thread's share of a matrix that its warp holds. Entry (i, j) is the element at
 /// `Warp::row(i)` and `Warp::column(j)`. In a packed matrix it is an i32 that holds the two 16-bit
-/// elements (i, 2j) and (i, 2j + 1), which makes an accumulator the next product's left operand.
+/// elements (i, 2j) and (i, 2j + 1), which makes an accumulator the next matmul's left operand.
 struct Fragments {
   int64_t rows = 0, columns = 0;
   Values values;

@@ -1,4 +1,4 @@
-#include "Anchors.h"
+#include "Roots.h"
 
 #include "prim/Rewrite.h"
 #include "tcc/Analysis/CallLowering.h"
@@ -38,24 +38,24 @@ struct Expression {
   llvm::SmallMapVector<Value, int64_t, 4> reads;
 };
 
-int64_t elementsOf(Value value) { return typeOf(value).getNumElements().typical(); }
+int64_t elementsOf(Value value) { return typeOf(value).getNumElements().hint(); }
 int64_t widthOf(Value value) { return byteWidth(typeOf(value).getDtype()); }
 
 class Chooser {
 public:
   explicit Chooser(func::FuncOp function) : body(function.front()) {}
 
-  Anchors choose() {
+  Roots choose() {
     removeBarriers();
     giveResultsTheirOwnBuffers();
     for (Operation &op : body.without_terminator())
-      anchorWhatMustBeStored(&op);
+      addRootsThatMustBeStored(&op);
     for (Operation &op : llvm::reverse(body.without_terminator()))
       summarizeUses(&op);
     for (Operation &op : body.without_terminator())
       if (!isa<Call>(op))
         decide(&op);
-    return std::move(anchors);
+    return std::move(roots);
   }
 
 private:
@@ -67,16 +67,16 @@ private:
     bool repeatedAlongRows = false;
   };
 
-  void anchor(Value value) {
+  void addRoot(Value value) {
     if (Operation *op = value.getDefiningOp())
-      anchors.insert(op);
+      roots.insert(op);
   }
 
   void removeBarriers() {
     for (BarrierOp barrier : llvm::make_early_inc_range(body.getOps<BarrierOp>())) {
       Value value = barrier.getInput();
       if (Operation *op = value.getDefiningOp(); op && op->getNumOperands() > 0)
-        anchors.insert(op);
+        roots.insert(op);
       barrier.replaceAllUsesWith(value);
       barrier.erase();
     }
@@ -91,31 +91,31 @@ private:
         b.setInsertionPointAfterValue(value);
         result.set(MaterializeOp::create(b, value.getLoc(), value.getType(), value));
       }
-      anchor(bufferOf(result.get()));
+      addRoot(bufferOf(result.get()));
     }
   }
 
-  void anchorWhatMustBeStored(Operation *op) {
+  void addRootsThatMustBeStored(Operation *op) {
     if (isa<Call, ReduceOp, CumsumOp, MaterializeOp, PlaceOp, SearchOp, SegmentSumOp,
             TransposedCopyOp, UpdateSliceOp>(op) ||
         isAssertion(op))
-      anchors.insert(op);
+      roots.insert(op);
     TypeSwitch<Operation *>(op)
         .Case([&](Call call) {
           for (OpOperand &operand : call->getOpOperands())
-            anchor(storedValueOf(operand));
+            addRoot(storedValueOf(operand));
         })
-        .Case([&](UpdateSliceOp update) { anchor(bufferOf(update.getBase())); })
-        .Case([&](SearchOp search) { anchor(bufferOf(search.getSorted())); })
+        .Case([&](UpdateSliceOp update) { addRoot(bufferOf(update.getBase())); })
+        .Case([&](SearchOp search) { addRoot(bufferOf(search.getSorted())); })
         .Case([&](SegmentSumOp sums) {
-          anchor(bufferOf(sums.getInput()));
-          anchor(bufferOf(sums.getOrder()));
+          addRoot(bufferOf(sums.getInput()));
+          addRoot(bufferOf(sums.getOrder()));
         });
   }
 
   void summarizeUses(Operation *op) {
     Uses passed{.count = 1};
-    if (!anchors.contains(op)) {
+    if (!roots.contains(op)) {
       Uses own = uses.lookup(op->getResult(0));
       passed = isFree(op) ? own : Uses{.count = 1, .repeatedAlongRows = own.repeatedAlongRows};
     }
@@ -133,7 +133,7 @@ private:
   }
 
   bool isStored(Value value) const {
-    return !value.getDefiningOp() || anchors.contains(value.getDefiningOp());
+    return !value.getDefiningOp() || roots.contains(value.getDefiningOp());
   }
 
   Expression expressionOf(Operation *op) {
@@ -160,14 +160,14 @@ private:
 
   void decide(Operation *op) {
     Expression expression = expressionOf(op);
-    while (expression.operations > mostInOneExpression && anchorLargestOperand(op))
+    while (expression.operations > mostInOneExpression && makeLargestOperandARoot(op))
       expression = expressionOf(op);
     if (!isFree(op) && !isWorthRecomputing(op->getResult(0), expression))
-      anchors.insert(op);
+      roots.insert(op);
     expressions[op->getResult(0)] = std::move(expression);
   }
 
-  bool anchorLargestOperand(Operation *op) {
+  bool makeLargestOperandARoot(Operation *op) {
     Value largest;
     for (Value operand : op->getOperands())
       if (!isStored(operand) &&
@@ -176,7 +176,7 @@ private:
     if (!largest)
       return false;
     Value base = baseOfFreeOps(largest);
-    anchor(isStored(base) ? largest : base);
+    addRoot(isStored(base) ? largest : base);
     for (Value stale = largest; stale != base; stale = stale.getDefiningOp()->getOperand(0))
       expressions[stale] = {.operations = 1, .reads = {}};
     return true;
@@ -199,13 +199,13 @@ private:
   }
 
   Block &body;
-  Anchors anchors;
+  Roots roots;
   DenseMap<Value, Uses> uses;
   DenseMap<Value, Expression> expressions;
 };
 
 } // namespace
 
-Anchors chooseAnchors(func::FuncOp function) { return Chooser(function).choose(); }
+Roots chooseRoots(func::FuncOp function) { return Chooser(function).choose(); }
 
 } // namespace tcc::fusion

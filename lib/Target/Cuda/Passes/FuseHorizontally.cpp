@@ -1,6 +1,6 @@
-// Writes each pack as one kernel, whose blocks choose their work by their number. It runs on the
+// Writes each group as one kernel, whose blocks choose their work by their number. It runs on the
 // final order of the steps, updates included, since only that shows what waiting would cost.
-#include "Packing.h"
+#include "HorizontalGroups.h"
 #include "tcc/Fusion/KernelTable.h"
 #include "tcc/Target/Cuda/Passes.h"
 
@@ -9,20 +9,20 @@
 using namespace mlir;
 
 namespace tcc {
-#define GEN_PASS_DEF_PACKLAUNCHESPASS
+#define GEN_PASS_DEF_FUSEHORIZONTALLYPASS
 #include "tcc/Target/Cuda/Passes.h.inc"
 } // namespace tcc
 
 namespace tcc::fusion {
 namespace {
 
-class PackWriter {
+class GroupWriter {
 public:
-  PackWriter(const Pack &pack, const SymbolTable &symbols) : pack(pack) {
+  GroupWriter(const HorizontalGroup &group, const SymbolTable &symbols) : group(group) {
     llvm::MapVector<kernel::FuncOp, SmallVector<kernel::LaunchOp>> launchesOf;
-    for (kernel::LaunchOp member : pack.members)
+    for (kernel::LaunchOp member : group.members)
       launchesOf[symbols.lookup<kernel::FuncOp>(member.getKernel())].push_back(member);
-    // Packs of the same kernels are then equal, whichever came first.
+    // Groups of the same kernels are then equal, whichever came first.
     launches = launchesOf.takeVector();
     llvm::sort(launches, [](auto &a, auto &b) { return a.first->isBeforeInBlock(b.first); });
     for (kernel::LaunchOp member : members())
@@ -33,21 +33,21 @@ public:
   }
 
   void write(KernelTable &kernels) {
-    OpBuilder b(pack.place);
+    OpBuilder b(group.place);
     SmallVector<Attribute> notes;
     for (kernel::LaunchOp member : members())
       for (unsigned output : llvm::seq(member.getNumResults()))
         notes.push_back(member.getNotes() ? member.getNotesAttr()[output] : b.getStringAttr(""));
-    auto lines = llvm::map_to_vector(pack.members, [](kernel::LaunchOp m) { return m.getLoc(); });
+    auto lines = llvm::map_to_vector(group.members, [](kernel::LaunchOp m) { return m.getLoc(); });
     ValueRange outputs = buffers.getArrayRef().drop_front(numInputs);
     auto launch = kernel::LaunchOp::create(
         b, b.getFusedLoc(lines), outputs.getTypes(), kernels.add(writeKernel(b.getContext())),
         buffers.getArrayRef().take_front(numInputs), b.getArrayAttr(notes));
     launch.setAsserts(
-        llvm::any_of(pack.members, [](kernel::LaunchOp m) { return m.getAsserts(); }));
+        llvm::any_of(group.members, [](kernel::LaunchOp m) { return m.getAsserts(); }));
     for (auto [before, after] : llvm::zip_equal(outputs, launch.getOutputs()))
       before.replaceAllUsesWith(after);
-    for (kernel::LaunchOp member : pack.members)
+    for (kernel::LaunchOp member : group.members)
       member.erase();
   }
 
@@ -76,17 +76,17 @@ private:
     return min(moved, held);
   }
 
-  /// `numbers` are those in `packed` of the arguments of `member`.
-  void copyTies(kernel::FuncOp member, ArrayRef<int64_t> numbers, kernel::FuncOp packed) const {
+  /// `numbers` are those in `fused` of the arguments of `member`.
+  void copyTies(kernel::FuncOp member, ArrayRef<int64_t> numbers, kernel::FuncOp fused) const {
     for (auto [output, number] : llvm::enumerate(numbers.drop_front(member.getNumInputs())))
       if (std::optional<unsigned> input = member.getOverwrittenInput(output))
-        packed.tie(numbers[*input], number - numInputs, member.isPartial(output));
+        fused.tie(numbers[*input], number - numInputs, member.isPartial(output));
   }
 
   OwningOpRef<kernel::FuncOp> writeKernel(MLIRContext *context) const {
     ImplicitLocOpBuilder b(UnknownLoc::get(context), context);
-    OwningOpRef<kernel::FuncOp> packed = kernel::FuncOp::create(b, numInputs, bytes());
-    Block *body = b.createBlock(&packed->getRegion());
+    OwningOpRef<kernel::FuncOp> fused = kernel::FuncOp::create(b, numInputs, bytes());
+    Block *body = b.createBlock(&fused->getRegion());
     for (Value buffer : buffers)
       body->addArgument(kernel::BufferType::get(
                             context, prim::scalarType(context, prim::typeOf(buffer).getDtype())),
@@ -102,12 +102,12 @@ private:
       cast<kernel::SpaceOp>(b.clone(kernel.getBody()->front(), mapping))
           .setInstancesAttr(b.getArrayAttr(lists));
       for (Attribute list : lists)
-        copyTies(kernel, cast<DenseI64ArrayAttr>(list), *packed);
+        copyTies(kernel, cast<DenseI64ArrayAttr>(list), *fused);
     }
-    return packed;
+    return fused;
   }
 
-  const Pack &pack;
+  const HorizontalGroup &group;
   SmallVector<std::pair<kernel::FuncOp, SmallVector<kernel::LaunchOp>>, 0> launches;
   /// What the members read, and then what they write.
   llvm::SetVector<Value> buffers;
@@ -116,7 +116,7 @@ private:
 
 } // namespace
 
-struct PackLaunches : impl::PackLaunchesPassBase<PackLaunches> {
+struct FuseHorizontally : impl::FuseHorizontallyPassBase<FuseHorizontally> {
   void run(ModuleOp program) override {
     SymbolTable symbols(program);
     KernelTable kernels(program);
@@ -124,10 +124,10 @@ struct PackLaunches : impl::PackLaunchesPassBase<PackLaunches> {
     auto entries = llvm::to_vector(program.getOps<func::FuncOp>());
     for (func::FuncOp entry : entries) {
       require(entry.getBody().hasOneBlock(), "an entry point must have one block");
-      for (const Pack &pack : choosePacks(entry, symbols)) {
-        for (kernel::LaunchOp member : pack.members)
+      for (const HorizontalGroup &group : chooseHorizontalGroups(entry, symbols)) {
+        for (kernel::LaunchOp member : group.members)
           unused.insert(member.getKernelAttr().getAttr());
-        PackWriter(pack, symbols).write(kernels);
+        GroupWriter(group, symbols).write(kernels);
       }
     }
     for (func::FuncOp entry : entries)

@@ -1,16 +1,16 @@
-// The steps of --tcc-choose-products, in order. Each fixes a rounding or an order of summation.
+// The steps of --tcc-choose-matmuls, in order. Each fixes a rounding or an order of summation.
 #pragma once
 
 #include "prim/Tensor.h"
 
 namespace tcc {
 
-/// Lets a product add to a sum that is in memory.
-void accumulateInProducts(mlir::Block &body);
-/// Lets the product for a weight's gradient sum that of the bias too.
+/// Lets a matmul add to a sum that is in memory.
+void accumulateInMatmuls(mlir::Block &body);
+/// Lets the matmul for a weight's gradient sum that of the bias too.
 void fuseBiasGradients(mlir::func::FuncOp function);
-/// Aligns the rows and the sizes of large products.
-void padProducts(mlir::Block &body);
+/// Aligns the rows and the sizes of large matmuls.
+void padMatmuls(mlir::Block &body);
 
 /// Tensor cores want 16 bytes, which is this many elements of the types that they take.
 inline constexpr int64_t alignedElements = 8;

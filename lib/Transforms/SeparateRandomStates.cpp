@@ -8,10 +8,10 @@ using namespace tcc::prim;
 
 namespace tcc {
 
-#define GEN_PASS_DEF_SEPARATEDRAWSPASS
+#define GEN_PASS_DEF_SEPARATERANDOMSTATESPASS
 #include "tcc/Transforms/Passes.h.inc"
 
-struct SeparateDraws : impl::SeparateDrawsPassBase<SeparateDraws> {
+struct SeparateRandomStates : impl::SeparateRandomStatesPassBase<SeparateRandomStates> {
   void run(ModuleOp program) override {
     constexpr size_t fewestDraws = 4; // Fewer are not worth the launch that makes the states.
     for (Block *block : blocksOf(program)) {

@@ -15,12 +15,12 @@
 !f32 = !kernel.buffer<f32>
 kernel.func @total inputs 1 bytes<0> {
 ^bb0(%in: !f32, %parts: !f32, %out: !f32):
-  kernel.space row <[32, 32]> lanes 1 team 32 {
+  kernel.space row <[32, 32]> vector_width 1 threads_per_reduction 32 {
     %x = kernel.load %in <"32*o + r"> : !f32 -> f32
     %sum = kernel.reduce sum %x : f32
     kernel.store %sum, %parts <"o"> : f32 -> !f32
   }
-  kernel.space row <[1, 32]> lanes 1 team 32 {
+  kernel.space row <[1, 32]> vector_width 1 threads_per_reduction 32 {
     %x = kernel.load %parts <"r"> : !f32 -> f32
     %sum = kernel.reduce sum %x : f32
     kernel.store %sum, %out <0> : f32 -> !f32

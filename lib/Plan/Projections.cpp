@@ -1,4 +1,4 @@
-#include "Siblings.h"
+#include "Projections.h"
 
 #include "prim/Port.h"
 #include "tcc/Runtime/Abi.h"
@@ -8,7 +8,7 @@ using namespace mlir;
 namespace tcc::plan {
 namespace {
 
-/// A product moves up past at most this many steps, during which its result takes memory.
+/// A matmul moves up past at most this many steps, during which its result takes memory.
 constexpr int64_t farthestMove = 6;
 
 /// The name of the parameter that `value` is, or an empty one.
@@ -32,7 +32,7 @@ bool isProjection(MatmulOp op) {
          (!op.getBias() || canAdjoin(op.getBias()));
 }
 
-bool areSiblings(MatmulOp a, MatmulOp b) {
+bool canBatch(MatmulOp a, MatmulOp b) {
   auto form = [](MatmulOp op) {
     return std::tuple(op.getLhs(), op.getRhs().getType(), op.getSizesAttr(), op.getLhsLayoutAttr(),
                       op.getRhsLayoutAttr(), op.getLhsTransposed(), op.getRhsTransposed(),
@@ -80,12 +80,12 @@ private:
 
 } // namespace
 
-void gatherSiblings(func::FuncOp entry) {
-  for (auto product : llvm::to_vector(entry.getOps<MatmulOp>())) {
-    Operation *earlier = product->getPrevNode();
+void gatherProjections(func::FuncOp entry) {
+  for (auto matmul : llvm::to_vector(entry.getOps<MatmulOp>())) {
+    Operation *earlier = matmul->getPrevNode();
     for (int64_t passed = 0; earlier && passed <= farthestMove; ++passed) {
-      if (areSiblings(dyn_cast<MatmulOp>(earlier), product)) {
-        product->moveAfter(earlier);
+      if (canBatch(dyn_cast<MatmulOp>(earlier), matmul)) {
+        matmul->moveAfter(earlier);
         break;
       }
       earlier = earlier->getPrevNode();
@@ -93,30 +93,30 @@ void gatherSiblings(func::FuncOp entry) {
   }
 }
 
-void joinSiblings(ModuleOp program) {
+void batchProjections(ModuleOp program) {
   Neighbours neighbours;
   for (auto entry : program.getOps<func::FuncOp>()) {
     MatmulOp previous;
     std::optional<Expr> stride;
     for (Step step : entry.getOps<Step>()) {
-      auto product = dyn_cast<MatmulOp>(*step);
-      MatmulOp before = std::exchange(previous, product);
-      if (!areSiblings(before, product))
+      auto matmul = dyn_cast<MatmulOp>(*step);
+      MatmulOp before = std::exchange(previous, matmul);
+      if (!canBatch(before, matmul))
         continue;
       std::optional<Expr> distance =
-          distanceBetween(before.getOutputs()[0], product.getOutputs()[0]);
+          distanceBetween(before.getOutputs()[0], matmul.getOutputs()[0]);
       if (!distance || (before.getJoined() && distance != stride) ||
-          !neighbours.allow(before.getRhs(), product.getRhs()) ||
-          (product.getBias() && !neighbours.allow(before.getBias(), product.getBias())))
+          !neighbours.allow(before.getRhs(), matmul.getRhs()) ||
+          (matmul.getBias() && !neighbours.allow(before.getBias(), matmul.getBias())))
         continue;
-      neighbours.add(before.getRhs(), product.getRhs());
-      if (product.getBias())
-        neighbours.add(before.getBias(), product.getBias());
+      neighbours.add(before.getRhs(), matmul.getRhs());
+      if (matmul.getBias())
+        neighbours.add(before.getBias(), matmul.getBias());
       stride = distance;
-      product.setJoined(true);
+      matmul.setJoined(true);
       // The call reads the input once.
-      product.setBytes(product.getBytes() - product.getSizes()[1] * product.getSizes()[3] *
-                                                byteWidth(product.getLhs().getType().getDtype()));
+      matmul.setBytes(matmul.getBytes() - matmul.getSizes()[1] * matmul.getSizes()[3] *
+                                              byteWidth(matmul.getLhs().getType().getDtype()));
     }
   }
 }

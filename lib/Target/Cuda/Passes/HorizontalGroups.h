@@ -6,13 +6,14 @@
 
 namespace tcc::fusion {
 
-struct Pack {
+struct HorizontalGroup {
   /// Two or more, none of which needs another. One that checks indices comes first.
   llvm::SmallVector<kernel::LaunchOp> members;
   /// The member in whose place they all run.
   mlir::Operation *place = nullptr;
 };
 
-llvm::SmallVector<Pack> choosePacks(mlir::func::FuncOp entry, const mlir::SymbolTable &kernels);
+llvm::SmallVector<HorizontalGroup> chooseHorizontalGroups(mlir::func::FuncOp entry,
+                                                          const mlir::SymbolTable &kernels);
 
 } // namespace tcc::fusion

@@ -1,4 +1,4 @@
-#include "Team.h"
+#include "ThreadGroup.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
@@ -71,23 +71,23 @@ static Value shuffle(ImplicitLocOpBuilder &b, NVVM::ShflKind kind, Value value, 
   return b.createOrFold<arith::BitcastOp>(type, raw);
 }
 
-Team::Team(Thread &thread, int64_t size, bool interleaved)
-    : thread(thread), members(size), stride(interleaved ? teamsPerBlock() : 1) {}
+ThreadGroup::ThreadGroup(Thread &thread, int64_t size, bool interleaved)
+    : thread(thread), members(size), stride(interleaved ? groupsPerBlock() : 1) {}
 
-Expr Team::number() const {
+Expr ThreadGroup::number() const {
   return stride > 1 ? mod(thread.threadId(), stride) : floorDiv(thread.threadId(), members);
 }
 
-Expr Team::member() const { return mod(floorDiv(thread.threadId(), stride), members); }
+Expr ThreadGroup::member() const { return mod(floorDiv(thread.threadId(), stride), members); }
 
-void Team::reduceInWarp(Partial &partial, int64_t count, int64_t step) {
+void ThreadGroup::reduceInWarp(Partial &partial, int64_t count, int64_t step) {
   for (int64_t distance = 1; distance < count; distance *= 2)
     partial.value =
         combine(thread.b, partial.combiner, partial.value,
                 shuffle(thread.b, NVVM::ShflKind::bfly, partial.value, distance * step));
 }
 
-void Team::reduce(MutableArrayRef<Partial> partials) {
+void ThreadGroup::reduce(MutableArrayRef<Partial> partials) {
   int64_t inWarp = std::clamp<int64_t>(warpSize / stride, 1, members);
   for (Partial &partial : partials)
     reduceInWarp(partial, inWarp, stride);
@@ -97,10 +97,10 @@ void Team::reduce(MutableArrayRef<Partial> partials) {
 
   // Each partial has its own array, so one barrier serves them all. A caller that loops over
   // this must add another before the arrays are written again.
-  auto slot = [&](const Expr &part) { return part * teamsPerBlock() + number(); };
+  auto slot = [&](const Expr &part) { return part * groupsPerBlock() + number(); };
   Values arrays;
   for (const Partial &partial : partials)
-    arrays.push_back(thread.sharedArray(partial.value.getType(), parts * teamsPerBlock()));
+    arrays.push_back(thread.sharedArray(partial.value.getType(), parts * groupsPerBlock()));
   thread.when(thread.holds(-mod(member(), inWarp)), [&] {
     for (auto [partial, array] : llvm::zip_equal(partials, arrays))
       thread.store(partial.value, array, slot(floorDiv(member(), inWarp)));
@@ -120,7 +120,7 @@ void Team::reduce(MutableArrayRef<Partial> partials) {
   }
 }
 
-std::pair<Value, Value> Team::scan(Value value) {
+std::pair<Value, Value> ThreadGroup::scan(Value value) {
   ImplicitLocOpBuilder &b = thread.b;
   for (int64_t distance = 1; distance < members; distance *= 2) {
     Value earlier = shuffle(b, NVVM::ShflKind::up, value, distance, members);

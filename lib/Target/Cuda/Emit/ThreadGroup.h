@@ -19,21 +19,22 @@ struct Partial {
 
 /// The threads of a block that share a reduction or a scan. Every thread of the block must make
 /// each call. Members combine pairwise by their numbers, whatever the block's size.
-class Team {
+class ThreadGroup {
 public:
   /// Members are neighbouring threads, or if `interleaved`, neighbouring threads are in
-  /// neighbouring teams.
-  Team(Thread &thread, int64_t size, bool interleaved);
+  /// neighbouring thread groups.
+  ThreadGroup(Thread &thread, int64_t size, bool interleaved);
 
   int64_t size() const { return members; }
-  int64_t teamsPerBlock() const { return thread.threadsPerBlock() / members; }
-  /// Which team of the block this is, and which member of it this thread.
+  int64_t groupsPerBlock() const { return thread.threadsPerBlock() / members; }
+  /// Which thread group of the block this is, and which member of it this thread.
   Expr number() const;
   Expr member() const;
 
-  /// Replaces each partial with the whole team's result.
+  /// Replaces each partial with the whole thread group's result.
   void reduce(llvm::MutableArrayRef<Partial> partials);
-  /// The sum over the members up to this one, and over all. The team must be within one warp.
+  /// The sum over the members up to this one, and over all. The thread group must be within one
+  /// warp.
   std::pair<mlir::Value, mlir::Value> scan(mlir::Value value);
 
 private:

@@ -1,11 +1,11 @@
-// RUN: tcc-opt %s --tcc-pack-launches | FileCheck %s
+// RUN: tcc-opt %s --tcc-fuse-horizontally | FileCheck %s
 
 !t = !prim.tensor<[256], f32>
 !f32 = !kernel.buffer<f32>
 
 kernel.func @copy inputs 1 bytes<2048> {
 ^bb0(%x: !f32, %y: !f32):
-  kernel.space loop <[256]> lanes 1 team 1 {
+  kernel.space loop <[256]> vector_width 1 threads_per_reduction 1 {
     %v = kernel.load %x <"i"> : !f32 -> f32
     kernel.store %v, %y <"i"> : f32 -> !f32
   }
@@ -13,15 +13,15 @@ kernel.func @copy inputs 1 bytes<2048> {
 // These need no bodies. The transpose is too large to be packed.
 kernel.func @other inputs 1 bytes<2048> {
 ^bb0(%x: !f32, %y: !f32):
-  kernel.space row <[16, 16]> lanes 1 team 16 {}
+  kernel.space row <[16, 16]> vector_width 1 threads_per_reduction 16 {}
 }
 kernel.func @big inputs 1 bytes<33554432> {
 ^bb0(%x: !f32, %y: !f32):
-  kernel.space transpose <[1, 2048, 1, 2048]> lanes 1 team 1 {}
+  kernel.space transpose <[1, 2048, 1, 2048]> vector_width 1 threads_per_reduction 1 {}
 }
 kernel.func @update inputs 2 bytes<3072> attributes {overwrites = array<i64: 1>} {
 ^bb0(%g: !f32, %old: !f32, %new: !f32):
-  kernel.space loop <[256]> lanes 1 team 1 {}
+  kernel.space loop <[256]> vector_width 1 threads_per_reduction 1 {}
 }
 
 // CHECK-NOT:   @other

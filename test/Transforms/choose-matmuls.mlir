@@ -1,4 +1,4 @@
-// RUN: tcc-opt %s --tcc-choose-products --split-input-file | FileCheck %s
+// RUN: tcc-opt %s --tcc-choose-matmuls --split-input-file | FileCheck %s
 
 // CHECK-LABEL: func @the_later_product_adds
 // CHECK-NEXT:    %[[FIRST:.*]] = prim.matmul %arg0, %arg1 :

@@ -1,4 +1,4 @@
-// Matrix and vector products. Their operands stay narrow, for the tensor cores.
+// Matmuls of matrices and vectors. Their operands stay narrow, for the tensor cores.
 #include "Axes.h"
 #include "Families.h"
 #include "Pointwise.h"
@@ -26,7 +26,7 @@ Tensor multiply(Tensor a, Tensor b, Tensor bias, DType dtype) {
   return a.rank() == 1 ? squeeze(result, {result.rank() - 2}) : result;
 }
 
-Tensor matrixProduct(Tensor a, Tensor b) { return multiply(a, b, {}, a.dtype()); }
+Tensor matrixMultiply(Tensor a, Tensor b) { return multiply(a, b, {}, a.dtype()); }
 
 /// beta * addend + alpha * a @ b. A beta of 0 ignores the addend, NaN included.
 Tensor multiplyAndAdd(OpContext &ctx, Tensor addend, Tensor a, Tensor b, const Number &beta,
@@ -35,7 +35,7 @@ Tensor multiplyAndAdd(OpContext &ctx, Tensor addend, Tensor a, Tensor b, const N
   if (beta.equals(1) && alpha.equals(1) && b.rank() > 1 && addend.sizes() == b.sizes().take_back())
     return multiply(a, b, addend, a.dtype());
   if (beta.equals(0) && alpha.equals(1))
-    return matrixProduct(a, b);
+    return matrixMultiply(a, b);
   Tensor result = scaled(ctx, multiply(a, b, {}, computeType(a.dtype())), alpha);
   if (!beta.equals(0))
     result = result + broadcast(scaled(ctx, widen(addend), beta), result.sizes());
@@ -45,7 +45,7 @@ Tensor multiplyAndAdd(OpContext &ctx, Tensor addend, Tensor a, Tensor b, const N
 Tensor linear(OpContext &ctx, Tensor input, Tensor weight, Tensor bias) {
   require(weight.rank() == 1 || weight.rank() == 2, "the weight must have rank 1 or 2");
   Tensor columns = weight.rank() == 2 ? swapAxes(weight, 0, 1) : weight;
-  return bias ? multiplyAndAdd(ctx, bias, input, columns, 1, 1) : matrixProduct(input, columns);
+  return bias ? multiplyAndAdd(ctx, bias, input, columns, 1, 1) : matrixMultiply(input, columns);
 }
 
 template <int64_t Left, int64_t Right> void requireRanks(Tensor a, Tensor b) {
@@ -55,26 +55,26 @@ template <int64_t Left, int64_t Right> void requireRanks(Tensor a, Tensor b) {
     require(a.size(0) == b.size(0), "the batch sizes ", a.size(0), " and ", b.size(0), " differ");
 }
 
-template <int64_t Left, int64_t Right> Tensor productOfRanks(Tensor a, Tensor b) {
+template <int64_t Left, int64_t Right> Tensor matmulOfRanks(Tensor a, Tensor b) {
   requireRanks<Left, Right>(a, b);
-  return matrixProduct(a, b);
+  return matrixMultiply(a, b);
 }
 
 template <int64_t Left, int64_t Right>
-Tensor addProductOfRanks(OpContext &ctx, Tensor self, Tensor a, Tensor b, const Number &beta,
-                         const Number &alpha) {
+Tensor addMatmulOfRanks(OpContext &ctx, Tensor self, Tensor a, Tensor b, const Number &beta,
+                        const Number &alpha) {
   requireRanks<Left, Right>(a, b);
   return multiplyAndAdd(ctx, self, a, b, beta, alpha);
 }
 
-template <int64_t Rank> Tensor wideProduct(Tensor a, Tensor b, DType dtype) {
+template <int64_t Rank> Tensor wideMatmul(Tensor a, Tensor b, DType dtype) {
   requireRanks<Rank, Rank>(a, b);
   return multiply(a, b, {}, dtype);
 }
 
-/// The sum over the batch is one product with a longer inner axis.
-Tensor addSumOfProducts(OpContext &ctx, Tensor self, Tensor a, Tensor b, const Number &beta,
-                        const Number &alpha) {
+/// The sum over the batch is one matmul with a longer inner axis.
+Tensor addSumOfMatmuls(OpContext &ctx, Tensor self, Tensor a, Tensor b, const Number &beta,
+                       const Number &alpha) {
   requireRanks<3, 3>(a, b);
   return multiplyAndAdd(ctx, self, mergeAxes(swapAxes(a, 0, 1), 1, 3), mergeAxes(b, 0, 2), beta,
                         alpha);
@@ -87,34 +87,35 @@ Tensor outer(OpContext &ctx, Tensor self, Tensor other) {
 
 } // namespace
 
-void addProducts(OpTable &ops) {
-  addEach(ops, {"matmul", "linalg_matmul"}, "(Tensor self, Tensor other) -> Tensor", matrixProduct);
+void addMatmuls(OpTable &ops) {
+  addEach(ops, {"matmul", "linalg_matmul"}, "(Tensor self, Tensor other) -> Tensor",
+          matrixMultiply);
   ops.add("aten::linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor", linear);
-  ops.add("aten::dot(Tensor self, Tensor tensor) -> Tensor", productOfRanks<1, 1>);
-  ops.add("aten::mv(Tensor self, Tensor vec) -> Tensor", productOfRanks<2, 1>);
-  ops.add("aten::mm(Tensor self, Tensor mat2) -> Tensor", productOfRanks<2, 2>);
-  ops.add("aten::bmm(Tensor self, Tensor mat2) -> Tensor", productOfRanks<3, 3>);
+  ops.add("aten::dot(Tensor self, Tensor tensor) -> Tensor", matmulOfRanks<1, 1>);
+  ops.add("aten::mv(Tensor self, Tensor vec) -> Tensor", matmulOfRanks<2, 1>);
+  ops.add("aten::mm(Tensor self, Tensor mat2) -> Tensor", matmulOfRanks<2, 2>);
+  ops.add("aten::bmm(Tensor self, Tensor mat2) -> Tensor", matmulOfRanks<3, 3>);
   ops.add("aten::addmv(Tensor self, Tensor mat, Tensor vec, *, Scalar beta=1, Scalar alpha=1) "
           "-> Tensor",
-          addProductOfRanks<2, 1>);
+          addMatmulOfRanks<2, 1>);
   ops.add("aten::addmm(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1) "
           "-> Tensor",
-          addProductOfRanks<2, 2>);
+          addMatmulOfRanks<2, 2>);
   ops.add("aten::baddbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, "
           "Scalar alpha=1) -> Tensor",
-          addProductOfRanks<3, 3>);
+          addMatmulOfRanks<3, 3>);
   ops.add("aten::addbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, "
           "Scalar alpha=1) -> Tensor",
-          addSumOfProducts);
+          addSumOfMatmuls);
   ops.add("aten::mm.dtype(Tensor self, Tensor mat2, ScalarType out_dtype) -> Tensor",
-          wideProduct<2>);
+          wideMatmul<2>);
   ops.add("aten::bmm.dtype(Tensor self, Tensor mat2, ScalarType out_dtype) -> Tensor",
-          wideProduct<3>);
+          wideMatmul<3>);
   ops.add("aten::_int_mm(Tensor self, Tensor mat2) -> Tensor", [](Tensor a, Tensor b) {
     Tensor left = convert(a, DType::I32);
-    return productOfRanks<2, 2>(left, convert(b, DType::I32));
+    return matmulOfRanks<2, 2>(left, convert(b, DType::I32));
   });
-  ops.add("aten::vdot(Tensor self, Tensor other) -> Tensor", productOfRanks<1, 1>);
+  ops.add("aten::vdot(Tensor self, Tensor other) -> Tensor", matmulOfRanks<1, 1>);
   addEach(ops, {"outer", "ger"}, "(Tensor self, Tensor vec2) -> Tensor", outer);
 }
 

@@ -1,4 +1,4 @@
-// RUN: tcc-opt %s --tcc-separate-draws --tcc-fuse | FileCheck %s
+// RUN: tcc-opt %s --tcc-separate-random-states --tcc-fuse | FileCheck %s
 
 // One launch advances all the states, and every draw then runs the same kernel.
 // CHECK:      %[[STATES:.*]]:4 = kernel.launch @{{.*}}(%arg0)

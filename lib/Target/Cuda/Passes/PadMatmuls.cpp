@@ -1,12 +1,12 @@
 // cuBLASLt's fast algorithms need rows, and sizes along rows, that are multiples of 16 bytes. With
-// a vocabulary of 50,257 all three products of the head lack them.
+// a vocabulary of 50,257 all three matmuls of the head lack them.
 //
-// So a product writes such a result with longer rows, and the ops after it work on those whole
+// So a matmul writes such a result with longer rows, and the ops after it work on those whole
 // rows, with vector accesses. What lies in the padding is never set: it passes through elementwise
 // ops, a reduction along the row masks it, and any other reader takes a slice without it. Weights
 // and their gradients keep their shapes, because the awkward size itself is not rounded up but
 // split.
-#include "Products.h"
+#include "Matmuls.h"
 #include "prim/Rewrite.h"
 #include "prim/Target.h"
 #include "tcc/Analysis/Layout.h"
@@ -19,7 +19,7 @@ using namespace tcc::prim;
 namespace tcc {
 namespace {
 
-/// A smaller product takes less time than the call that a split adds.
+/// A smaller matmul takes less time than the call that a split adds.
 constexpr int64_t leastFlops = int64_t(1) << 30;
 /// Padded rows start at a cache line.
 constexpr int64_t paddingUnit = 64;
@@ -55,7 +55,7 @@ bool keepsColumns(Operation *op) {
       .Case<Elementwise, BroadcastOp, ConstantOp, IotaOp, MaterializeOp>([](auto) { return true; })
       .Case([](ReshapeOp op) { return rowOf(op.getInput()) == rowOf(op); })
       .Case([&](TransposeOp op) { return op.getOrder().back() == last; })
-      .Case<SliceOp, SpreadOp, ConcatOp>([&](auto op) { return op.getAxis() != last; })
+      .Case<SliceOp, PadOp, ConcatOp>([&](auto op) { return op.getAxis() != last; })
       .Case([&](ReduceOp op) { return !op.getOrder() && op.getAxes().back() != last; })
       .Default(false);
 }
@@ -83,8 +83,8 @@ public:
     for (Operation *op : llvm::to_vector(llvm::make_pointer_range(body.without_terminator()))) {
       b.setLoc(op->getLoc());
       b.setInsertionPoint(op);
-      if (auto product = dyn_cast<MatmulOp>(op))
-        padProduct(product);
+      if (auto matmul = dyn_cast<MatmulOp>(op))
+        padMatmul(matmul);
       else if (llvm::any_of(op->getOperands(), [&](Value v) { return sliced.contains(v); }))
         padReader(op);
     }
@@ -97,8 +97,8 @@ private:
     if (Value known = paddedOf.lookup(value))
       return known;
     Value wide = readsNoRows(value) ? copyPadded(value.getDefiningOp())
-                                    : spread(b.use(value), typeOf(value).getRank() - 1, 0,
-                                             paddedType(value).getSizes().back())
+                                    : padTo(b.use(value), typeOf(value).getRank() - 1, 0,
+                                            paddedType(value).getSizes().back())
                                           .value();
     paddedOf[value] = wide;
     return wide;
@@ -161,13 +161,13 @@ private:
   void padFactor(OpOperand &factor, const Expr &uses) {
     auto swapped = factor.get().getDefiningOp<TransposeOp>();
     Value stored = swapped ? swapped.getInput() : factor.get();
-    if (uses.typical() < leastUses || !isAwkward(rowOf(stored)) || hasAlignedRows(factor.get()))
+    if (uses.hint() < leastUses || !isAwkward(rowOf(stored)) || hasAlignedRows(factor.get()))
       return;
     Tensor copy = withoutPadding(padded(stored), rowOf(stored));
     factor.set((swapped ? transpose(copy, swapped.getOrder()) : copy).value());
   }
 
-  /// The one size that keeps a product with aligned rows from the fast algorithms.
+  /// The one size that keeps a matmul with aligned rows from the fast algorithms.
   static std::optional<int64_t> sizeToSplit(MatmulOp op, ShapeRef sizes) {
     if (!hasAlignedRows(op.getLhs()) || !hasAlignedRows(op.getRhs()) || !isAligned(rowOf(op)))
       return std::nullopt;
@@ -181,14 +181,14 @@ private:
     return alongRows.front();
   }
 
-  void padProduct(MatmulOp op) {
-    if (!hasHalfMatrices(op) || op.flops().typical() < leastFlops || op.getGelu() ||
-        op.getPadded() || op.getBiasGradient())
+  void padMatmul(MatmulOp op) {
+    if (!hasHalfMatrices(op) || op.flops().hint() < leastFlops || op.getGelu() || op.getPadded() ||
+        op.getBiasGradient())
       return;
     Expr m = op.getType().getSizes().front(), n = rowOf(op), k = rowOf(op.getLhs());
     padFactor(op.getLhsMutable(), n);
     padFactor(op.getRhsMutable(), m);
-    if (isAwkward(n) && k.typical() >= leastUses) {
+    if (isAwkward(n) && k.hint() >= leastUses) {
       Value sum = op.getSum() ? padded(op.getSum()) : Value();
       auto wide = cast<MatmulOp>(b.clone(*op));
       if (sum)
@@ -213,6 +213,6 @@ private:
 
 } // namespace
 
-void padProducts(Block &body) { Padder(body).run(); }
+void padMatmuls(Block &body) { Padder(body).run(); }
 
 } // namespace tcc

@@ -1,6 +1,6 @@
 // Fusion has two steps. This is the first: most values are simply recomputed by whoever needs them,
-// at whatever index, and the rest are *anchors*, each computed once. An anchor goes through memory
-// unless the second step (Grouping.h) puts it in one kernel with all its readers.
+// at whatever index, and the rest are *fusion roots*, each computed once. A root goes through
+// memory unless the second step (Grouping.h) puts it in one kernel with all its readers.
 #pragma once
 
 #include "tcc/Analysis/Layout.h"
@@ -15,6 +15,6 @@ inline bool isAssertion(mlir::Operation *op) {
 
 /// Also removes the barriers of `function`, and adds the copies that give each of its results a
 /// buffer of its own.
-Anchors chooseAnchors(mlir::func::FuncOp function);
+Roots chooseRoots(mlir::func::FuncOp function);
 
 } // namespace tcc::fusion

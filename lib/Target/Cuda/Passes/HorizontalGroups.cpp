@@ -1,4 +1,4 @@
-#include "Packing.h"
+#include "HorizontalGroups.h"
 
 #include "prim/Locations.h"
 #include "prim/Target.h"
@@ -13,12 +13,12 @@ namespace {
 
 // These thresholds are arithmetic on bytes and on the driver's limits; none was timed on a GPU.
 
-/// With this many launches' worth of bytes, a pack's own launch is a small part of its time.
-constexpr int64_t launchesPerSmallPack = 8;
+/// With this many launches' worth of bytes, a group's own launch is a small part of its time.
+constexpr int64_t launchesPerSmallGroup = 8;
 /// How many steps a launch may move at once. This keeps the pass linear, and a large one, whose
 /// operands may still be in the cache, near its producers.
 constexpr int64_t farthestForSmall = 256, farthestForLarge = 8;
-constexpr size_t packsToTry = 4;
+constexpr size_t groupsToTry = 4;
 /// Keeps a kernel's parameters under the driver's 4 KB, and its choice among them short.
 constexpr int64_t mostBuffers = 256;
 constexpr size_t mostBodies = 8, mostLargeMembers = 4;
@@ -28,7 +28,7 @@ constexpr int64_t mostReductions = 8;
 /// 40 MB on an 80 GB card.
 constexpr int64_t slack = 2048;
 
-int64_t bytesOf(Value value) { return prim::typeOf(value).getNumBytes().typical(); }
+int64_t bytesOf(Value value) { return prim::typeOf(value).getNumBytes().hint(); }
 
 /// The bytes of temporaries that are live during each step, as launches move.
 class MemoryProfile {
@@ -95,7 +95,7 @@ private:
   int64_t limit = 0;
 };
 
-/// A pack needs the registers of its hungriest member, so large kernels join only if they do the
+/// A group needs the registers of its hungriest member, so large kernels join only if they do the
 /// same, as the rotations of queries and of fewer keys do.
 bool areAlike(kernel::FuncOp a, kernel::FuncOp b) {
   auto opsOf = [](kernel::FuncOp kernel) {
@@ -107,7 +107,7 @@ bool areAlike(kernel::FuncOp a, kernel::FuncOp b) {
 
 /// One launch or more, with what they take together.
 struct Bundle {
-  Pack pack;
+  HorizontalGroup group;
   bool isSmall = true;
   int64_t bytes = 0, buffers = 0;
   /// The reductions in each kernel.
@@ -121,8 +121,8 @@ struct Bundle {
     auto all = bodies;
     all.insert_range(other.bodies);
     return buffers + other.buffers <= mostBuffers &&
-           (isSmall ? bytes + other.bytes <= launchesPerSmallPack * mostBytesOfSmall
-                    : pack.members.size() < mostLargeMembers &&
+           (isSmall ? bytes + other.bytes <= launchesPerSmallGroup * mostBytesOfSmall
+                    : group.members.size() < mostLargeMembers &&
                           areAlike(anyKernel(), other.anyKernel())) &&
            all.size() <= mostBodies &&
            llvm::sum_of(llvm::make_second_range(all), int64_t(0)) <= mostReductions &&
@@ -131,8 +131,8 @@ struct Bundle {
 
   void absorb(const Bundle &other) {
     bool goesFirst = other.checkLine && !checkLine;
-    pack.members.insert(goesFirst ? pack.members.begin() : pack.members.end(),
-                        other.pack.members.begin(), other.pack.members.end());
+    group.members.insert(goesFirst ? group.members.begin() : group.members.end(),
+                         other.group.members.begin(), other.group.members.end());
     bytes += other.bytes;
     buffers += other.buffers;
     bodies.insert_range(other.bodies);
@@ -147,9 +147,9 @@ DenseMap<Operation *, int64_t> numberSteps(Block &body) {
   return times;
 }
 
-class Packer {
+class Chooser {
 public:
-  Packer(Block &body, const SymbolTable &kernels)
+  Chooser(Block &body, const SymbolTable &kernels)
       : body(body), kernels(kernels), times(numberSteps(body)), memory(body, times),
         mostBytesOfSmall(static_cast<int64_t>(
             llvm::bit_floor<uint64_t>(prim::targetOf(body.getParentOp()).getBytesPerLaunch()))) {
@@ -166,23 +166,23 @@ public:
           overwrite(tie.operand->get(), launch);
   }
 
-  SmallVector<Pack> run() {
+  SmallVector<HorizontalGroup> run() {
     std::array<SmallVector<Bundle, 0>, 2> largeAndSmall;
     for (auto launch : body.getOps<kernel::LaunchOp>()) {
       std::optional<Bundle> own = bundleOf(launch);
       if (!own)
         continue;
       auto &earlier = largeAndSmall[own->isSmall];
-      if (llvm::none_of(llvm::reverse(MutableArrayRef(earlier).take_back(packsToTry)),
+      if (llvm::none_of(llvm::reverse(MutableArrayRef(earlier).take_back(groupsToTry)),
                         [&](Bundle &other) { return tryJoin(other, *own); }))
         earlier.push_back(std::move(*own));
     }
-    SmallVector<Pack> packs;
+    SmallVector<HorizontalGroup> groups;
     for (auto &bundles : largeAndSmall)
       for (Bundle &bundle : bundles)
-        if (bundle.pack.members.size() > 1)
-          packs.push_back(std::move(bundle.pack));
-    return packs;
+        if (bundle.group.members.size() > 1)
+          groups.push_back(std::move(bundle.group));
+    return groups;
   }
 
 private:
@@ -193,20 +193,20 @@ private:
   std::optional<Bundle> bundleOf(kernel::LaunchOp launch) const {
     kernel::FuncOp kernel = kernelOf(launch);
     auto space = dyn_cast<kernel::SpaceOp>(kernel.getBody()->front());
-    if (!space || kernel.getTail() || kernel.hasInstances() || space.getBand() ||
+    if (!space || kernel.getLastBlockSpace() || kernel.hasInstances() || space.getRowTile() ||
         kernel.getNumBlocks().range().min < 1 ||
         kernel.getNumThreads() != kernel::SpaceOp::threadsFor(1, 1))
       return std::nullopt;
-    // A pack has one argument for each buffer, so it could not tie one use and not the other.
+    // A group has one argument for each buffer, so it could not tie one use and not the other.
     for (Value old : overwritten.lookup(launch))
       if (llvm::count(launch.getInputs(), old) > 1)
         return std::nullopt;
     Bundle bundle;
-    bundle.pack = {{launch}, launch};
+    bundle.group = {{launch}, launch};
     bundle.buffers = kernel.getBody()->getNumArguments();
     for (Value input : launch.getInputs())
       bundle.bytes += memory.isTemporary(input) ? bytesOf(input) : 0;
-    bundle.bytes = std::max(bundle.bytes, kernel.getBytes().typical());
+    bundle.bytes = std::max(bundle.bytes, kernel.getBytes().hint());
     bundle.isSmall = bundle.bytes <= mostBytesOfSmall;
     if (!bundle.isSmall && space.getKind() != kernel::Kind::Loop)
       return std::nullopt;
@@ -235,24 +235,24 @@ private:
     return llvm::all_of(launch->getUsers(), isLater);
   }
 
-  bool tryMove(const Pack &pack, int64_t to) {
-    if (!llvm::all_of(pack.members, [&](kernel::LaunchOp m) { return canRunAt(m, to); }) ||
-        !memory.tryMove(pack.members, times.at(pack.place), to))
+  bool tryMove(const HorizontalGroup &group, int64_t to) {
+    if (!llvm::all_of(group.members, [&](kernel::LaunchOp m) { return canRunAt(m, to); }) ||
+        !memory.tryMove(group.members, times.at(group.place), to))
       return false;
-    for (kernel::LaunchOp member : pack.members)
+    for (kernel::LaunchOp member : group.members)
       times[member] = to;
     return true;
   }
 
   bool tryJoin(Bundle &earlier, const Bundle &later) {
-    int64_t then = times.at(earlier.pack.place), now = times.at(later.pack.place);
+    int64_t then = times.at(earlier.group.place), now = times.at(later.group.place);
     if (now - then > (later.isSmall ? farthestForSmall : farthestForLarge) ||
         !earlier.hasRoomFor(later, mostBytesOfSmall))
       return false;
-    if (!tryMove(later.pack, then)) {
-      if (!tryMove(earlier.pack, now))
+    if (!tryMove(later.group, then)) {
+      if (!tryMove(earlier.group, now))
         return false;
-      earlier.pack.place = later.pack.place;
+      earlier.group.place = later.group.place;
     }
     earlier.absorb(later);
     return true;
@@ -260,7 +260,7 @@ private:
 
   Block &body;
   const SymbolTable &kernels;
-  /// When each step runs. The members of a pack share their time.
+  /// When each step runs. The members of a group share their time.
   DenseMap<Operation *, int64_t> times;
   MemoryProfile memory;
   /// A kernel is small if moving its bytes takes about as long as its launch, or less.
@@ -272,8 +272,9 @@ private:
 
 } // namespace
 
-SmallVector<Pack> choosePacks(func::FuncOp entry, const SymbolTable &kernels) {
-  return Packer(entry.front(), kernels).run();
+SmallVector<HorizontalGroup> chooseHorizontalGroups(func::FuncOp entry,
+                                                    const SymbolTable &kernels) {
+  return Chooser(entry.front(), kernels).run();
 }
 
 } // namespace tcc::fusion

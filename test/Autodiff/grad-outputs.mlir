@@ -1,5 +1,5 @@
 // RUN: tcc %s --mode=grad --emit=prim -o %t && FileCheck %s --check-prefix=ALL < %t
-// ALL: func @backward({{.*}}position = 0 : i64, role = "output_gradient"{{.*}}position = 1 : i64, role = "output_gradient"
+// ALL: func @backward({{.*}}<output_gradient "output0">{{.*}}<output_gradient "output1", position = 1>
 // ALL-NOT: output_gradient
 
 // RUN: tcc %s --mode=grad --grad-outputs=1 --emit=prim -o %t && FileCheck %s --check-prefix=ONE < %t

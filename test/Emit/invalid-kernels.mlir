@@ -10,7 +10,7 @@ kernel.func @sizes inputs 0 bytes<0> {
 // -----
 
 kernel.func @lanes inputs 0 bytes<0> {
-  // expected-error @+1 {{needs lanes that are a power of two and divide the last size}}
+  // expected-error @+1 {{needs a vector width that is a power of two and divides the last size}}
   kernel.space loop <[6]> vector_width 4 threads_per_reduction 1 {
   ^bb0:
   }
@@ -19,7 +19,7 @@ kernel.func @lanes inputs 0 bytes<0> {
 // -----
 
 kernel.func @team inputs 0 bytes<0> {
-  // expected-error @+1 {{cannot have a team of 2048}}
+  // expected-error @+1 {{cannot give one reduction this many threads: 2048}}
   kernel.space row <[8, 8]> vector_width 1 threads_per_reduction 2048 {
   ^bb0:
   }
@@ -60,7 +60,7 @@ kernel.func @scalar_argument inputs 1 bytes<0> {
 
 // -----
 
-// expected-error @+1 {{has a tail that does not fit in one block}}
+// expected-error @+1 {{has a last-block reduction that does not fit in one block}}
 kernel.func @large_tail inputs 0 bytes<0> {
   kernel.space loop <[8]> vector_width 1 threads_per_reduction 1 {
   ^bb0:
@@ -95,14 +95,14 @@ func.func @wrong_element_type() {
 // -----
 
 kernel.func @twin inputs 0 bytes<0> {
-  // expected-error @+1 {{must be a loop whose lanes pair up, to have a twin}}
+  // expected-error @+1 {{must be a loop whose vectors pair up, to be unrolled}}
   kernel.space loop <[24]> vector_width 4 threads_per_reduction 1 attributes {unroll_distance = 8} {}
 }
 
 // -----
 
 kernel.func @band inputs 0 bytes<0> {
-  // expected-error @+1 {{must be rows of a constant length, to have a band}}
+  // expected-error @+1 {{must be rows of a constant length, to have a row tile}}
   kernel.space loop <[24]> vector_width 4 threads_per_reduction 1 attributes {row_tile = 8} {}
 }
 
@@ -112,7 +112,7 @@ kernel.func @totals_without_a_band inputs 0 bytes<0> {
 ^bb0(%y: !kernel.buffer<f32>):
   kernel.space row <[8, 8]> vector_width 1 threads_per_reduction 8 {
     %one = arith.constant 1.0 : f32
-    // expected-error @+1 {{needs a band}}
+    // expected-error @+1 {{needs a row tile}}
     kernel.accumulate sum %one into %y : f32 -> !kernel.buffer<f32>
   }
 }

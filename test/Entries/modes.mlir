@@ -12,7 +12,7 @@
 // TRAIN:     func.func @fit({{.*}}#prim.entry<step>
 // TRAIN:     func.func @fit_accumulate({{.*}}#prim.entry<accumulate>
 // TRAIN:     func.func @score(
-// TRAIN-NOT: gradient
+// TRAIN-NOT: optimizer.
 
 // RUN: rm -rf %t && mkdir %t && tcc %t.mlir -o %t/net.o --arch=sm_80 --report=%t/report.json
 // RUN: FileCheck %s --check-prefix=HEADER < %t/net.h

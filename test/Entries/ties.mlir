@@ -1,7 +1,7 @@
 // A tensor that one entry has under two names, and another under the second, is one piece of state.
 // RUN: tcc %s --emit=prim | FileCheck %s
-// CHECK: func.func @a({{.*}}{aliases = ["w"], name = "v", role = "buffer"}
-// CHECK: func.func @b({{.*}}{aliases = ["w"], name = "v", role = "buffer"}{{.*}}{name = "v", of = "buffer", role = "update"}
+// CHECK: func.func @a({{.*}}<buffer "v", aliases = ["w"]>
+// CHECK: func.func @b({{.*}}<buffer "v", aliases = ["w"]>{{.*}}<update "v", of = buffer>
 !t = !prim.tensor<[4], f32>
 func.func @a(%v: !t {prim.port = #prim.port<buffer "v", aliases = ["w"]>}) -> !t {
   %y = prim.exp %v : !t

@@ -5,7 +5,7 @@ func.func @f() attributes {prim.entry = #prim.entry<backward>} { return }
 
 // -----
 
-// expected-error @+1 {{prim.entry must be a #prim.entry}}
+// expected-error @+1 {{prim.entry cannot be "step"}}
 func.func @f() attributes {prim.entry = "step"} { return }
 
 // -----

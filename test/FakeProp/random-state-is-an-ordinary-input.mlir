@@ -3,7 +3,7 @@
 !x = !aten.tensor<[8], f32>
 
 // CHECK:      %[[STATE:[a-z0-9]*]]: !prim.tensor<[2], i64> {prim.port = #prim.port<random "random">}
-// CHECK-SAME: {name = "random", of = "random", role = "update"}
+// CHECK-SAME: <update "random", of = random>
 // CHECK:      prim.random %[[STATE]] {draw = 0
 // CHECK:      prim.random %[[STATE]] {draw = 1
 // CHECK:      prim.constant(2

@@ -6,7 +6,7 @@
 
 // The write goes back through the transpose, and the older view sees it.
 // CHECK:      func.func @forward(%[[X:[^:]*]]:
-// CHECK-SAME:   {name = "arg0", of = "input", role = "update"}
+// CHECK-SAME:   <update "arg0">
 // CHECK:      %[[T:.*]] = prim.transpose %[[X]]
 // CHECK:      %[[NEGATED:.*]] = prim.neg %[[T]]
 // CHECK:      %[[NEW:.*]] = prim.transpose %[[NEGATED]]

@@ -32,7 +32,8 @@ func.func @forward(%x: !prim.tensor<[1, 5, 4, 8], bf16>) -> (!inner, !rows) {
 // CHECK-NEXT:    %[[ALL:.*]] = kernel.launch @attention_1(%arg0, %arg1, %[[Q]]#0, %[[Q]]#1)
 // CHECK-NEXT:    return %[[ALL]]
 // CHECK:       query_gradient %arg3 at<8> strides<[0, 80, 16, 1]>
-// CHECK:       kernel.attention key_value {{.*}}completes
+// CHECK:       {overwrites = array<i64: 3>, partial = array<i64: 0>}
+// CHECK:       kernel.attention key_value
 // CHECK-NOT:   key_gradient
 // CHECK:       value_gradient %arg4 at<0> strides<[0, 80, 16, 1]>
 !t = !prim.tensor<[1, 2, 5, 8], f16>

@@ -25,7 +25,6 @@ func.func @large_reversal(%state: !t) -> (!t {prim.port = #prim.port<update "arg
 // CHECK-LABEL: func @one_row
 // CHECK:       kernel.func {{.*}} bytes<520> attributes {overwrites = array<i64: 2>, partial = array<i64: 0>}
 // CHECK:         kernel.space loop <[64]>
-// CHECK:           kernel.check
 // CHECK:           kernel.store {{.*}} <"i + 64*x0"> if <["-x0 + 999"]>
 !cache = !prim.tensor<[1000, 64], f32>
 !row = !prim.tensor<[1, 64], f32>

@@ -39,26 +39,6 @@ func.func @matmul_writes_nothing(%x: !t) {
 // -----
 
 !t = !prim.tensor<[1], f32>
-func.func @nothing_to_add_to(%x: !t) {
-  // expected-error @+1 {{needs an output to accumulate into}}
-  %y = plan.matmul %x, %x sizes<[1, 1, 1, 1]> lhs<[0, 1, 0]> rhs<[0, 1, 0]> flops<0> bytes<0>
-      {accumulates} : !t, !t -> !t
-  return
-}
-
-// -----
-
-!t = !prim.tensor<[1], f32>
-func.func @bias_too(%x: !t, %y: !t) {
-  // expected-error @+1 {{cannot both add a bias or a sum and accumulate}}
-  plan.matmul %x, %x, %x into %y sizes<[1, 1, 1, 1]> lhs<[0, 1, 0]> rhs<[0, 1, 0]> flops<0> bytes<0>
-      {accumulates, fallback = @fill} : !t, !t, !t -> !t
-  return
-}
-
-// -----
-
-!t = !prim.tensor<[1], f32>
 func.func @fallback_is_no_kernel(%x: !t) {
   // expected-error @+1 {{calls @fill, which is not a kernel}}
   %y = plan.matmul %x, %x, %x sizes<[1, 1, 1, 1]> lhs<[0, 1, 0]> rhs<[0, 1, 0]> flops<0> bytes<0>

@@ -7,7 +7,7 @@
 // CHECK:   into(%[[A]])
 // CHECK:   @map(%[[A]]) into(%[[B]])
 // CHECK-LABEL: func @backward(
-// CHECK-SAME:  %[[GRADIENT:[a-z0-9]*]]: {{[^%]*}}role = "gradient"
+// CHECK-SAME:  %[[GRADIENT:[a-z0-9]*]]: {{[^%]*}}<gradient 
 // CHECK:   %[[READ:.*]] = plan.saved "b" at<512>
 // CHECK:   @map(%[[READ]]) into(%[[GRADIENT]])
 !t = !prim.tensor<[100], f32>

@@ -3,7 +3,7 @@
 // A chain needs two temporaries at a time, each rounded up to 256 bytes. The last launch writes the
 // caller's buffer.
 // CHECK: plan.memory saved<0> temporaries<1024> library<0>
-// CHECK: func @forward(%[[X:arg0]]: {{.*}}, %[[Y:arg1]]: {{.*}}role = "output"
+// CHECK: func @forward(%[[X:arg0]]: {{.*}}, %[[Y:arg1]]: {{.*}}<output 
 // CHECK:   %[[A:.*]] = plan.temporary at<0>
 // CHECK:   plan.launch @map(%[[X]]) into(%[[A]])
 // CHECK:   plan.temporary at<512>

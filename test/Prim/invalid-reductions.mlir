@@ -31,7 +31,7 @@ func.func @narrow_sum(%x: !half) {
 !matrix = !prim.tensor<[4, 8], f32>
 !column = !prim.tensor<[4, 1], f32>
 func.func @lanes(%x: !matrix) {
-  // expected-error @+1 {{1, 2, 4 or 8 lanes}}
+  // expected-error @+1 {{1, 2, 4 or 8 neighbouring elements}}
   %y = prim.reduce sum %x [1] {order = #kernel.order<vector_width = 3>} : (!matrix) -> !column
   return
 }
@@ -50,7 +50,7 @@ func.func @inner_sizes(%x: !matrix) {
 !matrix = !prim.tensor<[4, 8], f32>
 !half = !prim.tensor<[4, 8], bf16>
 func.func @product_type(%x: !matrix, %w: !prim.tensor<[8, 8], f32>) {
-  // expected-error @+1 {{a product of f32 cannot be bf16}}
+  // expected-error @+1 {{a matmul of f32 cannot be bf16}}
   %y = prim.matmul %x, %w : (!matrix, !prim.tensor<[8, 8], f32>) -> !half
   return
 }

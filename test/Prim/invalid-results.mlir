@@ -27,13 +27,3 @@ func.func @f(%x: !t, %v: !v, %p: !prim.tensor<[], bool>) {
   prim.custom "my::op"(%x) {names = ["x"], values = [unit]} : (!t) -> ()
   return
 }
-
-// -----
-
-!t = !prim.tensor<[4, 4], f32>
-!v = !prim.tensor<[4], f32>
-func.func @f(%x: !t, %v: !v, %p: !prim.tensor<[], bool>) {
-  // expected-error @+1 {{expected at least one result, and an input for each}}
-  %y:2 = prim.loop @f(%x) while %p : (!prim.tensor<[], bool>, !t) -> (!t, !t)
-  return
-}

@@ -2,14 +2,14 @@
 // RUN:   --verify-diagnostics | FileCheck %s
 
 // CHECK-LABEL: @the_branch_not_taken_has_no_effect(
-// CHECK-SAME:    %[[P:arg0]]: {{.*}}, %[[X:arg1]]: {{.*}}, %[[I:arg2]]: {{.*}}"hidden"
+// CHECK-SAME:    %[[P:arg0]]: {{.*}}, %[[X:arg1]]: {{.*}}, %[[I:arg2]]: 
 // CHECK:         %[[TAKEN:.*]] = prim.select %[[P]], %[[X]]
 // CHECK:         %[[GUARDED:.*]] = prim.redirect %{{.*}}, %[[TAKEN]]
 // CHECK:         %[[LOG:.*]] = prim.log %[[GUARDED]]
 // CHECK:         %[[INDEX:.*]] = prim.select %[[P]], %[[I]]
-// CHECK:         %[[CHECK:.*]] = prim.check_index %[[INDEX]]
+// CHECK:         prim.check_index %[[INDEX]] {asserts,
 // CHECK:         %[[Y:.*]] = prim.select %[[P]], %[[LOG]]
-// CHECK:         return %[[Y]], %[[CHECK]]
+// CHECK:         return %[[Y]]
 !t = !prim.tensor<[], f32>
 !i = !prim.tensor<[], i64>
 !p = !prim.tensor<[], bool>

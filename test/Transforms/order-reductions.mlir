@@ -68,11 +68,11 @@ func.func @long_scan_goes_in_pieces(%x: !t) -> !t {
 
 // -----
 
-// CHECK-LABEL: func @columns_of_reduced_rows_go_in_bands
-// CHECK:         %[[BANDS:.*]] = prim.reduce sum %arg0 [0] {row_tile = 32 : i64, order = #kernel.order<vector_width = 4>} {{.*}} -> !prim.tensor<[256, 768], f32>
-// CHECK-NEXT:    prim.reduce sum %[[BANDS]] [0] {order = #kernel.order<vector_width = 4>}
+// CHECK-LABEL: func @columns_of_reduced_rows_go_in_row_tiles
+// CHECK:         %[[TILES:.*]] = prim.reduce sum %arg0 [0] {order = #kernel.order<vector_width = 4>, row_tile = 32 : i64} {{.*}} -> !prim.tensor<[256, 768], f32>
+// CHECK-NEXT:    prim.reduce sum %[[TILES]] [0] {order = #kernel.order<vector_width = 4>}
 !t = !prim.tensor<[8191, 768], f32>
-func.func @columns_of_reduced_rows_go_in_bands(%x: !t) -> (!prim.tensor<[8191, 1], f32>, !prim.tensor<[1, 768], f32>) {
+func.func @columns_of_reduced_rows_go_in_row_tiles(%x: !t) -> (!prim.tensor<[8191, 1], f32>, !prim.tensor<[1, 768], f32>) {
   %rows = prim.reduce sum %x [1] : (!t) -> !prim.tensor<[8191, 1], f32>
   %columns = prim.reduce sum %x [0] : (!t) -> !prim.tensor<[1, 768], f32>
   return %rows, %columns : !prim.tensor<[8191, 1], f32>, !prim.tensor<[1, 768], f32>

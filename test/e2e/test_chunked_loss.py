@@ -132,7 +132,7 @@ def test_gradient_of_a_bfloat16_weight_is_summed_in_float32(export):
     x, chosen = torch.randn(2, *BATCH, 8).bfloat16(), torch.stack([labels(), labels()])
     model = export(Head(plain).bfloat16(), {"x": x.flatten(0, 1), "labels": chosen.flatten(0, 1)})
     check_training(model, sgd())
-    sums = [line for line in model.emit("kernel", "train").splitlines() if "accumulates" in line]
+    sums = [line for line in model.emit("kernel", "train").splitlines() if " plus %" in line]
     assert len(sums) == 3
     assert all(f"-> !prim.tensor<[{VOCABULARY}, 8], f32>" in line for line in sums)
 

@@ -151,7 +151,7 @@ def test_recomputation_changes_nothing(export, recipe):
 def test_emulation_warns(export):
     model = export(Gated(), {"x": leaf(16, 32)})
     compile_ = [model.path, "-o", model.path.with_suffix(".o"), "--fp8=rowwise", "--fp8-layers=*"]
-    assert "sm_86 has no float8 products" in model.tcc(*compile_, "--arch=sm_86,sm_90").stderr
+    assert "sm_86 has no float8 matmuls" in model.tcc(*compile_, "--arch=sm_86,sm_90").stderr
     assert model.tcc(*compile_).stderr == ""
     assert model.report(flags=compile_[3:])["archs"] == ["sm_89", "sm_90"]
 

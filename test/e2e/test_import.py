@@ -14,7 +14,7 @@ torch.utils._pytree._register_namedtuple(Pair, serialized_type_name="test_import
 
 
 def port_names(model, role):
-    return re.findall(rf'name = "([^"]*)"[^{{}}]*role = "{role}"', model.emit("aten"))
+    return re.findall(rf'#prim.port<{role} "([^"]*)"', model.emit("aten"))
 
 
 def refusal(model):

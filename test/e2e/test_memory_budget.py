@@ -1,5 +1,6 @@
 """--memory-budget, and the peak that the report promises."""
 
+import dataclasses
 import json
 import re
 
@@ -72,6 +73,18 @@ def test_every_budget_gives_the_same_bits(export, mode):
         assert_identical(results, expected)
         peaks.append(peak)
     assert peaks[-1] > least, "a loose budget recomputes only what it must"
+
+
+@pytest.mark.parametrize("stage", ["prim", "kernel", "plan"])
+def test_cse_undoes_no_recomputation(export, stage):
+    model = export(*residual())
+    tcc_opt = dataclasses.replace(model.tcc, path=model.tcc.path.with_name("tcc-opt"))
+    before, after = (model.path.with_name(f"{name}.mlir") for name in ("before", "after"))
+    before.write_text(model.emit(stage, "train", flags=["--memory-budget=min"]))
+    tcc_opt(before, "--cse", "-o", after)
+    expected, actual = (report_of(dataclasses.replace(model, path=p)) for p in (before, after))
+    assert actual["matmul_flops"] == expected["matmul_flops"] > report_of(model)["matmul_flops"]
+    assert actual["peak_bytes"] <= expected["peak_bytes"]
 
 
 def test_attention_dropout_and_a_chunked_loss_give_the_same_bits(export):

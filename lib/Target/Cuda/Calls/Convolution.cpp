@@ -1,5 +1,5 @@
-#include "prim/Convolution.h"
 // A convolution, or one of its two gradients, is a call of cuDNN.
+#include "prim/Convolution.h"
 #include "LibraryCall.h"
 
 #include <numeric>

@@ -69,8 +69,7 @@ static void addPrimPasses(OpPassManager &passes, const CompileOptions &options,
   target.addPrimPasses(passes, PrimPhase::BeforeAutodiff, precisionOf(options));
   addGradientPasses(passes, options);
   passes.addPass(createPadSizesPass());
-  if (!withGradients)
-    passes.addPass(createUpdateSlicesPass());
+  passes.addPass(createUpdateSlicesPass());
   passes.addPass(createGuardStatePass());
   target.addPrimPasses(passes, PrimPhase::BeforeDecompose, precisionOf(options));
   passes.addPass(createDecomposePass());

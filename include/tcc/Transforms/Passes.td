@@ -89,8 +89,8 @@ def UpdateSlicesPass : ProgramPass<"tcc-update-slices"> {
   let summary = "Write only the part of a piece of state that changes";
   let description = [{
     Turns the scatters and concatenations that replace a slice of a buffer or an input into
-    `prim.update_slice`, if they change at most half of it. That op has no derivative, so this is for
-    inference.
+    `prim.update_slice`, if they change at most half of it. That op has no derivative, so an entry
+    that is differentiated stays as it is.
   }];
 }
 

@@ -1,6 +1,7 @@
 // A matmul is a call of cuBLASLt, with fallback kernels for the epilogues that it may lack.
 #include "Cublas.h"
 #include "LibraryCall.h"
+#include "prim/Tensor.h"
 #include "tcc/Analysis/Layout.h"
 #include "tcc/Fusion/KernelWriter.h"
 #include "tcc/Support/Error.h"

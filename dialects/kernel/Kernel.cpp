@@ -119,7 +119,8 @@ Expr FuncOp::getNumBlocks() {
   if (hasInstances()) {
     Expr total = 0;
     for (SpaceOp space : getOps<SpaceOp>())
-      total = total + space.getNumBlocks(getNumThreads()) * std::ssize(*space.getInstances());
+      for (const Expr &blocks : space.getBlocksOfInstances(getNumThreads()))
+        total = total + blocks;
     return total;
   }
   Expr blocks = mainSpace(*this).getNumBlocks(getNumThreads());
@@ -233,6 +234,13 @@ LogicalResult SpaceOp::verifyRegions() {
     if (kind != Kind::Loop || *unrollDistance <= 0 || *unrollDistance % getVectorWidth() != 0 ||
         mod(getSizes().back(), 2 * *unrollDistance) != 0)
       return emitOpError("must be a loop whose vectors pair up, to be unrolled");
+  if (std::optional<ArrayRef<int64_t>> sizes = getInstanceSizes())
+    if (kind != Kind::Loop || getUnrollDistance() || !getInstances() ||
+        getInstances()->size() != sizes->size() || llvm::any_of(*sizes, [&](int64_t elements) {
+          return elements <= 0 || elements % getVectorWidth() != 0 ||
+                 !provablyLessOrEqual(elements, getSizes()[0]);
+        }))
+      return emitOpError("must be a loop with whole vectors, and room, for each instance's size");
   if (getRowTile() && (kind != Kind::Row || *getRowTile() <= 0 || !getSizes().back().isConstant()))
     return emitOpError("must be rows of a constant length, to have a row tile");
   if (!llvm::isPowerOf2_64(getThreadsPerReduction()) ||
@@ -274,6 +282,14 @@ Expr SpaceOp::getNumBlocks(int64_t threads) {
     return ceilDiv(sizes[0], tileThreads * tileRows) *
            ceilDiv(sizes[1], tileThreads * getVectorWidth());
   return ceilDiv(getNumThreadGroups(), getRowTile().value_or(threads / getThreadsPerReduction()));
+}
+
+Shape SpaceOp::getBlocksOfInstances(int64_t threads) {
+  if (!getInstanceSizes())
+    return Shape(getInstances()->size(), getNumBlocks(threads));
+  return llvm::map_to_vector<4>(*getInstanceSizes(), [&](int64_t elements) -> Expr {
+    return llvm::divideCeilSigned(elements, getVectorWidth() * threads);
+  });
 }
 
 int64_t SpaceOp::threadsFor(int64_t threadsPerReduction, int64_t threadsPerLastReduction) {

@@ -182,12 +182,14 @@ def Kernel_SpaceOp : Kernel_Op<"space", [HasParent<"FuncOp">, SingleBlock, NoTer
     - `peeled`: the vectors of row `o` start where `length * o + r` is a multiple of `vector_width`.
     - `instances`: the space runs once for each list of argument numbers. Its body names the buffers
       of the first list, and those of each other list take their places.
+    - `instance_sizes`: the instances of a loop have these numbers of elements, up to its size.
   }];
   let arguments = (ins Kernel_Kind:$kind, Prim_ExprsAttr:$sizes, Prim_IntAttr:$vector_width, Prim_IntAttr:$threads_per_reduction,
                        OptionalAttr<Prim_IntAttr>:$unroll_distance, OptionalAttr<Prim_IntAttr>:$row_tile, UnitAttr:$peeled,
-                       OptionalAttr<TypedArrayAttrBase<DenseI64ArrayAttr, "lists">>:$instances);
+                       OptionalAttr<TypedArrayAttrBase<DenseI64ArrayAttr, "lists">>:$instances,
+                       OptionalAttr<DenseI64ArrayAttr>:$instance_sizes);
   let builders = [OpBuilder<(ins "Kind":$kind, "ShapeRef":$sizes, "int64_t":$vector_width, "int64_t":$threads_per_reduction), [{
-    build($_builder, $_state, kind, sizes, vector_width, threads_per_reduction, {}, {}, false, {});
+    build($_builder, $_state, kind, sizes, vector_width, threads_per_reduction, {}, {}, false, {}, {});
   }]>];
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$kind $sizes `vector_width` $vector_width `threads_per_reduction` $threads_per_reduction attr-dict-with-keyword $region";
@@ -211,6 +213,8 @@ def Kernel_SpaceOp : Kernel_Op<"space", [HasParent<"FuncOp">, SingleBlock, NoTer
     Expr getNumThreadGroups();
     /// How many blocks of this size one run of it takes.
     Expr getNumBlocks(int64_t threads);
+    /// The same for each instance.
+    Shape getBlocksOfInstances(int64_t threads);
     /// The size of a block, given the thread groups of a kernel's space and of its last-block reduction.
     static int64_t threadsFor(int64_t threadsPerReduction, int64_t threadsPerLastReduction);
   }];

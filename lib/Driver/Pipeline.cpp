@@ -68,8 +68,8 @@ static void addPrimPasses(OpPassManager &passes, const CompileOptions &options,
         createConvertToFloat8Pass({recipe, llvm::to_vector(layers), coldStart, withGradients}));
   target.addPrimPasses(passes, PrimPhase::BeforeAutodiff, precisionOf(options));
   addGradientPasses(passes, options);
-  passes.addPass(createPadSizesPass());
   passes.addPass(createUpdateSlicesPass());
+  passes.addPass(createPadSizesPass());
   passes.addPass(createGuardStatePass());
   target.addPrimPasses(passes, PrimPhase::BeforeDecompose, precisionOf(options));
   passes.addPass(createDecomposePass());

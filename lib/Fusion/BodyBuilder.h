@@ -33,6 +33,11 @@ public:
   /// Writes what `compute` made. `position` is the place in the root's result.
   void store(mlir::Operation *root, const Expr &position);
 
+  /// Where `store` would write, given the place in the root's result.
+  Expr addressOf(mlir::Operation *root, const Expr &position) const {
+    return destinations.lookup_or(root, Destination{position}).address;
+  }
+
   llvm::ArrayRef<Read> reads() const { return recorded; }
   /// The guards that choose between parts of a concatenation.
   ShapeRef conditions() const { return tested; }

@@ -34,6 +34,7 @@ Node::Node(Operation *op, const Roots &roots) : op(op), space(reductionSpaceOf(o
     return buffer ? buffer : buffer = scratch.addArgument(stored.getType(), stored.getLoc());
   });
   body.compute(op, flatPosition(points));
+  address = body.addressOf(op, flatPosition(points));
   llvm::append_range(reads, body.reads());
   llvm::append_range(conditions, body.conditions());
   operations = llvm::count_if(scratch, [](Operation &op) { return !isa<arith::ConstantOp>(op); });
@@ -64,6 +65,15 @@ std::variant<KernelPlan, const char *> KernelPlan::of(SmallVector<Node *> member
   return plan;
 }
 
+bool KernelPlan::readsAroundSlice(const Node *update) const {
+  Value base = bufferOf(cast<UpdateSliceOp>(update->op).getBase());
+  return llvm::any_of(nodes, [&](const Node *other) {
+    return other != update && llvm::any_of(other->reads, [&](const Read &read) {
+             return read.source == base && read.address != update->address;
+           });
+  });
+}
+
 const char *KernelPlan::whyIllegal(const Target &target) const {
   int64_t operations = 0;
   int64_t reductions = 0;
@@ -77,6 +87,8 @@ const char *KernelPlan::whyIllegal(const Target &target) const {
       return "a function, such as a parameter's update, runs its own kernels";
     if (member->worksInPlace() && (space || transposedSizes()))
       return "state is updated in place, which only an elementwise kernel can do";
+    if (isa<UpdateSliceOp>(member->op) && readsAroundSlice(member))
+      return "it would read state that another thread overwrites";
     if (isa<TransposedCopyOp>(member->op) && (space || domainOf(member->op) != *transposedSizes()))
       return "a transposed copy is written in tiles of its own shape";
     if (isa<CumsumOp>(member->op))

@@ -6,20 +6,30 @@ using namespace mlir;
 
 namespace tcc::fusion {
 
-FlatSymbolRefAttr KernelTable::add(OwningOpRef<kernel::FuncOp> kernel) {
-  constexpr auto ignoreLocations = OperationEquivalence::IgnoreLocations;
+static constexpr auto ignoreLocations = OperationEquivalence::IgnoreLocations;
+
+size_t hashOf(kernel::FuncOp kernel) {
   llvm::hash_code hash = 0;
-  kernel->getRegion().walk([&](Operation *op) {
+  kernel.getRegion().walk([&](Operation *op) {
     hash = llvm::hash_combine(hash, OperationEquivalence::computeHash(
                                         op, OperationEquivalence::ignoreHashValue,
                                         OperationEquivalence::ignoreHashValue, ignoreLocations));
   });
+  return hash;
+}
+
+bool areEqual(kernel::FuncOp a, kernel::FuncOp b) {
+  return a.getNumInputs() == b.getNumInputs() && a.getBytes() == b.getBytes() &&
+         a.getPartialAttr() == b.getPartialAttr() &&
+         a.getOverwritesAttr() == b.getOverwritesAttr() &&
+         OperationEquivalence::isRegionEquivalentTo(&a.getRegion(), &b.getRegion(),
+                                                    ignoreLocations);
+}
+
+FlatSymbolRefAttr KernelTable::add(OwningOpRef<kernel::FuncOp> kernel) {
+  size_t hash = hashOf(*kernel);
   for (auto &[key, known] : llvm::make_range(byHash.equal_range(hash)))
-    if (known.getNumInputs() == kernel->getNumInputs() && known.getBytes() == kernel->getBytes() &&
-        known.getPartialAttr() == kernel->getPartialAttr() &&
-        known.getOverwritesAttr() == kernel->getOverwritesAttr() &&
-        OperationEquivalence::isRegionEquivalentTo(&known.getRegion(), &kernel->getRegion(),
-                                                   ignoreLocations))
+    if (areEqual(known, *kernel))
       return FlatSymbolRefAttr::get(known);
 
   kernel::FuncOp added = kernel.release();

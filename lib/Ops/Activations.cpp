@@ -32,9 +32,11 @@ Tensor parametricRelu(Tensor self, Tensor weight) {
 }
 
 Tensor elu(Tensor x, double alpha, double scale, double inputScale) {
-  // The slope of expm1 is its value plus 1, which cancels far to the left.
+  // The slope of expm1 is its value plus 1, which cancels far to the left. At 0 PyTorch takes the
+  // first derivative from the left, and the second from the right.
   auto negative = [&](Tensor y) {
-    return redirect(expm1(y * inputScale), exp(y * inputScale)) * (alpha * scale);
+    Tensor z = y * inputScale;
+    return redirect(expm1(z), select(y < 0, exp(z), z)) * (alpha * scale);
   };
   return applyWhere(x <= 0, negative, x, 0, x * scale);
 }

@@ -4,6 +4,7 @@
 #include "prim/Rewrite.h"
 #include "tcc/Analysis/Formulas.h"
 #include "tcc/Analysis/Layout.h"
+#include "tcc/Ops/DeviceValues.h"
 #include "tcc/Transforms/Passes.h"
 
 using namespace mlir;
@@ -194,6 +195,12 @@ private:
   std::optional<Formulas> formulas;
 };
 
+/// The device may compute the place along one axis, but not the sizes.
+bool hasOneStart(const Write &write) {
+  return llvm::none_of(write.update.sizes, ops::dependsOnData) &&
+         llvm::count_if(write.update.offsets, ops::dependsOnData) + (write.indices ? 1 : 0) <= 1;
+}
+
 /// Returns what stands for the write's result.
 Value rewrite(const Write &write, Value before) {
   Operation *innermost = write.results.front().value.getDefiningOp();
@@ -206,9 +213,16 @@ Value rewrite(const Write &write, Value before) {
     start =
         minimum(maximum(first, 0), b.size(write.results.front().sizes[write.axis] - 1, DType::I64));
   }
-  Tensor after = updateSlice(reshape(b.use(before), typeOf(write.base).getSizes()),
-                             reshape(b.use(write.update.value), write.update.sizes),
-                             write.update.offsets, start, write.axis);
+  Shape fixed = write.update.offsets;
+  int64_t moving = write.axis;
+  if (auto *offset = llvm::find_if(fixed, ops::dependsOnData); offset != fixed.end()) {
+    moving = offset - fixed.begin();
+    start = b.size(std::exchange(*offset, 0), DType::I64);
+  }
+  // Fusion drops this copy, unless the update reads elements of the base that others overwrite.
+  Tensor update = materialize(reshape(b.use(write.update.value), write.update.sizes));
+  Tensor after = updateSlice(reshape(b.use(before), typeOf(write.base).getSizes()), update, fixed,
+                             start, moving);
   for (auto [value, offsets, sizes] : write.results) {
     Tensor part = after;
     for (int64_t axis : llvm::seq(after.rank()))
@@ -229,7 +243,8 @@ void updateSlices(func::FuncOp function) {
       value = sourceOfElements(write->base);
       writes.push_back(std::move(*write));
     }
-    if (writes.empty() || value != argument || 2 * bytes > typeOf(value).getNumBytes().hint())
+    if (writes.empty() || !llvm::all_of(writes, hasOneStart) || value != argument ||
+        2 * bytes > typeOf(value).getNumBytes().hint())
       continue;
     for (const Write &write : llvm::reverse(writes))
       value = rewrite(write, value);

@@ -124,3 +124,12 @@ kernel.func @instances inputs 0 bytes<0> {
   // expected-error @+1 {{needs buffers of the same types in each instance}}
   kernel.space loop <[8]> vector_width 1 threads_per_reduction 1 attributes {instances = [array<i64: 0>, array<i64: 1>]} {}
 }
+
+// -----
+
+kernel.func @instance_splits_a_vector inputs 0 bytes<0> {
+^bb0(%x: !kernel.buffer<f32>, %y: !kernel.buffer<f32>):
+  // expected-error @+1 {{whole vectors, and room, for each instance's size}}
+  kernel.space loop <[8]> vector_width 4 threads_per_reduction 1
+      attributes {instances = [array<i64: 0>, array<i64: 1>], instance_sizes = array<i64: 8, 6>} {}
+}

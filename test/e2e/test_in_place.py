@@ -15,24 +15,28 @@ def shift(m, x):
 
 
 #: The shapes of the buffer and of the input. Each leaves some threads past the end of its kernel.
-UPDATES = {
+IN_PLACE = {
     "loop": ((5, 36), (5, 36), lambda m, x: m.b.mul_(0.9).add_(x) * 2),
-    "row_statistics": ((5,), (5, 300), lambda m, x: x * m.b[:, None] + m.b.add_(x.sum(1))[:, None]),
+    "row_statistics": ((5,), (5, 300), lambda m, x: x * m.b.add_(x.sum(1))[:, None]),
     "column_statistics": ((36,), (70, 36), lambda m, x: m.b.lerp_(x.mean(0), 0.1) * 2),
     "short_rows": ((5, 100), (5, 100), lambda m, x: m.b.add_(x).softmax(1)),
     "long_rows": ((2, 40001), (2, 40001), lambda m, x: m.b.add_(x).softmax(1)),
-    "transpose": ((40, 50), (50, 40), lambda m, x: m.b.add_(x.t()) * 2),
-    "shift": ((200,), (3,), shift),
     "read_afterwards": ((8, 8), (8, 8), lambda m, x: (m.b.clone(), m.b.add_(1))[0] @ (x @ x)),
+}
+#: A thread would read what another has overwritten, or one kernel needs both values.
+COPIED_BACK = {
+    "old_and_new": ((5,), (5, 300), lambda m, x: x * m.b[:, None] + m.b.add_(x.sum(1))[:, None]),
+    "transpose": ((40, 50), (50, 40), lambda m, x: m.b.add_(x.t()) * 2),
+    "shift": ((2000,), (3,), shift),
 }
 
 
-@pytest.mark.parametrize("name", UPDATES)
-def test_an_update_is_not_copied_back(export, name):
-    buffer, x, function = UPDATES[name]
+@pytest.mark.parametrize("name", IN_PLACE | COPIED_BACK)
+def test_an_update_is_copied_back_only_if_it_could_race(export, name):
+    buffer, x, function = (IN_PLACE | COPIED_BACK)[name]
     model = export(Net(function, b=torch.randn(buffer)), {"x": torch.randn(x)})
     model.check("infer")
-    assert report_of(model, mode="infer")["copies"] == 0
+    assert report_of(model, mode="infer")["copies"] == (name in COPIED_BACK)
 
 
 class Cache(nn.Module):
@@ -47,6 +51,8 @@ class Cache(nn.Module):
         self.stacked[0, :, at] = x[:, :1]
         self.stacked[2].index_copy_(1, at + torch.arange(2), x)
         self.stacked[1, :1, 7:9] = self.stacked[1, 1:, 8:10]
+        self.stacked[1, :, 20:22] += x
+        self.stacked[1, :, at[0]] = x[:, 1]
         given[5:7] = x[0]
         seen = self.stacked[:, :, :12].sum() + given[:8].sum()
         torch._assert_async(((seen.abs() if self.checks_late else 0) < bound), "too large")
@@ -62,9 +68,10 @@ def cache_inputs(at=3, bound=1e9):
 def test_writing_a_row_of_a_cache_costs_that_row(package, export, checks_late):
     model = export(Cache(checks_late), cache_inputs())
     model.check("infer")
-    report = report_of(model, mode="infer")
-    assert report["copies"] == 0
-    assert report["kernel_bytes"] < model.inputs["given"].nbytes / 2
+    if not checks_late:  # A check of the new value must be able to go back to the old one.
+        report = report_of(model, mode="infer")
+        assert report["copies"] == 0
+        assert report["kernel_bytes"] < model.inputs["given"].nbytes / 2
 
     loaded = load(package, model)
     for bad in (cache_inputs(at=511), cache_inputs(at=-1), cache_inputs(bound=-1.0)):

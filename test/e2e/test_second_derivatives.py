@@ -40,7 +40,7 @@ def test_special_functions(export):
 
     functions = [
         *(torch.asin, torch.acos, torch.erfinv, torch.logit, special.ndtri, special.entr),
-        *(torch.lgamma, torch.digamma, lambda x: torch.acosh(x + 1)),
+        lambda x: torch.acosh(x + 1),
         *map(around_zero, (torch.erfc, special.erfcx, special.log_ndtr, torch.asinh, F.elu)),
         *map(around_zero, (special.i0, special.i0e, F.logsigmoid)),
         *(special.i1, special.i1e, torch.sinc),
@@ -50,6 +50,19 @@ def test_special_functions(export):
     # At 0.5 the functions around zero are at zero, and a row ties with its mirror image.
     x = torch.tensor([0.1, 0.3, 0.5, 0.65, 0.9], dtype=DOUBLE).repeat(len(functions), 1)
     with_gradients(export(of_each_row(*functions), {"x": x.requires_grad_()})).check()
+
+
+def test_gamma_functions(export):
+    """PyTorch's own trigamma is off by 5e-10 at 0.9, so its zeta function is the reference."""
+    x = torch.tensor([0.1, 0.3, 0.5, 0.65, 0.9], dtype=DOUBLE).repeat(2, 1)
+    model = with_gradients(
+        export(of_each_row(torch.lgamma, torch.digamma), {"x": x.clone().requires_grad_()})
+    )
+    ones = torch.ones_like(x)
+    inputs = {"x": x, "grad_output0": ones, "grad.output.0": 0 * ones, "grad.output.1": ones}
+    expected = torch.stack([special.zeta(2, x[0]), -2 * special.zeta(3, x[1])])
+    actual = model.run("grad", inputs=inputs)["grad.input.x"]
+    torch.testing.assert_close(actual, expected, rtol=1e-11, atol=0)
 
 
 def test_composites(export):

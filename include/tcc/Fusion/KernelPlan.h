@@ -45,6 +45,8 @@ struct Node {
 
   mlir::Operation *op;
   Expr points;
+  /// Where an elementwise root writes.
+  Expr address;
   std::optional<ReductionSpace> space;
   llvm::SmallVector<Read, 2> reads;
   Shape conditions;
@@ -96,6 +98,8 @@ public:
 
 private:
   const char *whyIllegal(const Target &target) const;
+  /// Whether another member reads the base of a prim.update_slice elsewhere than that writes.
+  bool readsAroundSlice(const Node *update) const;
   const Node *memberWith(mlir::Value result) const;
   Expr keptPosition(const Expr &position) const;
   Expr keptPosition(const Schedule &schedule) const;

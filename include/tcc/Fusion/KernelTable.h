@@ -8,6 +8,10 @@
 
 namespace tcc::fusion {
 
+/// These ignore names and locations.
+size_t hashOf(kernel::FuncOp kernel);
+bool areEqual(kernel::FuncOp a, kernel::FuncOp b);
+
 /// Keeps one copy of each kernel in a program, so that equal layers compile once.
 class KernelTable {
 public:

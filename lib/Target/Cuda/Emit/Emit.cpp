@@ -31,7 +31,7 @@ void loadEmittedDialects(MLIRContext &context) {
 static void emitSpace(emit::Thread &thread, kernel::SpaceOp space, const Expr &block) {
   switch (space.getKind()) {
   case kernel::Kind::Loop:
-    return emit::emitLoop(thread, space, block);
+    return emit::emitLoop(thread, space, block, space.getNumThreadGroups());
   case kernel::Kind::Row:
   case kernel::Kind::Column:
     return emit::emitReduction(thread, space, block);
@@ -60,20 +60,35 @@ static void emitInstances(emit::Thread &thread, kernel::SpaceOp space, const Exp
   };
   auto before = pointersOf(instances.front());
   auto chosen = before;
-  for (int64_t instance : llvm::seq<int64_t>(1, std::ssize(instances))) {
-    Value reached = thread.holds(block - instance * each);
+  std::optional<ArrayRef<int64_t>> sizes = space.getInstanceSizes();
+  Type word = thread.b.getI32Type();
+  Value ownBlock, chunks;
+  Expr start = 0;
+  for (auto [instance, blocks] :
+       llvm::enumerate(space.getBlocksOfInstances(thread.threadsPerBlock()))) {
+    Value reached = instance == 0 ? Value() : thread.holds(block - start);
     for (auto [pointer, own] : llvm::zip_equal(chosen, pointersOf(instances[instance])))
       pointer = thread.choose(reached, own, pointer);
+    if (sizes) {
+      ownBlock = thread.choose(reached, thread.value(block - start, word), ownBlock);
+      chunks = thread.choose(
+          reached, thread.value((*sizes)[instance] / space.getVectorWidth(), word), chunks);
+    }
+    start = start + blocks;
   }
   setPointers(chosen);
-  emitSpace(thread, space, thread.variable(thread.value(mod(block, each)), each));
+  if (sizes)
+    emit::emitLoop(thread, space, thread.variable(ownBlock, each),
+                   thread.variable(chunks, space.getNumThreadGroups() + 1));
+  else
+    emitSpace(thread, space, thread.variable(thread.value(mod(block, each)), each));
   setPointers(before);
 }
 
 static void emitSideBySide(emit::Thread &thread, kernel::FuncOp kernel) {
   Expr block = thread.blockId();
   for (auto space : kernel.getOps<kernel::SpaceOp>()) {
-    Expr count = space.getNumBlocks(thread.threadsPerBlock()) * std::ssize(*space.getInstances());
+    Expr count = llvm::sum_of(space.getBlocksOfInstances(thread.threadsPerBlock()), Expr(0));
     thread.when(thread.holds({block, count - 1 - block}),
                 [&] { emitInstances(thread, space, thread.variable(thread.value(block), count)); });
     block = block - count;

@@ -15,12 +15,12 @@ static Shape chunksOf(Thread &thread, kernel::SpaceOp space, const Expr &number)
   return {first, first + distance};
 }
 
-void emitLoop(Thread &thread, kernel::SpaceOp space, const Expr &block) {
+void emitLoop(Thread &thread, kernel::SpaceOp space, const Expr &block, const Expr &threads) {
   Expr most = space.getNumThreadGroups();
   if (most == 0)
     return;
   Expr chunk = block * thread.threadsPerBlock() + thread.threadId();
-  thread.when(thread.holds(most - 1 - chunk), [&] {
+  thread.when(thread.holds(threads - 1 - chunk), [&] {
     llvm::SmallVector<Point, 2> points;
     for (const Expr &own : chunksOf(thread, space, thread.variable(thread.value(chunk), most)))
       points.emplace_back(thread, space.getVectorWidth()).bindAcrossLanes("i", own);

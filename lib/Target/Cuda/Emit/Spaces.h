@@ -6,7 +6,8 @@
 
 namespace tcc::emit {
 
-void emitLoop(Thread &thread, kernel::SpaceOp space, const Expr &block);
+/// `threads` is how many of them have work, which an instance may make fewer than the space needs.
+void emitLoop(Thread &thread, kernel::SpaceOp space, const Expr &block, const Expr &threads);
 /// Rows and columns.
 void emitReduction(Thread &thread, kernel::SpaceOp space, const Expr &block);
 void emitScan(Thread &thread, kernel::SpaceOp space, const Expr &block);

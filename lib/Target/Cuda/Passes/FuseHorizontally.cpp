@@ -18,10 +18,11 @@ namespace {
 
 class GroupWriter {
 public:
-  GroupWriter(const HorizontalGroup &group, const SymbolTable &symbols) : group(group) {
+  GroupWriter(const HorizontalGroup &group, const SymbolTable &symbols, const Bodies &bodies)
+      : group(group), symbols(symbols) {
     llvm::MapVector<kernel::FuncOp, SmallVector<kernel::LaunchOp>> launchesOf;
     for (kernel::LaunchOp member : group.members)
-      launchesOf[symbols.lookup<kernel::FuncOp>(member.getKernel())].push_back(member);
+      launchesOf[bodies.of(kernelOf(member))].push_back(member);
     // Groups of the same kernels are then equal, whichever came first.
     launches = launchesOf.takeVector();
     llvm::sort(launches, [](auto &a, auto &b) { return a.first->isBeforeInBlock(b.first); });
@@ -52,6 +53,24 @@ public:
   }
 
 private:
+  kernel::FuncOp kernelOf(kernel::LaunchOp member) const {
+    return symbols.lookup<kernel::FuncOp>(member.getKernel());
+  }
+
+  /// Unless the `instances` of `space` are all of one kernel, they are loops of constant sizes.
+  void setSizes(kernel::SpaceOp space, ArrayRef<kernel::LaunchOp> instances) const {
+    auto sizesOf = [&](kernel::LaunchOp member) {
+      return cast<kernel::SpaceOp>(kernelOf(member).getBody()->front()).getSizes();
+    };
+    space.setSizes(sizesOf(instances.front()));
+    if (llvm::all_equal(llvm::map_range(instances, sizesOf)))
+      return;
+    auto sizes = llvm::map_to_vector(
+        instances, [&](kernel::LaunchOp member) { return sizesOf(member).front().constantTerm(); });
+    space.setSizes(Expr(*llvm::max_element(sizes)));
+    space.setInstanceSizes(sizes);
+  }
+
   SmallVector<kernel::LaunchOp> members() const {
     SmallVector<kernel::LaunchOp> all;
     for (const auto &[kernel, instances] : launches)
@@ -69,8 +88,8 @@ private:
   /// Members may read the same buffer, which counts once.
   Expr bytes() const {
     Expr moved = 0, held = 0;
-    for (auto [kernel, instances] : launches)
-      moved = moved + kernel.getBytes() * std::ssize(instances);
+    for (kernel::LaunchOp member : group.members)
+      moved = moved + kernelOf(member).getBytes();
     for (Value buffer : buffers)
       held = held + prim::typeOf(buffer).getNumBytes();
     return min(moved, held);
@@ -99,8 +118,9 @@ private:
       auto lists = llvm::map_to_vector(instances, [&](kernel::LaunchOp member) -> Attribute {
         return b.getDenseI64ArrayAttr(argumentsOf(member));
       });
-      cast<kernel::SpaceOp>(b.clone(kernel.getBody()->front(), mapping))
-          .setInstancesAttr(b.getArrayAttr(lists));
+      auto space = cast<kernel::SpaceOp>(b.clone(kernel.getBody()->front(), mapping));
+      space.setInstancesAttr(b.getArrayAttr(lists));
+      setSizes(space, instances);
       for (Attribute list : lists)
         copyTies(kernel, cast<DenseI64ArrayAttr>(list), *fused);
     }
@@ -108,6 +128,7 @@ private:
   }
 
   const HorizontalGroup &group;
+  const SymbolTable &symbols;
   SmallVector<std::pair<kernel::FuncOp, SmallVector<kernel::LaunchOp>>, 0> launches;
   /// What the members read, and then what they write.
   llvm::SetVector<Value> buffers;
@@ -119,15 +140,16 @@ private:
 struct FuseHorizontally : impl::FuseHorizontallyPassBase<FuseHorizontally> {
   void run(ModuleOp program) override {
     SymbolTable symbols(program);
+    Bodies bodies(program);
     KernelTable kernels(program);
     llvm::SetVector<StringAttr> unused;
     auto entries = llvm::to_vector(program.getOps<func::FuncOp>());
     for (func::FuncOp entry : entries) {
       require(entry.getBody().hasOneBlock(), "an entry point must have one block");
-      for (const HorizontalGroup &group : chooseHorizontalGroups(entry, symbols)) {
+      for (const HorizontalGroup &group : chooseHorizontalGroups(entry, symbols, bodies)) {
         for (kernel::LaunchOp member : group.members)
           unused.insert(member.getKernelAttr().getAttr());
-        GroupWriter(group, symbols).write(kernels);
+        GroupWriter(group, symbols, bodies).write(kernels);
       }
     }
     for (func::FuncOp entry : entries)

@@ -2,6 +2,7 @@
 
 #include "prim/Locations.h"
 #include "prim/Target.h"
+#include "tcc/Fusion/KernelTable.h"
 #include "tcc/Plan/Updates.h"
 
 #include <numeric>
@@ -25,8 +26,9 @@ constexpr size_t mostBodies = 8, mostLargeMembers = 4;
 /// Each may take 4 KB of shared memory.
 constexpr int64_t mostReductions = 8;
 /// An entry point's memory, its arguments included, may grow by one part in this many, which is
-/// 40 MB on an 80 GB card.
-constexpr int64_t slack = 2048;
+/// 40 MB on an 80 GB card. While gradients wait for their updates it may grow by at least the
+/// bytes.
+constexpr int64_t slack = 2048, leastSlackForUpdates = 512 << 10;
 
 int64_t bytesOf(Value value) { return prim::typeOf(value).getNumBytes().hint(); }
 
@@ -56,12 +58,13 @@ public:
     for (Value argument : body.getArguments())
       all += bytesOf(argument);
     limit = peak + all / slack;
+    limitForUpdates = std::max(limit, peak + leastSlackForUpdates);
   }
 
   bool isTemporary(Value value) const { return lives.contains(value); }
 
   /// Runs `steps` at `to` in place of `from`, unless that would need too much memory.
-  bool tryMove(ArrayRef<kernel::LaunchOp> steps, int64_t from, int64_t to) {
+  bool tryMove(ArrayRef<kernel::LaunchOp> steps, int64_t from, int64_t to, bool areUpdates) {
     llvm::MapVector<Value, Life> changed;
     for (kernel::LaunchOp step : steps) {
       for (Value input : step.getInputs())
@@ -81,7 +84,7 @@ public:
       for (int64_t time = begin; time <= end; ++time)
         after[time - begin] += (holds(life, time) - holds(before, time)) * bytes;
     }
-    if (*llvm::max_element(after) > limit)
+    if (*llvm::max_element(after) > (areUpdates ? limitForUpdates : limit))
       return false;
     llvm::copy(after, live.begin() + begin);
     for (auto &[value, life] : changed)
@@ -92,7 +95,7 @@ public:
 private:
   std::vector<int64_t> live;
   DenseMap<Value, Life> lives;
-  int64_t limit = 0;
+  int64_t limit = 0, limitForUpdates = 0;
 };
 
 /// A group needs the registers of its hungriest member, so large kernels join only if they do the
@@ -149,15 +152,15 @@ DenseMap<Operation *, int64_t> numberSteps(Block &body) {
 
 class Chooser {
 public:
-  Chooser(Block &body, const SymbolTable &kernels)
-      : body(body), kernels(kernels), times(numberSteps(body)), memory(body, times),
-        mostBytesOfSmall(static_cast<int64_t>(
-            llvm::bit_floor<uint64_t>(prim::targetOf(body.getParentOp()).getBytesPerLaunch()))) {
+  Chooser(Block &body, const SymbolTable &kernels, const Bodies &bodies)
+      : body(body), kernels(kernels), bodies(bodies),
+        updates(cast<func::FuncOp>(body.getParentOp()), kernels), times(numberSteps(body)),
+        memory(body, times), mostBytesOfSmall(static_cast<int64_t>(llvm::bit_floor<uint64_t>(
+                                 prim::targetOf(body.getParentOp()).getBytesPerLaunch()))) {
     auto overwrite = [&](Value old, Operation *step) {
       overwriters[old].push_back(step);
       overwritten[step].push_back(old);
     };
-    plan::Updates updates(cast<func::FuncOp>(body.getParentOp()), kernels);
     for (auto [old, step] : updates.overwriters())
       overwrite(old, step);
     for (auto launch : body.getOps<kernel::LaunchOp>())
@@ -167,18 +170,19 @@ public:
   }
 
   SmallVector<HorizontalGroup> run() {
-    std::array<SmallVector<Bundle, 0>, 2> largeAndSmall;
+    // Nothing reads an update, so it can wait for others unless its group has a reader.
+    std::map<std::pair<bool, bool>, SmallVector<Bundle, 0>> byKind;
     for (auto launch : body.getOps<kernel::LaunchOp>()) {
       std::optional<Bundle> own = bundleOf(launch);
       if (!own)
         continue;
-      auto &earlier = largeAndSmall[own->isSmall];
+      auto &earlier = byKind[{own->isSmall, updates.isFinal(launch)}];
       if (llvm::none_of(llvm::reverse(MutableArrayRef(earlier).take_back(groupsToTry)),
                         [&](Bundle &other) { return tryJoin(other, *own); }))
         earlier.push_back(std::move(*own));
     }
     SmallVector<HorizontalGroup> groups;
-    for (auto &bundles : largeAndSmall)
+    for (auto &bundles : llvm::make_second_range(byKind))
       for (Bundle &bundle : bundles)
         if (bundle.group.members.size() > 1)
           groups.push_back(std::move(bundle.group));
@@ -210,7 +214,7 @@ private:
     bundle.isSmall = bundle.bytes <= mostBytesOfSmall;
     if (!bundle.isSmall && space.getKind() != kernel::Kind::Loop)
       return std::nullopt;
-    bundle.bodies[kernel] =
+    bundle.bodies[bodies.of(kernel)] =
         space.getKind() == kernel::Kind::Transpose
             ? mostReductions
             : static_cast<int64_t>(llvm::range_size(space.getOps<kernel::ReduceOp>()));
@@ -237,7 +241,7 @@ private:
 
   bool tryMove(const HorizontalGroup &group, int64_t to) {
     if (!llvm::all_of(group.members, [&](kernel::LaunchOp m) { return canRunAt(m, to); }) ||
-        !memory.tryMove(group.members, times.at(group.place), to))
+        !memory.tryMove(group.members, times.at(group.place), to, updates.isFinal(group.place)))
       return false;
     for (kernel::LaunchOp member : group.members)
       times[member] = to;
@@ -260,6 +264,8 @@ private:
 
   Block &body;
   const SymbolTable &kernels;
+  const Bodies &bodies;
+  plan::Updates updates;
   /// When each step runs. The members of a group share their time.
   DenseMap<Operation *, int64_t> times;
   MemoryProfile memory;
@@ -272,9 +278,31 @@ private:
 
 } // namespace
 
-SmallVector<HorizontalGroup> chooseHorizontalGroups(func::FuncOp entry,
-                                                    const SymbolTable &kernels) {
-  return Chooser(entry.front(), kernels).run();
+Bodies::Bodies(ModuleOp program) {
+  std::unordered_multimap<size_t, std::pair<OwningOpRef<kernel::FuncOp>, kernel::FuncOp>> known;
+  for (auto kernel : program.getOps<kernel::FuncOp>()) {
+    auto loop = dyn_cast<kernel::SpaceOp>(kernel.getBody()->front());
+    if (!loop || loop.getKind() != kernel::Kind::Loop || loop.getUnrollDistance() ||
+        kernel.hasInstances() || !loop.getSizes().front().isConstant() ||
+        loop.getSizes().front().constantTerm() > llvm::maxIntN(32))
+      continue;
+    OwningOpRef<kernel::FuncOp> sizeless = kernel.clone();
+    cast<kernel::SpaceOp>(sizeless->getBody()->front()).setSizes(Expr(0));
+    sizeless->setBytes(0);
+    size_t hash = hashOf(*sizeless);
+    auto candidates = llvm::make_range(known.equal_range(hash));
+    auto same = llvm::find_if(
+        candidates, [&](auto &entry) { return areEqual(*entry.second.first, *sizeless); });
+    if (same != candidates.end())
+      first[kernel] = same->second.second;
+    else
+      known.emplace(hash, std::pair(std::move(sizeless), kernel));
+  }
+}
+
+SmallVector<HorizontalGroup> chooseHorizontalGroups(func::FuncOp entry, const SymbolTable &kernels,
+                                                    const Bodies &bodies) {
+  return Chooser(entry.front(), kernels, bodies).run();
 }
 
 } // namespace tcc::fusion

@@ -13,7 +13,20 @@ struct HorizontalGroup {
   mlir::Operation *place = nullptr;
 };
 
+/// Loops that differ only in their constant size can run as instances of one body.
+class Bodies {
+public:
+  explicit Bodies(mlir::ModuleOp program);
+
+  /// The first kernel that has the body of `kernel`.
+  kernel::FuncOp of(kernel::FuncOp kernel) const { return first.lookup_or(kernel, kernel); }
+
+private:
+  llvm::DenseMap<kernel::FuncOp, kernel::FuncOp> first;
+};
+
 llvm::SmallVector<HorizontalGroup> chooseHorizontalGroups(mlir::func::FuncOp entry,
-                                                          const mlir::SymbolTable &kernels);
+                                                          const mlir::SymbolTable &kernels,
+                                                          const Bodies &bodies);
 
 } // namespace tcc::fusion

@@ -6,6 +6,7 @@
 #include "Pointwise.h"
 #include "Views.h"
 
+#include <cmath>
 #include <numbers>
 
 namespace tcc::ops {
@@ -167,6 +168,13 @@ Tensor ofSelect(Tensor grad, const Shape &sizes, int64_t dim, const Expr &index)
                wrapPosition(grad.builder(), index, sizes[axis]), sizes[axis]);
 }
 
+/// A negative `eps` is none, as in PyTorch.
+Tensor ofLogit(Tensor grad, Tensor x, std::optional<double> eps) {
+  bool clamps = eps && *eps >= 0;
+  double least = clamps ? *eps : 0;
+  return select((x < least) | (x > 1 - least), clamps ? 0 : std::nan(""), grad / (x * (1 - x)));
+}
+
 void addActivationGradients(OpTable &ops) {
   auto add = [&](llvm::StringRef name, llvm::StringRef rest, auto body) {
     ops.add(("aten::" + name + "_backward(Tensor grad_output, " + rest + ") -> Tensor").str(),
@@ -174,6 +182,7 @@ void addActivationGradients(OpTable &ops) {
   };
   add("tanh", "Tensor output", ofTanh);
   add("sigmoid", "Tensor output", ofSigmoid);
+  add("logit", "Tensor self, float? eps=None", ofLogit);
   add("silu", "Tensor self", ofSilu);
   add("mish", "Tensor self", ofMish);
   add("gelu", "Tensor self, *, str approximate='none'", ofGelu);

@@ -1,6 +1,7 @@
 // An update can work in place only after the last reader of the old value. One whose results
 // nothing reads runs as soon after that as it can, which frees its gradient.
 #include "prim/Collective.h"
+#include "prim/Target.h"
 #include "tcc/Plan/Passes.h"
 #include "tcc/Plan/Updates.h"
 
@@ -43,6 +44,38 @@ void waitForReaders(Operation *step, Value old, bool mayMoveCollectives) {
     op->moveAfter(last);
 }
 
+/// A small update waits for others, so that they can share a launch.
+void batchSmallUpdates(ArrayRef<Operation *> updates, DenseMap<Operation *, size_t> &runs) {
+  // Gradients that wait take memory: at most a part of them all, unless that is very little.
+  constexpr int64_t fewestBatches = 8, leastBytesOfBatch = 512 << 10;
+  constexpr size_t mostInBatch = 32;
+  auto waitingBytes = [](Operation *step) {
+    return plan::bytesOf(llvm::filter_to_vector(step->getOperands(), llvm::IsaPred<OpResult>))
+        .hint();
+  };
+  int64_t mostBytes =
+      std::max(leastBytesOfBatch,
+               llvm::sum_of(llvm::map_range(updates, waitingBytes), int64_t(0)) / fewestBatches);
+  auto small = llvm::filter_to_vector(updates, [](Operation *step) {
+    Expr bytes = plan::bytesOf(step->getOperands()) + plan::bytesOf(step->getResults());
+    return isa<kernel::LaunchOp>(step) &&
+           llvm::all_of(step->getUsers(), llvm::IsaPred<func::ReturnOp>) &&
+           2 * bytes.hint() <= prim::targetOf(step).getBytesPerLaunch();
+  });
+  llvm::stable_sort(small, [&](Operation *a, Operation *b) { return runs.at(a) < runs.at(b); });
+  for (ArrayRef<Operation *> rest = small; !rest.empty();) {
+    int64_t bytes = 0;
+    size_t count =
+        rest.take_front(mostInBatch)
+            .take_while([&](Operation *step) { return (bytes += waitingBytes(step)) <= mostBytes; })
+            .size();
+    count = std::max<size_t>(count, 1);
+    for (Operation *step : rest.take_front(count))
+      runs[step] = runs.at(rest[count - 1]);
+    rest = rest.drop_front(count);
+  }
+}
+
 void hoistFinalUpdates(Block &body, const plan::Updates &updates, bool isReplicated) {
   auto steps = llvm::to_vector(llvm::make_pointer_range(body.without_terminator()));
   // The place of the step after which each runs, and after which its results are there to be used.
@@ -56,6 +89,7 @@ void hoistFinalUpdates(Block &body, const plan::Updates &updates, bool isReplica
     ends[bucket] =
         index + bucketsOfLag < buckets.size() ? runs[buckets[index + bucketsOfLag]] : steps.size();
 
+  SmallVector<Operation *> hoisted;
   DenseMap<Operation *, SmallVector<Value, 2>> overwritten;
   for (auto [old, step] : updates.overwriters())
     overwritten[step].push_back(old);
@@ -70,7 +104,9 @@ void hoistFinalUpdates(Block &body, const plan::Updates &updates, bool isReplica
       for (Operation *reader : old.getUsers())
         earliest = std::max(earliest, reader == step ? 0 : runs.lookup(reader));
     runs[step] = ends[step] = std::min(earliest, runs[step]);
+    hoisted.push_back(step);
   }
+  batchSmallUpdates(hoisted, runs);
   llvm::stable_sort(steps, [&](Operation *a, Operation *b) { return runs.at(a) < runs.at(b); });
   for (Operation *step : steps)
     step->moveBefore(body.getTerminator());

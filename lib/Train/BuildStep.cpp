@@ -18,12 +18,16 @@ namespace tcc {
 
 namespace {
 
+Value behindBarrier(Value value) {
+  auto barrier = value.getDefiningOp<BarrierOp>();
+  return barrier ? barrier.getInput() : value;
+}
+
 /// An update reads a gradient that the library summed in f32 as it is, and spares a rounded copy.
 Value beforeRounding(Value gradient) {
-  auto barrier = gradient.getDefiningOp<BarrierOp>();
-  auto rounding = (barrier ? Value(barrier.getInput()) : gradient).getDefiningOp<ConvertOp>();
+  auto rounding = behindBarrier(gradient).getDefiningOp<ConvertOp>();
   bool isSum =
-      rounding && rounding.getInput().getDefiningOp<MatmulOp>() &&
+      rounding && behindBarrier(rounding.getInput()).getDefiningOp<MatmulOp>() &&
       rounding.getInput().getType().getDtype() == computeType(rounding.getType().getDtype());
   return isSum ? rounding.getInput() : gradient;
 }

@@ -88,6 +88,8 @@ def test_backward_operators(export):
         return (
             aten.tanh_backward(g, p),
             aten.sigmoid_backward(g, p),
+            aten.logit_backward(g, p),
+            aten.logit_backward(g, p, 0.3),
             aten.silu_backward(g, x),
             aten.mish_backward(g, x),
             aten.gelu_backward(g, x),

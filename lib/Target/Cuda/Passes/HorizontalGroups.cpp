@@ -26,9 +26,8 @@ constexpr size_t mostBodies = 8, mostLargeMembers = 4;
 /// Each may take 4 KB of shared memory.
 constexpr int64_t mostReductions = 8;
 /// An entry point's memory, its arguments included, may grow by one part in this many, which is
-/// 40 MB on an 80 GB card. While gradients wait for their updates it may grow by at least the
-/// bytes.
-constexpr int64_t slack = 2048, leastSlackForUpdates = 512 << 10;
+/// 40 MB on an 80 GB card.
+constexpr int64_t slack = 2048;
 
 int64_t bytesOf(Value value) { return prim::typeOf(value).getNumBytes().hint(); }
 
@@ -58,13 +57,12 @@ public:
     for (Value argument : body.getArguments())
       all += bytesOf(argument);
     limit = peak + all / slack;
-    limitForUpdates = std::max(limit, peak + leastSlackForUpdates);
   }
 
   bool isTemporary(Value value) const { return lives.contains(value); }
 
   /// Runs `steps` at `to` in place of `from`, unless that would need too much memory.
-  bool tryMove(ArrayRef<kernel::LaunchOp> steps, int64_t from, int64_t to, bool areUpdates) {
+  bool tryMove(ArrayRef<kernel::LaunchOp> steps, int64_t from, int64_t to) {
     llvm::MapVector<Value, Life> changed;
     for (kernel::LaunchOp step : steps) {
       for (Value input : step.getInputs())
@@ -84,7 +82,7 @@ public:
       for (int64_t time = begin; time <= end; ++time)
         after[time - begin] += (holds(life, time) - holds(before, time)) * bytes;
     }
-    if (*llvm::max_element(after) > (areUpdates ? limitForUpdates : limit))
+    if (*llvm::max_element(after) > limit)
       return false;
     llvm::copy(after, live.begin() + begin);
     for (auto &[value, life] : changed)
@@ -95,7 +93,7 @@ public:
 private:
   std::vector<int64_t> live;
   DenseMap<Value, Life> lives;
-  int64_t limit = 0, limitForUpdates = 0;
+  int64_t limit = 0;
 };
 
 /// A group needs the registers of its hungriest member, so large kernels join only if they do the
@@ -212,7 +210,8 @@ private:
       bundle.bytes += memory.isTemporary(input) ? bytesOf(input) : 0;
     bundle.bytes = std::max(bundle.bytes, kernel.getBytes().hint());
     bundle.isSmall = bundle.bytes <= mostBytesOfSmall;
-    if (!bundle.isSmall && space.getKind() != kernel::Kind::Loop)
+    // A large update would hold its gradient longer, and each new mix is a kernel to compile.
+    if (!bundle.isSmall && (space.getKind() != kernel::Kind::Loop || updates.isFinal(launch)))
       return std::nullopt;
     bundle.bodies[bodies.of(kernel)] =
         space.getKind() == kernel::Kind::Transpose
@@ -241,7 +240,7 @@ private:
 
   bool tryMove(const HorizontalGroup &group, int64_t to) {
     if (!llvm::all_of(group.members, [&](kernel::LaunchOp m) { return canRunAt(m, to); }) ||
-        !memory.tryMove(group.members, times.at(group.place), to, updates.isFinal(group.place)))
+        !memory.tryMove(group.members, times.at(group.place), to))
       return false;
     for (kernel::LaunchOp member : group.members)
       times[member] = to;

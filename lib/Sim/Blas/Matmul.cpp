@@ -105,9 +105,9 @@ Algorithm chooseAlgorithm(const Problem &problem, const Preference &preference) 
   checkEpilogueAllowed(problem);
   if (isFloat8(problem.a.type)) {
     unsigned architecture = simulator().settings.architecture.number;
-    demand(architecture >= 89, kUnsupported, "sm_", architecture, " has no float8 products");
+    demand(architecture >= 89, kUnsupported, "sm_", architecture, " has no float8 matmuls");
     demand(std::ranges::min(preference.alignments) >= 16, kUnsupported,
-           "a float8 product needs matrices that are aligned to 16 bytes");
+           "a float8 matmul needs matrices that are aligned to 16 bytes");
   }
   for (uint32_t alignment : preference.alignments)
     demand(std::has_single_bit(alignment), kInvalid, "an alignment of ", alignment,

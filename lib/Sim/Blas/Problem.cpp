@@ -66,15 +66,15 @@ void validateFloat8(const Problem &problem) {
              (a.type == CUDA_R_8F_E4M3 || b.type == CUDA_R_8F_E4M3),
          kUnsupported, "both factors must be float8, and at least one of them e4m3");
   demand(operation.computeType == CUBLAS_COMPUTE_32F && operation.scaleType == CUDA_R_32F,
-         kUnsupported, "a float8 product must compute and scale in f32");
+         kUnsupported, "a float8 matmul must compute and scale in f32");
   demand(c.type == d.type && (bytesOf(d.type) == 2 || d.type == CUDA_R_32F), kUnsupported,
-         "the simulator writes a float8 product only as f16, bf16 or f32");
+         "the simulator writes a float8 matmul only as f16, bf16 or f32");
   demand(problem.transposesA() && !problem.transposesB() && !a.isRowMajor() && !b.isRowMajor() &&
              !d.isRowMajor(),
-         kUnsupported, "a float8 product needs A transposed and B not, all column-major");
+         kUnsupported, "a float8 matmul needs A transposed and B not, all column-major");
   for (const MatrixLayout *layout : {&a, &b, &c, &d})
     demand((layout->rows | layout->leadingDimension) * bytesOf(layout->type) % 16 == 0,
-           kUnsupported, "in a float8 product each column must be a multiple of 16 bytes");
+           kUnsupported, "in a float8 matmul each column must be a multiple of 16 bytes");
   demand(!problem.hasEpilogue(), kUnsupported, "the simulator has no epilogue for float8");
 }
 
@@ -83,7 +83,7 @@ void validateTypes(const Problem &problem) {
   if (isFloat8(a.type) || isFloat8(b.type))
     return validateFloat8(problem);
   demand(!operation.aScale && !operation.bScale && !operation.fastAccumulation, kInvalid,
-         "only a float8 product has scales or fast accumulation");
+         "only a float8 matmul has scales or fast accumulation");
   TypeRule wanted{withoutPedantry(operation.computeType), operation.scaleType, a.type, d.type};
   demand(a.type == b.type && c.type == d.type && std::ranges::count(kTypeRules, wanted) != 0,
          kUnsupported, "unsupported combination of types: compute type ", operation.computeType,
@@ -102,7 +102,7 @@ void validateShapes(const Problem &problem) {
     if (transposed)
       std::swap(rows, columns);
     demand(layout.rows == rows && layout.columns == columns, kInvalid, name, " is ", layout.rows,
-           " by ", layout.columns, ", but the product needs ", rows, " by ", columns);
+           " by ", layout.columns, ", but the matmul needs ", rows, " by ", columns);
   };
   expect(a, problem.transposesA(), problem.m(), problem.k(), 'A');
   expect(b, problem.transposesB(), problem.k(), problem.n(), 'B');

@@ -202,7 +202,7 @@ void runCond(ProgramState &state, aten::CondOp op, BlockRunner run) {
     chosen.push_back(unifyBranches(built, result, one, other));
 
   Block *first = &built.getOnTrue().front(), *second = &built.getOnFalse().front();
-  for (auto [block, values] : {std::pair(first, onTrue), {second, onFalse}}) {
+  for (const auto &[block, values] : {std::pair(first, onTrue), {second, onFalse}}) {
     auto atEnd = OpBuilder::atBlockEnd(block);
     YieldOp::create(atEnd, op.getLoc(), valuesOf(values));
   }

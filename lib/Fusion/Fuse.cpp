@@ -52,8 +52,8 @@ public:
 
   void run() {
     llvm::append_range(pending, program.getOps<func::FuncOp>());
-    for (size_t next = 0; next < pending.size();
-         ++next) // NOLINT(modernize-loop-convert): it grows.
+    // NOLINTNEXTLINE(modernize-loop-convert): it grows.
+    for (size_t next = 0; next < pending.size(); ++next)
       fuse(pending[next]);
     for (auto &callee : callees)
       callee.second.erase();

@@ -14,13 +14,15 @@ tcc_entry_kind kindByName(std::string_view name) {
 }
 
 std::vector<tcc_entry_info> listEntries(const Api &api) {
+  // An earlier runtime leaves the kind as it finds it.
+  constexpr auto untold = static_cast<tcc_entry_kind>(0);
   // A refused program has no entries, and only a call with a status tells why.
   std::vector<tcc_entry_info> all(std::max(api.tcc_program_entry_count(api.program), 1),
-                                  {sizeof(tcc_entry_info)});
+                                  {.struct_size = sizeof(tcc_entry_info), .kind = untold});
   int index = 0;
   for (tcc_entry_info &info : all) {
     api.check(api.tcc_program_entry(api.program, index++, &info));
-    if (info.kind == tcc_entry_kind{})
+    if (info.kind == untold)
       info.kind = kindByName(info.name);
   }
   return all;

@@ -112,7 +112,7 @@ struct Several : Harness {
 };
 
 std::pair<tcc_entry_kind, int> kindAndPrimary(const Tables &tables, int entry) {
-  tcc_entry_info info{sizeof info};
+  tcc_entry_info info{.struct_size = sizeof info, .kind = TCC_ENTRY_ACCUMULATE};
   succeed(tcc_program_entry(tables.handle(), entry, &info));
   return {info.kind, info.primary};
 }

@@ -21,6 +21,9 @@ int64_t elementBytes(TensorOp tensor) {
       tensor.getBuffer().getType().getElementType().getIntOrFloatBitWidth(), 8);
 }
 
+/// Whether each operand is multiplied as three bf16 parts; see Warp::multiplyAdd.
+bool isSplit(AttentionOp op) { return elementBytes(op.find(Query)) == 4; }
+
 /// What one sweep does, in squares for each square of scores.
 struct Work {
   /// The matmuls that give the scores and their gradient run over `depth`; there are `scores`
@@ -49,8 +52,10 @@ void layOut(AttentionOp op, AttentionTiling &tiling) {
   int64_t queries = transposed ? tiling.columns : tiling.rows();
   int64_t keys = transposed ? tiling.rows() : tiling.columns;
   // Whole panels of 64 bytes keep the swizzle free of conflicts.
-  int64_t headBytes = llvm::divideCeilSigned(op.getHeadSize(), 32) * 64;
-  int64_t valueBytes = llvm::divideCeilSigned(op.getValueSize(), 32) * 64;
+  int64_t headBytes =
+      llvm::divideCeilSigned(op.getHeadSize(), 32) * 32 * elementBytes(op.find(Query));
+  int64_t valueBytes =
+      llvm::divideCeilSigned(op.getValueSize(), 32) * 32 * elementBytes(op.find(Query));
 
   int64_t residentBytes = 0;
   auto bytesOf = [](int64_t rows, int64_t rowBytes) {
@@ -105,6 +110,9 @@ int64_t registersOf(AttentionOp op, const AttentionTiling &tiling, const Work &w
                         (isTransposed(op) && work.results > 2 * 4);
   if (hasWideResults && tiling.columns == 64)
     perSquareRow += 4 * tiling.columns / square;
+  // The parts of a step's weights and of a right operand, and the sums of their products.
+  if (isSplit(op))
+    perSquareRow += 12 * tiling.columns / square + 48;
   int64_t features = (op.find(State) ? 32 : 0) + (op.find(Mask) || op.find(Bias) ? 16 : 0);
   return perSquareRow * tiling.rowsPerWarp / square + features;
 }
@@ -161,6 +169,7 @@ AttentionTiling AttentionTiling::choose(AttentionOp op) {
   bool sweepsTwice = workOf(op, false).results > widestResults;
   Work work = workOf(op, sweepsTwice);
 
+  bool sumsRows = op.find(QuerySums) || op.find(KeySums) || op.find(ValueSums);
   std::optional<AttentionTiling> best;
   double leastCost = 0;
   auto consider = [&](AttentionTiling tiling) {
@@ -170,7 +179,8 @@ AttentionTiling AttentionTiling::choose(AttentionOp op) {
     if (tiling.sharedBytes > target.getSharedBytesPerBlock() ||
         tiling.rows() > 2 * prim::AttentionTile::size ||
         (registersOf(op, tiling, work) > mostFragmentRegisters && !isSmallest) ||
-        (tiling.holdsResidents && op.getPart() == AttentionPart::Bias))
+        (tiling.holdsResidents && (op.getPart() == AttentionPart::Bias || isSplit(op))) ||
+        (sumsRows && tiling.rows() < prim::AttentionTile::size))
       return;
     if (double cost = costOf(op, tiling, work, target); !best || cost < leastCost) {
       best = std::move(tiling);
@@ -202,11 +212,8 @@ Shape gridOf(AttentionOp op, const AttentionTiling &tiling) {
   return grid;
 }
 
-int64_t dynamicSharedBytes(FuncOp kernel) {
-  AttentionOp attention = kernel.getAttention();
-  return attention ? AttentionTiling::choose(attention).sharedBytes : 0;
-}
-
+Kind AttentionOp::getKind() { return Kind::Attention; }
+int64_t AttentionOp::getSharedBytes() { return AttentionTiling::choose(*this).sharedBytes; }
 Expr AttentionOp::getNumBlocks() { return product(gridOf(*this, AttentionTiling::choose(*this))); }
 
 int64_t AttentionOp::getNumThreads() { return 32 * AttentionTiling::choose(*this).warps; }

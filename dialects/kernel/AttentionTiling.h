@@ -45,7 +45,4 @@ struct AttentionTiling {
 /// The batches, heads, tiles of rows and tiles of columns that have a block each.
 Shape gridOf(AttentionOp op, const AttentionTiling &tiling);
 
-/// The dynamic shared memory that a launch of any kernel needs.
-int64_t dynamicSharedBytes(FuncOp kernel);
-
 } // namespace tcc::kernel

@@ -2,6 +2,7 @@
 
 #include "kernel/InPlace.h"
 #include "kernel/Variant.h"
+#include "prim/Target.h"
 
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/StringSet.h"
@@ -94,7 +95,7 @@ LogicalResult FuncOp::verifyRegions() {
   if (!llvm::all_of(body.getArgumentTypes(), llvm::IsaPred<BufferType>) || getNumInputs() < 0 ||
       getNumInputs() > body.getNumArguments())
     return emitOpError("takes buffers only, its inputs first");
-  if (llvm::hasSingleElement(body) && getAttention())
+  if (llvm::hasSingleElement(body) && getBuiltin())
     return verifyTies(*this);
   if (!body.empty() && hasInstances())
     return verifyInstances(*this);
@@ -111,11 +112,14 @@ LogicalResult FuncOp::verifyRegions() {
   return verifyTies(*this);
 }
 
+Builtin FuncOp::getBuiltin() { return dyn_cast<Builtin>(getBody()->front()); }
 AttentionOp FuncOp::getAttention() { return dyn_cast<AttentionOp>(getBody()->front()); }
 
+int64_t FuncOp::getDynamicSharedBytes() { return getBuiltin() ? getBuiltin().getSharedBytes() : 0; }
+
 Expr FuncOp::getNumBlocks() {
-  if (AttentionOp attention = getAttention())
-    return attention.getNumBlocks();
+  if (Builtin builtin = getBuiltin())
+    return builtin.getNumBlocks();
   if (hasInstances()) {
     Expr total = 0;
     for (SpaceOp space : getOps<SpaceOp>())
@@ -128,8 +132,8 @@ Expr FuncOp::getNumBlocks() {
 }
 
 int64_t FuncOp::getNumThreads() {
-  if (AttentionOp attention = getAttention())
-    return attention.getNumThreads();
+  if (Builtin builtin = getBuiltin())
+    return builtin.getNumThreads();
   return SpaceOp::threadsFor(mainSpace(*this).getThreadsPerReduction(),
                              getLastBlockSpace() ? getLastBlockSpace().getThreadsPerReduction()
                                                  : 1);
@@ -147,11 +151,12 @@ SpaceOp FuncOp::getLastBlockSpace() {
 
 StringRef FuncOp::getKindName() { return hasInstances() ? "pack" : stringifyKind(getKind()); }
 
-Kind FuncOp::getKind() { return getAttention() ? Kind::Attention : mainSpace(*this).getKind(); }
+Kind FuncOp::getKind() {
+  return getBuiltin() ? getBuiltin().getKind() : mainSpace(*this).getKind();
+}
 
 bool FuncOp::usesControl() {
-  if (getAttention())
-    return false;
+
   return getLastBlockSpace() || llvm::any_of(getOps<SpaceOp>(), [](SpaceOp space) {
            return !space.getOps<CheckOp>().empty();
          });
@@ -211,10 +216,15 @@ StringRef SpaceOp::variablesOf(Kind kind) {
   }
 }
 
+static bool isAssociative(Combiner combiner) {
+  return combiner != Combiner::ExpSum && combiner != Combiner::SquaredDeviation;
+}
+
 LogicalResult SpaceOp::verifyRegions() {
   Kind kind = getKind();
-  if (kind == Kind::Attention)
-    return emitOpError("cannot be of kind attention, which is an op of its own");
+  if (llvm::is_contained({Kind::Attention, Kind::GroupedMatmul, Kind::Sort}, kind))
+    return emitOpError("cannot be of kind ")
+           << stringifyKind(kind) << ", which is an op of its own";
   if (getSizes().size() != variablesOf(kind).size())
     return emitOpError("needs a size for each of the variables ") << variablesOf(kind);
   bool reduces = kind == Kind::Row || kind == Kind::Column;
@@ -241,6 +251,8 @@ LogicalResult SpaceOp::verifyRegions() {
                  !provablyLessOrEqual(elements, getSizes()[0]);
         }))
       return emitOpError("must be a loop with whole vectors, and room, for each instance's size");
+  if (getSeldom() && (kind != Kind::Loop || getInstances()))
+    return emitOpError("must be a loop without instances, to be seldom");
   if (getRowTile() && (kind != Kind::Row || *getRowTile() <= 0 || !getSizes().back().isConstant()))
     return emitOpError("must be rows of a constant length, to have a row tile");
   if (!llvm::isPowerOf2_64(getThreadsPerReduction()) ||
@@ -253,8 +265,17 @@ LogicalResult SpaceOp::verifyRegions() {
         store && !store.getGuards().empty() && kind == Kind::Tile)
       return op.emitOpError("cannot have guards in a tile");
     if (auto sum = dyn_cast<AccumulateOp>(op);
-        sum && (!getRowTile() || sum.getCombiner() == Combiner::ExpSum))
-      return op.emitOpError("needs a row tile, and a combiner other than exp_sum");
+        sum && (!getRowTile() || !isAssociative(sum.getCombiner())))
+      return op.emitOpError("needs a row tile, and an associative combiner");
+    if (auto scan = dyn_cast<ScanOp>(op);
+        scan && (!isAssociative(scan.getCombiner()) ||
+                 (scan.getFactor() && !isa<FloatType>(scan.getType()))))
+      return op.emitOpError("needs an associative combiner, and floats if it has a factor");
+    if (auto sum = dyn_cast<SegmentSumOp>(op); sum && !sum.getSegment().getDefiningOp<SegmentOp>())
+      return op.emitOpError("must run over a kernel.segment");
+    if (auto sum = dyn_cast<ReduceOp>(op);
+        sum && sum.getCombiner() == Combiner::SquaredDeviation && !isa<FloatType>(sum.getType()))
+      return op.emitOpError("sums the squared deviations only of floats");
     if (auto sum = dyn_cast<ReduceOp>(op); sum && sum.getCombiner() == Combiner::ExpSum &&
                                            (kind != Kind::Row || !isa<FloatType>(sum.getType())))
       return op.emitOpError("sums exponentials only along rows of floats");
@@ -281,7 +302,13 @@ Expr SpaceOp::getNumBlocks(int64_t threads) {
   if (getKind() == Kind::Tile)
     return ceilDiv(sizes[0], tileThreads * tileRows) *
            ceilDiv(sizes[1], tileThreads * getVectorWidth());
-  return ceilDiv(getNumThreadGroups(), getRowTile().value_or(threads / getThreadsPerReduction()));
+  Expr blocks =
+      ceilDiv(getNumThreadGroups(), getRowTile().value_or(threads / getThreadsPerReduction()));
+  return getSeldom() ? min(blocks, getSeldomThreads() / threads) : blocks;
+}
+
+int64_t SpaceOp::getSeldomThreads() {
+  return std::max(2 * prim::targetOf(*this).getThreadsToFill(), usualBlockSize);
 }
 
 Shape SpaceOp::getBlocksOfInstances(int64_t threads) {

@@ -8,6 +8,8 @@
 
 #include "kernel/KernelDialect.h.inc"
 #include "kernel/KernelEnums.h.inc"
+
+#include "kernel/KernelInterfaces.h.inc"
 #define GET_ATTRDEF_CLASSES
 #include "kernel/KernelAttrs.h.inc"
 #define GET_TYPEDEF_CLASSES

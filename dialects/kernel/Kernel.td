@@ -1,4 +1,5 @@
 include "prim/PrimBase.td"
+include "kernel/Interfaces.td"
 include "mlir/IR/EnumAttr.td"
 include "mlir/IR/SymbolInterfaces.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
@@ -51,13 +52,15 @@ def Kernel_Kind : Kernel_Enum<"Kind", [
   I32EnumAttrCase<"Loop", 0, "loop">, I32EnumAttrCase<"Row", 1, "row">,
   I32EnumAttrCase<"Column", 2, "column">, I32EnumAttrCase<"Transpose", 3, "transpose">,
   I32EnumAttrCase<"Scan", 4, "scan">, I32EnumAttrCase<"Attention", 5, "attention">,
-  I32EnumAttrCase<"Tile", 6, "tile">]>;
+  I32EnumAttrCase<"Tile", 6, "tile">, I32EnumAttrCase<"GroupedMatmul", 7, "grouped_matmul">,
+  I32EnumAttrCase<"Sort", 8, "sort">]>;
 
 def Kernel_Combiner : Kernel_Enum<"Combiner", [
   I32EnumAttrCase<"Sum", 0, "sum">, I32EnumAttrCase<"Prod", 1, "prod">,
   I32EnumAttrCase<"Max", 2, "max">, I32EnumAttrCase<"Min", 3, "min">,
   I32EnumAttrCase<"UnsignedMax", 4, "umax">, I32EnumAttrCase<"UnsignedMin", 5, "umin">,
-  I32EnumAttrCase<"ExpSum", 6, "exp_sum">]>;
+  I32EnumAttrCase<"ExpSum", 6, "exp_sum">,
+  I32EnumAttrCase<"SquaredDeviation", 7, "squared_deviation">]>;
 
 def Kernel_AttentionPart : Kernel_Enum<"AttentionPart", [
   I32EnumAttrCase<"Forward", 0, "forward">, I32EnumAttrCase<"Query", 1, "query">,
@@ -73,7 +76,9 @@ def Kernel_TensorRole : Kernel_Enum<"TensorRole", [
   I32EnumAttrCase<"QueryGradient", 11, "query_gradient">,
   I32EnumAttrCase<"KeyGradient", 12, "key_gradient">,
   I32EnumAttrCase<"ValueGradient", 13, "value_gradient">,
-  I32EnumAttrCase<"BiasGradient", 14, "bias_gradient">]>;
+  I32EnumAttrCase<"BiasGradient", 14, "bias_gradient">,
+  I32EnumAttrCase<"QuerySums", 15, "query_sums">, I32EnumAttrCase<"KeySums", 16, "key_sums">,
+  I32EnumAttrCase<"ValueSums", 17, "value_sums">]>;
 
 class Kernel_Op<string mnemonic, list<Trait> traits = []> : Op<Kernel_Dialect, mnemonic, traits>;
 
@@ -121,7 +126,7 @@ def Kernel_FuncOp : Kernel_Op<"func", [IsolatedFromAbove, Symbol, SingleBlock, N
     On the device its parameters are those pointers; then, if `usesControl()`, a pointer to the
     control block and a u32 launch id; then `getSizeSymbols()` as i64.
 
-    In place of spaces it may hold one `kernel.attention`.
+    In place of spaces it may hold one builtin, such as `kernel.attention`.
 
     `overwrites` ties each output to the input that may be the same memory, or to none with -1. The
     outputs that `partial` lists are written only in part: the rest is the tied input, which must be
@@ -152,8 +157,11 @@ def Kernel_FuncOp : Kernel_Op<"func", [IsolatedFromAbove, Symbol, SingleBlock, N
     SpaceOp getLastBlockSpace();
     /// The kind as reports and kernels' names spell it.
     ::llvm::StringRef getKindName();
+    /// Null if it holds spaces.
+    Builtin getBuiltin();
     /// Null unless that is its kind.
     AttentionOp getAttention();
+    int64_t getDynamicSharedBytes();
     /// Whether it may set the error flag, or counts arriving blocks.
     bool usesControl();
     /// The run-time sizes that it needs, sorted by name.
@@ -183,13 +191,14 @@ def Kernel_SpaceOp : Kernel_Op<"space", [HasParent<"FuncOp">, SingleBlock, NoTer
     - `instances`: the space runs once for each list of argument numbers. Its body names the buffers
       of the first list, and those of each other list take their places.
     - `instance_sizes`: the instances of a loop have these numbers of elements, up to its size.
+    - `seldom`: a loop whose stores are usually all switched off has few blocks, which stride over it.
   }];
   let arguments = (ins Kernel_Kind:$kind, Prim_ExprsAttr:$sizes, Prim_IntAttr:$vector_width, Prim_IntAttr:$threads_per_reduction,
                        OptionalAttr<Prim_IntAttr>:$unroll_distance, OptionalAttr<Prim_IntAttr>:$row_tile, UnitAttr:$peeled,
                        OptionalAttr<TypedArrayAttrBase<DenseI64ArrayAttr, "lists">>:$instances,
-                       OptionalAttr<DenseI64ArrayAttr>:$instance_sizes);
+                       OptionalAttr<DenseI64ArrayAttr>:$instance_sizes, UnitAttr:$seldom);
   let builders = [OpBuilder<(ins "Kind":$kind, "ShapeRef":$sizes, "int64_t":$vector_width, "int64_t":$threads_per_reduction), [{
-    build($_builder, $_state, kind, sizes, vector_width, threads_per_reduction, {}, {}, false, {}, {});
+    build($_builder, $_state, kind, sizes, vector_width, threads_per_reduction, {}, {}, false, {}, {}, false);
   }]>];
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$kind $sizes `vector_width` $vector_width `threads_per_reduction` $threads_per_reduction attr-dict-with-keyword $region";
@@ -211,6 +220,8 @@ def Kernel_SpaceOp : Kernel_Op<"space", [HasParent<"FuncOp">, SingleBlock, NoTer
     static bool isVariable(::llvm::StringRef name);
     /// Of a loop, how many threads it needs; of a reduction or scan, how many thread groups.
     Expr getNumThreadGroups();
+    /// The most threads that a `seldom` loop has. A block that ends at once still takes time to start.
+    int64_t getSeldomThreads();
     /// How many blocks of this size one run of it takes.
     Expr getNumBlocks(int64_t threads);
     /// The same for each instance.
@@ -220,7 +231,10 @@ def Kernel_SpaceOp : Kernel_Op<"space", [HasParent<"FuncOp">, SingleBlock, NoTer
   }];
 }
 
-def Kernel_AttentionOp : Kernel_Op<"attention", [HasParent<"FuncOp">, SingleBlock, NoTerminator]> {
+class Kernel_BuiltinOp<string mnemonic, list<Trait> traits = []>
+    : Kernel_Op<mnemonic, !listconcat([HasParent<"FuncOp">, DeclareOpInterfaceMethods<Kernel_Builtin>], traits)>;
+
+def Kernel_AttentionOp : Kernel_BuiltinOp<"attention", [SingleBlock, NoTerminator]> {
   let summary = "One kernel of prim.attention, over the tensors in its region";
   let description = [{
     `sizes` is [B, H, G, M, N, D, E], and no constant among them is 0. Every part reads the query, key
@@ -235,6 +249,8 @@ def Kernel_AttentionOp : Kernel_Op<"attention", [HasParent<"FuncOp">, SingleBloc
 
     Delta is f32 [B, H, M, 1], each row's sum of output * output_gradient. It and the statistics are
     dense. Rows of D or E elements are contiguous and aligned to 16 bytes.
+
+    Beside a gradient there may be its sums, in f32: one row for each 64 of the gradient's.
 
     A row's statistics are its largest score and the log2 of its sum of exponentials, or two zeros if
     it sees no key. Without a bias that score is in units of log(2).
@@ -260,10 +276,6 @@ def Kernel_AttentionOp : Kernel_Op<"attention", [HasParent<"FuncOp">, SingleBloc
     int64_t getValueSize() { return getSizes()[6].hint(); }
     /// Null if it has none.
     TensorOp find(TensorRole role);
-    /// The operations in its products, less those past the diagonal.
-    Expr getFlops();
-    Expr getNumBlocks();
-    int64_t getNumThreads();
   }];
 }
 
@@ -276,6 +288,55 @@ def Kernel_TensorOp : Kernel_Op<"tensor", [HasParent<"AttentionOp">]> {
   let arguments = (ins Kernel_TensorRole:$role, Kernel_Buffer:$buffer, Prim_ExprAttr:$offset,
                        Prim_ExprsAttr:$strides);
   let assemblyFormat = "$role $buffer `at` `` $offset `strides` `` $strides attr-dict `:` type($buffer)";
+}
+
+def Kernel_GroupedMatmulOp : Kernel_BuiltinOp<"grouped_matmul"> {
+  let summary = "The kernel of prim.grouped_matmul";
+  let description = [{
+    `sizes` is [G, M, N, K]. The segments divide M if `divides_rows`, and else K. The layouts are those
+    of plan.matmul, and the result is dense.
+  }];
+  let arguments = (ins Kernel_Buffer:$lhs, Kernel_Buffer:$rhs, Kernel_Buffer:$ends, Kernel_Buffer:$output,
+                       Prim_ExprsAttr:$sizes, Prim_ExprsAttr:$lhs_layout, Prim_ExprsAttr:$rhs_layout,
+                       UnitAttr:$lhs_transposed, UnitAttr:$rhs_transposed, UnitAttr:$divides_rows);
+  let assemblyFormat = "operands attr-dict `:` type(operands)";
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// A block computes a tile of the result, and each warp some whole rows of that.
+    static constexpr int64_t tileRows = 128, rowsPerWarp = 32;
+    int64_t getTileColumns();
+    /// A step takes this many bytes along K from each row and column.
+    static constexpr int64_t stepBytes = 128;
+    int64_t getStageBytes() { return (tileRows + getTileColumns()) * stepBytes; }
+    /// The tiles down and across that have a block each. With `divides_rows` some hold no row.
+    Shape getGrid();
+  }];
+}
+
+def Kernel_RadixPassOp : Kernel_BuiltinOp<"radix_pass", [AttrSizedOperandSegments]> {
+  let summary = "One kernel of prim.sort: it counts a digit of the keys, or sorts them by it";
+  let description = [{
+    The digit is `bits` bits of key - `least`, from bit `shift`. Each row of `length` keys is divided
+    among `blocks` blocks, and `counts` is [rows, blocks, 2^bits], in i32 or i64.
+
+    Without `sorted` and `sorted_order` it writes the counts. Otherwise it moves each key and its
+    `order` to their place; with no `order`, that is the key's position. One block for each row needs no
+    counts.
+  }];
+  let arguments = (ins Kernel_Buffer:$keys, Optional<Kernel_Buffer>:$order, Optional<Kernel_Buffer>:$counts,
+                       Optional<Kernel_Buffer>:$sorted, Optional<Kernel_Buffer>:$sorted_order,
+                       Prim_ExprAttr:$rows, Prim_ExprAttr:$length, Prim_ExprAttr:$blocks,
+                       Prim_IntAttr:$least, Prim_IntAttr:$shift, Prim_IntAttr:$bits);
+  let assemblyFormat = "operands attr-dict `:` type(operands)";
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    static constexpr int64_t threads = 512;
+    /// What can count the keys of such a row.
+    static DType counterType(const Expr &length);
+    /// Each warp has a counter for each digit, in 32 KB of shared memory for all.
+    static int64_t mostBits(const Expr &length) { return counterType(length) == DType::I32 ? 9 : 8; }
+    bool movesKeys() { return getSorted() || getSortedOrder(); }
+  }];
 }
 
 //===----------------------------------------------------------------------===//
@@ -347,10 +408,10 @@ def Kernel_AccumulateOp : Kernel_BodyOp<"accumulate"> {
 }
 
 def Kernel_ScanOp : Kernel_BodyOp<"scan", [Pure, SameOperandsAndResultType]> {
-  let summary = "The sum of a value up to and including this `r`";
-  let arguments = (ins AnyType:$value);
+  let summary = "Combines a value up to and including this `r`; see prim.cumulative";
+  let arguments = (ins Kernel_Combiner:$combiner, AnyType:$value, Optional<AnyType>:$factor);
   let results = (outs AnyType:$result);
-  let assemblyFormat = "$value attr-dict `:` type($value)";
+  let assemblyFormat = "$combiner $value (`times` $factor^)? attr-dict `:` type($value)";
 }
 
 def Kernel_RandomOp : Kernel_BodyOp<"random", [Pure]> {
@@ -369,12 +430,17 @@ def Kernel_SearchOp : Kernel_BodyOp<"search", [Pure]> {
   }];
 }
 
-def Kernel_SegmentSumOp : Kernel_BodyOp<"segment_sum", [Pure]> {
-  let summary = "Sums buffer[map + stride * order[j]] over j in [begin, end), j and order[j] < size";
-  let arguments = (ins Kernel_Buffer:$buffer, Kernel_Buffer:$order, I64:$begin, I64:$end,
-                       Prim_ExprAttr:$map, Prim_ExprAttr:$stride, Prim_ExprAttr:$size,
-                       Variadic<I64>:$bound);
+def Kernel_SegmentOp : Kernel_BodyOp<"segment", [Pure]> {
+  let summary = "Each number in [begin, end) and below `size`, for the kernel.segment_sum that names it";
+  let description = "Whatever depends on it, short of that sum, is computed once for each number.";
+  let arguments = (ins I64:$begin, I64:$end, Prim_ExprAttr:$size);
+  let results = (outs I64:$result);
+  let assemblyFormat = "`from` $begin `to` $end `of` $size attr-dict";
+}
+
+def Kernel_SegmentSumOp : Kernel_BodyOp<"segment_sum", [Pure, AllTypesMatch<["term", "result"]>]> {
+  let summary = "Sums a term over the numbers of a kernel.segment, in their order";
+  let arguments = (ins AnyType:$term, I64:$segment);
   let results = (outs AnyType:$result);
-  let assemblyFormat = "$buffer $map `stride` $stride `by` $order `from` $begin `to` $end `of` $size" #
-      " (`with` $bound^)? attr-dict `:` type($buffer) `,` type($order) `->` type($result)";
+  let assemblyFormat = "$term `over` $segment attr-dict `:` type($term)";
 }

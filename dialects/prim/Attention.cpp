@@ -7,11 +7,13 @@ using namespace mlir;
 namespace tcc::prim {
 namespace {
 
-constexpr int64_t largestHead = 256;
 /// The elements in 16 bytes, which is what one asynchronous copy moves.
 constexpr int64_t headMultiple = 8;
 
 bool isHalf(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
+bool hasKernels(DType dtype) { return isHalf(dtype) || dtype == DType::F32; }
+/// What fits in shared memory.
+int64_t largestHead(DType dtype) { return isHalf(dtype) ? 256 : 128; }
 
 ShapeRef batchOf(Tensor x) { return x.sizes().drop_back(std::min<int64_t>(x.rank(), 3)); }
 
@@ -58,16 +60,17 @@ void checkOperands(AttentionCall op) {
   TensorType query = op.getQuery().getType(), key = op.getKey().getType();
   TensorType value = op.getValue().getType();
   require(query.getRank() == 4 && key.getRank() == 4 && value.getRank() == 4 &&
-              isHalf(query.getDtype()),
-          "expected f16 or bf16 operands of rank 4");
+              hasKernels(query.getDtype()),
+          "expected f16, bf16 or f32 operands of rank 4");
   ShapeRef q = query.getSizes(), k = key.getSizes();
   requireSame(key, query.with({q[0], k[1], k[2], q[3]}), "the key");
   requireSame(value, withSize(key, 3, value.getSizes()[3]), "the value");
   require(k[1] != 0 && mod(q[1], k[1]) == 0, "the key's heads must divide the query's");
   for (const Expr &size : {q[3], value.getSizes()[3]})
-    require(size.isConstant() && size != 0 && size.hint() <= largestHead &&
+    require(size.isConstant() && size != 0 && size.hint() <= largestHead(query.getDtype()) &&
                 size.hint() % headMultiple == 0,
-            "a head size must be a multiple of ", headMultiple, " up to ", largestHead);
+            "a head size must be a multiple of ", headMultiple, " up to ",
+            largestHead(query.getDtype()));
 
   Shape scores = {q[0], q[1], q[2], k[2]};
   if (op.getMask()) {
@@ -125,18 +128,19 @@ void checkLayouts(AttentionBackwardOp op) {
 
 AttentionBackwardOp makeBackward(Builder &b, AttentionCall op, Value output, Value statistics,
                                  Value gradient, ArrayRef<int64_t> headsInner = {},
-                                 ArrayRef<int64_t> joint = {}, std::optional<int64_t> axis = {}) {
+                                 ArrayRef<int64_t> joint = {}, std::optional<int64_t> axis = {},
+                                 ArrayRef<int64_t> summed = {}) {
   auto listed = [&](ArrayRef<int64_t> list) {
     return list.empty() ? DenseI64ArrayAttr() : b.getDenseI64ArrayAttr(list);
   };
   return b.makeOp<AttentionBackwardOp>(
-      SmallVector<Type, 4>(leadingGradients(op, joint).size(), gradient.getType()), op.getQuery(),
-      op.getKey(), op.getValue(), op.getMask(), op.getBias(), op.getTiles(), op.getState(), output,
-      statistics, gradient, b.getF64FloatAttr(op.getScale().convertToDouble()),
-      op.getDiagonalAttr(),
+      SmallVector<Type, 4>(leadingGradients(op, joint).size() + summed.size(), gradient.getType()),
+      op.getQuery(), op.getKey(), op.getValue(), op.getMask(), op.getBias(), op.getTiles(),
+      op.getState(), output, statistics, gradient,
+      b.getF64FloatAttr(op.getScale().convertToDouble()), op.getDiagonalAttr(),
       op.getState() ? b.getF64FloatAttr(op.getDropout().convertToDouble()) : FloatAttr(),
       op.getMasksProducts() ? b.getUnitAttr() : UnitAttr(), listed(headsInner), listed(joint),
-      axis ? b.getI64IntegerAttr(*axis) : IntegerAttr());
+      axis ? b.getI64IntegerAttr(*axis) : IntegerAttr(), listed(summed));
 }
 
 /// Of matmuls that sum over, or make, this many channels for each visible score.
@@ -156,10 +160,18 @@ bool fitsAttention(const Attention &arguments) {
   auto [query, key, value] = std::tuple(arguments.query, arguments.key, arguments.value);
   auto fitsHead = [](Tensor x) {
     return x.rank() >= 2 && x.numElements() != 0 && x.size(-1).isConstant() &&
-           x.size(-1).hint() <= largestHead;
+           x.size(-1).hint() <= largestHead(x.dtype());
   };
-  if (!isHalf(query.dtype()) || key.dtype() != query.dtype() || value.dtype() != query.dtype() ||
-      !fitsHead(query) || !fitsHead(key) || !fitsHead(value))
+  if (!hasKernels(query.dtype()) || key.dtype() != query.dtype() ||
+      value.dtype() != query.dtype() || !fitsHead(query) || !fitsHead(key) || !fitsHead(value))
+    return false;
+  // In f32 a product takes six on tensor cores, which pays once the scores outweigh the operands.
+  constexpr int64_t leastSideInF32 = 256;
+  auto side = [](Tensor x) {
+    return std::min(x.size(-2).range().max, leastSideInF32 * leastSideInF32);
+  };
+  if (!isHalf(query.dtype()) && (side(query) < AttentionTile::size ||
+                                 side(query) * side(key) < leastSideInF32 * leastSideInF32))
     return false;
   if (arguments.bias && !llvm::is_contained({DType::F32, query.dtype()}, arguments.bias.dtype()))
     return false;
@@ -189,7 +201,7 @@ Tensor attention(const Attention &arguments) {
       state, b.getF64FloatAttr(arguments.scale),
       arguments.diagonal ? ExprAttr::get(b.getContext(), *arguments.diagonal) : ExprAttr(),
       state ? b.getF64FloatAttr(arguments.dropout) : FloatAttr(), flag(arguments.masksProducts),
-      flag(arguments.sumsWeights), /*heads_inner=*/UnitAttr());
+      flag(arguments.sumsWeights && isHalf(arguments.query.dtype())), /*heads_inner=*/UnitAttr());
   Tensor output = slice(b.use(op.getOutput()), 3, 0, arguments.value.size(-1));
   llvm::append_range(batch, output.sizes().drop_front());
   return reshape(output, ShapeRef(batch).take_back(rank));
@@ -225,6 +237,22 @@ AttentionBackwardOp withLayouts(Builder &b, AttentionBackwardOp op, ArrayRef<int
                                 ArrayRef<int64_t> joint, std::optional<int64_t> axis) {
   return makeBackward(b, op, op.getOutput(), op.getStatistics(), op.getOutputGradient(), headsInner,
                       joint, axis);
+}
+
+bool canSumRows(AttentionBackwardOp op, unsigned result) {
+  // With wider heads, or in f32, a block may have fewer rows than one sum.
+  constexpr int64_t widestHead = 128;
+  int64_t first = gradientsIn(op, result).front();
+  return isHalf(op.getQuery().getType().getDtype()) &&
+         std::max(headSizeOf(op.getQuery()).hint(), headSizeOf(op.getValue()).hint()) <=
+             widestHead &&
+         llvm::is_contained(op.getHeadsInner(), first) &&
+         (!llvm::is_contained(op.getJoint(), first) || op.getAxis() > 1);
+}
+
+AttentionBackwardOp withSums(Builder &b, AttentionBackwardOp op, ArrayRef<int64_t> summed) {
+  return makeBackward(b, op, op.getOutput(), op.getStatistics(), op.getOutputGradient(),
+                      op.getHeadsInner(), op.getJoint(), op.getAxis(), summed);
 }
 
 Expr visibleScores(const Expr &queries, const Expr &keys, const std::optional<Expr> &diagonal) {
@@ -290,6 +318,14 @@ TensorTypes AttentionBackwardOp::typeRule() {
       joined = type;
     }
     types.push_back(joined);
+  }
+  auto numGradients = std::ssize(types);
+  for (int64_t result : getSummed()) {
+    require(result >= 0 && result < numGradients && llvm::count(getSummed(), result) == 1 &&
+                canSumRows(*this, result),
+            "cannot sum the rows of result ", result);
+    Expr tiles = ceilDiv(types[result].getSizes()[1], AttentionTile::size);
+    types.push_back(withSize(types[result], 1, tiles).with(DType::F32));
   }
   return types;
 }

@@ -35,7 +35,7 @@ struct Attention {
 /// Of a query, a key or a value.
 inline Expr headsOf(Tensor x) { return x.rank() > 2 ? x.size(-3) : 1; }
 
-/// Whether there are kernels for these types and sizes.
+/// Whether there are kernels for these types and sizes, which beat two matmuls around a softmax.
 bool fitsAttention(const Attention &arguments);
 
 /// The output of prim.attention, for any rank from 2 and any head size up to 256.
@@ -62,6 +62,11 @@ AttentionBackwardOp withLayouts(Builder &b, AttentionBackwardOp op,
                                 llvm::ArrayRef<int64_t> headsInner,
                                 llvm::ArrayRef<int64_t> joint = {},
                                 std::optional<int64_t> axis = std::nullopt);
+
+/// Whether the kernels can sum the rows of this result as they write it.
+bool canSumRows(AttentionBackwardOp op, unsigned result);
+/// A copy of `op` that does so for these results.
+AttentionBackwardOp withSums(Builder &b, AttentionBackwardOp op, llvm::ArrayRef<int64_t> summed);
 
 /// How many of the M by N scores are not past the diagonal.
 Expr visibleScores(const Expr &queries, const Expr &keys, const std::optional<Expr> &diagonal);

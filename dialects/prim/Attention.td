@@ -15,8 +15,9 @@ def Prim_AttentionOp : Prim_AttentionCallOp<"attention", (ins),
     (ins UnitAttr:$sums_weights, UnitAttr:$heads_inner), [Differentiable]> {
   let summary = "softmax(scale * query key' + bias) value, and the statistics of that softmax";
   let description = [{
-    The query is [B, H, M, D], the key [B, G, N, D] and the value [B, G, N, E], in f16 or bf16. Each
-    of the G heads serves H / G neighbouring heads of the query. D and E are multiples of 8, up to 256.
+    The query is [B, H, M, D], the key [B, G, N, D] and the value [B, G, N, E], in f16, bf16 or f32. Each
+    of the G heads serves H / G neighbouring heads of the query. D and E are multiples of 8, up to 256,
+    or in f32 up to 128.
 
     A key is visible unless the bool `mask` is false, or it lies past query + `diagonal`. A row with no
     visible key, or with nothing but -inf, gives zeros. The mask and the bias are [B, H, M, N], where
@@ -44,7 +45,8 @@ def Prim_AttentionOp : Prim_AttentionCallOp<"attention", (ins),
 def Prim_AttentionBackwardOp : Prim_AttentionCallOp<"attention_backward",
     (ins Optional<Prim_Tensor>:$output, Prim_Tensor:$statistics, Prim_Tensor:$output_gradient),
     (ins DefaultValuedOptionalAttr<DenseI64ArrayAttr, "{}">:$heads_inner,
-         DefaultValuedOptionalAttr<DenseI64ArrayAttr, "{}">:$joint, OptionalAttr<Prim_IntAttr>:$axis)> {
+         DefaultValuedOptionalAttr<DenseI64ArrayAttr, "{}">:$joint, OptionalAttr<Prim_IntAttr>:$axis,
+         DefaultValuedOptionalAttr<DenseI64ArrayAttr, "{}">:$summed)> {
   let summary = "The gradients of prim.attention's query, key, value and, if it has one, bias";
   let description = [{
     It takes the operands and results of prim.attention, and the output's gradient. A result that is
@@ -57,8 +59,15 @@ def Prim_AttentionBackwardOp : Prim_AttentionCallOp<"attention_backward",
     Two lists choose layouts for the gradients of the query (0), the key (1) and the value (2). In
     those in `heads_inner`, dimensions 1 and 2 change places. Those in `joint` are then concatenated
     along `axis` into one result, which has the place of the first in the list.
+
+    Each result whose number is in `summed` has one more, after all the gradients: the f32 sums of each
+    64 of its rows, from which the bias of a projection gets its gradient.
   }];
-  let results = (outs Variadic<Prim_Tensor>:$gradients);
+  let results = (outs Variadic<Prim_Tensor>:$written);
+  let methods = [{
+    ::mlir::ResultRange getGradients() { return getWritten().drop_back(getSummed().size()); }
+    ::mlir::ResultRange getSums() { return getWritten().take_back(getSummed().size()); }
+  }];
   let assemblyFormat = [{
     $query `,` $key `,` $value
     oilist(`mask` $mask | `bias` $bias | `tiles` $tiles | `state` $state | `output` $output)

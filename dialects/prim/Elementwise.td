@@ -115,7 +115,8 @@ def Prim_HandoffOp : Prim_UniformOp<"handoff", "Float", [Differentiable]> {
 
 def Prim_MaterializeOp : Prim_UniformOp<"materialize", "Any", [Differentiable]> {
   let summary = "The operand, written to a buffer of its own";
-  let arguments = (ins Prim_Tensor:$input);
+  let description = "Forward writes an `early` one even if only backward reads it.";
+  let arguments = (ins Prim_Tensor:$input, UnitAttr:$early);
 }
 
 def Prim_BarrierOp : Prim_UniformOp<"barrier", "Any", []> {

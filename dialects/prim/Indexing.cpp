@@ -1,5 +1,6 @@
 // Gather and scatter. A scatter uses no atomics: it sorts its indices, and each slice of the
 // result then looks up its own updates.
+#include "prim/Bounds.h"
 #include "prim/Rules.h"
 #include "prim/Sorting.h"
 
@@ -11,6 +12,9 @@ Tensor checkIndex(Tensor indices, const Expr &size, bool wrapNegative) {
   require(isInteger(indices.dtype()), "expected integer indices, not ", nameOf(indices.dtype()));
   Builder &b = indices.builder();
   Tensor wide = convert(indices, DType::I64);
+  if (std::optional<Bounds> known = boundsOf(wide.value());
+      known && provablyLessOrEqual(0, known->least) && provablyLess(known->most, size))
+    return wide;
   if (wrapNegative)
     wide = select(wide < 0, wide + b.size(size, DType::I64), wide);
   return b.make<CheckIndexOp>(wide.type(), wide.value(), ExprAttr::get(b.getContext(), size),
@@ -151,6 +155,80 @@ TensorType ScatterOp::typeRule() {
               "the updates");
   return base;
 }
+namespace {
+
+/// With their indices along one axis.
+Tensor flatUpdates(Builder &b, ScatterOp op) {
+  Expr count = op.getIndices().getType().getNumElements();
+  return reshape(b.use(op.getUpdates()), withSize(op.getType(), op.getAxis(), count).getSizes());
+}
+
+Sorted sortedIndices(Builder &b, ScatterOp op) {
+  Tensor given = b.use(op.getIndices());
+  Expr size = op.getType().getSizes()[op.getAxis()];
+  return sortIndices(
+      minimum(maximum(reshape(given, given.numElements()), 0), b.size(size - 1, DType::I64)), size);
+}
+
+Tensor addToBase(Tensor base, Tensor sums) {
+  std::optional<Scalar> filler = constantOf(base.value());
+  return convert(filler && filler->toDouble() == 0 ? sums : widen(base) + sums, base.dtype());
+}
+
+Value beforeReshapes(Value value) {
+  while (auto view = value.getDefiningOp<ReshapeOp>())
+    value = view.getInput();
+  return value;
+}
+
+Tensor inverseOf(Tensor permutation) {
+  Builder &b = permutation.builder();
+  Expr count = permutation.numElements();
+  Value source = beforeReshapes(permutation.value());
+  if (auto inverted = source.getDefiningOp<PlaceOp>();
+      inverted && beforeReshapes(inverted.getInput()).getDefiningOp<IotaOp>())
+    return b.use(inverted.getPositions());
+  return place(b.iota(count, 0), reshape(b.use(source), count));
+}
+
+/// A permutation needs no sort. Nor does one that is divided by the number of updates for each
+/// slice, as when a mixture of experts sends each token to several of them.
+Tensor scatterByPermutation(Builder &b, ScatterOp op) {
+  Value indices = beforeReshapes(op.getIndices());
+  int64_t axis = op.getAxis(), repeats = 1;
+  if (auto quotient = indices.getDefiningOp<DivOp>(); quotient && op.getAdd()) {
+    std::optional<Bounds> divisor = boundsOf(quotient.getRhs());
+    repeats =
+        divisor && divisor->least == divisor->most ? divisor->least.asConstant().value_or(0) : 0;
+    indices = quotient.getLhs();
+  }
+  Tensor base = b.use(op.getBase());
+  if (repeats < 1 || !isPermutation(indices) ||
+      typeOf(indices).getNumElements() != base.size(axis) * repeats)
+    return {};
+
+  Tensor updates = flatUpdates(b, op);
+  Tensor moved = updates.rank() == 1 ? place(updates, reshape(b.use(indices), updates.sizes()))
+                                     : gather(updates, inverseOf(b.use(indices)), axis);
+  if (!op.getAdd())
+    return moved;
+  Shape sizes(base.sizes());
+  sizes.insert(sizes.begin() + axis + 1, repeats);
+  return addToBase(base, squeeze(sum(reshape(widen(moved), sizes), {axis + 1}), {axis + 1}));
+}
+
+} // namespace
+
+SliceSums sumBySlice(Builder &b, ScatterOp op) {
+  Sorted sorted = sortedIndices(b, op);
+  Tensor keys = sorted.keys, begin = b.iota(keys.sizes(), 0);
+  Tensor isFirst = (keys >= 0) & notEqual(keys, shifted(keys, 0, 1, -1));
+  Tensor end =
+      select(isFirst, search(keys, keys + 1, begin, b.size(keys.size(0), DType::I64)), begin);
+  Tensor sums = sumEqualKeys(flatUpdates(b, op), sorted, begin, end, op.getAxis());
+  return {select(isFirst, convert(keys, DType::I64), -1), convert(sums, op.getType().getDtype())};
+}
+
 Tensor ScatterOp::decompose(Builder &b) {
   int64_t axis = getAxis();
   Tensor base = b.use(getBase());
@@ -158,19 +236,17 @@ Tensor ScatterOp::decompose(Builder &b) {
   Expr size = base.size(axis);
   if (count == 0)
     return base;
-  Tensor updates = reshape(b.use(getUpdates()), withSize(base.type(), axis, count).getSizes());
-  Tensor indices =
-      minimum(maximum(reshape(b.use(getIndices()), count), 0), b.size(size - 1, DType::I64));
-  auto [keys, order] = sortIndices(indices, size);
+  if (Tensor result = scatterByPermutation(b, *this))
+    return result;
+
+  Tensor updates = flatUpdates(b, *this);
+  auto [keys, order] = sortedIndices(b, *this);
   Tensor bounds = search(keys, convert(b.iota(size + 1, 0), keys.dtype()),
                          b.constant(0, DType::I64), b.size(count, DType::I64));
   Tensor begin = slice(bounds, 0, 0, size);
   Tensor end = slice(bounds, 0, 1, size);
-  if (getAdd()) {
-    Tensor sums = sumEqualKeys(updates, {keys, order}, begin, end, axis);
-    std::optional<Scalar> filler = constantOf(getBase());
-    return convert(filler && filler->toDouble() == 0 ? sums : widen(base) + sums, base.dtype());
-  }
+  if (getAdd())
+    return addToBase(base, sumEqualKeys(updates, {keys, order}, begin, end, axis));
   Shape alongAxis(base.rank(), 1);
   alongAxis[axis] = size;
   return select(reshape(end > begin, alongAxis), gather(updates, gather(order, end - 1, 0), axis),

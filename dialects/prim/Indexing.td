@@ -19,6 +19,16 @@ def Prim_PlaceOp : Prim_Op<"place", [Differentiable]> {
   let arguments = (ins Prim_Tensor:$input, Prim_Tensor:$positions);
 }
 
+def Prim_SortOp : Prim_MultiResultOp<"sort", [Pure, IsCall]> {
+  let summary = "A stable sort of each row of a matrix of i32 or i64 keys";
+  let description = [{
+    `order` is i64, and says where in its row each sorted key was. Keys are compared by the lowest
+    `bits` bits of key - `least`, without a sign, so a narrow range of keys sorts in fewer passes.
+  }];
+  let arguments = (ins Prim_Tensor:$keys, Prim_IntAttr:$least, Prim_IntAttr:$bits);
+  let results = (outs Prim_Tensor:$sorted, Prim_Tensor:$order);
+}
+
 def Prim_SearchOp : Prim_Op<"search"> {
   let summary = "For each key, the first place in [begin, end) of a sorted vector that is not less";
   let arguments = (ins Prim_Tensor:$sorted, Prim_Tensor:$keys, Prim_Tensor:$begin, Prim_Tensor:$end);

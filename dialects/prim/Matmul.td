@@ -33,3 +33,20 @@ def Prim_MatmulOp : Prim_MultiResultOp<"matmul", [Pure, IsCall, Differentiable, 
     }
   }];
 }
+
+def Prim_GroupedMatmulOp : Prim_Op<"grouped_matmul", [IsCall, Differentiable]> {
+  let summary = "One matmul for each segment of rows, or of terms, as in a mixture of experts";
+  let description = [{
+    Segment g is [ends[g - 1], ends[g]), from 0. The G ends are i64, sorted, and within the size that
+    they divide.
+
+    | lhs    | rhs       | result    | The segments divide                               |
+    |--------|-----------|-----------|---------------------------------------------------|
+    | [M, K] | [G, K, N] | [M, N]    | M. The rows after the last segment are zeros.     |
+    | [M, K] | [K, N]    | [G, M, N] | K. The terms after the last segment are left out. |
+
+    The factors are f16, bf16 or f32, and the result has their type or f32.
+  }];
+  let arguments = (ins Prim_Tensor:$lhs, Prim_Tensor:$rhs, Prim_Tensor:$ends);
+  let methods = "bool dividesRows() { return getRhs().getType().getRank() == 3; }";
+}

@@ -185,6 +185,13 @@ Tensor pad(Tensor x, int64_t axis, const Expr &before, const Expr &after, Scalar
   return concat({filler(before), slice(x, axis, cutBefore, kept), filler(after)}, axis);
 }
 
+Tensor shifted(Tensor x, int64_t axis, int64_t distance, Scalar filler) {
+  Expr freed = min(x.size(axis), distance);
+  Tensor front =
+      x.builder().constant(filler, x.dtype(), withSize(x.type(), axis, freed).getSizes());
+  return concat({front, slice(x, axis, 0, x.size(axis) - freed)}, axis);
+}
+
 Tensor reverse(Tensor x, int64_t axis) {
   return x.builder().make<ReverseOp>(x.type(), x.value(), axis);
 }
@@ -236,7 +243,9 @@ void ConcatOp::vjp(Gradients &grads) {
   }
 }
 
-Tensor materialize(Tensor x) { return x.builder().make<MaterializeOp>(x.type(), x.value()); }
+Tensor materialize(Tensor x, bool early) {
+  return x.builder().make<MaterializeOp>(x.type(), x.value(), early);
+}
 void MaterializeOp::vjp(Gradients &grads) { grads.add(getInput(), grads.of(getResult())); }
 void HandoffOp::vjp(Gradients &grads) { grads.add(getInput(), grads.of(getResult())); }
 

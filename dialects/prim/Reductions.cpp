@@ -12,7 +12,7 @@ static void requireComputeType(TensorType type) {
 }
 
 Scalar identityOf(Reduction kind, DType dtype) {
-  if (kind == Reduction::Sum || kind == Reduction::Prod)
+  if (kind == Reduction::Sum || kind == Reduction::Prod || kind == Reduction::SquaredDeviation)
     return kind == Reduction::Prod;
   bool least = kind != Reduction::Min;
   if (isFloat(dtype))
@@ -20,6 +20,18 @@ Scalar identityOf(Reduction kind, DType dtype) {
   if (isUnsigned(dtype))
     return least ? 0 : dtype == DType::Bool ? 1 : std::numeric_limits<uint8_t>::max();
   return least ? llvm::minIntN(8 * byteWidth(dtype)) : llvm::maxIntN(8 * byteWidth(dtype));
+}
+
+Tensor combine(Reduction kind, Tensor a, Tensor b) {
+  if (kind == Reduction::Sum)
+    return a + b;
+  if (kind == Reduction::Prod)
+    return a.dtype() == DType::Bool ? a & b : a * b;
+  return kind == Reduction::Max ? maximum(a, b) : minimum(a, b);
+}
+
+static bool isAssociative(Reduction kind) {
+  return kind != Reduction::ExpSum && kind != Reduction::SquaredDeviation;
 }
 
 Tensor reduce(Reduction kind, Tensor x, ArrayRef<int64_t> axes) {
@@ -58,9 +70,13 @@ TensorType ReduceOp::typeRule() {
             "`exp_sum` needs a fixed order along rows");
     requireElements(type, Elements::Float);
   }
+  if (getKind() == Reduction::SquaredDeviation) {
+    require(getOrder().has_value(), "`squared_deviation` needs a fixed order");
+    requireElements(type, Elements::Float);
+  }
   if (std::optional<int64_t> rowTile = getRowTile()) {
     require(getOrder() && *rowTile > 0 && type.getRank() == 2 && getAxes().back() == 0 &&
-                getKind() != Reduction::ExpSum,
+                isAssociative(getKind()),
             "a row tile needs a fixed order down the columns of a matrix");
     return withSize(type, 0, ceilDiv(type.getSizes().front(), *rowTile));
   }
@@ -79,8 +95,7 @@ static Tensor withFirstDerivativeOf(Tensor value, Tensor model) {
 }
 
 void ReduceOp::vjp(Gradients &grads) {
-  require(getKind() != Reduction::ExpSum && !getRowTile(),
-          "differentiate before ordering reductions");
+  require(isAssociative(getKind()) && !getRowTile(), "differentiate before ordering reductions");
   Tensor x = grads.use(getInput());
   Tensor y = grads.use(getResult());
   Tensor g = grads.of(getResult());
@@ -116,17 +131,39 @@ Tensor argReduce(Reduction kind, Tensor x, int64_t axis) {
   return convert(reduce(Reduction::Min, chosen, {axis}), DType::I64);
 }
 
-Tensor cumsum(Tensor x, int64_t axis) {
-  return convert(x.builder().make<CumsumOp>(x.type(), widen(x).value(), axis), x.dtype());
+Tensor cumulative(Reduction kind, Tensor x, int64_t axis) {
+  return convert(x.builder().make<CumulativeOp>(x.type(), widen(x).value(), Value(), kind, axis),
+                 x.dtype());
 }
-TensorType CumsumOp::typeRule() {
+Tensor cumsum(Tensor x, int64_t axis) { return cumulative(Reduction::Sum, x, axis); }
+Tensor recurrence(Tensor factors, Tensor terms, int64_t axis) {
+  return terms.builder().make<CumulativeOp>(terms.type(), terms.value(), factors.value(),
+                                            Reduction::Sum, axis);
+}
+
+TensorType CumulativeOp::typeRule() {
   requireAxis(getInput().getType(), getAxis());
   requireComputeType(getInput().getType());
-  return uniformType(*this, Elements::Number);
+  require(isAssociative(getKind()) && (!getFactors() || getKind() == Reduction::Sum),
+          "expected sum, prod, max or min, and factors only with sum");
+  return uniformType(*this, getFactors() ? Elements::Float : Elements::Number);
 }
-void CumsumOp::vjp(Gradients &grads) {
-  Tensor reversed = reverse(grads.of(getResult()), getAxis());
-  grads.add(getInput(), reverse(cumsum(reversed, getAxis()), getAxis()));
+
+// Nothing is divided, so the gradient of a product is right at zeros.
+void CumulativeOp::vjp(Gradients &grads) {
+  bool isProduct = getKind() == Reduction::Prod;
+  require(isProduct || getKind() == Reduction::Sum, "a running maximum or minimum has no gradient");
+  int64_t axis = getAxis();
+  Tensor reversed = reverse(grads.of(getResult()), axis);
+  Tensor factors = grads.use(isProduct ? Value(getInput()) : Value(getFactors()));
+  if (!factors)
+    return grads.add(getInput(), reverse(cumsum(reversed, axis), axis));
+
+  Tensor adjoint =
+      reverse(recurrence(shifted(reverse(factors, axis), axis, 1, 0), reversed, axis), axis);
+  grads.add(factors.value(), adjoint * shifted(grads.use(getResult()), axis, 1, isProduct));
+  if (!isProduct)
+    grads.add(getInput(), adjoint);
 }
 
 static Tensor withBatch(Tensor x, ShapeRef batch) {

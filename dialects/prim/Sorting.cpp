@@ -1,5 +1,7 @@
-// A sort compares no neighbours: each key counts the keys that go before it, and is placed there.
+// Short rows are sorted in one kernel: each key counts the keys that go before it, and is placed
+// there. Longer ones are a prim.sort.
 #include "prim/Sorting.h"
+#include "prim/Bounds.h"
 #include "prim/Rules.h"
 
 using namespace mlir;
@@ -8,6 +10,9 @@ namespace tcc::prim {
 
 static TensorType vectorType(TensorType type) { return type.with(type.getNumElements()); }
 
+Tensor place(Tensor vector, Tensor positions) {
+  return vector.builder().make<PlaceOp>(vector.type(), vector.value(), positions.value());
+}
 TensorType PlaceOp::typeRule() {
   TensorType type = vectorType(getInput().getType());
   requireSame(getInput().getType(), type, "the input");
@@ -17,6 +22,16 @@ TensorType PlaceOp::typeRule() {
 void PlaceOp::vjp(Gradients &grads) {
   grads.add(getInput(), gather(grads.of(getResult()), grads.use(getPositions()), 0));
 }
+
+TensorTypes SortOp::typeRule() {
+  TensorType keys = getKeys().getType();
+  require(keys.getRank() == 2 && llvm::is_contained({DType::I32, DType::I64}, keys.getDtype()),
+          "expected a matrix of i32 or i64 keys");
+  require(getBits() > 0 && getBits() <= 8 * byteWidth(keys.getDtype()), "keys of ",
+          nameOf(keys.getDtype()), " cannot have ", getBits(), " bits");
+  return {keys, keys.with(DType::I64)};
+}
+Expr SortOp::flops() { return 0; }
 
 Tensor search(Tensor sorted, Tensor keys, Tensor begin, Tensor end) {
   return keys.builder().make<SearchOp>(keys.type(), sorted.value(), keys.value(),
@@ -45,137 +60,110 @@ Tensor flatPositions(Tensor positions, const Expr &columns) {
 
 namespace {
 
-constexpr int64_t shortestRun = 256;
+/// Counting is quadratic but takes one launch. It is for rows up to this long, and for longer ones
+/// while all of them take at most so many comparisons, which is about the time of three launches.
+constexpr int64_t alwaysCounted = 256, mostComparisons = int64_t(1) << 26;
 
 Tensor asVector(Tensor x) { return reshape(x, x.numElements()); }
 Scalar largestKey(Tensor keys) { return identityOf(Reduction::Min, keys.dtype()); }
 
 /// Moves each element to its position in its row.
-Tensor place(Tensor x, Tensor positions) {
-  Tensor vector = asVector(x);
-  Tensor flat = asVector(flatPositions(positions, x.size(1)));
-  return reshape(x.builder().make<PlaceOp>(vector.type(), vector.value(), flat.value()), x.sizes());
+Tensor placeInRows(Tensor x, Tensor positions) {
+  return reshape(place(asVector(x), asVector(flatPositions(positions, x.size(1)))), x.sizes());
 }
 
-Sorted moveTo(const Sorted &from, Tensor positions) {
-  return {place(from.keys, positions), place(from.order, positions)};
+/// Sorts by key, and equal keys by their `order`, in which no two are equal.
+Sorted sortByCounting(const Sorted &from, const Expr &orderLimit) {
+  Tensor order =
+      convert(from.order, orderLimit.range().max <= llvm::maxIntN(32) ? DType::I32 : DType::I64);
+  Tensor mine = unsqueeze(from.keys, 2), other = unsqueeze(from.keys, 1);
+  Tensor goesBefore =
+      (other < mine) | (equal(other, mine) & (unsqueeze(order, 1) < unsqueeze(order, 2)));
+  Tensor ranks = convert(squeeze(sum(convert(goesBefore, DType::I32), {2}), {2}), DType::I64);
+  return {placeInRows(from.keys, ranks), placeInRows(from.order, ranks)};
 }
 
-/// How many elements in [begin, end) of each row go before each key.
-Tensor countInRange(Tensor sorted, Tensor keys, Tensor begin, Tensor end, Tensor orEqual) {
-  auto inWhole = [&](Tensor bound) {
-    return flatPositions(broadcast(bound, keys.sizes()), sorted.size(1));
-  };
-  Tensor isLargest = equal(keys, largestKey(keys));
-  Tensor next = keys + convert(orEqual & ~isLargest, keys.dtype());
-  Tensor first = inWhole(begin);
-  Tensor passed = search(asVector(sorted), next, first, inWhole(end)) - first;
-  return select(orEqual & isLargest, end - begin, passed);
-}
+Sorted sortWithin(Tensor keys, const std::optional<Bounds> &bounds) {
+  Builder &b = keys.builder();
+  int64_t most = keys.size(1).range().max, rows = std::max<int64_t>(keys.size(0).hint(), 1);
+  if (most <= 1 || keys.size(0) == 0)
+    return {keys, b.iota(keys.sizes(), 1)};
+  if (most <= std::max(alwaysCounted, mostComparisons / most / rows))
+    return sortByCounting({keys, b.iota(keys.sizes(), 1)}, most);
 
-/// Sorts runs of `run` keys: a key's place is the number of keys in its run that go before it.
-Sorted sortRuns(const Sorted &from, const Expr &run) {
-  Builder &b = from.keys.builder();
-  Expr rows = from.keys.size(0), count = from.keys.size(1);
-  Expr runs = run == count ? 1 : ceilDiv(count, run);
-  Tensor padded = pad(from.keys, 1, 0, runs * run - count, largestKey(from.keys));
-  Tensor mine = reshape(padded, {rows, runs, run, 1});
-  Tensor other = reshape(padded, {rows, runs, 1, run});
-  Tensor isEarlier =
-      convert(b.iota({1, run}, 1), DType::I32) < convert(b.iota({run, 1}, 0), DType::I32);
-  Tensor goesBefore = (other < mine) | (equal(other, mine) & isEarlier);
-  Tensor rank = convert(sum(convert(goesBefore, DType::I32), {3}), DType::I64);
-  Tensor positions =
-      reshape(b.iota({runs, 1, 1}, 0) * b.size(run, DType::I64) + rank, {rows, runs * run});
-  return moveTo(from, slice(positions, 1, 0, count));
-}
-
-/// Merges each `ways` neighbouring sorted runs: a key's place is the number of keys in them that
-/// go before it.
-Sorted mergeRuns(const Sorted &from, int64_t run, const Expr &ways) {
-  Builder &b = from.keys.builder();
-  Expr rows = from.keys.size(0), count = from.keys.size(1);
-  Tensor limit = b.size(count, DType::I64);
-  Tensor here = b.iota({count, 1}, 0);
-  Tensor own = here / run * run;
-  Tensor merged = b.size(ways * run, DType::I64);
-  Tensor first = here / merged * merged;
-  Tensor begin = minimum(first + b.iota({1, ways}, 1) * run, limit);
-  Tensor key = broadcast(unsqueeze(from.keys, 2), {rows, count, ways});
-  // Ties stay in order.
-  Tensor before = countInRange(from.keys, key, begin, minimum(begin + run, limit), begin < own);
-  Tensor passed = sum(select(equal(begin, own), here - own, before), {2});
-  return moveTo(from, reshape(first + passed, {rows, count}));
-}
-
-Sorted sortPairs(const Sorted &from) {
-  // Counting is quadratic but takes one launch, so it gets as long a run as about 2^26 steps allow.
-  constexpr int64_t countingSteps = int64_t(1) << 26;
-  constexpr int64_t mostMerged = 32;
-  // With runs this long, one last merge takes however many there are.
-  constexpr int64_t longestRun = int64_t(1) << 18;
-  Expr count = from.keys.size(1);
-  int64_t most = count.range().max;
-  if (most <= 1 || from.keys.size(0) == 0)
-    return from;
-  int64_t affordable = countingSteps / most / std::max<int64_t>(from.keys.size(0).hint(), 1);
-  int64_t run = std::max(shortestRun, static_cast<int64_t>(llvm::bit_floor<uint64_t>(affordable)));
-  Sorted sorted = sortRuns(from, run >= most ? count : run);
-  for (; run < most; run *= mostMerged) {
-    if (!count.isConstant() && run >= longestRun)
-      return mergeRuns(sorted, run, ceilDiv(count, run));
-    sorted = mergeRuns(sorted, run, std::min(mostMerged, llvm::divideCeilSigned(most, run)));
+  int64_t least = identityOf(Reduction::Max, keys.dtype()).toInteger();
+  int64_t largest = largestKey(keys).toInteger();
+  if (bounds) {
+    least = std::max(least, bounds->least.range().min);
+    largest = std::clamp(bounds->most.range().max, least, largest);
   }
-  return sorted;
+  int64_t bits = llvm::bit_width(static_cast<uint64_t>(largest) - static_cast<uint64_t>(least));
+  auto op = b.makeOp<SortOp>(TypeRange{keys.type(), keys.type()}, keys.value(), least,
+                             std::max<int64_t>(bits, 1));
+  return {b.use(op.getSorted()), b.use(op.getOrder())};
 }
 
-/// Long enough for a round of selection to drop three keys in four.
-int64_t selectionRun(int64_t count) { return std::max<int64_t>(64, 4 * count); }
+/// A round of selection leaves `count` groups of this many keys, few enough to sort by counting.
+int64_t groupSizeFor(int64_t count) {
+  constexpr uint64_t mostCandidates = 768;
+  return std::clamp<int64_t>(llvm::bit_floor(mostCandidates / std::max<int64_t>(count, 1)), 4, 64);
+}
 
 } // namespace
 
-Sorted sortRows(Tensor keys) { return sortPairs({keys, keys.builder().iota(keys.sizes(), 1)}); }
+Sorted sortRows(Tensor keys) { return sortWithin(keys, boundsOf(keys.value())); }
 
 Sorted sortIndices(Tensor indices, const Expr &limit) {
-  if (Tensor isValid = wereInRange(indices))
+  Tensor isValid = wereInRange(indices);
+  if (isValid)
     indices = select(isValid, indices, -1);
   bool fitsI32 = limit.range().max < std::numeric_limits<int32_t>::max();
-  Sorted sorted = sortRows(unsqueeze(convert(indices, fitsI32 ? DType::I32 : DType::I64), 0));
+  Sorted sorted = sortWithin(unsqueeze(convert(indices, fitsI32 ? DType::I32 : DType::I64), 0),
+                             Bounds{isValid ? -1 : 0, limit - 1});
   return {asVector(sorted.keys), asVector(sorted.order)};
 }
 
 bool isWorthSelecting(const Expr &length, const Expr &count) {
-  return count.isConstant() && count.constantTerm() <= shortestRun &&
-         length.hint() > std::max(shortestRun, 2 * selectionRun(count.constantTerm()));
+  return count.isConstant() && count != 0 && count.constantTerm() <= alwaysCounted &&
+         length.hint() >
+             std::max(alwaysCounted, 2 * count.constantTerm() * groupSizeFor(count.constantTerm()));
 }
 
-// Only the first `count` of a sorted run can be among the first of the row. Padding comes last
-// among equal keys, so it displaces none.
+// The smallest keys lie in the groups with the smallest minima, which are found in the same way.
+// Padding comes last among equal keys, so it displaces none.
 Tensor smallestOfRows(Tensor keys, const Expr &count) {
-  Sorted left{keys, keys.builder().iota(keys.sizes(), 1)};
-  Expr rows = keys.size(0);
-  while (isWorthSelecting(left.keys.size(1), count)) {
-    int64_t run = selectionRun(count.constantTerm());
-    Expr runs = ceilDiv(left.keys.size(1), run);
-    Expr missing = runs * run - left.keys.size(1);
-    Sorted sorted = sortRuns(
-        {pad(left.keys, 1, 0, missing, largestKey(keys)), pad(left.order, 1, 0, missing)}, run);
-    auto heads = [&](Tensor x) {
-      return reshape(slice(reshape(x, {rows, runs, run}), 2, 0, count), {rows, runs * count});
-    };
-    left = {heads(sorted.keys), heads(sorted.order)};
-  }
-  return slice(sortPairs(left).order, 1, 0, count);
+  if (!isWorthSelecting(keys.size(1), count))
+    return slice(sortRows(keys).order, 1, 0, count);
+  Builder &b = keys.builder();
+  int64_t size = groupSizeFor(count.constantTerm());
+  Expr rows = keys.size(0), groups = max(ceilDiv(keys.size(1), size), count);
+  Tensor padded = pad(keys, 1, 0, groups * size - keys.size(1), largestKey(keys));
+  Tensor minima = reduce(Reduction::Min, reshape(padded, {rows, groups, size}), {2});
+  Tensor chosen = smallestOfRows(squeeze(minima, {2}), count);
+
+  Tensor places =
+      reshape(unsqueeze(chosen, 2) * size + b.iota(Expr(size), 0), {rows, count * size});
+  Tensor candidates = gather(asVector(padded), flatPositions(places, groups * size), 0);
+  return slice(sortByCounting({candidates, places}, groups * size).order, 1, 0, count);
 }
 
-Tensor invertRows(Tensor order) { return place(order.builder().iota(order.sizes(), 1), order); }
+Tensor invertRows(Tensor order) {
+  return placeInRows(order.builder().iota(order.sizes(), 1), order);
+}
 
 Tensor countBelow(Tensor sorted, Tensor keys, bool orEqual) {
   Builder &b = keys.builder();
   if (sorted.numElements() == 0)
     return b.constant(0, DType::I64, keys.sizes());
-  return countInRange(sorted, keys, b.constant(0, DType::I64), b.size(sorted.size(1), DType::I64),
-                      b.constant(orEqual, DType::Bool));
+  Tensor length = b.size(sorted.size(1), DType::I64);
+  Tensor first = flatPositions(b.constant(0, DType::I64, keys.sizes()), sorted.size(1));
+  auto countLess = [&](Tensor limits) {
+    return search(asVector(sorted), limits, first, first + length) - first;
+  };
+  if (!orEqual)
+    return countLess(keys);
+  Tensor isLargest = equal(keys, largestKey(keys));
+  return select(isLargest, length, countLess(keys + convert(~isLargest, keys.dtype())));
 }
 
 } // namespace tcc::prim

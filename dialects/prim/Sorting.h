@@ -24,10 +24,22 @@ Tensor wereInRange(Tensor indices);
 /// A stable sort of a vector of indices below `limit`. One that stands for an index out of range
 /// has the key -1, so that a write drops it.
 Sorted sortIndices(Tensor indices, const Expr &limit);
+/// What a scatter adds to the slices of its base, with one entry for each of its indices.
+struct SliceSums {
+  /// Each index that occurs is here once, and the other entries are -1.
+  Tensor indices;
+  /// Zeros where the index is -1.
+  Tensor sums;
+};
+SliceSums sumBySlice(Builder &b, ScatterOp op);
+
 /// Whether `smallestOfRows` does less work than a sort.
 bool isWorthSelecting(const Expr &length, const Expr &count);
 /// The first `count` columns of the order that `sortRows` gives.
 Tensor smallestOfRows(Tensor keys, const Expr &count);
+/// See prim.place.
+Tensor place(Tensor vector, Tensor positions);
+
 /// The inverse of the permutation in each row.
 Tensor invertRows(Tensor order);
 

@@ -91,8 +91,8 @@ Tensor convert(Tensor x, DType dtype);
 /// Converts to the compute type.
 Tensor widen(Tensor x);
 Tensor detach(Tensor x);
-/// A dense copy, which is stored.
-Tensor materialize(Tensor x);
+/// A dense copy, which is stored. See prim.materialize.
+Tensor materialize(Tensor x, bool early = false);
 /// `start` may be null. See prim.update_slice.
 Tensor updateSlice(Tensor base, Tensor update, ShapeRef offsets, Tensor start = {},
                    int64_t axis = 0);
@@ -173,6 +173,8 @@ Tensor updateSlice(Tensor base, Tensor update, int64_t axis, const Expr &start, 
 Tensor padTo(Tensor x, int64_t axis, const Expr &start, const Expr &size, int64_t step = 1);
 /// A negative amount cuts elements off.
 Tensor pad(Tensor x, int64_t axis, const Expr &before, const Expr &after, Scalar value = 0);
+/// Each element moved `distance` places on, with `filler` in the places that this frees.
+Tensor shifted(Tensor x, int64_t axis, int64_t distance, Scalar filler);
 Tensor reverse(Tensor x, int64_t axis);
 Tensor concat(llvm::ArrayRef<Tensor> parts, int64_t axis);
 
@@ -197,13 +199,20 @@ Tensor sum(Tensor x, llvm::ArrayRef<int64_t> axes);
 Tensor mean(Tensor x, llvm::ArrayRef<int64_t> axes);
 /// The i64 position of the first Max or Min along `axis`, or of the first NaN.
 Tensor argReduce(Reduction kind, Tensor x, int64_t axis);
+/// One step of such a reduction.
+Tensor combine(Reduction kind, Tensor a, Tensor b);
+/// See prim.cumulative. A recurrence takes f32 or f64.
+Tensor cumulative(Reduction kind, Tensor x, int64_t axis);
 Tensor cumsum(Tensor x, int64_t axis);
+Tensor recurrence(Tensor factors, Tensor terms, int64_t axis);
 
 /// Operands have rank 2 or more, and their batch dimensions broadcast. `bias` is null or [N], or
 /// for matrices of rank 2 a sum to add to.
 /// The result has the operands' type, unless `dtype` asks for their compute type. Any element type
 /// but bool works. Pass f16 and bf16 as they are: widened, they would miss the tensor cores.
 Tensor matmul(Tensor a, Tensor b, Tensor bias = {}, std::optional<DType> dtype = {});
+/// See prim.grouped_matmul.
+Tensor groupedMatmul(Tensor a, Tensor b, Tensor ends, DType dtype);
 
 // Composites take f32 or f64; see their ops.
 

@@ -6,7 +6,8 @@ namespace tcc::prim {
 
 Tensor updateSlice(Tensor base, Tensor update, ShapeRef offsets, Tensor start, int64_t axis) {
   return base.builder().make<UpdateSliceOp>(base.type(), base.value(), update.value(),
-                                            start ? start.value() : Value(), axis, offsets);
+                                            start ? start.value() : Value(), axis, offsets,
+                                            /*seldom=*/false);
 }
 
 TensorType UpdateSliceOp::typeRule() {
@@ -21,13 +22,17 @@ TensorType UpdateSliceOp::typeRule() {
     require(!provablyLess(offset, 0) && !provablyLess(size, offset + count), update, " at ",
             toString(getOffsets()), " is not within ", base);
   if (getStart())
-    requireSame(getStart().getType(), base.with(Shape()).with(DType::I64), "the start");
+    requireSame(getStart().getType(),
+                base.with(hasStartForEachSlice() ? Shape{update.getSizes()[getAxis()]} : Shape())
+                    .with(DType::I64),
+                "the start");
   return base;
 }
 
 Expr UpdateSliceOp::getNumPlaces() {
   int64_t axis = getAxis();
-  Expr end = getOffsets()[axis] + getUpdate().getType().getSizes()[axis];
+  Expr end =
+      getOffsets()[axis] + (hasStartForEachSlice() ? 1 : getUpdate().getType().getSizes()[axis]);
   return max(getType().getSizes()[axis] - end + 1, 0);
 }
 

@@ -249,9 +249,10 @@ Formula Formulas::derive(Operation *op) {
       .Case([&](ConcatOp op) { return ofConcat(op, x); })
       .Case([&](GatherOp op) { return ofGather(op, x[0], x[1]); })
       .Case([&](ReduceOp op) { return ofReduce(op, x[0]); })
-      .Case([&](CumsumOp op) {
+      .Case([&](CumulativeOp op) {
         const Expr &position = index[op.getAxis()];
-        return onlyIf(!variesWith(x[0], position), x[0] * (position + 1));
+        bool isPlainSum = op.getKind() == Reduction::Sum && !op.getFactors();
+        return onlyIf(isPlainSum && !variesWith(x[0], position), x[0] * (position + 1));
       })
       .Case([&](CheckIndexOp op) {
         return onlyIf(provablyLessOrEqual(0, x[0]) && provablyLess(x[0], op.getSize()), x[0]);

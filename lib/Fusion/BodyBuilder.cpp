@@ -42,6 +42,8 @@ kernel::Combiner combinerOf(Reduction kind, DType dtype) {
     return Combiner::Prod;
   case Reduction::ExpSum:
     return Combiner::ExpSum;
+  case Reduction::SquaredDeviation:
+    return Combiner::SquaredDeviation;
   case Reduction::Max:
     return isUnsigned(dtype) ? Combiner::UnsignedMax : Combiner::Max;
   default:
@@ -52,7 +54,7 @@ kernel::Combiner combinerOf(Reduction kind, DType dtype) {
 } // namespace
 
 std::optional<ReductionSpace> reductionSpaceOf(Operation *root) {
-  if (auto scan = dyn_cast<CumsumOp>(root))
+  if (auto scan = dyn_cast<CumulativeOp>(root))
     return ReductionSpace::of(domainOf(root), scan.getAxis(), scan.getAxis());
   auto reduction = dyn_cast<ReduceOp>(root);
   if (!reduction)
@@ -155,7 +157,7 @@ Value BodyBuilder::evaluate(Operation *op, const Index &index, const Shape &guar
       .Case([&](GatherOp op) { return gather(op, index, guards); })
       .Case([&](CheckIndexOp op) { return checkIndex(op, index, guards); })
       .Case([&](ReduceOp op) { return reduce(op, index); })
-      .Case([&](CumsumOp op) { return kernel::ScanOp::create(b, operand(op.getInput())); })
+      .Case([&](CumulativeOp op) { return scan(op, index); })
       .Case([&](SearchOp op) { return search(op, index); })
       .Case([&](SegmentSumOp op) { return segmentSum(op, index); })
       .Case([&](UpdateSliceOp op) { return updateSlice(op, index); })
@@ -280,6 +282,13 @@ Value BodyBuilder::reduce(ReduceOp op, const Index &index) {
                                   element(op.getInput(), index, {}));
 }
 
+Value BodyBuilder::scan(CumulativeOp op, const Index &index) {
+  Value term = element(op.getInput(), index, {});
+  Value factor = op.getFactors() ? element(op.getFactors(), index, {}) : Value();
+  return kernel::ScanOp::create(b, term.getType(),
+                                combinerOf(op.getKind(), op.getType().getDtype()), term, factor);
+}
+
 Value BodyBuilder::search(SearchOp op, const Index &index) {
   Value key = element(op.getKeys(), index, {});
   Value begin = element(op.getBegin(), index, {});
@@ -293,13 +302,14 @@ Value BodyBuilder::segmentSum(SegmentSumOp op, const Index &index) {
   ShapeRef sizes = op.getInput().getType().getSizes();
   Value begin = element(op.getBegin(), {index[axis]}, {});
   Value end = element(op.getEnd(), {index[axis]}, {});
-  Index first = index;
-  first[axis] = 0;
-  Expr address = linearize(first, sizes);
-  Value input = wholeBuffer(op.getInput());
-  return kernel::SegmentSumOp::create(b, scalarTypeOf(op), input, wholeBuffer(op.getOrder()), begin,
-                                      end, withoutRanges(address), contiguousStrides(sizes)[axis],
-                                      sizes[axis], boundIn(address));
+  Value segment = kernel::SegmentOp::create(b, b.getI64Type(), begin, end, sizes[axis]);
+  llvm::SaveAndRestore widened(reach, product(sizes));
+  Index source = index;
+  source[axis] = bind(element(op.getOrder(), {bind(segment, sizes[axis])}, {}), sizes[axis]);
+  Value term = element(op.getInput(), source, {});
+  if (term.getType() != scalarTypeOf(op))
+    term = arith::ExtFOp::create(b, scalarTypeOf(op), term);
+  return kernel::SegmentSumOp::create(b, term.getType(), term, segment);
 }
 
 Value BodyBuilder::updateSlice(UpdateSliceOp op, const Index &index) {
@@ -312,9 +322,14 @@ Value BodyBuilder::updateSlice(UpdateSliceOp op, const Index &index) {
   if (op.getStart()) {
     // A start that is out of range, at either end, becomes the one just past the last.
     Expr places = op.getNumPlaces();
-    Value start = element(op.getStart(), {}, {});
+    Expr &coordinate = inBase[op.getAxis()];
+    Index ofStart = op.hasStartForEachSlice() ? Index{index[op.getAxis()]} : Index();
+    Value start = element(op.getStart(), ofStart, {});
     Expr shift = bind(arith::MinUIOp::create(b, start, indexValue(places)), places + 1);
-    inBase[op.getAxis()] = inBase[op.getAxis()] + shift;
+    if (op.hasStartForEachSlice())
+      coordinate = op.getOffsets()[op.getAxis()];
+    if (places != 1)
+      coordinate = coordinate + shift;
     guards.push_back(places - 1 - shift);
   }
   destinations[op] = {linearize(inBase, op.getType().getSizes()), guards};

@@ -75,6 +75,7 @@ private:
   mlir::Value checkIndex(prim::CheckIndexOp op, const Index &index, const Shape &guards);
   mlir::Value random(prim::RandomOp op, const Index &index);
   mlir::Value reduce(prim::ReduceOp op, const Index &index);
+  mlir::Value scan(prim::CumulativeOp op, const Index &index);
   mlir::Value search(prim::SearchOp op, const Index &index);
   mlir::Value segmentSum(prim::SegmentSumOp op, const Index &index);
   mlir::Value updateSlice(prim::UpdateSliceOp op, const Index &index);

@@ -194,7 +194,7 @@ private:
 
   bool isPlainReduction(Vertex v) const {
     return states[v].group && !states[v].group->lastBlock && planOf(v).reduction() &&
-           !planOf(v).rowTile() && !isa<prim::CumsumOp>(planOf(v).members().front()->op);
+           !planOf(v).rowTile() && !isa<prim::CumulativeOp>(planOf(v).members().front()->op);
   }
 
   /// A reduction small enough for one block costs less as the last-block reduction of the one that

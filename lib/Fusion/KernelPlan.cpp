@@ -42,6 +42,11 @@ Node::Node(Operation *op, const Roots &roots) : op(op), space(reductionSpaceOf(o
 
 std::optional<int64_t> Node::rowTile() const { return rowTileOf(op); }
 
+bool Node::isSeldom() const {
+  auto update = dyn_cast<UpdateSliceOp>(op);
+  return update && update.getSeldom();
+}
+
 void Node::updates(Value state) {
   auto ofState = llvm::make_filter_range(reads, [&](const Read &r) { return r.source == state; });
   if (!isLibraryCall() && !space && !ofState.empty() &&
@@ -85,13 +90,15 @@ const char *KernelPlan::whyIllegal(const Target &target) const {
       return "a loop runs its own kernels";
     if (isa<CallOp>(member->op))
       return "a function, such as a parameter's update, runs its own kernels";
+    if (member->isSeldom())
+      return "most calls skip this update";
     if (member->worksInPlace() && (space || transposedSizes()))
       return "state is updated in place, which only an elementwise kernel can do";
     if (isa<UpdateSliceOp>(member->op) && readsAroundSlice(member))
       return "it would read state that another thread overwrites";
     if (isa<TransposedCopyOp>(member->op) && (space || domainOf(member->op) != *transposedSizes()))
       return "a transposed copy is written in tiles of its own shape";
-    if (isa<CumsumOp>(member->op))
+    if (isa<CumulativeOp>(member->op))
       return "a scan is a kernel of its own";
     if (member->points != numPoints && (!space || member->points != space->numResults()))
       return "the two have different numbers of elements";
@@ -166,6 +173,8 @@ SmallVector<const Read *> KernelPlan::distinctReads() const {
 }
 
 Expr KernelPlan::bytes() const {
+  if (nodes.front()->isSeldom())
+    return 0;
   Expr total = 0;
   for (const Node *member : nodes) {
     if (!stores(member))

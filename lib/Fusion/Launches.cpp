@@ -14,6 +14,7 @@ static Block *addSpace(KernelWriter &writer, const Schedule &schedule) {
   space.setUnrollDistance(schedule.unrollDistance);
   space.setRowTile(schedule.rowTile);
   space.setPeeled(schedule.peeled);
+  space.setSeldom(schedule.seldom);
   if (schedule.maxVectorWidth > schedule.vectorWidth)
     kernel::maxVectorWidthAttribute.set(space,
                                         Builder(space).getI64IntegerAttr(schedule.maxVectorWidth));

@@ -89,14 +89,15 @@ private:
       if (!taken.insert(bufferOf(value)).second) {
         OpBuilder b(body.getParent());
         b.setInsertionPointAfterValue(value);
-        result.set(MaterializeOp::create(b, value.getLoc(), value.getType(), value));
+        result.set(
+            MaterializeOp::create(b, value.getLoc(), value.getType(), value, /*early=*/false));
       }
       addRoot(bufferOf(result.get()));
     }
   }
 
   void addRootsThatMustBeStored(Operation *op) {
-    if (isa<Call, ReduceOp, CumsumOp, MaterializeOp, PlaceOp, SearchOp, SegmentSumOp,
+    if (isa<Call, ReduceOp, CumulativeOp, MaterializeOp, PlaceOp, SearchOp, SegmentSumOp,
             TransposedCopyOp, UpdateSliceOp>(op) ||
         isAssertion(op))
       roots.insert(op);
@@ -106,11 +107,7 @@ private:
             addRoot(storedValueOf(operand));
         })
         .Case([&](UpdateSliceOp update) { addRoot(bufferOf(update.getBase())); })
-        .Case([&](SearchOp search) { addRoot(bufferOf(search.getSorted())); })
-        .Case([&](SegmentSumOp sums) {
-          addRoot(bufferOf(sums.getInput()));
-          addRoot(bufferOf(sums.getOrder()));
-        });
+        .Case([&](SearchOp search) { addRoot(bufferOf(search.getSorted())); });
   }
 
   void summarizeUses(Operation *op) {

@@ -1,6 +1,6 @@
 #include "Kernels.h"
 
-#include "kernel/AttentionTiling.h"
+#include "kernel/Kernel.h"
 #include "kernel/Variant.h"
 
 namespace tcc {
@@ -42,7 +42,7 @@ Record<abi::Table<abi::Kernel>> KernelRecords::kernels() {
                          .set(&abi::Kernel::name, name)
                          .set(&abi::Kernel::module, index)
                          .set(&abi::Kernel::usesControl, kernel.usesControl())
-                         .set(&abi::Kernel::sharedBytes, kernel::dynamicSharedBytes(kernel))
+                         .set(&abi::Kernel::sharedBytes, kernel.getDynamicSharedBytes())
                          .set(&abi::Kernel::variants, variants[name]));
     }
   }

@@ -1,6 +1,7 @@
 #include "Families.h"
 #include "Pointwise.h"
 #include "prim/Attributes.h"
+#include "prim/Bounds.h"
 
 namespace tcc::ops {
 namespace {
@@ -60,6 +61,8 @@ Tensor floorRemainder(Tensor a, Tensor b) {
 }
 
 Tensor floorDivide(Tensor a, Tensor b) {
+  if (prim::isKnownNonNegative(a.value()) && prim::isKnownNonNegative(b.value()))
+    return a / b;
   Tensor remainder = rem(a, b);
   Tensor borrow = convert(signsDisagree(remainder, b), a.dtype());
   if (!isFloat(a.dtype()))

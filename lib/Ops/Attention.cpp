@@ -1,5 +1,5 @@
-// Attention in 16 bits is a primitive. In other types it is two matmuls around a softmax, and the
-// scores between them are never narrower than f32.
+// Attention is a primitive where that has kernels. Otherwise it is two matmuls around a softmax,
+// and the scores between them are never narrower than f32.
 #include "prim/Attention.h"
 #include "Axes.h"
 #include "Families.h"
@@ -14,7 +14,7 @@ namespace {
 
 /// A matmul in which each head of `b` serves a group of neighbouring heads of `a`. The group's
 /// rows are stacked into one matrix, so `b` is not repeated.
-Tensor groupedMatmul(Tensor a, Tensor b, DType dtype) {
+Tensor sharedHeadMatmul(Tensor a, Tensor b, DType dtype) {
   requireRankAtLeast("with enable_gqa, each operand", a, 3);
   requireRankAtLeast("with enable_gqa, each operand", b, 3);
   Expr heads = a.size(-3);
@@ -94,13 +94,13 @@ Tensors gradientsOfAttention(OpContext &ctx, Tensor grad, Tensor query, Tensor k
   DType dtype = query.dtype(), wide = computeType(dtype);
   Tensor factor = scaleOf(ctx, query, scale);
   Tensor weights =
-      weightsOf(groupedMatmul(query, transposed(key), wide) * factor, mask, causal, wide);
-  Tensor weighted = groupedMatmul(grad, transposed(value), wide) * weights;
+      weightsOf(sharedHeadMatmul(query, transposed(key), wide) * factor, mask, causal, wide);
+  Tensor weighted = sharedHeadMatmul(grad, transposed(value), wide) * weights;
   Tensor ofProduct = convert((weighted - weights * sum(weighted, {3})) * factor, dtype);
 
   Expr rows = floorDiv(query.size(1), max(key.size(1), 1)) * query.size(2);
   auto stacked = [&](Tensor x) { return reshape(x, {x.size(0), key.size(1), rows, x.size(3)}); };
-  return {groupedMatmul(ofProduct, key, dtype),
+  return {sharedHeadMatmul(ofProduct, key, dtype),
           matmul(transposed(stacked(ofProduct)), stacked(query)),
           matmul(transposed(stacked(convert(weights, dtype))), stacked(grad))};
 }
@@ -126,7 +126,7 @@ Tensor attention(OpContext &ctx, Tensor query, Tensor key, Tensor value, Tensor 
     return output;
 
   auto multiply = [&](Tensor a, Tensor b, DType result) {
-    return grouped ? groupedMatmul(a, b, result) : matmul(a, b, {}, result);
+    return grouped ? sharedHeadMatmul(a, b, result) : matmul(a, b, {}, result);
   };
 
   Tensor scores = multiply(query, transposed(key), computeType(dtype));
@@ -139,7 +139,7 @@ std::pair<Tensor, Tensor> attentionForCpu(OpContext &ctx, Tensor query, Tensor k
                                           double dropoutProbability, bool causal, Tensor mask,
                                           std::optional<double> scale) {
   Tensor output = attention(ctx, query, key, value, mask, dropoutProbability, causal, scale, true);
-  Tensor products = groupedMatmul(query, transposed(key), computeType(query.dtype()));
+  Tensor products = sharedHeadMatmul(query, transposed(key), computeType(query.dtype()));
   Tensor scores = detach(masked(products * scaleOf(ctx, query, scale), mask, causal));
   int64_t last = scores.rank() - 1;
   Tensor best = reduce(prim::Reduction::Max, scores, {last});

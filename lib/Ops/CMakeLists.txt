@@ -1,1 +1,1 @@
-tcc_add_compiler_library(TccOps LINK TccPrim TccSupport)
+tcc_add_compiler_library(TccOps LINK TccAnalysis TccSupport)

@@ -1,6 +1,7 @@
 // Reads and writes at tensor indices. Each becomes a gather or a scatter along one merged axis.
 #include "Indexing.h"
 #include "Families.h"
+#include "tcc/Analysis/Repeats.h"
 #include "tcc/Ops/DeviceValues.h"
 #include "tcc/Ops/Ensure.h"
 #include "tcc/Symbolic/Relations.h"
@@ -128,15 +129,30 @@ Selection byElements(Tensor self, int64_t dim, Tensor index, bool wrapNegative) 
   int64_t axis = wrapAxis(dim, x.rank());
   Tensor given = withRank(index, 1);
   requireRank("the index", given, x.rank());
-  Tensor positions;
-  for (int64_t i = 0; i < x.rank(); ++i) {
+  for (int64_t i = 0; i < x.rank(); ++i)
     require(i == axis || ensureAtMost(x.builder(), given.size(i), x.size(i)), "the index has size ",
             given.size(i), " in dimension ", i, ", where the input has ", x.size(i));
-    Tensor next = i == axis ? checked(given, x.size(i), wrapNegative) : coordinates(given, i);
+
+  // An index that was expanded along the outer axes names whole slices, such as rows of features.
+  Tensor distinct = withoutRepeats(given);
+  auto namesAllOf = [&](int64_t i) { return distinct.size(i) == 1 && given.size(i) == x.size(i); };
+  int64_t first = 0, end = x.rank();
+  while (first < axis && namesAllOf(first))
+    ++first;
+  while (end > axis + 1 && namesAllOf(end - 1))
+    --end;
+  if (end - first < x.rank())
+    given = broadcast(reshape(distinct, distinct.sizes().slice(first, end - first)),
+                      given.sizes().slice(first, end - first));
+
+  Tensor positions;
+  for (int64_t i = first; i < end; ++i) {
+    Tensor next =
+        i == axis ? checked(given, x.size(i), wrapNegative) : coordinates(given, i - first);
     positions = positions ? positions * x.builder().size(x.size(i), DType::I64) + next : next;
   }
-  Selection selection(self, reshape(positions, index.sizes()), 0);
-  selection.merged = flatten(x);
+  Selection selection(self, index.rank() == 0 ? reshape(positions, {}) : positions, first);
+  selection.merged = mergeAxes(x, first, end);
   return selection;
 }
 

@@ -21,9 +21,6 @@ inline Tensor checkedWhere(Tensor valid, Tensor positions, const Expr &size) {
   return checkIndex(select(valid, positions, -1), size, /*wrapNegative=*/false);
 }
 
-/// `x` moved `distance` places up `axis`, with `filler` in the places that this frees.
-Tensor shifted(Tensor x, int64_t axis, int64_t distance, prim::Scalar filler);
-
 /// The (row, column) pairs of a triangle, as tril_indices and triu_indices list them.
 std::pair<Tensor, Tensor> trianglePositions(prim::Builder &b, const Expr &rows, const Expr &columns,
                                             int64_t offset, bool upper, const Expr &count);

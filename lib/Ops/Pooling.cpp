@@ -86,12 +86,38 @@ Tensor planePositions(Tensor x, int64_t axes) {
 /// The maxima and their positions.
 using Maxima = std::pair<Tensor, Tensor>;
 
-/// The first tap of each window that is not padding, counted over the whole stage.
+/// Whether the windows leave no gaps, so that each element lies in about taps / stride of them.
+bool areDense(ArrayRef<Window> stage) {
+  return llvm::all_of(stage, [](const Window &window) {
+    return window.dilation == 1 && window.stride.constantTerm() <= window.taps.constantTerm();
+  });
+}
+
+/// The taps of a stage are numbered in row-major order. Along an axis of dense windows there are
+/// numbers for whole strides, some of which may name no tap.
+int64_t numbersAlong(const Window &window, ArrayRef<Window> stage) {
+  return llvm::alignTo(window.taps.constantTerm(),
+                       areDense(stage) ? window.stride.constantTerm() : 1);
+}
+
+Ints tapNumbers(ArrayRef<Window> stage) {
+  Ints numbers{0};
+  for (const Window &window : stage) {
+    Ints finer;
+    for (int64_t outer : numbers)
+      for (int64_t tap : llvm::seq(window.taps.constantTerm()))
+        finer.push_back(outer * numbersAlong(window, stage) + tap);
+    numbers = std::move(finer);
+  }
+  return numbers;
+}
+
+/// The number of the first tap of each window that is not padding.
 Tensor firstTapInside(Tensor x, ArrayRef<Window> stage) {
   prim::Builder &b = x.builder();
   Tensor first = b.constant(0, DType::I64);
   for (const Window &window : stage) {
-    first = first * window.taps.constantTerm();
+    first = first * numbersAlong(window, stage);
     if (window.padding == 0)
       continue;
     Tensor skipped = (maximum(-window.starts(b), 0) + (window.dilation - 1)) / window.dilation;
@@ -100,26 +126,74 @@ Tensor firstTapInside(Tensor x, ArrayRef<Window> stage) {
   return first;
 }
 
-// As on CUDA, a window's maximum is its last NaN, or else the first of its largest elements.
+Tensor chosenOfTaps(Tensor x, Tensor chosen, ArrayRef<Window> stage) {
+  Tensors terms = sliceTaps(x, stage, 0);
+  Ints numbers = tapNumbers(stage);
+  for (auto [term, number] : llvm::zip_equal(terms, numbers))
+    term = select(equal(chosen, number), term, 0);
+  return sumOf(terms);
+}
 
+/// The same for dense windows, written for the sake of its gradient: that has a term for each
+/// window in which an element lies, and not for each tap. For 3 by 3 with stride 2 those are 4,
+/// not 9.
+Tensor chosenOfStrides(Tensor x, Tensor chosen, ArrayRef<Window> stage) {
+  prim::Builder &b = x.builder();
+  // Each axis becomes [count, stride], and each part is one stride further on.
+  Shape sizes(chosen.sizes().take_front(stage.front().axis)), ofChosen = sizes;
+  Ints phaseAxes;
+  for (const Window &window : stage) {
+    sizes.append({window.count, window.stride});
+    ofChosen.append({window.count, 1});
+    phaseAxes.push_back(std::ssize(sizes) - 1);
+  }
+  llvm::append_range(sizes, chosen.sizes().drop_front(stage.back().axis + 1));
+  llvm::append_range(ofChosen, chosen.sizes().drop_front(stage.back().axis + 1));
+
+  llvm::SmallVector<std::pair<Tensor, Tensor>> parts = {{x, b.constant(0, DType::I64)}};
+  for (auto [window, phaseAxis] : llvm::zip_equal(stage, phaseAxes)) {
+    int64_t stride = window.stride.constantTerm(), numbers = numbersAlong(window, stage);
+    Expr covered = window.count * stride;
+    Tensor phase = alongAxis(b.iota(window.stride, 0), phaseAxis, std::ssize(sizes));
+    llvm::SmallVector<std::pair<Tensor, Tensor>> finer;
+    for (auto [part, outer] : parts) {
+      part = padTo(part, window.axis, window.padding,
+                   window.padding + window.length + numbers + stride);
+      for (int64_t start = 0; start < numbers; start += stride)
+        finer.emplace_back(slice(part, window.axis, start, covered),
+                           outer * numbers + phase + start);
+    }
+    parts = std::move(finer);
+  }
+  Tensors terms;
+  for (auto [part, number] : parts) {
+    Tensor isChosen = equal(reshape(chosen, ofChosen), convert(number, DType::U8));
+    terms.push_back(squeeze(sum(select(isChosen, reshape(part, sizes), 0), phaseAxes), phaseAxes));
+  }
+  return sumOf(terms);
+}
+
+// As on CUDA, a window's maximum is its last NaN, or else the first of its largest elements.
 Maxima maximaOfSlices(Tensor x, Tensor positions, ArrayRef<Window> stage) {
-  Tensors taps = sliceTaps(x, stage, identityOf(prim::Reduction::Max, x.dtype()));
-  Tensor best = detach(taps.front());
-  // This one byte is all that backward needs.
+  // They keep their type: a kernel that has to store them first then stores half as much.
+  Tensors taps = sliceTaps(detach(x), stage, identityOf(prim::Reduction::Max, x.dtype()));
+  Tensor best = widen(taps.front());
   Tensor chosen = broadcast(convert(firstTapInside(x, stage), DType::U8), best.sizes());
-  for (int64_t tap = 1; tap < std::ssize(taps); ++tap) {
-    Tensor next = detach(taps[tap]);
+  Ints numbers = tapNumbers(stage);
+  for (size_t tap = 1; tap < taps.size(); ++tap) {
+    Tensor next = widen(taps[tap]);
     Tensor wins = isFloat(x.dtype()) ? (next > best) | isNan(next) : next > best;
     best = select(wins, next, best);
-    chosen = select(wins, tap, chosen);
+    chosen = select(wins, numbers[tap], chosen);
   }
-  auto choose = [&](Tensors options) {
-    for (int64_t tap = 0; tap < std::ssize(options); ++tap)
-      options[tap] = select(equal(chosen, tap), options[tap], 0);
-    return sumOf(options);
-  };
-  return {isFloat(x.dtype()) ? redirect(best, choose(taps)) : best,
-          choose(sliceTaps(positions, stage, 0))};
+  Tensor places = chosenOfTaps(positions, chosen, stage);
+  if (!isFloat(x.dtype()))
+    return {best, places};
+  // This one byte is all that backward needs.
+  chosen = materialize(chosen, /*early=*/true);
+  return {
+      redirect(best, (areDense(stage) ? chosenOfStrides : chosenOfTaps)(widen(x), chosen, stage)),
+      places};
 }
 
 Maxima maximaOfStack(Tensor x, Tensor positions, const Window &window) {
@@ -142,11 +216,11 @@ Maxima maximaOfStack(Tensor x, Tensor positions, const Window &window) {
 
 Maxima maxima(Tensor input, ArrayRef<Window> windows) {
   require(input.dtype() != DType::Bool, "the input must hold numbers, not bool");
-  Tensor x = widen(input);
+  Tensor x = isFloat8(input.dtype()) ? widen(input) : input;
   Tensor positions = planePositions(x, std::ssize(windows));
   for (ArrayRef<Window> stage : stagesOf(windows))
     std::tie(x, positions) = stage[0].isShort() ? maximaOfSlices(x, positions, stage)
-                                                : maximaOfStack(x, positions, stage[0]);
+                                                : maximaOfStack(widen(x), positions, stage[0]);
   return {convert(x, input.dtype()), positions};
 }
 

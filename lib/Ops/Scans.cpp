@@ -1,5 +1,4 @@
-// Running products, extremes and sums of exponentials. Each step joins every element with the one a
-// power of two before it, so nothing is divided, and gradients are right at zeros.
+// Running products, extremes and sums of exponentials.
 #include "Families.h"
 #include "Ordering.h"
 #include "Pointwise.h"
@@ -7,12 +6,6 @@
 #include "prim/Sorting.h"
 
 namespace tcc::ops {
-
-Tensor shifted(Tensor x, int64_t axis, int64_t distance, prim::Scalar filler) {
-  Expr freed = min(x.size(axis), distance);
-  Tensor front = x.builder().constant(filler, x.dtype(), withSize(x.sizes(), axis, freed));
-  return prim::concat({front, slice(x, axis, 0, x.size(axis) - freed)}, axis);
-}
 
 namespace {
 
@@ -22,9 +15,7 @@ Tensor runningProduct(Tensor self, int64_t dim, std::optional<DType> dtype) {
   DType result = dtype.value_or(isFloat(self.dtype()) ? self.dtype() : DType::I64);
   int64_t axis = wrapAxis(dim, self.rank());
   Tensor x = withRank(widen(convert(self, result)), 1);
-  for (int64_t step = 1; step < prim::upperBound(x.size(axis)); step *= 2)
-    x = x * shifted(x, axis, step, 1);
-  return convert(reshape(x, self.sizes()), result);
+  return convert(reshape(cumulative(Reduction::Prod, x, axis), self.sizes()), result);
 }
 
 /// The last of equal elements is chosen, and NaN beats every number.
@@ -37,12 +28,8 @@ template <Reduction Kind> std::pair<Tensor, Tensor> runningExtreme(Tensor self, 
   Tensor best = orderKeys(matrix);
   if (Kind == Reduction::Min)
     best = select(equal(matrix, matrix), ~best, best);
-  Tensor position = self.builder().iota(matrix.sizes(), 1);
-  for (int64_t step = 1; step < prim::upperBound(matrix.size(1)); step *= 2) {
-    Tensor earlier = shifted(best, 1, step, identityOf(Reduction::Max, best.dtype()));
-    position = select(earlier > best, shifted(position, 1, step, 0), position);
-    best = maximum(earlier, best);
-  }
+  Tensor leads = equal(best, cumulative(Reduction::Max, best, 1));
+  Tensor position = cumulative(Reduction::Max, select(leads, coordinates(matrix, 1), 0), 1);
   auto restore = [&](Tensor y) {
     return reshape(swapAxes(reshape(y, rows.sizes()), axis, last), self.sizes());
   };
@@ -54,15 +41,11 @@ Tensor runningLogSumExp(Tensor self, int64_t dim) {
   int64_t axis = wrapAxis(dim, self.rank());
   Tensor x = withRank(widenFloat(self), 1);
   auto ratio = [](Tensor a, Tensor b) { return exp(select(equal(a, b), 0, a - b)); };
-  Tensor largest = detach(x);
-  // That is exp(x - largest), also where x is infinite.
-  Tensor total = withDerivative(x, [&] { return fullLike(x, 1); }, [](Tensor y) { return y; });
-  for (int64_t step = 1; step < prim::upperBound(x.size(axis)); step *= 2) {
-    Tensor earlier = shifted(largest, axis, step, -infinity);
-    Tensor both = maximum(earlier, largest);
-    total = fma(shifted(total, axis, step, 0), ratio(earlier, both), total * ratio(largest, both));
-    largest = both;
-  }
+  Tensor largest = cumulative(Reduction::Max, detach(x), axis);
+  // That is exp(x - detach(x)), also where x is infinite.
+  Tensor one = withDerivative(x, [&] { return fullLike(x, 1); }, [](Tensor y) { return y; });
+  Tensor total = recurrence(ratio(shifted(largest, axis, 1, -infinity), largest),
+                            one * ratio(detach(x), largest), axis);
   return convert(reshape(largest + log(total), self.sizes()), self.dtype());
 }
 

@@ -8,13 +8,16 @@ namespace tcc::ops {
 
 using prim::Reduction;
 
-static Tensor combine(Reduction kind, Tensor a, Tensor b) {
-  if (kind == Reduction::Prod)
-    return times(a, b);
-  return kind == Reduction::Max ? maximum(a, b) : minimum(a, b);
-}
-
 Tensor countOccurrences(Tensor positions, const Expr &size) {
+  // With few numbers to count, comparing each position with all of them is less work than a sort.
+  constexpr int64_t mostCompared = 128;
+  if (provablyLessOrEqual(size, mostCompared)) {
+    Tensor row = flatten(positions);
+    Tensor matches = equal(unsqueeze(row, 0), row.builder().iota({size, 1}, 0));
+    if (Tensor isValid = prim::wereInRange(row))
+      matches = matches & isValid;
+    return flatten(sum(convert(matches, DType::I64), {1}));
+  }
   Tensor sorted = prim::sortIndices(flatten(positions), size).keys;
   Tensor ends =
       countUpTo(sorted, convert(positions.builder().iota({size + 1}, 0) - 1, sorted.dtype()));

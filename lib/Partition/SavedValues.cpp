@@ -25,7 +25,7 @@ namespace {
 
 /// Why the result of `op` is too dear to compute twice, or null if it is not.
 const char *whyCostly(Operation *op) {
-  if (isa<MatmulOp, ScaledMatmulOp>(op))
+  if (isa<MatmulOp, ScaledMatmulOp, GroupedMatmulOp>(op))
     return "it is the result of a matmul";
   if (isa<CollectiveOp>(op))
     return "it comes from other ranks";
@@ -35,9 +35,9 @@ const char *whyCostly(Operation *op) {
     return "it is the result of a convolution";
   if (isa<AttentionCall>(op))
     return "it is the result of attention";
-  if (isa<ReduceOp, CumsumOp>(op))
+  if (isa<ReduceOp, CumulativeOp>(op))
     return "it is the result of a reduction";
-  if (isa<SearchOp, PlaceOp, SegmentSumOp>(op))
+  if (isa<SearchOp, PlaceOp, SortOp, SegmentSumOp>(op))
     return "it is the result of a sort or a scatter";
   if (isa<MaterializeOp>(op))
     return "it is a copy that forward makes anyway";
@@ -157,7 +157,7 @@ private:
       double flopsPerByte = target.getFlopsPerByte(typeOf(op->getOperand(0)).getDtype());
       cost += static_cast<double>(call.flops().hint()) / flopsPerByte;
     }
-    if (isa<Call, ReduceOp, CumsumOp>(op))
+    if (isa<Call, ReduceOp, CumulativeOp>(op))
       cost += bytesOf(baseOfFreeOps(op->getOperand(0)));
     // Equal layers would all change at one price. The early ones, held longest, go first.
     return capacityOf(cost * (1 + 0.5 * static_cast<double>(timeOf.lookup(value)) / timeOf.size()));
@@ -178,6 +178,9 @@ private:
         inForward.insert_range(op.getResults());
     for (WhileOp loop : body.getOps<WhileOp>())
       inForward.insert_range(loop.getResults());
+    for (MaterializeOp copy : body.getOps<MaterializeOp>())
+      if (copy.getEarly())
+        inForward.insert(copy);
     for (TransposedCopyOp copy : body.getOps<TransposedCopyOp>()) {
       if (copy.getEarly()) {
         inForward.insert(copy);
@@ -237,8 +240,8 @@ private:
       if (const char *reason = whyCostly(&op))
         for (Value result : op.getResults())
           pin(result, reason);
-      if (auto matmul = dyn_cast<MatmulOp>(op))
-        for (Value operand : {matmul.getLhs(), matmul.getRhs()})
+      if (isa<MatmulOp, GroupedMatmulOp>(op))
+        for (Value operand : op.getOperands().take_front(2))
           if (Value base = baseOfViews(operand); !base.getDefiningOp<ConstantOp>())
             pin(base, "a matmul reads it from memory");
       if (isa<ConvolutionOp>(op))
@@ -252,21 +255,34 @@ private:
     }
   }
 
-  /// A value still needed after a later matmul is in memory anyway. Without this, backward
-  /// would rebuild a residual stream from the first layer for every layer.
+  /// A value still needed after a later matmul is in memory anyway, if it joins several tensors.
+  /// Without this, backward would rebuild a residual stream from the first layer for every layer.
   void pinValuesThatOutliveAMatmul() {
     DenseMap<Value, int64_t> matmulsBefore;
+    // The stored tensors that a value is computed from, less those that it repeats. Two are enough.
+    DenseMap<Value, llvm::SmallSetVector<Value, 2>> sources;
+    for (Value argument : body.getArguments())
+      sources[argument].insert(argument);
     for (Operation &op : body.without_terminator()) {
       if (!anyResultIn(&op, inForward))
         continue;
       int64_t depth = 0;
       for (Value operand : op.getOperands())
         depth = std::max(depth, matmulsBefore.lookup(operand));
-      for (Value operand : op.getOperands())
-        if (int64_t own = matmulsBefore.lookup(operand); own > 0 && own < depth)
+      llvm::SmallSetVector<Value, 2> joined;
+      for (Value operand : op.getOperands()) {
+        auto read = sources.lookup(operand);
+        if (int64_t own = matmulsBefore.lookup(operand); own > 0 && own < depth && read.size() > 1)
           pin(baseOfFreeOps(operand), "forward keeps it in memory across a matmul");
-      for (Value result : op.getResults())
+        if (joined.size() < 2 && !isa<BroadcastOp>(op))
+          joined.insert_range(read);
+      }
+      for (Value result : op.getResults()) {
         matmulsBefore[result] = depth + isa<Call>(op);
+        sources[result] = pinned.contains(result)
+                              ? llvm::SmallSetVector<Value, 2>(llvm::from_range, ArrayRef(result))
+                              : joined;
+      }
     }
   }
 

@@ -1,5 +1,6 @@
 #include "ChunkedLoss.h"
 #include "PassOptions.h"
+#include "SparseGradients.h"
 #include "Weighing.h"
 #include "prim/Rewrite.h"
 #include "tcc/Autodiff/Sweep.h"
@@ -114,6 +115,7 @@ private:
       sweepPart(train::regularizerPart, objectives.regularizer, start, forwardOps, parameters,
                 ports);
     returnGradients(function, ports.arguments, ports.results, reached, grads);
+    train::returnSparseGradients(function, options);
   }
 
   /// Drops the outputs that were not asked for, and returns the place of the loss.

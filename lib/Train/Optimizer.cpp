@@ -4,6 +4,7 @@
 #include "Optimizer.h"
 
 #include "ParameterUpdate.h"
+#include "SparseGradients.h"
 #include "UpdateFunctions.h"
 #include "prim/Collective.h"
 #include "prim/Rewrite.h"
@@ -93,6 +94,8 @@ private:
     for (auto [value, port] : llvm::zip_equal(exit->getOperands(), ports.results)) {
       if (isOfWeighing(port))
         ofWeighing[port.name] = b.use(value);
+      else if (isGradientRows(port))
+        rowsOfGradient[port.name] = b.use(value);
       else if (port.role == Role::Gradient && port.of == Role::Optimizer)
         laterParts[partAndParameter(port).second].emplace_back(partAndParameter(port).first,
                                                                b.use(value));
@@ -388,10 +391,22 @@ private:
                });
   }
 
+  void updateSparsely(const Trained &parameter, const UpdateForm &form) {
+    prim::Builder last(NameLoc::get(b.getStringAttr(parameter.name)), exit);
+    auto decay = options.hyperparameters.find("weight_decay");
+    Tensor next = updateRows(
+        rule, form, scalars, last.use(arguments.at({Role::Parameter, parameter.name})),
+        last.use(rowsOfGradient.at(parameter.name).value()), last.use(parameter.gradient.value()),
+        decay != options.hyperparameters.end() && decay->second != 0);
+    addResult({.role = Role::Update, .name = parameter.name, .of = Role::Parameter}, next);
+  }
+
   void updateInStep(const Trained &parameter) {
     const std::string &name = parameter.name;
     UpdateForm form{.decays = decays.at(name),
                     .hasMaster = arguments.contains({Role::Optimizer, stateName(master, name)})};
+    if (rowsOfGradient.contains(name))
+      return updateSparsely(parameter, form);
     SmallVector<StateKey> state = {{Role::Parameter, name}};
     for (StringRef kind : rule.state)
       state.emplace_back(Role::Optimizer, stateName(kind, name));
@@ -427,7 +442,7 @@ private:
   /// The parameters that the model itself changes, each with the place of that result.
   std::map<std::string, unsigned> updatedByForward;
   SmallVector<Trained> trained;
-  llvm::StringMap<Tensor> ofWeighing;
+  llvm::StringMap<Tensor> ofWeighing, rowsOfGradient;
   /// For each part of the loss, if there is accumulation.
   SmallVector<Factors> factors;
   /// By parameter, its gradients from the parts after the first.

@@ -72,7 +72,7 @@ void breakReshapeChains(Block &body) {
   constexpr int64_t longestChain = 6;
   DenseMap<Value, int64_t> chainBefore;
   for (Operation &op : body.without_terminator()) {
-    if (isa<Call, ReduceOp, CumsumOp, MaterializeOp, TransposedCopyOp>(op))
+    if (isa<Call, ReduceOp, CumulativeOp, MaterializeOp, TransposedCopyOp>(op))
       continue;
     int64_t length = 0;
     for (Value operand : op.getOperands())

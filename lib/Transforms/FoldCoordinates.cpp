@@ -62,7 +62,7 @@ Tensor fold(prim::Builder &b, Operation *op, Formulas &formulas) {
       return b.constant(formula->constantTerm(), type.getDtype(), type.getSizes());
     if (isa<CheckIndexOp>(op))
       return b.use(op->getOperand(0));
-    if (isa<CumsumOp, ReduceOp, GatherOp, ConcatOp, SelectOp>(op))
+    if (isa<CumulativeOp, ReduceOp, GatherOp, ConcatOp, SelectOp>(op))
       if (std::optional<Progression> progression = asProgression(*formula, type.getSizes()))
         return build(b, *progression, type);
   }

@@ -40,7 +40,7 @@ public:
     } else if (auto turn = dyn_cast<TransposeOp>(op)) {
       if (Value copy = copyOf(turn.getInput()); copy && llvm::equal(turn.getOrder(), toLast(copy)))
         turn.getResult().replaceAllUsesWith(copy);
-    } else if (isa<Elementwise, ReduceOp, SliceOp, ReverseOp, PadOp, ConcatOp>(op) &&
+    } else if (isa<Elementwise, MaterializeOp, ReduceOp, SliceOp, ReverseOp, PadOp, ConcatOp>(op) &&
                llvm::any_of(op->getOperands(), [&](Value operand) { return !!copyOf(operand); })) {
       moveChannels(b, op);
     }

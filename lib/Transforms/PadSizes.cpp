@@ -151,10 +151,12 @@ private:
   Replacement rewrite(Operation *op) {
     return TypeSwitch<Operation *, Replacement>(op)
         .Case<Elementwise, ConstantOp, IotaOp, RandomOp, HandoffOp, MaterializeOp, BroadcastOp,
-              TransposeOp, GatherOp, SearchOp, CumsumOp>([&](auto) { return resized(op); })
+              TransposeOp, GatherOp, SearchOp, CumulativeOp, GroupedMatmulOp>(
+            [&](auto) { return resized(op); })
         .Case([&](SizeOp size) { return valueOf(size.getValue()); })
         .Case<CheckIndexOp, ReduceOp, MatmulOp, ScatterOp, ReshapeOp, SliceOp, ReverseOp, PadOp,
-              ConcatOp, PlaceOp, ConvolutionOp>([&](auto known) { return rewriteOp(known); })
+              ConcatOp, PlaceOp, SortOp, ConvolutionOp>(
+            [&](auto known) { return rewriteOp(known); })
         .Default([](Operation *other) -> Replacement {
           fail("a size that depends on data is not supported in this ",
                other->getName().stripDialect().str(),
@@ -242,6 +244,16 @@ private:
     Tensor result = resized(op);
     result.value().getDefiningOp()->setOperand(1, positions.value());
     return result;
+  }
+
+  /// The padding gets the last key, and so stays behind the real elements.
+  Replacement rewriteOp(SortOp op) {
+    auto last =
+        static_cast<int64_t>(op.getLeast() + llvm::maskTrailingOnes<uint64_t>(op.getBits()));
+    Tensor keys = masked(get(op.getKeys()), op.getKeys(), {1}, last);
+    Operation *copy = resizedCopy(op);
+    copy->setOperand(0, keys.value());
+    return Replacement(copy->getResults());
   }
 
   /// The padding's updates go to one more slice, which is then cut off.

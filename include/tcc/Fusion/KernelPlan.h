@@ -41,6 +41,8 @@ struct Node {
   bool worksInPlace() const { return overwritten || llvm::isa<prim::UpdateSliceOp>(op); }
   /// How many rows give one of its result, if it is a reduction in row tiles.
   std::optional<int64_t> rowTile() const;
+  /// Whether most calls switch its writes off.
+  bool isSeldom() const;
   bool isLibraryCall() const { return llvm::isa<prim::Call>(op); }
 
   mlir::Operation *op;
@@ -64,7 +66,7 @@ struct Schedule {
   Shape sizes;
   int64_t vectorWidth = 1, threadsPerReduction = 1;
   std::optional<int64_t> unrollDistance, rowTile;
-  bool peeled = false;
+  bool peeled = false, seldom = false;
   /// The vector width that it would have, if that divided its last size.
   int64_t maxVectorWidth = 1;
 };

@@ -37,6 +37,13 @@ inline prim::Port gradientPort(size_t part, llvm::StringRef parameter) {
           .name = concatenate(part, ".", parameter.str()),
           .of = prim::Role::Optimizer};
 }
+/// If a parameter has this result, its gradient is only those rows; see prim::SliceSums.
+inline prim::Port gradientRowsPort(llvm::StringRef parameter) {
+  return {.role = prim::Role::Gradient, .name = parameter.str(), .of = prim::Role::Input};
+}
+inline bool isGradientRows(const prim::Port &port) {
+  return port.role == prim::Role::Gradient && port.of == prim::Role::Input;
+}
 inline std::pair<size_t, std::string> partAndParameter(const prim::Port &gradient) {
   auto [number, parameter] = llvm::StringRef(gradient.name).split('.');
   size_t part = 0;

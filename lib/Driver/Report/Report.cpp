@@ -1,7 +1,7 @@
 #include "Report.h"
 
 #include "LiveBytes.h"
-#include "kernel/AttentionTiling.h"
+#include "kernel/Kernel.h"
 #include "kernel/Variant.h"
 #include "prim/Attributes.h"
 #include "prim/Locations.h"
@@ -22,6 +22,11 @@ using plan::Totals;
 constexpr int64_t reportVersion = 1;
 
 constexpr auto text = plan::ReportStream::text;
+
+/// Such a kernel counts as a library call, which it is under PyTorch.
+bool multipliesMatrices(kernel::FuncOp kernel) {
+  return kernel.getBuiltin() && kernel.getBuiltin().getFlops() != 0;
+}
 
 class ReportWriter {
 public:
@@ -72,12 +77,12 @@ private:
   void add(Totals &totals, plan::Step step) {
     if (auto launch = llvm::dyn_cast<plan::LaunchOp>(*step)) {
       kernel::FuncOp kernel = kernelOf(launch);
-      kernel::AttentionOp attention = kernel.getAttention();
-      Expr &count = attention ? totals.libraryCalls : totals.launches;
-      Expr &bytes = attention ? totals.libraryBytes : totals.kernelBytes;
+      Expr &count = multipliesMatrices(kernel) ? totals.libraryCalls : totals.launches;
+      Expr &bytes = multipliesMatrices(kernel) ? totals.libraryBytes : totals.kernelBytes;
       count = count + runs(kernel.getNumBlocks());
       bytes = bytes + kernel.getBytes() * runs(kernel.getNumBlocks());
-      totals.matmulFlops = totals.matmulFlops + (attention ? attention.getFlops() : 0);
+      if (multipliesMatrices(kernel))
+        totals.matmulFlops = totals.matmulFlops + kernel.getBuiltin().getFlops();
     } else if (auto call = llvm::dyn_cast<plan::LibraryCall>(*step)) {
       call.count(totals);
     } else if (llvm::isa<plan::CopyOp>(*step)) {
@@ -225,10 +230,10 @@ private:
     json.attribute("kind", kernel.getKindName());
     json.attribute("kernel", kernel.getSymName());
     json.number("bytes", kernel.getBytes());
-    if (kernel::AttentionOp attention = kernel.getAttention()) {
+    if (kernel::AttentionOp attention = kernel.getAttention())
       json.attribute("part", stringifyAttentionPart(attention.getPart()));
-      json.number("flops", attention.getFlops());
-    }
+    if (multipliesMatrices(kernel))
+      json.number("flops", kernel.getBuiltin().getFlops());
     json.attribute("registers", code.resources.lookup(kernel.getSymName()).registers);
   }
 
@@ -238,7 +243,7 @@ private:
         describeKernel(kernel);
         KernelResources resources = code.resources.lookup(kernel.getSymName());
         json.attribute("spill_bytes", resources.spillBytes);
-        json.attribute("shared_bytes", resources.sharedBytes + kernel::dynamicSharedBytes(kernel));
+        json.attribute("shared_bytes", resources.sharedBytes + kernel.getDynamicSharedBytes());
         json.number("blocks", kernel::inProgramSizes(kernel, kernel.getNumBlocks()));
         if (std::optional<kernel::Variant> variant = kernel::Variant::of(kernel))
           json.attribute("variant_of", variant->general.getValue());

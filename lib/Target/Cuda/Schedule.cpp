@@ -181,7 +181,7 @@ fusion::Schedule Scheduler::schedule() const {
   fusion::Schedule result;
   if (space) {
     Shape sizes = {space->outer, space->length, space->columns};
-    if (isa<CumsumOp>(nodes.front()->op))
+    if (isa<CumulativeOp>(nodes.front()->op))
       result = {Kind::Scan, sizes, 1,
                 space->isRow() ? std::min(space->threadsPerReduction(), warpSize) : 1};
     else if (space->isRow())
@@ -204,6 +204,7 @@ fusion::Schedule Scheduler::schedule() const {
   } else {
     result = {Kind::Loop, {numPoints}, std::gcd(maxLoopVectorWidth(), numPoints.knownDivisor())};
     result.unrollDistance = findUnrollDistance(result.vectorWidth);
+    result.seldom = nodes.front()->isSeldom();
   }
   if (!result.sizes.back().isConstant() && !result.unrollDistance &&
       (result.kind == Kind::Loop || result.kind == Kind::Column))

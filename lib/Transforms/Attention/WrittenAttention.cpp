@@ -184,16 +184,17 @@ Shape chooseScoreSizes(const Walk &walk, Value query) {
 std::optional<WrittenAttention> matchAttention(prim::Builder &b, Choices &choices, MatmulOp last,
                                                bool transposed) {
   Value weights = last->getOperand(transposed ? 1 : 0);
-  // The kernels round the weights to 16 bits, so the model must too.
-  if (last.getBias() || typeOf(weights).getNumElements() == 0 || !isNarrow(weights))
+  if (last.getBias() || typeOf(weights).getNumElements() == 0)
     return std::nullopt;
   Walk walk(b, choices, typeOf(weights).getSizes(), transposed);
   if (!walk.from(weights))
     return std::nullopt;
 
   bool keysFirst = walk.firstTransposed;
+  // The 16-bit kernels round the weights, so they serve only a model that does.
   auto narrow = [&](Value operand, bool mayScale) {
-    return narrowOperand(choices, b.use(operand), mayScale);
+    return isNarrow(weights) ? narrowOperand(choices, b.use(operand), mayScale)
+                             : ScaledTensor{b.use(operand)};
   };
   ScaledTensor query = narrow(walk.first->getOperand(keysFirst ? 1 : 0), true);
   ScaledTensor key = narrow(walk.first->getOperand(keysFirst ? 0 : 1), true);
@@ -214,7 +215,7 @@ std::optional<WrittenAttention> matchAttention(prim::Builder &b, Choices &choice
                          .softmax = walk.softmax,
                          .random = walk.random,
                          .dropout = walk.dropout,
-                         .hasWideMatmul = !isNarrow(walk.first.getLhs())};
+                         .hasWideMatmul = isNarrow(weights) && !isNarrow(walk.first.getLhs())};
 
   if (Tensor bias = b.use(walk.first.getBias()))
     walk.links.push_back({walk.first, ScoreStep{ScoreStep::Kind::Add, 0,

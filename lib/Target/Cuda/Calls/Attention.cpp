@@ -1,6 +1,7 @@
 // Turns the prim.attention ops of one call into launches.
 #include "prim/Attention.h"
 #include "Lowering.h"
+#include "prim/Rules.h"
 #include "tcc/Analysis/Layout.h"
 #include "tcc/Support/Error.h"
 
@@ -75,16 +76,21 @@ public:
     placeOperand(Output, backward.getOutput());
     placeOperand(Statistics, backward.getStatistics());
     placeOperand(OutputGradient, backward.getOutputGradient());
+    constexpr std::array gradientRoles = {QueryGradient, KeyGradient, ValueGradient, BiasGradient};
     for (OpResult result : backward.getGradients())
+      if (!result.use_empty() || llvm::is_contained(backward.getSummed(), result.getResultNumber()))
+        placeGradients(backward, result.getResultNumber(), result, gradientRoles);
+    for (auto [number, result] : llvm::zip_equal(backward.getSummed(), backward.getSums()))
       if (!result.use_empty())
-        placeGradients(backward, result);
+        placeGradients(backward, number, result, {QuerySums, KeySums, ValueSums});
     ShapeRef query = op.getQuery().getType().getSizes();
     tensors[Delta] =
         dense(nullptr, prim::TensorType::get(b.getContext(), Shape{query[0], query[1], query[2], 1},
                                              DType::F32));
-    launch(AttentionPart::Query, {Output, Statistics, OutputGradient}, {Delta, QueryGradient});
+    launch(AttentionPart::Query, {Output, Statistics, OutputGradient},
+           {Delta, QueryGradient, QuerySums});
     launch(AttentionPart::KeyValue, {Statistics, OutputGradient, Delta},
-           {KeyGradient, ValueGradient});
+           {KeyGradient, ValueGradient, KeySums, ValueSums});
     launch(AttentionPart::Bias, {Statistics, OutputGradient, Delta}, {BiasGradient});
   }
 
@@ -98,10 +104,10 @@ private:
     tensors[role] = place(layout->base, prim::typeOf(operand), layout->offset, layout->strides);
   }
 
-  void placeGradients(AttentionBackwardOp backward, OpResult result) {
-    constexpr std::array roles = {TensorRole::QueryGradient, TensorRole::KeyGradient,
-                                  TensorRole::ValueGradient, TensorRole::BiasGradient};
-    SmallVector<int64_t, 3> gradients = gradientsIn(backward, result.getResultNumber());
+  /// `result` holds the gradients in the result with this `number`, or their sums.
+  void placeGradients(AttentionBackwardOp backward, unsigned number, OpResult result,
+                      ArrayRef<TensorRole> roles) {
+    SmallVector<int64_t, 3> gradients = gradientsIn(backward, number);
     bool headsInner = llvm::is_contained(backward.getHeadsInner(), gradients.front());
     Shape strides = stridesOfResult(result, headsInner);
     size_t axis = backward.getAxis().value_or(0);
@@ -110,7 +116,9 @@ private:
     Expr offset = 0;
     for (int64_t gradient : gradients) {
       prim::TensorType type = gradientType(op, gradient);
-      tensors[roles.at(gradient)] = place(result, type, offset, strides);
+      if (result.getResultNumber() != number)
+        type = withSize(type, 2, typeOf(result).getSizes()[1]).with(DType::F32);
+      tensors[roles[gradient]] = place(result, type, offset, strides);
       offset = offset + strides[axis] * type.getSizes()[axis];
     }
   }
@@ -145,20 +153,17 @@ private:
     if (writes.empty())
       return;
     SmallVector<TensorRole> inputs = buffersOf(reads), outputs = buffersOf(writes);
-    // The buffer that the query's gradient began goes last, among inputs and among outputs.
-    auto isBegun = [&](TensorRole role) {
+    // The buffers that the query's part began go last, among inputs and among outputs.
+    auto isFresh = [&](TensorRole role) {
       mlir::Value base = tensors.at(role).layout.base;
-      return base && b.isLowered(base);
+      return !base || !b.isLowered(base);
     };
-    if (isBegun(outputs.front()))
-      std::swap(outputs.front(), outputs.back());
-    bool completes = isBegun(outputs.back());
-    if (completes)
-      inputs.push_back(outputs.back());
+    auto *begun = std::stable_partition(outputs.begin(), outputs.end(), isFresh);
+    inputs.append(begun, outputs.end());
 
     OwningOpRef<kernel::FuncOp> kernel = describe(part, inputs, outputs);
-    if (completes)
-      kernel->tie(inputs.size() - 1, outputs.size() - 1, /*isPartial=*/true);
+    for (auto fromEnd = outputs.end() - begun; fromEnd > 0; --fromEnd)
+      kernel->tie(inputs.size() - fromEnd, outputs.size() - fromEnd, /*isPartial=*/true);
     auto inside = OpBuilder::atBlockEnd(kernel->getAttention().getBody());
     Expr bytes = 0;
     for (TensorRole role : llvm::concat<TensorRole>(reads, writes)) {
@@ -221,7 +226,7 @@ private:
 template <typename Op> struct AttentionLowering final : LoweringOf<Op> {
   using LoweringOf<Op>::LoweringOf;
 
-  /// The kernels copy the rows of their 16-bit matrices 16 bytes at a time.
+  /// The kernels copy the rows of their matrices 16 bytes at a time.
   OperandLayout operandLayout(unsigned operand) override {
     SmallVector<Value> matrices = {this->getQuery(), this->getKey(), this->getValue()};
     if constexpr (std::is_same_v<Op, AttentionBackwardOp>)

@@ -37,7 +37,16 @@ template <typename Lowering> void attachLowering(mlir::MLIRContext &context) {
   Lowering::Primitive::template attachInterface<LoweringModel<Lowering>>(context);
 }
 
-/// Attention is lowered to launches of tcc's own kernels, so it has no op in the plan dialect.
+// These are lowered to launches of tcc's builtin kernels, so they have no op in the plan dialect.
 void attachAttention(mlir::MLIRContext &context);
+void attachGroupedMatmul(mlir::MLIRContext &context);
+void attachSort(mlir::MLIRContext &context);
+
+/// Launches a kernel that holds what `write` builds from its buffers, the inputs first. `note` says
+/// why the results go through memory.
+mlir::ValueRange
+launchBuiltin(fusion::CallBuilder &b, mlir::Location location, mlir::ValueRange inputs,
+              mlir::TypeRange results, const Expr &bytes, llvm::StringRef note,
+              llvm::function_ref<void(mlir::ImplicitLocOpBuilder &, mlir::ValueRange)> write);
 
 } // namespace tcc::calls

@@ -20,6 +20,8 @@ void registerCudaCalls(mlir::DialectRegistry &registry) {
   });
   registry.addExtension(+[](mlir::MLIRContext *context, prim::PrimDialect *, plan::PlanDialect *) {
     calls::attachAttention(*context);
+    calls::attachGroupedMatmul(*context);
+    calls::attachSort(*context);
     attachCallsAmong<
 #define GET_OP_LIST
 #include "plan/PlanOps.cpp.inc"

@@ -42,6 +42,8 @@ static void emitSpace(emit::Thread &thread, kernel::SpaceOp space, const Expr &b
   case kernel::Kind::Tile:
     return emit::emitTile(thread, space, block);
   case kernel::Kind::Attention:
+  case kernel::Kind::GroupedMatmul:
+  case kernel::Kind::Sort:
     llvm_unreachable("the verifier allows no space of this kind");
   }
 }
@@ -98,6 +100,10 @@ static void emitSideBySide(emit::Thread &thread, kernel::FuncOp kernel) {
 static void emitBody(emit::Thread &thread, kernel::FuncOp kernel) {
   if (kernel::AttentionOp attention = kernel.getAttention())
     return emit::attention::emitPart(thread, attention);
+  if (auto matmul = dyn_cast<kernel::GroupedMatmulOp>(kernel.getBody()->front()))
+    return emit::emitGroupedMatmul(thread, matmul);
+  if (auto pass = dyn_cast<kernel::RadixPassOp>(kernel.getBody()->front()))
+    return emit::emitRadixPass(thread, pass);
   if (kernel.hasInstances())
     return emitSideBySide(thread, kernel);
   auto spaces = llvm::to_vector(kernel.getOps<kernel::SpaceOp>());

@@ -32,18 +32,18 @@ void Point::bindAcrossLanes(StringRef variable, const Expr &chunk, const Expr &o
     coordinates.push_back(chunk * vectorWidth + lane + offset);
 }
 
-const PerLane<Value> *Point::find(Value value) const {
+PerLane<Value> Point::find(Value value) const {
   auto found = values.find(value);
   if (found != values.end())
-    return &found->second;
-  return outer ? outer->find(value) : nullptr;
+    return found->second;
+  return outer ? inherit(outer->find(value)) : PerLane<Value>();
 }
 
-const PerLane<Expr> *Point::findVariable(StringRef name) const {
+PerLane<Expr> Point::findVariable(StringRef name) const {
   auto found = variables.find(name);
   if (found != variables.end())
-    return &found->second;
-  return outer ? outer->findVariable(name) : nullptr;
+    return found->second;
+  return outer ? inherit(outer->findVariable(name)) : PerLane<Expr>();
 }
 
 PerLane<Expr> Point::resolve(const Expr &map) const {
@@ -52,11 +52,11 @@ PerLane<Expr> Point::resolve(const Expr &map) const {
   do {
     // In one spelling, two loads of an element merge.
     result.push_back(joinRemainders(map.substitute([&](const Atom &symbol) -> std::optional<Expr> {
-      const PerLane<Expr> *coordinates = findVariable(symbol.name);
-      if (!coordinates)
+      PerLane<Expr> coordinates = findVariable(symbol.name);
+      if (coordinates.empty())
         return std::nullopt;
-      differs |= coordinates->size() > 1;
-      return coordinates->at(result.size());
+      differs |= coordinates.size() > 1;
+      return coordinates.at(result.size());
     })));
   } while (differs && std::ssize(result) < vectorWidth);
   if (llvm::all_equal(result))
@@ -70,16 +70,19 @@ SmallVector<PerLane<Expr>, 2> Point::resolve(ShapeRef maps) const {
 
 PerLane<Value> Point::get(Value value) {
   emit(value.getDefiningOp());
-  return *find(value);
+  return find(value);
 }
 
 void Point::emit(Operation *op, Value active) {
-  if (op->getNumResults() > 0 && find(op->getResult(0)))
+  if ((op->getNumResults() > 0 && !find(op->getResult(0)).empty()) || withinSegments.contains(op))
     return;
+  bool isWithinSegment = isa<kernel::SegmentOp>(op);
   for (Value operand : op->getOperands())
     if (!isa<kernel::BufferType>(operand.getType()))
-      get(operand);
-  if (auto storeOp = dyn_cast<kernel::StoreOp>(op))
+      isWithinSegment |= get(operand).empty();
+  if (isWithinSegment && !isa<kernel::SegmentSumOp>(op))
+    withinSegments.insert(op);
+  else if (auto storeOp = dyn_cast<kernel::StoreOp>(op))
     store(storeOp, active);
   else if (auto checkOp = dyn_cast<kernel::CheckOp>(op))
     check(checkOp);
@@ -187,6 +190,13 @@ PerLane<Value> Point::load(Value buffer, const PerLane<Expr> &addresses,
           return thread.load(thread.pointerTo(buffer), element, start, run.count, alignment);
         }));
   return result;
+}
+
+Value Point::isEnabled(kernel::StoreOp op) {
+  for (Value variable : op.getBound())
+    get(variable);
+  return thread.holds(llvm::map_to_vector<4>(
+      resolve(op.getGuards()), [](const PerLane<Expr> &guard) { return guard.front(); }));
 }
 
 void Point::store(kernel::StoreOp op, Value active) {
@@ -301,34 +311,47 @@ PerLane<Value> Point::compute(kernel::SearchOp op) {
   return result;
 }
 
+/// The checks of the indices that the terms of a segment read.
+static SmallVector<Operation *> checksWithin(kernel::SegmentOp segment) {
+  DenseSet<Operation *> varying = {segment};
+  SmallVector<Operation *> checks;
+  for (Operation *op = segment->getNextNode(); op; op = op->getNextNode()) {
+    if (isa<kernel::SegmentSumOp>(op) || llvm::none_of(op->getOperands(), [&](Value v) {
+          return varying.contains(v.getDefiningOp());
+        }))
+      continue;
+    varying.insert(op);
+    if (isa<kernel::CheckOp>(op))
+      checks.push_back(op);
+  }
+  return checks;
+}
+
 PerLane<Value> Point::compute(kernel::SegmentSumOp op) {
-  PerLane<Value> begins = get(op.getBegin()), ends = get(op.getEnd());
-  PerLane<Expr> bases = resolve(op.getMap());
+  auto segment = op.getSegment().getDefiningOp<kernel::SegmentOp>();
+  PerLane<Value> begins = get(segment.getBegin()), ends = get(segment.getEnd());
+  // The lanes of one row share a loop. Otherwise each has its own.
+  size_t loops = countLanes(begins, ends);
+  int64_t lanes = loops == 1 ? vectorWidth : 1;
   Value zero = arith::ConstantOp::create(b, b.getZeroAttr(op.getType()));
-  auto sumSegment = [&](size_t lane, const PerLane<Expr> &offsets) {
-    Value begin = clampedTo(begins.at(lane), op.getSize());
-    Value end = clampedTo(ends.at(lane), op.getSize());
-    return thread.loop(
-        begin, end, 1, op.getSize(), Values(offsets.size(), zero), [&](const Expr &j, Values sums) {
-          Value slice = clampedTo(load(op.getOrder(), {j}, {}).front(), op.getSize() - 1);
-          Expr shift = thread.variable(slice, op.getSize()) * op.getStride();
-          PerLane<Expr> addresses;
-          for (const Expr &offset : offsets)
-            addresses.push_back(offset + shift);
-          for (auto [sum, term] : llvm::zip_equal(sums, load(op.getBuffer(), addresses, {})))
-            sum = combine(b, kernel::Combiner::Sum, sum,
-                          term.getType() == op.getType()
-                              ? term
-                              : arith::ExtFOp::create(b, op.getType(), term));
-          return sums;
-        });
-  };
   PerLane<Value> result;
-  if (countLanes(begins, ends) == 1)
-    result.append(sumSegment(0, bases));
-  else
-    for (int64_t lane : llvm::seq(vectorWidth))
-      result.append(sumSegment(lane, {bases.at(lane)}));
+  for (size_t loop : llvm::seq(loops)) {
+    Value begin = clampedTo(begins.at(loop), segment.getSize());
+    Value end = clampedTo(ends.at(loop), segment.getSize());
+    result.append(thread.loop(begin, end, 1, segment.getSize(), Values(lanes, zero),
+                              [&](const Expr &number, Values sums) {
+                                Point term(thread, lanes, this);
+                                if (loops > 1)
+                                  term.outerLane = loop;
+                                term.set(segment, {thread.value(number, b.getI64Type())});
+                                PerLane<Value> terms = term.get(op.getTerm());
+                                for (auto [lane, sum] : llvm::enumerate(sums))
+                                  sum = combine(b, kernel::Combiner::Sum, sum, terms.at(lane));
+                                for (Operation *check : checksWithin(segment))
+                                  term.emit(check);
+                                return sums;
+                              }));
+  }
   return result;
 }
 

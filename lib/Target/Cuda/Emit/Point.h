@@ -24,8 +24,12 @@ public:
   void bindAcrossLanes(llvm::StringRef variable, const Expr &chunk, const Expr &offset = 0);
   int64_t numLanes() const { return vectorWidth; }
 
+  /// Whether the guards of `op` hold; null if that is proved. They must be the same in all lanes.
+  mlir::Value isEnabled(kernel::StoreOp op);
+
   /// Emits `op` and whatever it needs that is not there yet. A store happens only where `active`,
-  /// which may be null, is true. Reductions and scans must have been `set` by their emitter.
+  /// which may be null, is true. Reductions and scans must have been `set` by their emitter. What
+  /// varies within a kernel.segment is left to the sum over that.
   void emit(mlir::Operation *op, mlir::Value active = {});
   PerLane<mlir::Value> get(mlir::Value value);
   void set(mlir::Value value, PerLane<mlir::Value> vectorWidth) {
@@ -39,8 +43,13 @@ private:
     Shape guards;
   };
 
-  const PerLane<mlir::Value> *find(mlir::Value value) const;
-  const PerLane<Expr> *findVariable(llvm::StringRef name) const;
+  /// Both are empty if there is none.
+  PerLane<mlir::Value> find(mlir::Value value) const;
+  PerLane<Expr> findVariable(llvm::StringRef name) const;
+  /// Something of the outer point, as this one sees it.
+  template <typename T> PerLane<T> inherit(PerLane<T> ofOuter) const {
+    return outerLane && !ofOuter.empty() ? PerLane<T>{ofOuter.at(*outerLane)} : ofOuter;
+  }
   PerLane<Expr> resolve(const Expr &map) const;
   llvm::SmallVector<PerLane<Expr>, 2> resolve(ShapeRef maps) const;
   static llvm::SmallVector<Run, 2> findRuns(const PerLane<Expr> &addresses,
@@ -65,6 +74,10 @@ private:
   mlir::ImplicitLocOpBuilder &b;
   int64_t vectorWidth;
   const Point *outer;
+  /// If set, this point is only that lane of the outer one.
+  std::optional<size_t> outerLane;
+  /// The ops that vary within a segment that this point is outside of.
+  llvm::SmallPtrSet<mlir::Operation *, 4> withinSegments;
   llvm::StringMap<PerLane<Expr>> variables;
   llvm::DenseMap<mlir::Value, PerLane<mlir::Value>> values;
 };

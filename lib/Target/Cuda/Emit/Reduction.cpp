@@ -1,4 +1,4 @@
-// Row, column and scan kernels.
+// Row and column kernels.
 //
 // A body is a sequence of stages, and each is one pass along `r`. If a thread's share is small, the
 // passes are unrolled over the same points, so that values stay in registers; otherwise each is a
@@ -7,92 +7,19 @@
 // A thread past the end of the space works on the last point again, with its stores and its
 // contributions turned off. That keeps the loads free of branches and every thread at the barriers.
 #include "ColumnTotals.h"
+#include "OnePass.h"
+#include "Placement.h"
 #include "Spaces.h"
 #include "Stages.h"
 #include "tcc/Support/Error.h"
 
 #include <deque>
-#include <numbers>
 
 using namespace mlir;
 using tcc::kernel::Combiner;
 
 namespace tcc::emit {
 namespace {
-
-ThreadGroup threadGroupOf(Thread &thread, kernel::SpaceOp space) {
-  return {thread, space.getThreadsPerReduction(), space.getKind() == kernel::Kind::Column};
-}
-
-/// A thread group's place in a space of [outer, length] or [outer, length, columns].
-struct Placement {
-  /// The block's thread groups take neighbouring places, from `first`.
-  Placement(Thread &thread, kernel::SpaceOp space, const Expr &first)
-      : group(threadGroupOf(thread, space)), outer(thread, space.getVectorWidth()),
-        number(first + group.number()) {
-    exists = thread.holds(space.getNumThreadGroups() - 1 - number);
-    number = thread.clamp(number, space.getNumThreadGroups());
-    if (space.getKind() == kernel::Kind::Row) {
-      outer.bind("o", number);
-      return;
-    }
-    ShapeRef sizes = space.getSizes();
-    Index index = delinearize(number, {sizes[0], floorDiv(sizes[2], space.getVectorWidth())});
-    outer.bind("o", index[0]);
-    outer.bindAcrossLanes("c", index[1]);
-  }
-
-  ThreadGroup group;
-  /// Holds what does not depend on `r`.
-  Point outer;
-  Expr number;
-  Value exists;
-};
-
-/// An `exp_sum` keeps two totals: the largest value so far, and the sum of exp(value - largest).
-class ExpSum {
-public:
-  explicit ExpSum(ImplicitLocOpBuilder &b) : b(b) {}
-
-  /// The largest starts finite, so that terms of -inf give zero and not NaN.
-  Values start(Type type) {
-    APFloat least = APFloat::getLargest(cast<FloatType>(type).getFloatSemantics(), true);
-    return {arith::ConstantOp::create(b, b.getFloatAttr(type, least)),
-            identityOf(b, Combiner::Sum, type)};
-  }
-
-  Values add(ArrayRef<Value> totals, Values terms) {
-    Value largest = combine(b, Combiner::Max, totals[0], combinePairwise(b, Combiner::Max, terms));
-    for (Value &term : terms)
-      term = exponential(term, largest);
-    return {largest, math::FmaOp::create(b, totals[1], exponential(totals[0], largest),
-                                         combinePairwise(b, Combiner::Sum, terms))};
-  }
-
-  /// A thread's part of the result, once the largest of the row is known.
-  Value share(ArrayRef<Value> totals, Value largest) {
-    return arith::MulFOp::create(b, totals[1], exponential(totals[0], largest));
-  }
-
-  /// Only a row of nothing but -inf sums to zero, and there x - max(x) is NaN.
-  Value finish(Value sum) {
-    Value isZero = arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ, sum,
-                                         identityOf(b, Combiner::Sum, sum.getType()));
-    FloatAttr nan = b.getFloatAttr(sum.getType(), std::numeric_limits<double>::quiet_NaN());
-    return arith::SelectOp::create(b, isZero, arith::ConstantOp::create(b, nan), sum);
-  }
-
-private:
-  /// A third of the instructions of `exp`. Rounding the exponent costs a term about an ulp for each
-  /// unit that it lies below the largest, by when it hardly counts.
-  Value exponential(Value x, Value shift) {
-    Value scale = arith::ConstantOp::create(b, b.getFloatAttr(x.getType(), std::numbers::log2e));
-    return math::Exp2Op::create(
-        b, arith::MulFOp::create(b, arith::SubFOp::create(b, x, shift), scale));
-  }
-
-  ImplicitLocOpBuilder &b;
-};
 
 /// Emits the body for one place of each thread group.
 class ReductionEmitter {
@@ -136,9 +63,16 @@ public:
   }
 
 private:
+  struct Reducer {
+    kernel::ReduceOp op;
+    /// Null unless the combiner is of that kind.
+    std::unique_ptr<OnePass> onePass;
+    /// Where its totals are among those of the pass.
+    size_t first = 0, count = 0;
+  };
   struct Pass {
     SmallVector<Operation *> loads, effects;
-    SmallVector<kernel::ReduceOp> reductions;
+    SmallVector<Reducer, 0> reductions;
   };
   struct Chunk {
     Point point;
@@ -154,7 +88,8 @@ private:
     SmallVector<Operation *> roots = pass.effects;
     for (Operation *op : stages.select(stage + 1, /*varies=*/false)) {
       if (auto reduction = dyn_cast<kernel::ReduceOp>(op)) {
-        pass.reductions.push_back(reduction);
+        pass.reductions.push_back(
+            {reduction, OnePass::of(thread, reduction, resultsPerThread(), length)});
         roots.push_back(op);
       }
     }
@@ -199,9 +134,6 @@ private:
 
   /// A row's lanes belong to one result, and a column's each to their own.
   int64_t resultsPerThread() const { return isRow ? 1 : vectorWidth; }
-  int64_t totalsOf(kernel::ReduceOp reduction) const {
-    return reduction.getCombiner() == Combiner::ExpSum ? 2 : resultsPerThread();
-  }
 
   /// How many chunks a turn of the loop takes, so that enough loads are under way.
   int64_t chunksPerTurn(const Pass &pass) {
@@ -218,12 +150,12 @@ private:
 
   Values run(Pass &pass) {
     Values totals;
-    for (kernel::ReduceOp reduction : pass.reductions) {
-      if (reduction.getCombiner() == Combiner::ExpSum)
-        totals.append(ExpSum(b).start(reduction.getType()));
-      else
-        totals.append(resultsPerThread(),
-                      identityOf(b, reduction.getCombiner(), reduction.getType()));
+    for (auto &[op, onePass, first, count] : pass.reductions) {
+      first = totals.size();
+      totals.append(
+          onePass ? onePass->start()
+                  : Values(resultsPerThread(), identityOf(b, op.getCombiner(), op.getType())));
+      count = totals.size() - first;
     }
     if (unrolled.empty()) {
       int64_t count = chunksPerTurn(pass);
@@ -264,11 +196,8 @@ private:
       for (Operation *load : pass.loads)
         chunk.point.emit(load);
     for (auto [number, chunk] : llvm::enumerate(some)) {
-      MutableArrayRef<Value> rest = totals;
-      for (kernel::ReduceOp reduction : pass.reductions) {
-        reduce(reduction, chunk, rest.take_front(totalsOf(reduction)));
-        rest = rest.drop_front(totalsOf(reduction));
-      }
+      for (Reducer &reduction : pass.reductions)
+        reduce(reduction, chunk, MutableArrayRef(totals).slice(reduction.first, reduction.count));
       for (Operation *effect : pass.effects) {
         if (auto sum = dyn_cast<kernel::AccumulateOp>(effect))
           columns->add(sum, static_cast<int64_t>(number), chunk.point.get(sum.getValue()),
@@ -280,12 +209,12 @@ private:
     return totals;
   }
 
-  void reduce(kernel::ReduceOp reduction, Chunk &chunk, MutableArrayRef<Value> totals) {
-    Combiner combiner = reduction.getCombiner();
-    Values terms = chunk.point.get(reduction.getValue());
+  void reduce(Reducer &reduction, Chunk &chunk, MutableArrayRef<Value> totals) {
+    Combiner combiner = reduction.op.getCombiner();
+    Values terms = chunk.point.get(reduction.op.getValue());
     terms.resize(chunk.point.numLanes(), Value(terms.front()));
-    if (combiner == Combiner::ExpSum) {
-      terms = ExpSum(b).add(totals, terms);
+    if (reduction.onePass) {
+      terms = reduction.onePass->add(totals, terms);
     } else {
       if (isRow)
         terms = {combinePairwise(b, combiner, terms)};
@@ -297,35 +226,28 @@ private:
   }
 
   void finish(Pass &pass, ArrayRef<Value> totals) {
-    SmallVector<Partial> largest;
-    ArrayRef<Value> rest = totals;
-    for (kernel::ReduceOp reduction : pass.reductions) {
-      if (reduction.getCombiner() == Combiner::ExpSum)
-        largest.push_back({Combiner::Max, rest.front()});
-      rest = rest.drop_front(totalsOf(reduction));
-    }
-    place.group.reduce(largest);
+    SmallVector<Partial> proposals;
+    for (auto &[op, onePass, first, count] : pass.reductions)
+      for (int64_t result : llvm::seq(onePass ? resultsPerThread() : 0))
+        proposals.push_back(onePass->proposal(totals.slice(first, count), result));
+    place.group.reduce(proposals);
 
     SmallVector<Partial> partials;
-    const Partial *next = largest.begin();
-    for (kernel::ReduceOp reduction : pass.reductions) {
-      if (reduction.getCombiner() == Combiner::ExpSum)
-        partials.push_back({Combiner::Sum, ExpSum(b).share(totals, (next++)->value)});
-      else
-        for (Value total : totals.take_front(resultsPerThread()))
-          partials.push_back({reduction.getCombiner(), total});
-      totals = totals.drop_front(totalsOf(reduction));
-    }
+    const Partial *next = proposals.begin();
+    for (auto &[op, onePass, first, count] : pass.reductions)
+      for (int64_t result : llvm::seq(resultsPerThread()))
+        partials.push_back(onePass
+                               ? Partial{Combiner::Sum, onePass->share(totals.slice(first, count),
+                                                                       result, (next++)->value)}
+                               : Partial{op.getCombiner(), totals[first + result]});
     place.group.reduce(partials);
 
     next = partials.begin();
-    for (kernel::ReduceOp reduction : pass.reductions) {
+    for (Reducer &reduction : pass.reductions) {
       PerLane<Value> results;
-      while (std::ssize(results) < resultsPerThread())
-        results.push_back((next++)->value);
-      if (reduction.getCombiner() == Combiner::ExpSum)
-        results = {ExpSum(b).finish(results.front())};
-      place.outer.set(reduction, std::move(results));
+      for (; std::ssize(results) < resultsPerThread(); ++next)
+        results.push_back(reduction.onePass ? reduction.onePass->finish(next->value) : next->value);
+      place.outer.set(reduction.op, std::move(results));
     }
   }
 
@@ -373,30 +295,6 @@ void emitReduction(Thread &thread, kernel::SpaceOp space, const Expr &block) {
     else
       ReductionEmitter(thread, space, block * threadGroupOf(thread, space).groupsPerBlock()).emit();
   });
-}
-
-void emitScan(Thread &thread, kernel::SpaceOp space, const Expr &block) {
-  auto scans = space.getOps<kernel::ScanOp>();
-  require(llvm::hasSingleElement(scans) && space.getThreadsPerReduction() <= warpSize,
-          "a scan kernel holds one scan, by a warp at most");
-  kernel::ScanOp scan = *scans.begin();
-  ImplicitLocOpBuilder &b = thread.b;
-  Placement place(thread, space, block * threadGroupOf(thread, space).groupsPerBlock());
-  Expr length = space.getSizes()[1];
-  Value zero = identityOf(b, Combiner::Sum, scan.getType());
-  thread.loop(Expr(0), length, place.group.size(), {zero},
-              [&](const Expr &first, Values carry) -> Values {
-                Expr position = first + place.group.member();
-                Value exists = thread.both(place.exists, thread.holds(length - 1 - position));
-                Point point(thread, 1, &place.outer);
-                point.bind("r", thread.clamp(position, length));
-                // What a thread past the end adds reaches only others past the end.
-                auto [upToHere, all] = place.group.scan(point.get(scan.getValue()).front());
-                point.set(scan, {combine(b, Combiner::Sum, carry[0], upToHere)});
-                for (Operation &op : *space.getBody())
-                  point.emit(&op, exists);
-                return {combine(b, Combiner::Sum, carry[0], all)};
-              });
 }
 
 } // namespace tcc::emit

@@ -14,4 +14,8 @@ void emitScan(Thread &thread, kernel::SpaceOp space, const Expr &block);
 void emitTranspose(Thread &thread, kernel::SpaceOp space, const Expr &block);
 void emitTile(Thread &thread, kernel::SpaceOp space, const Expr &block);
 
+// The builtins, apart from attention.
+void emitGroupedMatmul(Thread &thread, kernel::GroupedMatmulOp op);
+void emitRadixPass(Thread &thread, kernel::RadixPassOp op);
+
 } // namespace tcc::emit

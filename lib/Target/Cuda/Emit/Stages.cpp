@@ -6,7 +6,7 @@ using namespace mlir;
 
 namespace tcc::emit {
 
-static bool mentions(Operation *op, StringRef variable) {
+bool mentions(Operation *op, StringRef variable) {
   return llvm::any_of(op->getAttrs(), [&](NamedAttribute attribute) {
     auto dependsOn = [&](const Expr &e) { return e.dependsOn(variable); };
     if (auto several = dyn_cast<prim::ExprsAttr>(attribute.getValue()))

@@ -4,6 +4,9 @@
 
 namespace tcc::emit {
 
+/// Whether an expression among the attributes of `op` depends on `variable`.
+bool mentions(mlir::Operation *op, llvm::StringRef variable);
+
 /// When each op of a reduction's body can run, and whether once or at every `r`. Stage s + 1 is
 /// what needs the reductions of stage s.
 class Stages {

@@ -194,6 +194,11 @@ void Thread::store(ArrayRef<Value> elements, Value pointer, const Expr &index) {
                         converted.size() * storedBytes(stored));
 }
 
+void Thread::increment(Value pointer, Type element, const Expr &index) {
+  LLVM::AtomicRMWOp::create(b, LLVM::AtomicBinOp::add, addressOf(pointer, element, index),
+                            constant(1, element), LLVM::AtomicOrdering::monotonic, "block");
+}
+
 void Thread::reportBadIndex() {
   LLVM::AtomicCmpXchgOp::create(b, control, constant(0, b.getI32Type()), launchId,
                                 LLVM::AtomicOrdering::monotonic, LLVM::AtomicOrdering::monotonic,

@@ -67,6 +67,9 @@ public:
               int64_t knownAlignment = 1);
   void store(llvm::ArrayRef<mlir::Value> elements, mlir::Value pointer, const Expr &index);
 
+  /// Atomically adds 1 to an integer in shared memory.
+  void increment(mlir::Value pointer, mlir::Type element, const Expr &index);
+
   /// Records this launch in the error flag, unless an earlier one is there.
   void reportBadIndex();
   /// Whether this block is the last to get here. If so, it sees all that the others wrote.

@@ -120,15 +120,17 @@ void ThreadGroup::reduce(MutableArrayRef<Partial> partials) {
   }
 }
 
-std::pair<Value, Value> ThreadGroup::scan(Value value) {
-  ImplicitLocOpBuilder &b = thread.b;
+std::pair<Values, Values> ThreadGroup::scan(Values own, Join join) {
+  auto fromMember = [&](NVVM::ShflKind kind, int64_t which) {
+    return llvm::map_to_vector<8>(
+        own, [&](Value x) { return shuffle(thread.b, kind, x, which, members); });
+  };
   for (int64_t distance = 1; distance < members; distance *= 2) {
-    Value earlier = shuffle(b, NVVM::ShflKind::up, value, distance, members);
-    value = arith::SelectOp::create(b, thread.holds(member() - distance),
-                                    combine(b, Combiner::Sum, earlier, value), value);
+    Values joined = join(fromMember(NVVM::ShflKind::up, distance), own);
+    for (auto [value, next] : llvm::zip_equal(own, joined))
+      value = thread.choose(thread.holds(member() - distance), next, value);
   }
-  return {value,
-          members == 1 ? value : shuffle(b, NVVM::ShflKind::idx, value, members - 1, members)};
+  return {own, members == 1 ? own : fromMember(NVVM::ShflKind::idx, members - 1)};
 }
 
 } // namespace tcc::emit

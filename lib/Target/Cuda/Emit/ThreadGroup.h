@@ -33,9 +33,11 @@ public:
 
   /// Replaces each partial with the whole thread group's result.
   void reduce(llvm::MutableArrayRef<Partial> partials);
-  /// The sum over the members up to this one, and over all. The thread group must be within one
+  /// Gives what two neighbouring runs of members come to, from what each does.
+  using Join = llvm::function_ref<Values(const Values &earlier, const Values &later)>;
+  /// What the members up to this one come to, and what all do. The thread group must be within one
   /// warp.
-  std::pair<mlir::Value, mlir::Value> scan(mlir::Value value);
+  std::pair<Values, Values> scan(Values own, Join join);
 
 private:
   /// Combines among `count` threads of a warp that are `step` apart.

@@ -135,7 +135,7 @@ Tensor joinGradients(prim::Builder &b, Operation *op) {
     return {};
   Value first = baseOfViews(joined.getInputs().front());
   auto backward = first.getDefiningOp<AttentionBackwardOp>();
-  if (!backward || !backward.getJoint().empty())
+  if (!backward || !backward.getJoint().empty() || !backward.getSummed().empty())
     return {};
   ShapeRef sizes = typeOf(first).getSizes();
   Expr outer = product(joined.getType().getSizes().take_front(joined.getAxis()));
@@ -170,6 +170,50 @@ Tensor joinGradients(prim::Builder &b, Operation *op) {
   return reshape(b.use(resultWith(copy, joint.front())), joined.getType().getSizes());
 }
 
+/// The result of a prim.attention_backward whose rows `op` sums, as the gradient of a bias does.
+OpResult gradientSummedBy(ReduceOp op) {
+  auto widened = op.getInput().getDefiningOp<ConvertOp>();
+  if (!widened || op.getKind() != Reduction::Sum || op.getOrder() ||
+      op.getType().getDtype() != DType::F32)
+    return {};
+  Value view = widened.getInput();
+  auto result = dyn_cast<OpResult>(baseOfViews(view));
+  auto backward = result ? dyn_cast<AttentionBackwardOp>(result.getOwner()) : nullptr;
+  if (!backward || !backward.getSummed().empty() || !canSumRows(backward, result.getResultNumber()))
+    return {};
+  ShapeRef sizes = typeOf(view).getSizes(), whole = typeOf(result).getSizes();
+  bool sumsRows =
+      op.getAxes().back() + 2 == std::ssize(sizes) && product(sizes) == product(whole) &&
+      op.getType().getNumElements() == sizes.back() && sizes.back() == whole[2] * whole[3];
+  return sumsRows && hasStrides(view, stridesThatCount(sizes, contiguousStrides(sizes)))
+             ? result
+             : OpResult();
+}
+
+/// A kernel of its own would read those gradients again.
+void sumGradientsInPassing(Block &body) {
+  llvm::MapVector<Operation *, SmallVector<std::pair<int64_t, ReduceOp>, 3>> sumsOf;
+  for (ReduceOp op : body.getOps<ReduceOp>())
+    if (OpResult gradient = gradientSummedBy(op))
+      sumsOf[gradient.getOwner()].emplace_back(gradient.getResultNumber(), op);
+  for (auto &[backward, sums] : sumsOf) {
+    auto summed = llvm::to_vector(llvm::make_first_range(sums));
+    llvm::sort(summed);
+    summed.erase(llvm::unique(summed), summed.end());
+    prim::Builder b(backward->getLoc(), backward);
+    AttentionBackwardOp copy = withSums(b, cast<AttentionBackwardOp>(backward), summed);
+    backward->replaceAllUsesWith(copy.getGradients());
+    for (auto [number, op] : sums) {
+      b.setInsertionPoint(op);
+      b.setLoc(op.getLoc());
+      Tensor parts = b.use(copy.getSums()[llvm::find(summed, number) - summed.begin()]);
+      parts = reshape(parts, {parts.size(0) * parts.size(1), op.getType().getNumElements()});
+      op.replaceAllUsesWith(reshape(sum(parts, {0}), op.getType().getSizes()).value());
+    }
+  }
+  eraseDeadOps(body);
+}
+
 } // namespace
 
 struct ArrangeAttention : impl::ArrangeAttentionPassBase<ArrangeAttention> {
@@ -181,6 +225,8 @@ struct ArrangeAttention : impl::ArrangeAttentionPassBase<ArrangeAttention> {
     rewriteEachOp(program, putOutputHeadsInner);
     rewriteEachOp(program, putGradientHeadsInner);
     rewriteEachOp(program, joinGradients);
+    for (Block *block : blocksOf(program))
+      sumGradientsInPassing(*block);
   }
 };
 

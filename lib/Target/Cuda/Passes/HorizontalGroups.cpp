@@ -196,7 +196,7 @@ private:
     kernel::FuncOp kernel = kernelOf(launch);
     auto space = dyn_cast<kernel::SpaceOp>(kernel.getBody()->front());
     if (!space || kernel.getLastBlockSpace() || kernel.hasInstances() || space.getRowTile() ||
-        kernel.getNumBlocks().range().min < 1 ||
+        space.getSeldom() || kernel.getNumBlocks().range().min < 1 ||
         kernel.getNumThreads() != kernel::SpaceOp::threadsFor(1, 1))
       return std::nullopt;
     // A group has one argument for each buffer, so it could not tie one use and not the other.

@@ -36,15 +36,19 @@ int64_t partsFor(const ThreadLayout &space) {
   return std::max<int64_t>(1, std::min(length / shortest, enough / std::max<int64_t>(threads, 1)));
 }
 
+/// A little fewer `parts`, if that many divide the length.
+int64_t evenParts(const ThreadLayout &space, int64_t parts) {
+  int64_t unit = space.isRow() ? space.vectorWidth : 1;
+  for (int64_t fewer = parts; 2 * fewer > parts && fewer > 1; --fewer)
+    if (mod(space.length, fewer * unit) == 0)
+      return fewer;
+  return parts;
+}
+
 /// `x` as [outer, parts, length / parts, columns], for about `parts`, padded if need be.
 Tensor splitLength(Tensor x, const ThreadLayout &space, int64_t parts, Scalar padding) {
   int64_t unit = space.isRow() ? space.vectorWidth : 1;
-  for (int64_t fewer = parts; 2 * fewer > parts && fewer > 1; --fewer) {
-    if (mod(space.length, fewer * unit) == 0) {
-      parts = fewer;
-      break;
-    }
-  }
+  parts = evenParts(space, parts);
   Expr each = ceilDiv(space.length, parts * unit) * unit;
   x = reshape(x, {space.outer, space.length, space.columns});
   if (Expr missing = parts * each - space.length; missing != 0)
@@ -63,6 +67,37 @@ Value exponentOf(ReduceOp sum) {
                  largest.getKind() == Reduction::Max && largest.getAxes() == sum.getAxes() &&
                  largest.getInput() == shifted.getLhs();
   return matches ? shifted.getLhs() : Value();
+}
+
+/// A sum of (x - centre)^2, whose centre comes from the `total` of x over the same axes.
+struct Deviations {
+  Value x, centre;
+  ReduceOp total;
+};
+
+std::optional<Deviations> deviationsOf(ReduceOp sum) {
+  auto square = sum.getInput().getDefiningOp<MulOp>();
+  auto offset = square && square.getLhs() == square.getRhs()
+                    ? square.getLhs().getDefiningOp<SubOp>()
+                    : SubOp();
+  auto repeated = offset ? offset.getRhs().getDefiningOp<BroadcastOp>() : BroadcastOp();
+  Operation *mean = repeated ? repeated.getInput().getDefiningOp() : nullptr;
+  auto total = isa_and_nonnull<DivOp, MulOp>(mean) ? mean->getOperand(0).getDefiningOp<ReduceOp>()
+                                                   : ReduceOp();
+  if (!total || sum.getKind() != Reduction::Sum || total.getKind() != Reduction::Sum ||
+      total.getOrder() || total.getAxes() != sum.getAxes() || total.getInput() != offset.getLhs() ||
+      !isFloat(sum.getType().getDtype()))
+    return std::nullopt;
+  return Deviations{offset.getLhs(), repeated.getInput(), total};
+}
+
+/// The first of the neighbouring axes that end those of `op`.
+int64_t startOfInnermostAxes(ReduceOp op) {
+  int64_t first = op.getAxes().back();
+  while (first > op.getAxes().front() && (llvm::is_contained(op.getAxes(), first - 1) ||
+                                          op.getInput().getType().getSizes()[first - 1] == 1))
+    --first;
+  return first;
 }
 
 /// It looks at the whole program, so that any two reductions of one shape can share a kernel.
@@ -100,14 +135,67 @@ public:
     return fixed(Reduction::ExpSum, x, axis, axis);
   }
 
+  /// A variance over more than a thread group can hold, as in batch norm, would read x once for the
+  /// mean and again for this sum. Instead one kernel finds the sum and the squared deviation of
+  /// each part, and a small one joins them: about any centre, a part has count * (mean - centre)^2
+  /// more.
+  Tensor sumDeviationsInOnePass(prim::Builder &b, ReduceOp op) const {
+    std::optional<Deviations> found = deviationsOf(op);
+    if (!found)
+      return {};
+    Tensor x = b.use(found->x);
+    int64_t first = startOfInnermostAxes(op), last = op.getAxes().back();
+    ThreadLayout space = evenSpaceOf(x, first, last);
+    int64_t parts = evenParts(space, partsFor(space));
+    int64_t held = space.isRow() ? space.elementsPerThread()
+                                 : space.length.hint() / space.threadsPerReduction();
+    if (space.length == 1 ||
+        (first == op.getAxes().front() && parts == 1 && held <= mostInRegisters))
+      return {};
+
+    // As [outer axes..., parts, columns]. What the parts leave over is at most one element for
+    // each.
+    Expr each = floorDiv(space.length, parts), rest = space.length - parts * each;
+    auto withOuterAxes = [&](Tensor y, ShapeRef outer, const Expr &middle) {
+      Shape sizes(outer.take_front(first));
+      sizes.append({middle, space.columns});
+      return reshape(y, sizes);
+    };
+    auto axes =
+        llvm::to_vector(op.getAxes().take_while([&](int64_t axis) { return axis < first; }));
+    axes.push_back(first);
+
+    b.setInsertionPoint(found->total);
+    Tensor whole = reshape(x, {space.outer, space.length, space.columns});
+    Tensor split =
+        reshape(slice(whole, 1, 0, parts * each), {space.outer, parts, each, space.columns});
+    auto ofEachPart = [&](Reduction kind) {
+      return withOuterAxes(fixed(kind, split, 2, 2, evenSpaceOf(split, 2, 2)), x.sizes(), parts);
+    };
+    Tensor sums = ofEachPart(Reduction::Sum);
+    Tensor squares = each == 1 ? fullLike(sums, 0) : ofEachPart(Reduction::SquaredDeviation);
+    Tensor leftOver;
+    if (rest != 0)
+      leftOver =
+          withOuterAxes(padTo(slice(whole, 1, parts * each, rest), 1, 0, parts), x.sizes(), parts);
+    found->total.replaceAllUsesWith(
+        reshape(sum(leftOver ? sums + leftOver : sums, axes), op.getType().getSizes()).value());
+
+    b.setInsertionPoint(op);
+    Tensor centre = withOuterAxes(b.use(found->centre), op.getType().getSizes(), 1);
+    Tensor offset = sums / b.size(max(each, 1), x.dtype()) - centre;
+    squares = fma(offset * b.size(each, x.dtype()), offset, squares);
+    if (leftOver) {
+      offset = select(b.iota({parts, 1}, 0) < b.size(rest, DType::I64), leftOver - centre, 0);
+      squares = fma(offset, offset, squares);
+    }
+    return reshape(sum(squares, axes), op.getType().getSizes());
+  }
+
   Tensor order(prim::Builder &b, ReduceOp op) const {
     Tensor x = b.use(op.getInput());
     // Axes with a kept one between them are reduced in turn, from the innermost.
-    int64_t last = op.getAxes().back();
-    int64_t first = last;
-    while (first > op.getAxes().front() &&
-           (llvm::is_contained(op.getAxes(), first - 1) || x.size(first - 1) == 1))
-      --first;
+    int64_t first = startOfInnermostAxes(op), last = op.getAxes().back();
     ThreadLayout space = evenSpaceOf(x, first, last);
     Tensor partial;
     if (std::optional<int64_t> rowTile = rowTileFor(space, x.dtype())) {
@@ -204,17 +292,31 @@ private:
 };
 
 /// One warp or one thread walks a scan, so a long one scans pieces and adds what precedes each.
-Tensor splitScan(prim::Builder &b, CumsumOp op) {
+Tensor splitScan(prim::Builder &b, CumulativeOp op) {
   constexpr int64_t longest = 4096;
   Tensor x = b.use(op.getInput());
   ThreadLayout space(ReductionSpace::of(x.sizes(), op.getAxis(), op.getAxis()), targetOf(op));
   int64_t length = space.length.hint();
   if (length <= longest || space.length.range().min < 1)
     return {};
-  Tensor pieces = cumsum(splitLength(x, space, llvm::divideCeilSigned(length, longest / 4), 0), 2);
-  Tensor totals = cumsum(slice(pieces, 2, pieces.size(2) - 1, 1), 1);
-  Tensor whole = reshape(pieces + pad(totals, 1, 1, -1),
-                         {space.outer, pieces.size(1) * pieces.size(2), space.columns});
+  Reduction kind = op.getKind();
+  Scalar identity = identityOf(kind, x.dtype());
+  auto split = [&](Tensor y) {
+    return splitLength(y, space, llvm::divideCeilSigned(length, longest / 4), identity);
+  };
+  auto lastOf = [](Tensor pieces) { return slice(pieces, 2, pieces.size(2) - 1, 1); };
+  Tensor joined;
+  if (Tensor factors = b.use(op.getFactors())) {
+    factors = split(factors);
+    Tensor pieces = recurrence(factors, split(x), 2),
+           products = cumulative(Reduction::Prod, factors, 2);
+    Tensor earlier = pad(recurrence(lastOf(products), lastOf(pieces), 1), 1, 1, -1);
+    joined = select(b.iota({pieces.size(1), 1, 1}, 0) > 0, fma(products, earlier, pieces), pieces);
+  } else {
+    Tensor pieces = cumulative(kind, split(x), 2);
+    joined = combine(kind, pieces, pad(cumulative(kind, lastOf(pieces), 1), 1, 1, -1, identity));
+  }
+  Tensor whole = reshape(joined, {space.outer, joined.size(1) * joined.size(2), space.columns});
   return reshape(slice(whole, 1, 0, space.length), x.sizes());
 }
 
@@ -223,14 +325,16 @@ Tensor splitScan(prim::Builder &b, CumsumOp op) {
 struct OrderReductions : impl::OrderReductionsPassBase<OrderReductions> {
   void run(ModuleOp program) override {
     Orderer orderer(program);
-    // First, while each maximum is still as the program wrote it.
+    // First, while each maximum and each mean is still as the program wrote it.
     rewriteEachOp(program, [&](prim::Builder &b, Operation *op) {
       auto reduction = dyn_cast<ReduceOp>(op);
-      return reduction && !reduction.getOrder() ? orderer.sumExponentialsInOnePass(b, reduction)
-                                                : Tensor();
+      if (!reduction || reduction.getOrder())
+        return Tensor();
+      Tensor exponentials = orderer.sumExponentialsInOnePass(b, reduction);
+      return exponentials ? exponentials : orderer.sumDeviationsInOnePass(b, reduction);
     });
     rewriteEachOp(program, [&](prim::Builder &b, Operation *op) {
-      if (auto scan = dyn_cast<CumsumOp>(op))
+      if (auto scan = dyn_cast<CumulativeOp>(op))
         return splitScan(b, scan);
       auto reduction = dyn_cast<ReduceOp>(op);
       return reduction && !reduction.getOrder() ? orderer.order(b, reduction) : Tensor();

@@ -35,7 +35,8 @@ static int64_t headsPerSection(kernel::AttentionOp op, const Expr &heads, bool i
     return 1;
   int64_t group = std::max<int64_t>(floorDiv(op.getHeads(), op.getKeyHeads()).hint(), 1);
   int64_t rows = isTransposed ? op.getQueries().hint() * group : op.getKeys().hint() / group;
-  int64_t bytes = 2 * std::max<int64_t>(rows, 1) * (op.getHeadSize() + op.getValueSize());
+  int64_t bytes = storedBytes(op.find(Role::Query).getBuffer().getType().getElementType()) *
+                  std::max<int64_t>(rows, 1) * (op.getHeadSize() + op.getValueSize());
   int64_t section = std::clamp<int64_t>(cacheBytes / bytes, 1, mostHeads);
   while (heads.knownDivisor() % section != 0)
     --section;
@@ -98,7 +99,9 @@ Tile Block::tile(Role role, const Step &step) {
   const kernel::SharedTile &shared = tiling.tiles.at(role);
   Expr start = shared.offset + (shared.use == Use::Streamed ? step.stage * tiling.stageBytes : 0);
   Type element = elementOf(role);
-  return {warp, sharedMemory, shared, start, element, element.isF32() && !isTransposed};
+  // Only the transposed bias is read an element at a time from neighbouring rows.
+  bool widePairs = element.isF32() && !(isTransposed && role == Role::Bias);
+  return {warp, sharedMemory, shared.rows, shared.rowBytes, start, element, widePairs};
 }
 
 Window Block::window(Role role, const Step &step) {
@@ -227,21 +230,21 @@ void Block::startSweep(ArrayRef<Role> unused) {
 }
 
 LeftOperand Block::rowsOf(Role role, const Step &step) {
-  constexpr int64_t square = kernel::AttentionTiling::square;
+
   return [tile = tile(role, step), row = warpRow()](int64_t down, int64_t across) {
     return tile.loadLeft(row + down * square, across * square);
   };
 }
 
 LeftOperand Block::residentRows(Role role) {
-  constexpr int64_t square = kernel::AttentionTiling::square;
+
   LeftOperand shared = rowsOf(role, first);
   if (!tiling.holdsResidents)
     return shared;
   if (!std::exchange(hasAwaitedResidents, true))
     awaitCopies(thread);
   int64_t width = llvm::divideCeilSigned(window(role, first).columns.hint(), square);
-  SmallVector<Square> held;
+  SmallVector<Factor> held;
   for (int64_t down : llvm::seq(tiling.rowsPerWarp / square))
     for (int64_t across : llvm::seq(width))
       held.push_back(shared(down, across));
@@ -311,6 +314,37 @@ void Block::storeResult(Role role, const Fragments &result, double factor) {
                warpRow());
   thread.barrier();
   staged.flush(window(role, first));
+  for (auto [gradient, sums] : {std::pair(Role::QueryGradient, Role::QuerySums),
+                                {Role::KeyGradient, Role::KeySums},
+                                {Role::ValueGradient, Role::ValueSums}})
+    if (role == gradient && has(sums))
+      storeSums(sums, staged, window(role, first));
+}
+
+void Block::storeSums(Role role, const Tile &staged, const Window &written) {
+  constexpr int64_t rowsPerSum = AttentionTile::size;
+  kernel::TensorOp sums = op.find(role);
+  ShapeRef strides = sums.getStrides();
+  // A thread takes two columns of one sum.
+  int64_t pairs = written.columns.hint() / 2, sumsPerBlock = tiling.rows() / rowsPerSum;
+  for (int64_t start = 0; start < pairs * sumsPerBlock; start += thread.threadsPerBlock()) {
+    Expr item = thread.threadId() + start;
+    Expr rowsLeft = clampedTo(written.rows, 0, tiling.rows()) - floorDiv(item, pairs) * rowsPerSum;
+    thread.when(thread.holds(rowsLeft - 1), [&] {
+      Expr number = named(floorDiv(item, pairs), sumsPerBlock), column = 2 * mod(item, pairs);
+      Values totals =
+          thread.loop(0, clampedTo(rowsLeft, 0, rowsPerSum), 1, Values(2, warp.constant(0)),
+                      [&](const Expr &row, Values before) {
+                        for (auto [total, term] : llvm::zip_equal(
+                                 before, staged.load(number * rowsPerSum + row, column, 2)))
+                          total = warp.add(total, warp.widen(term));
+                        return before;
+                      });
+      thread.store(totals, thread.pointerTo(sums.getBuffer()),
+                   sums.getOffset() + place[0] * strides[0] + place[1] * strides[1] +
+                       (place[2] * sumsPerBlock + number) * strides[2] + column);
+    });
+  }
 }
 
 } // namespace tcc::emit::attention

@@ -2,7 +2,8 @@
 // scores.
 #pragma once
 
-#include "Tile.h"
+#include "../TensorCores/Tile.h"
+#include "kernel/AttentionTiling.h"
 
 namespace tcc::emit::attention {
 
@@ -63,6 +64,8 @@ public:
   void storeResult(Role role, const Fragments &result, double factor = 1);
 
 private:
+  /// Sums the rows of a result as they were rounded.
+  void storeSums(Role role, const Tile &staged, const Window &written);
   void locate();
   Step stepAt(const Expr &number);
   /// Each lane reads the bits of one step from `number` on, a byte for each 64 of the block's rows.

@@ -8,8 +8,6 @@ using namespace mlir;
 
 namespace tcc::emit::attention {
 
-static constexpr int64_t square = kernel::AttentionTiling::square;
-
 Dropout::Dropout(Block &block)
     : block(block), probability(block.op.getDropout().convertToDouble()) {
   kernel::TensorOp state = block.op.find(Role::State);

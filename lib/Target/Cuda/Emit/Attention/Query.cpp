@@ -8,8 +8,8 @@ namespace tcc::emit::attention {
 
 /// The sum of the output times its gradient, in the thread's row `i`.
 static Value computeDelta(Block &block, int64_t i) {
-  constexpr int64_t perLoad = 8, perRound = 4 * perLoad;
   Warp &warp = block.warp;
+  int64_t perLoad = 16 / storedBytes(warp.element), perRound = 4 * perLoad;
   int64_t size = block.op.getValueSize();
   Value delta = warp.constant(0);
   for (int64_t start = 0; start < size; start += perRound) {

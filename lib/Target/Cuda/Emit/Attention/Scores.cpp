@@ -20,8 +20,8 @@ Fragments Scores::product(const LeftOperand &rows, int64_t depth, Role columns, 
 }
 
 void Scores::accumulate(Fragments &sum, const Fragments &matrix, Role role, const Step &step) {
-  multiplyAdd(warp, sum, asLeftOperand(warp.pack(matrix)), block.tiling.columns,
-              block.tile(role, step), /*transposed=*/false);
+  multiplyAdd(warp, sum, asLeftOperand(warp, matrix), block.tiling.columns, block.tile(role, step),
+              /*transposed=*/false);
 }
 
 Fragments Scores::load(Role role, const Step &step) {

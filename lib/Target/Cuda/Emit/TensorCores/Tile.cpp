@@ -7,15 +7,14 @@
 
 using namespace mlir;
 
-namespace tcc::emit::attention {
+namespace tcc::emit {
 
-static constexpr int64_t square = kernel::AttentionTiling::square;
 static constexpr int64_t bytesOfAllBanks = 128;
 
-Tile::Tile(Warp &warp, Value memory, const kernel::SharedTile &place, Expr start, Type element,
+Tile::Tile(Warp &warp, Value memory, int64_t rows, int64_t rowBytes, Expr start, Type element,
            bool widePairs)
-    : warp(warp), memory(memory), start(std::move(start)), element(element), rows(place.rows),
-      rowBytes(place.rowBytes), elementBytes(storedBytes(element)),
+    : warp(warp), memory(memory), start(std::move(start)), element(element), rows(rows),
+      rowBytes(rowBytes), elementBytes(storedBytes(element)),
       panelBytes(std::gcd(rowBytes, bytesOfAllBanks)), chunkBytes(widePairs ? 32 : 16) {}
 
 static Value advance(ImplicitLocOpBuilder &b, Value pointer, Value bytes) {
@@ -146,17 +145,38 @@ void Tile::store(const Fragments &matrix, const Expr &firstRow) const {
                             address(firstRow + warp.row(i), warp.column(j)), 2 * elementBytes);
 }
 
-Square Tile::loadLeft(const Expr &row, int64_t column) const {
-  return warp.loadMatrices(address(row + mod(warp.lane, 16), column + 8 * floorDiv(warp.lane, 16)),
-                           /*transposed=*/false);
+std::array<Value, 2> Tile::loadPair(const Expr &outer, const Expr &inner, bool innerIsRow) const {
+  if (innerIsRow)
+    return {load(inner, outer, 1).front(), load(inner + 1, outer, 1).front()};
+  Values both = load(outer, inner, 2);
+  return {both[0], both[1]};
 }
 
-Square Tile::loadRight(int64_t row, int64_t column, bool transposed) const {
+Factor Tile::loadLeft(const Expr &row, int64_t column, bool transposed) const {
+  if (element.isF32()) {
+    WideSquare wide;
+    for (int64_t n : llvm::seq<int64_t>(4))
+      wide.at(n) = loadPair(row + warp.row(n % 2), column + warp.column(n / 2 * 2), transposed);
+    return warp.pack(wide);
+  }
+  Expr second = 8 * mod(floorDiv(warp.lane, 8), 2), upper = 8 * floorDiv(warp.lane, 16);
+  if (transposed)
+    return {warp.loadMatrices(address(column + mod(warp.lane, 8) + upper, row + second), true)};
+  return {warp.loadMatrices(address(row + mod(warp.lane, 16), column + upper), false)};
+}
+
+Factor Tile::loadRight(int64_t row, int64_t column, bool transposed) const {
+  if (element.isF32()) {
+    WideSquare wide;
+    for (int64_t n : llvm::seq<int64_t>(4))
+      wide.at(n) = loadPair(column + warp.row(n / 2), row + warp.column(n % 2 * 2), !transposed);
+    return warp.pack(wide);
+  }
   // mma.sync takes its right operand by columns, so it is the plain one that ldmatrix transposes.
   Expr second = 8 * mod(floorDiv(warp.lane, 8), 2), upper = 8 * floorDiv(warp.lane, 16);
   if (transposed)
-    return warp.loadMatrices(address(row + mod(warp.lane, 8) + upper, column + second), false);
-  return warp.loadMatrices(address(row + mod(warp.lane, 16), column + upper), true);
+    return {warp.loadMatrices(address(column + mod(warp.lane, 8) + upper, row + second), false)};
+  return {warp.loadMatrices(address(row + mod(warp.lane, 16), column + upper), true)};
 }
 
 void awaitCopies(Thread &thread) {
@@ -165,11 +185,18 @@ void awaitCopies(Thread &thread) {
   thread.barrier();
 }
 
-LeftOperand asLeftOperand(Fragments packed) {
-  return [packed = std::move(packed)](int64_t down, int64_t across) {
-    int64_t i = 2 * down, j = 2 * across;
-    return Square{packed(i, j), packed(i + 1, j), packed(i, j + 1), packed(i + 1, j + 1)};
-  };
+LeftOperand asLeftOperand(Warp &warp, const Fragments &wide) {
+  int64_t width = wide.columns / 4;
+  SmallVector<Factor> packed;
+  for (int64_t i = 0; i < wide.rows; i += 2) {
+    for (int64_t j = 0; j < wide.columns; j += 4) {
+      auto pair = [&](int64_t row, int64_t column) {
+        return std::array{wide(row, column), wide(row, column + 1)};
+      };
+      packed.push_back(warp.pack({pair(i, j), pair(i + 1, j), pair(i, j + 2), pair(i + 1, j + 2)}));
+    }
+  }
+  return [packed, width](int64_t down, int64_t across) { return packed[down * width + across]; };
 }
 
 void multiplyAdd(Warp &warp, Fragments &sum, const LeftOperand &lhs, int64_t depth, const Tile &rhs,
@@ -178,12 +205,11 @@ void multiplyAdd(Warp &warp, Fragments &sum, const LeftOperand &lhs, int64_t dep
     auto left = llvm::map_to_vector<2>(llvm::seq(sum.rows / 2),
                                        [&](int64_t down) { return lhs(down, inner / square); });
     for (int64_t across : llvm::seq(sum.columns / 4)) {
-      Square right = transposed ? rhs.loadRight(across * square, inner, true)
-                                : rhs.loadRight(inner, across * square, false);
+      Factor right = rhs.loadRight(inner, across * square, transposed);
       for (int64_t down : llvm::seq(sum.rows / 2))
         warp.multiplyAdd(sum, down, across, left[down], right);
     }
   }
 }
 
-} // namespace tcc::emit::attention
+} // namespace tcc::emit

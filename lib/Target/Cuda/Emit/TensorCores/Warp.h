@@ -5,11 +5,11 @@
 
 #include <array>
 
-namespace tcc::emit::attention {
+namespace tcc::emit {
 
 /// One thread's share of a matrix that its warp holds. Entry (i, j) is the element at
-/// `Warp::row(i)` and `Warp::column(j)`. In a packed matrix it is an i32 that holds the two 16-bit
-/// elements (i, 2j) and (i, 2j + 1), which makes an accumulator the next matmul's left operand.
+/// `Warp::row(i)` and `Warp::column(j)`. Packed in pairs along a row, an accumulator is the next
+/// matmul's left operand.
 struct Fragments {
   int64_t rows = 0, columns = 0;
   Values values;
@@ -24,12 +24,19 @@ struct Fragments {
   mlir::Value &at(int64_t i, int64_t j) { return values[i * columns + j]; }
 };
 
-/// The four registers of a packed 16 by 16 square.
+/// The side of the squares that a warp multiplies.
+inline constexpr int64_t square = 16;
+/// The four registers of a packed square.
 using Square = std::array<mlir::Value, 4>;
+/// An operand of a product. In f32 it is the sum of three squares of bf16, the largest first, which
+/// hold all its bits.
+using Factor = llvm::SmallVector<Square, 3>;
+/// A square of f32, with the two elements that each register of a packed one would hold.
+using WideSquare = std::array<std::array<mlir::Value, 2>, 4>;
 
 class Warp {
 public:
-  /// `element` is f16 or bf16.
+  /// `element` is that of the operands: f16, bf16 or f32.
   Warp(Thread &thread, mlir::Type element);
 
   Thread &thread;
@@ -43,7 +50,8 @@ public:
 
   /// An f32 matrix of these sizes in elements.
   Fragments zeros(int64_t rows, int64_t columns);
-  Fragments pack(const Fragments &wide);
+  /// Rounds it to the operands' type.
+  Factor pack(WideSquare wide);
   /// Rounds two f32 to a vector of `type`.
   mlir::Value roundPair(mlir::Value first, mlir::Value second, mlir::Type type);
   mlir::Value widen(mlir::Value x);
@@ -54,8 +62,8 @@ public:
   mlir::Value transposeMatrix(mlir::Value pair);
   /// Adds `lhs` times `rhs` to the square (down, across) of `sum`. The first two registers of `rhs`
   /// give its first eight columns.
-  void multiplyAdd(Fragments &sum, int64_t down, int64_t across, const Square &lhs,
-                   const Square &rhs);
+  void multiplyAdd(Fragments &sum, int64_t down, int64_t across, const Factor &lhs,
+                   const Factor &rhs);
 
   mlir::Value fromLane(mlir::Value x, const Expr &source);
   /// Combines the values of the four threads that share a row.
@@ -87,6 +95,8 @@ public:
   mlir::Value word(int64_t bits) { return thread.value(bits, b.getI32Type()); }
 
 private:
+  /// One instruction, which adds to eight columns of a square.
+  Square multiplyHalf(const Square &sum, const Square &lhs, llvm::ArrayRef<mlir::Value> rhs);
   mlir::Value call(llvm::StringRef intrinsic, mlir::ValueRange operands);
   mlir::Value fromPartner(mlir::Value x, int64_t flippedBits);
 };
@@ -100,4 +110,4 @@ mlir::Value allHold(Thread &thread, ShapeRef guards);
 /// Keeps LLVM and ptxas from unrolling the loop whose body is being written.
 void keepRolled(Thread &thread);
 
-} // namespace tcc::emit::attention
+} // namespace tcc::emit

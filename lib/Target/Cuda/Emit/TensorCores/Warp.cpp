@@ -6,7 +6,7 @@
 
 using namespace mlir;
 
-namespace tcc::emit::attention {
+namespace tcc::emit {
 
 Fragments Fragments::generate(int64_t rows, int64_t columns,
                               llvm::function_ref<Value(int64_t, int64_t)> entry) {
@@ -37,11 +37,20 @@ Value Warp::widen(Value x) {
   return x.getType().isF32() ? x : arith::ExtFOp::create(b, b.getF32Type(), x);
 }
 
-Fragments Warp::pack(const Fragments &wide) {
-  return Fragments::generate(wide.rows, wide.columns / 2, [&](int64_t i, int64_t j) {
-    return LLVM::BitcastOp::create(b, b.getI32Type(),
-                                   roundPair(wide(i, 2 * j), wide(i, 2 * j + 1), element));
-  });
+Factor Warp::pack(WideSquare wide) {
+  Type narrow = element.isF32() ? b.getBF16Type() : element;
+  Factor parts(element.isF32() ? 3 : 1);
+  for (Square &part : parts) {
+    for (auto [packed, pair] : llvm::zip_equal(part, wide)) {
+      Value rounded = roundPair(pair[0], pair[1], narrow);
+      packed = LLVM::BitcastOp::create(b, b.getI32Type(), rounded);
+      if (&part != &parts.back())
+        for (int64_t half : {0, 1})
+          pair.at(half) =
+              subtract(pair.at(half), widen(vector::ExtractOp::create(b, rounded, half)));
+    }
+  }
+  return parts;
 }
 
 static Type fourOf(Type type) {
@@ -72,27 +81,38 @@ Value Warp::transposeMatrix(Value pair) {
       .getRes();
 }
 
-void Warp::multiplyAdd(Fragments &sum, int64_t down, int64_t across, const Square &lhs,
-                       const Square &rhs) {
-  auto operands = [&](const Square &square) {
-    return llvm::map_to_vector<4>(square, [&](Value pair) -> Value {
+Square Warp::multiplyHalf(const Square &sum, const Square &lhs, ArrayRef<Value> rhs) {
+  auto operands = [&](ArrayRef<Value> pairs) {
+    return llvm::map_to_vector<4>(pairs, [&](Value pair) -> Value {
       return element.isF16() ? LLVM::BitcastOp::create(b, VectorType::get(2, element), pair) : pair;
     });
   };
   SmallVector<Value, 4> left = operands(lhs), right = operands(rhs);
   NVVM::MMATypes type = element.isF16() ? NVVM::MMATypes::f16 : NVVM::MMATypes::bf16;
+  return fieldsOf(b, NVVM::MmaOp::create(b, fourOf(b.getF32Type()), left, right,
+                                         ArrayRef<Value>(sum), ArrayRef<int64_t>{16, 8, 16},
+                                         std::nullopt, std::nullopt, std::array{type, type},
+                                         std::array{NVVM::MMALayout::row, NVVM::MMALayout::col}));
+}
+
+// In f32 the three smallest products of the parts are below its precision. Tensor cores truncate
+// their sums, so the other six start from zero, the smallest first, and join `sum` by a true
+// addition.
+void Warp::multiplyAdd(Fragments &sum, int64_t down, int64_t across, const Factor &lhs,
+                       const Factor &rhs) {
+  bool isSplit = lhs.size() > 1;
   for (int64_t half : {0, 1}) {
     auto entry = [&](int64_t n) -> Value & {
       return sum.at(2 * down + n / 2, 4 * across + 2 * half + n % 2);
     };
-    Square next = fieldsOf(
-        b, NVVM::MmaOp::create(b, fourOf(b.getF32Type()), left, ArrayRef(right).slice(2 * half, 2),
-                               ValueRange{entry(0), entry(1), entry(2), entry(3)},
-                               ArrayRef<int64_t>{16, 8, 16}, std::nullopt, std::nullopt,
-                               std::array{type, type},
-                               std::array{NVVM::MMALayout::row, NVVM::MMALayout::col}));
+    Square total = {entry(0), entry(1), entry(2), entry(3)};
+    if (isSplit)
+      total.fill(constant(0));
+    for (size_t order : llvm::reverse(llvm::seq(lhs.size())))
+      for (size_t part : llvm::seq(order + 1))
+        total = multiplyHalf(total, lhs[part], ArrayRef(rhs[order - part]).slice(2 * half, 2));
     for (int64_t n : llvm::seq<int64_t>(4))
-      entry(n) = next[n];
+      entry(n) = isSplit ? add(entry(n), total.at(n)) : total.at(n);
   }
 }
 
@@ -163,4 +183,4 @@ void keepRolled(Thread &thread) {
                                                        {}, {}, {}, {}, {}, {}, {}));
 }
 
-} // namespace tcc::emit::attention
+} // namespace tcc::emit

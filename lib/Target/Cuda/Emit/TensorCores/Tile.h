@@ -2,9 +2,8 @@
 #pragma once
 
 #include "Warp.h"
-#include "kernel/AttentionTiling.h"
 
-namespace tcc::emit::attention {
+namespace tcc::emit {
 
 /// What lies in global memory from some element of a tensor to the ends of its last two dimensions.
 struct Window {
@@ -20,7 +19,7 @@ class Tile {
 public:
   /// `start` is a multiple of 128 bytes. With `widePairs`, chunks are 32 bytes, which suits a
   /// half-warp's access to pairs of f32 in four rows.
-  Tile(Warp &warp, mlir::Value memory, const kernel::SharedTile &place, Expr start,
+  Tile(Warp &warp, mlir::Value memory, int64_t rows, int64_t rowBytes, Expr start,
        mlir::Type element, bool widePairs);
 
   /// Starts the block's copy, with zeros past the window's ends. It is complete after
@@ -34,14 +33,17 @@ public:
   /// Rounds and writes the warp's matrix.
   void store(const Fragments &matrix, const Expr &firstRow) const;
 
-  /// The left operand of a matmul, from this row and column.
-  Square loadLeft(const Expr &row, int64_t column) const;
-  /// A right operand; if `transposed`, that operand is the transpose of what the tile holds.
-  Square loadRight(int64_t row, int64_t column, bool transposed) const;
+  /// The square of a matmul's left operand from this row and column. If `transposed`, that operand
+  /// is the transpose of what the tile holds.
+  Factor loadLeft(const Expr &row, int64_t column, bool transposed = false) const;
+  /// The same of its right operand.
+  Factor loadRight(int64_t row, int64_t column, bool transposed) const;
 
 private:
   using Move = llvm::function_ref<void(mlir::Value shared, mlir::Value global, mlir::Value inside)>;
 
+  /// Two neighbours of an f32 operand along the size that is summed over, which is at `inner`.
+  std::array<mlir::Value, 2> loadPair(const Expr &outer, const Expr &inner, bool innerIsRow) const;
   mlir::Value address(const Expr &row, const Expr &column) const;
   /// The widest access that the window's alignment allows, in bytes.
   int64_t accessBytes(const Window &window) const;
@@ -59,11 +61,11 @@ private:
 void awaitCopies(Thread &thread);
 
 /// Gives the square (down, across) of a matmul's left operand.
-using LeftOperand = std::function<Square(int64_t down, int64_t across)>;
-LeftOperand asLeftOperand(Fragments packed);
+using LeftOperand = std::function<Factor(int64_t down, int64_t across)>;
+LeftOperand asLeftOperand(Warp &warp, const Fragments &wide);
 
 /// Adds `lhs`, which has `depth` columns, times `rhs` or its transpose to `sum`.
 void multiplyAdd(Warp &warp, Fragments &sum, const LeftOperand &lhs, int64_t depth, const Tile &rhs,
                  bool transposed);
 
-} // namespace tcc::emit::attention
+} // namespace tcc::emit

@@ -1,6 +1,7 @@
 // The numbers here come from the target's description and from ptxas's reports, not from timings.
 #include "kernel/AttentionTiling.h"
 
+#include "kernel/Variant.h"
 #include "prim/Attention.h"
 #include "prim/Target.h"
 #include "tcc/Support/Error.h"
@@ -73,7 +74,7 @@ void layOut(AttentionOp op, AttentionTiling &tiling) {
   if (op.find(OutputGradient))
     read(OutputGradient, queries, valueBytes, transposed || isBias);
   if (transposed)
-    read(Statistics, 1, queries * 8, true);
+    read(Statistics, 1, queries * 4 * op.getStatisticsPerRow(), true);
   if (op.find(KeyGradient))
     read(Delta, 1, queries * 4, true);
   for (TensorRole role : {Mask, Bias})
@@ -158,8 +159,14 @@ double costOf(AttentionOp op, const AttentionTiling &tiling, const Work &work,
 } // namespace
 
 AttentionTiling AttentionTiling::choose(AttentionOp op) {
+  std::vector<AttentionTiling> all = ranked(op);
+  mlir::IntegerAttr tuned = tilingAttribute.of(op);
+  return all[tuned ? std::clamp<int64_t>(tuned.getInt(), 0, std::ssize(all) - 1) : 0];
+}
+
+std::vector<AttentionTiling> AttentionTiling::ranked(AttentionOp op) {
   if (op.getPart() == AttentionPart::Query && !op.find(QueryGradient) && op.find(Output))
-    return {};
+    return {AttentionTiling()};
   prim::TargetAttr target = prim::targetOf(op);
   // The last quarter of a thread's registers holds addresses and temporaries.
   int64_t mostFragmentRegisters = (target.getRegistersPerThread() + 1) * 3 / 4;
@@ -170,8 +177,7 @@ AttentionTiling AttentionTiling::choose(AttentionOp op) {
   Work work = workOf(op, sweepsTwice);
 
   bool sumsRows = op.find(QuerySums) || op.find(KeySums) || op.find(ValueSums);
-  std::optional<AttentionTiling> best;
-  double leastCost = 0;
+  std::multimap<double, AttentionTiling> byCost;
   auto consider = [&](AttentionTiling tiling) {
     layOut(op, tiling);
     bool isSmallest =
@@ -182,21 +188,19 @@ AttentionTiling AttentionTiling::choose(AttentionOp op) {
         (tiling.holdsResidents && (op.getPart() == AttentionPart::Bias || isSplit(op))) ||
         (sumsRows && tiling.rows() < prim::AttentionTile::size))
       return;
-    if (double cost = costOf(op, tiling, work, target); !best || cost < leastCost) {
-      best = std::move(tiling);
-      leastCost = cost;
-    }
+    byCost.emplace(costOf(op, tiling, work, target), tiling);
   };
   for (int64_t warps : {4, 8, 2}) {
-    if (warps == 2 && best)
+    if (warps == 2 && !byCost.empty())
       break;
     for (int64_t rowsPerWarp : {16, 32})
       for (int64_t columns : {16, 32, 64})
         for (bool holds : {false, true})
           consider({warps, rowsPerWarp, columns, holds, sweepsTwice});
   }
-  require(best.has_value(), "attention's heads do not fit in shared memory");
-  return *best;
+  require(!byCost.empty(), "attention's heads do not fit in shared memory");
+  auto all = llvm::make_second_range(byCost);
+  return {all.begin(), all.end()};
 }
 
 Shape gridOf(AttentionOp op, const AttentionTiling &tiling) {

@@ -38,6 +38,8 @@ struct AttentionTiling {
   /// through shared memory while keeping the GPU occupied. It depends on sizes, features and the
   /// target alone, so that equal calls round alike.
   static AttentionTiling choose(AttentionOp op);
+  /// All that fit, the best by that measure first. Tuning may choose a later one.
+  static std::vector<AttentionTiling> ranked(AttentionOp op);
 
   int64_t rows() const { return warps * rowsPerWarp; }
 };

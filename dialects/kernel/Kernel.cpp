@@ -32,11 +32,14 @@ void KernelDialect::initialize() {
 
 LogicalResult KernelDialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
   return verifyAmong(op, attribute, maxVectorWidthAttribute, narrowAttribute, generalAttribute,
-                     conditionsAttribute, argumentsAttribute);
+                     conditionsAttribute, argumentsAttribute, threadsAttribute, tilingAttribute,
+                     startsEarlyAttribute);
 }
 
 LogicalResult OrderAttr::verify(function_ref<InFlightDiagnostic()> emitError, int64_t vectorWidth,
-                                bool) {
+                                bool, int64_t threads) {
+  if (threads != 0 && (threads > 1024 || !llvm::isPowerOf2_64(threads)))
+    return emitError() << "a row has a power of two of threads, up to 1024";
   if (vectorWidth > 8 || !llvm::isPowerOf2_64(vectorWidth))
     return emitError() << "a thread holds 1, 2, 4 or 8 neighbouring elements";
   return success();
@@ -102,6 +105,8 @@ LogicalResult FuncOp::verifyRegions() {
   if (body.empty() || !llvm::hasNItemsOrLess(body, 2) ||
       !llvm::all_of(body, llvm::IsaPred<SpaceOp>))
     return emitOpError("holds one space, or two");
+  if (threadsAttribute.isOn(*this) && !llvm::is_contained(getPossibleBlockSizes(), getNumThreads()))
+    return emitOpError("cannot have blocks of ") << getNumThreads() << " threads";
   auto lastBlock = cast<SpaceOp>(body.back());
   if (lastBlock != mainSpace(*this) &&
       (lastBlock.getKind() == Kind::Transpose || lastBlock.getKind() == Kind::Tile ||
@@ -134,9 +139,26 @@ Expr FuncOp::getNumBlocks() {
 int64_t FuncOp::getNumThreads() {
   if (Builtin builtin = getBuiltin())
     return builtin.getNumThreads();
+  if (IntegerAttr threads = threadsAttribute.of(*this))
+    return threads.getInt();
   return SpaceOp::threadsFor(mainSpace(*this).getThreadsPerReduction(),
                              getLastBlockSpace() ? getLastBlockSpace().getThreadsPerReduction()
                                                  : 1);
+}
+
+SmallVector<int64_t> FuncOp::getPossibleBlockSizes() {
+  if (getBuiltin() || !llvm::hasSingleElement(*getBody()) || hasInstances())
+    return {};
+  SpaceOp space = mainSpace(*this);
+  if ((space.getKind() != Kind::Loop && space.getKind() != Kind::Row) || space.getRowTile() ||
+      space.getSeldom())
+    return {};
+  int64_t usual = SpaceOp::threadsFor(space.getThreadsPerReduction(), 1);
+  SmallVector<int64_t> sizes = {usual};
+  for (int64_t threads : {128, 512})
+    if (threads != usual && threads >= space.getThreadsPerReduction())
+      sizes.push_back(threads);
+  return sizes;
 }
 
 bool FuncOp::hasInstances() {

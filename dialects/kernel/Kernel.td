@@ -39,7 +39,8 @@ def Kernel_OrderAttr : AttrDef<Kernel_Dialect, "Order"> {
     `peeled` at the first element that is aligned in a dense tensor.
   }];
   let parameters = (ins AttrOrTypeParameter<"int64_t", "the neighbours that one thread holds">:$vector_width,
-                        DefaultValuedParameter<"bool", "false", "see above">:$peeled);
+                        DefaultValuedParameter<"bool", "false", "see above">:$peeled,
+                        DefaultValuedParameter<"int64_t", "0", "the threads of a row; 0 lets its length decide">:$threads);
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
 }
@@ -162,6 +163,8 @@ def Kernel_FuncOp : Kernel_Op<"func", [IsolatedFromAbove, Symbol, SingleBlock, N
     /// Null unless that is its kind.
     AttentionOp getAttention();
     int64_t getDynamicSharedBytes();
+    /// Those that give the same bits, the default first. None if it has only the default.
+    ::llvm::SmallVector<int64_t> getPossibleBlockSizes();
     /// Whether it may set the error flag, or counts arriving blocks.
     bool usesControl();
     /// The run-time sizes that it needs, sorted by name.
@@ -253,7 +256,8 @@ def Kernel_AttentionOp : Kernel_BuiltinOp<"attention", [SingleBlock, NoTerminato
     Beside a gradient there may be its sums, in f32: one row for each 64 of the gradient's.
 
     A row's statistics are its largest score and the log2 of its sum of exponentials, or two zeros if
-    it sees no key. Without a bias that score is in units of log(2).
+    it sees no key. Without a bias that score is in units of log(2). With `log_sum_exp` they are one
+    number, as in prim.attention.
 
     Dropout numbers the 16 by 16 squares of [B, H, M, N] in row-major order. Square s makes the Philox
     calls 32 s to 32 s + 31, keyed by the seed, with the offset as the counter's high half. Its weight
@@ -262,11 +266,12 @@ def Kernel_AttentionOp : Kernel_BuiltinOp<"attention", [SingleBlock, NoTerminato
   }];
   let arguments = (ins Kernel_AttentionPart:$part, Prim_ExprsAttr:$sizes, F64Attr:$scale,
                        OptionalAttr<Prim_ExprAttr>:$diagonal, F64Attr:$dropout,
-                       UnitAttr:$masks_products);
+                       UnitAttr:$masks_products, UnitAttr:$log_sum_exp);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$part $sizes attr-dict-with-keyword $region";
   let hasRegionVerifier = 1;
   let extraClassDeclaration = [{
+    int64_t getStatisticsPerRow() { return getLogSumExp() ? 1 : 2; }
     Expr getBatch() { return getSizes()[0]; }
     Expr getHeads() { return getSizes()[1]; }
     Expr getKeyHeads() { return getSizes()[2]; }
@@ -361,6 +366,13 @@ def Kernel_IndexOp : Kernel_BodyOp<"index", [Pure]> {
   let arguments = (ins Prim_ExprAttr:$map, Variadic<I64>:$bound);
   let results = (outs I64:$result);
   let assemblyFormat = "$map (`with` $bound^)? attr-dict";
+}
+
+def Kernel_LookupOp : Kernel_BodyOp<"lookup", [Pure]> {
+  let summary = "An element of a table in the kernel's code, or its last if the position is outside";
+  let arguments = (ins I64:$position, DenseI32ArrayAttr:$table);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$position `in` $table attr-dict";
 }
 
 def Kernel_InsideOp : Kernel_BodyOp<"inside", [Pure]> {

@@ -13,6 +13,15 @@ inline constexpr Discardable<SpaceOp, mlir::IntegerAttr> maxVectorWidthAttribute
     "kernel.max_vector_width"};
 /// On a variant: it computes in 32 bits each index that fits in them at the size hints.
 inline constexpr Discardable<FuncOp, mlir::UnitAttr> narrowAttribute{"kernel.narrow"};
+// What tuning chose for a kernel. Its variants have the same.
+
+/// The size of a block, for a loop or for rows.
+inline constexpr Discardable<FuncOp, mlir::IntegerAttr> threadsAttribute{"kernel.threads"};
+/// The place of its tiling in AttentionTiling::ranked.
+inline constexpr Discardable<AttentionOp, mlir::IntegerAttr> tilingAttribute{"kernel.tiling"};
+/// From sm_90 on it may start while the kernel before it runs, and waits for that one itself.
+inline constexpr Discardable<FuncOp, mlir::UnitAttr> startsEarlyAttribute{"kernel.starts_early"};
+
 /// The fields of Variant.
 inline constexpr Discardable<FuncOp, mlir::FlatSymbolRefAttr> generalAttribute{"kernel.variant_of"};
 inline constexpr Discardable<FuncOp, prim::ExprsAttr> conditionsAttribute{"kernel.conditions"};

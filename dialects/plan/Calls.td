@@ -48,22 +48,22 @@ def Plan_MatmulOp : Plan_CallOp<"matmul",
          Prim_ExprAttr:$flops, Prim_ExprAttr:$bytes, UnitAttr:$lhs_transposed, UnitAttr:$rhs_transposed,
          OptionalAttr<Prim_ExprAttr>:$result_stride, OptionalAttr<Prim_IntAttr>:$split,
          UnitAttr:$gelu, UnitAttr:$sums_rhs, OptionalAttr<FlatSymbolRefAttr>:$fallback,
-         OptionalAttr<FlatSymbolRefAttr>:$finish, UnitAttr:$joined),
+         OptionalAttr<FlatSymbolRefAttr>:$finish, UnitAttr:$joined, UnitAttr:$gelu_slope),
     (ins Prim_Tensor:$lhs, Prim_Tensor:$rhs, Optional<Prim_Tensor>:$bias, Optional<Prim_Tensor>:$sum)> {
   let summary = "Row-major [batch, M, K] times [batch, K, N], plus addends";
   let description = [{
     `sizes` is [batch, M, N, K], and no constant among them is 0. A layout is [offset, leading
     dimension, batch stride], in elements; a transposed operand is stored as [K, M] or [N, K]. The
-    result's rows are `result_stride` apart, or dense. `split` and `gelu` are those of prim.matmul.
-    `bytes` counts each element that is read or written once in each call of the library.
+    result's rows are `result_stride` apart, or dense. `split`, `gelu`, `gelu_slope` and a second result
+    are those of prim.matmul. `bytes` counts each element that is read or written once in each call of
+    the library.
 
     The addends are a bias [N] and a `sum` that lies as the result does. Without a bias, the result
-    is tied to that sum. A second result is the bias-gradient epilogue: the sum
-    over K of the right operand with `sums_rhs`, and else of the left.
+    is tied to a sum that it adds.
 
     Two kernels are fallbacks for epilogues that the library does not offer. With a bias, `fallback`
-    takes the addends and writes their sum to the result. `finish` applies `gelu` to the result in
-    place, or takes an operand and writes its sum.
+    takes the addends and writes their sum to the result. `finish` applies `gelu` or `gelu_slope` to the
+    result in place, or takes an operand and writes its sum.
 
     A `joined` matmul differs from the step before only in its weight, bias and output, and shares that
     step's call if those lie evenly.
@@ -92,6 +92,22 @@ def Plan_ConvolutionOp : Plan_CallOp<"convolution",
     `input` `` $input_sizes `weight` `` $weight_sizes `output` `` $output_sizes `strides` $strides
     `padding` $padding `dilations` $dilations
   }]>.format;
+}
+
+def Plan_CudnnOp : Plan_CallOp<"cudnn",
+    (ins StrAttr:$routine, TypedArrayAttrBase<DenseI64ArrayAttr, "layouts">:$tensors, F64Attr:$scale,
+         UnitAttr:$causal, Prim_IntAttr:$flops, Prim_IntAttr:$scratch, FlatSymbolRefArrayAttr:$fallback,
+         TypedArrayAttrBase<DenseI64ArrayAttr, "lists">:$fallback_buffers)> {
+  let summary = "One of cuDNN's fused routines, or else kernels that do the same";
+  let description = [{
+    The routine is `attention`, `attention_backward` or `grouped_matmul`. abi::Fused lists its tensors.
+    Each is [buffer, offset, sizes..., strides...], or empty if it is absent. Buffers are numbered
+    through the inputs and then the outputs.
+
+    If the library has no engine that keeps tcc's promises within `scratch` bytes, the `fallback` kernels
+    run in order, each on its list of buffers.
+  }];
+  let assemblyFormat = Plan_CallSyntax<"$routine">.format;
 }
 
 def Plan_CollectiveOp : Plan_CallOp<"collective",

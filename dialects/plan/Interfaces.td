@@ -28,6 +28,8 @@ def Plan_LibraryCall : OpInterface<"LibraryCall"> {
       "std::optional<unsigned>", "overwrittenInput", (ins "unsigned":$output)>,
     InterfaceMethod<"The library gets scratch space of about the largest of these sizes.",
       "::llvm::SmallVector<::tcc::Expr, 2>", "scratchBytes">,
+    InterfaceMethod<"Names the problem, if tuning may choose among the library's offers for it. Else empty.",
+                    "std::string", "tuningKey">,
     InterfaceMethod<"Adds its calls, bytes and FLOPs to the report's totals.",
       "void", "count", (ins "::tcc::plan::Totals &":$totals)>,
     InterfaceMethod<"Writes its keys among the report's steps, `kind` and `bytes` first.",

@@ -61,9 +61,13 @@ def Plan_SavedOp : Plan_EntryOp<"saved"> {
 def Plan_LaunchOp : Plan_EntryOp<"launch", [Plan_Step, AttrSizedOperandSegments,
                                             DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "Runs a kernel; see kernel.launch";
+  let description = [{
+    One `on_branch` starts on a stream of its own, after the steps before it. As for a collective, no
+    step off the branch may use an output, or write an input, before a plan.wait for it.
+  }];
   let arguments = (ins FlatSymbolRefAttr:$kernel, Variadic<Prim_Tensor>:$inputs,
                        Variadic<Prim_Tensor>:$outputs, OptionalAttr<StrArrayAttr>:$notes,
-                       UnitAttr:$asserts);
+                       UnitAttr:$asserts, UnitAttr:$on_branch);
   let assemblyFormat = [{
     $kernel `(` $inputs `)` `into` `(` $outputs `)` attr-dict `:` functional-type($inputs, $outputs)
   }];
@@ -74,8 +78,11 @@ include "plan/Calls.td"
 
 def Plan_WaitOp : Plan_EntryOp<"wait", [Plan_Step]> {
   let summary = "Later steps wait for all collectives so far but the last `pending`";
-  let description = "It names the buffers of those that it ends, which keeps them live until now.";
-  let arguments = (ins Variadic<Prim_Tensor>:$kept, Prim_IntAttr:$pending);
+  let description = [{
+    With `branch` it counts the launches on the branch in their place. It names the buffers of those
+    that it ends, which keeps them live until now.
+  }];
+  let arguments = (ins Variadic<Prim_Tensor>:$kept, Prim_IntAttr:$pending, UnitAttr:$branch);
   let assemblyFormat = "`pending` $pending `(` $kept `)` attr-dict `:` type($kept)";
   let extraClassDeclaration = "unsigned getNumWrites() { return 0; }";
 }

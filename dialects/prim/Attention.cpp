@@ -98,7 +98,10 @@ void checkOperands(AttentionCall op) {
 }
 
 TensorType statisticsType(AttentionCall op) {
-  return withSize(op.getQuery().getType(), 3, 2).with(DType::F32);
+  require(!op.getLogSumExp() || !op.getBias(), "`log_sum_exp` goes without a bias");
+  require(!op.getLibrary() || (op.getLogSumExp() && suitsLibraries(op)),
+          "no library has this attention");
+  return withSize(op.getQuery().getType(), 3, op.getLogSumExp() ? 1 : 2).with(DType::F32);
 }
 
 TensorType withHeadsInner(TensorType type) {
@@ -140,7 +143,9 @@ AttentionBackwardOp makeBackward(Builder &b, AttentionCall op, Value output, Val
       b.getF64FloatAttr(op.getScale().convertToDouble()), op.getDiagonalAttr(),
       op.getState() ? b.getF64FloatAttr(op.getDropout().convertToDouble()) : FloatAttr(),
       op.getMasksProducts() ? b.getUnitAttr() : UnitAttr(), listed(headsInner), listed(joint),
-      axis ? b.getI64IntegerAttr(*axis) : IntegerAttr(), listed(summed));
+      axis ? b.getI64IntegerAttr(*axis) : IntegerAttr(), listed(summed),
+      op.getLogSumExp() ? b.getUnitAttr() : UnitAttr(),
+      op.getLibrary() ? b.getUnitAttr() : UnitAttr());
 }
 
 /// Of matmuls that sum over, or make, this many channels for each visible score.
@@ -239,11 +244,21 @@ AttentionBackwardOp withLayouts(Builder &b, AttentionBackwardOp op, ArrayRef<int
                       joint, axis);
 }
 
+bool suitsLibraries(AttentionCall op) {
+  auto isStatic = [](Value x) {
+    return llvm::all_of(typeOf(x).getSizes(), std::mem_fn(&Expr::isConstant));
+  };
+  ExprAttr diagonal = op.getDiagonalAttr();
+  return isHalf(op.getQuery().getType().getDtype()) && isStatic(op.getQuery()) &&
+         isStatic(op.getValue()) && !op.getMask() && !op.getBias() && !op.getTiles() &&
+         !op.getState() && (!diagonal || diagonal.getValue() == 0);
+}
+
 bool canSumRows(AttentionBackwardOp op, unsigned result) {
   // With wider heads, or in f32, a block may have fewer rows than one sum.
   constexpr int64_t widestHead = 128;
   int64_t first = gradientsIn(op, result).front();
-  return isHalf(op.getQuery().getType().getDtype()) &&
+  return !op.getLibrary() && isHalf(op.getQuery().getType().getDtype()) &&
          std::max(headSizeOf(op.getQuery()).hint(), headSizeOf(op.getValue()).hint()) <=
              widestHead &&
          llvm::is_contained(op.getHeadsInner(), first) &&

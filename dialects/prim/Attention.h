@@ -63,6 +63,10 @@ AttentionBackwardOp withLayouts(Builder &b, AttentionBackwardOp op,
                                 llvm::ArrayRef<int64_t> joint = {},
                                 std::optional<int64_t> axis = std::nullopt);
 
+/// Whether it is plain or causal attention in 16 bits. Its sizes must be static, since a library
+/// compiles a kernel for each.
+bool suitsLibraries(AttentionCall op);
+
 /// Whether the kernels can sum the rows of this result as they write it.
 bool canSumRows(AttentionBackwardOp op, unsigned result);
 /// A copy of `op` that does so for these results.

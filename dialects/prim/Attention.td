@@ -8,7 +8,7 @@ class Prim_AttentionCallOp<string mnemonic, dag operands, dag attributes, list<T
       operands,
       (ins F64Attr:$scale, OptionalAttr<Prim_ExprAttr>:$diagonal,
            DefaultValuedOptionalAttr<F64Attr, "0.0">:$dropout, UnitAttr:$masks_products),
-      attributes);
+      attributes, (ins UnitAttr:$log_sum_exp, UnitAttr:$library));
 }
 
 def Prim_AttentionOp : Prim_AttentionCallOp<"attention", (ins),
@@ -34,6 +34,10 @@ def Prim_AttentionOp : Prim_AttentionCallOp<"attention", (ins),
     The output is [B, H, M, E], or [B, M, H, E] with `heads_inner`. The statistics are f32
     [B, H, M, 2]. They are for prim.attention_backward, and are written only if they are used. With
     `sums_weights`, the derivative does not give that op the output.
+
+    With `log_sum_exp` the statistics are [B, H, M, 1]: the logarithm of each row's sum of exponentials,
+    as libraries have them. That would lose digits to a bias, so there is none. With `library` too, the
+    target's library runs the op where it can.
   }];
   let results = (outs Prim_Tensor:$output, Prim_Tensor:$statistics);
   let assemblyFormat = [{

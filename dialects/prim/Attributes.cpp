@@ -20,10 +20,11 @@ static LogicalResult verifyStage(ModuleOp program) {
 
 LogicalResult PrimDialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
   if (failed(verifyAmong(op, attribute, targetAttribute, stageAttribute, replicationAttribute,
-                         settingsAttribute, memoryPriceAttribute, untoldTiesAttribute,
-                         lostGradientAttribute, entryAttribute, guardsAttribute,
-                         sumsGradientsAttribute, divisorAttribute, notesAttribute,
-                         recomputedAttribute, float8LayersAttribute, savedAttribute)))
+                         settingsAttribute, tuningAttribute, tunablesAttribute,
+                         memoryPriceAttribute, untoldTiesAttribute, lostGradientAttribute,
+                         entryAttribute, guardsAttribute, sumsGradientsAttribute, divisorAttribute,
+                         notesAttribute, recomputedAttribute, float8LayersAttribute,
+                         savedAttribute)))
     return failure();
   if (attribute.getName() == stageAttribute.name)
     return verifyStage(cast<ModuleOp>(op));

@@ -13,6 +13,9 @@ inline constexpr Discardable<mlir::ModuleOp, StageAttr> stageAttribute{"prim.sta
 inline constexpr Discardable<mlir::ModuleOp, ReplicationAttr> replicationAttribute{
     "prim.replicated"};
 inline constexpr DiscardableList<mlir::ModuleOp, SettingAttr> settingsAttribute{"prim.settings"};
+/// See Tuning.h.
+inline constexpr Discardable<mlir::ModuleOp, TuningAttr> tuningAttribute{"prim.tuning"};
+inline constexpr DiscardableList<mlir::ModuleOp, TunableAttr> tunablesAttribute{"prim.tunables"};
 /// What the partition weighs memory with; see `chooseSavedValues`.
 inline constexpr Discardable<mlir::ModuleOp, mlir::FloatAttr> memoryPriceAttribute{
     "prim.memory_price"};

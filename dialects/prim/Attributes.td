@@ -69,3 +69,21 @@ def Prim_Float8LayerAttr
   let parameters = (ins Prim_Text<"the layer's name">:$layer, Prim_Flag<"it runs in float8">:$converted,
                         Prim_Text<"why, or why not">:$reason);
 }
+
+def Prim_TuningAttr : Prim_StructAttr<"Tuning", "tuning", "what `tcc tune` found to be fastest"> {
+  let parameters = (ins
+    Prim_Text<"the device that it timed">:$device,
+    Prim_Text<"the libraries there, such as `cuBLASLt 130100, cuDNN 92400`">:$libraries,
+    AttrOrTypeParameter<"::mlir::DictionaryAttr", "from the key of a tunable to one of its candidates">:$choices,
+    Prim_Flag<"candidates whose bits vary between runs are allowed">:$allows_atomics);
+}
+
+def Prim_TunableAttr : Prim_StructAttr<"Tunable", "tunable", "a choice that timings may decide"> {
+  let description = "The passes list these in `prim.tunables`, if the module has a `prim.tuning`.";
+  let parameters = (ins
+    Prim_Text<"what is chosen, such as a matmul with its sizes">:$key,
+    AttrOrTypeParameter<"::mlir::ArrayAttr", "their names, the default first">:$candidates,
+    AttrOrTypeParameter<"int64_t", "the number of the one in use">:$chosen,
+    AttrOrTypeParameter<"::mlir::DenseI64ArrayAttr",
+                        "the only steps that it affects, counted through all entries; none if it may affect any">:$steps);
+}

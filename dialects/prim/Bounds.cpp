@@ -33,6 +33,9 @@ public:
     return TypeSwitch<Operation *, Known>(op)
         .Case([](IotaOp op) { return below(op.getType().getSizes()[op.getAxis()]); })
         .Case([](CheckIndexOp op) { return below(max(op.getSize(), 1)); })
+        .Case([](TableOp op) {
+          return Bounds{*llvm::min_element(op.getValues()), *llvm::max_element(op.getValues())};
+        })
         .Case([&](SortOp op) -> Known {
           return value == op.getOrder() ? below(typeOf(value).getSizes().back()) : of(op.getKeys());
         })

@@ -43,12 +43,30 @@ Tensor GeluOp::decompose(Builder &b) {
   return 0.5 * x * (1 + geluStep(x, getApproximate()));
 }
 void GeluOp::vjp(Gradients &grads) {
-  Tensor x = grads.use(getInput());
+  grads.add(getInput(), grads.of(getResult()) * geluSlope(grads.use(getInput()), getApproximate()));
+}
+
+Tensor geluSlope(Tensor x, bool approximate) {
+  return x.builder().make<GeluSlopeOp>(x.type(), x.value(), approximate);
+}
+
+Tensor GeluSlopeOp::decompose(Builder &b) {
+  Tensor x = b.use(getInput());
   Tensor step = geluStep(x, getApproximate());
   Tensor density = getApproximate() ? fma(-step, step, 1) *
                                           fma(1.5 * geluCubic * geluScale, x * x, 0.5 * geluScale)
                                     : exp(-0.5 * (x * x)) * (0.5 * geluScale);
-  grads.add(getInput(), grads.of(getResult()) * fma(x, density, 0.5 * (1 + step)));
+  return fma(x, density, 0.5 * (1 + step));
+}
+
+void GeluSlopeOp::vjp(Gradients &grads) {
+  Tensor x = grads.use(getInput()), g = grads.of(getResult());
+  if (!getApproximate())
+    return grads.add(getInput(), g * exp(-0.5 * (x * x)) * (0.5 * geluScale) * (2 - x * x));
+  Tensor step = geluStep(x, /*approximate=*/true);
+  Tensor rate = fma(3 * geluCubic * geluScale, x * x, geluScale);
+  grads.add(getInput(), g * fma(-step, step, 1) *
+                            (rate + x * (3 * geluCubic * geluScale * x - step * rate * rate)));
 }
 
 namespace {
@@ -60,6 +78,13 @@ struct Exponentials {
         total(sum(each, {axis})) {}
   Tensor largest, shifted, each, total;
 };
+
+bool comesFromHalf(Value value) {
+  while (byteWidth(typeOf(value).getDtype()) > 2 &&
+         isa_and_nonnull<View, ConvertOp>(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  return byteWidth(typeOf(value).getDtype()) == 2;
+}
 
 /// Scales `deviation` by `scale` to normalize.
 struct Moments {
@@ -168,7 +193,12 @@ void CrossEntropyOp::vjp(Gradients &grads) {
   if (smoothing != 0)
     wanted = wanted + smoothing / b.size(logits.size(getAxis()), logits.dtype());
   Exponentials row(logits, getAxis());
-  grads.add(getLogits(), grads.of(getResult()) * fma(row.each, 1 / row.total, -wanted));
+  // With `exp`, issuing instructions would take about as long as reading 16-bit logits. The
+  // exponent's rounding is far below that of their gradient.
+  Tensor each = comesFromHalf(getLogits())
+                    ? special(SpecialFunction::Exp2, {row.shifted * std::numbers::log2e})
+                    : row.each;
+  grads.add(getLogits(), grads.of(getResult()) * fma(each, 1 / row.total, -wanted));
 }
 
 } // namespace tcc::prim

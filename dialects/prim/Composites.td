@@ -15,6 +15,11 @@ def Prim_GeluOp : Prim_CompositeOp<"gelu"> {
   let arguments = (ins Prim_Tensor:$input, UnitAttr:$approximate);
 }
 
+def Prim_GeluSlopeOp : Prim_CompositeOp<"gelu_slope"> {
+  let summary = "The derivative of prim.gelu";
+  let arguments = (ins Prim_Tensor:$input, UnitAttr:$approximate);
+}
+
 def Prim_SoftmaxOp : Prim_Op<"softmax", [Composite, Differentiable]> {
   let summary = "Softmax along an axis, rounded to the result's type";
   let description = "With `safe`, a row of nothing but -inf gives zeros and not NaN.";

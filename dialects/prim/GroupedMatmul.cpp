@@ -6,8 +6,8 @@ using namespace mlir;
 namespace tcc::prim {
 
 Tensor groupedMatmul(Tensor a, Tensor b, Tensor ends, DType dtype) {
-  return a.builder().make<GroupedMatmulOp>(a.type().with(dtype), a.value(), b.value(),
-                                           ends.value());
+  return a.builder().make<GroupedMatmulOp>(a.type().with(dtype), a.value(), b.value(), ends.value(),
+                                           /*starts=*/Value());
 }
 
 TensorType GroupedMatmulOp::typeRule() {
@@ -21,6 +21,10 @@ TensorType GroupedMatmulOp::typeRule() {
   Expr m = a.getSizes()[0], k = a.getSizes()[1], n = b.getSizes().back();
   requireSame(getEnds().getType(), a.with(groups).with(DType::I64), "the ends");
   requireSame(b, dividesRows() ? a.with({groups, k, n}) : a.with({k, n}), "the right operand");
+  if (getStarts()) {
+    require(dividesRows(), "only segments of rows have `starts`");
+    requireSame(getStarts().getType(), a.with(groups).with(DType::I32), "the starts");
+  }
   return dividesRows() ? getType().with({m, n}) : getType().with({groups, m, n});
 }
 
@@ -36,7 +40,7 @@ void GroupedMatmulOp::vjp(Gradients &grads) {
     return groupedMatmul(x, y, grads.use(getEnds()), a.dtype());
   };
   auto turned = [](Tensor x) { return swapAxes(x, x.rank() - 2, x.rank() - 1); };
-  grads.add(getLhs(), dividesRows() ? times(g, turned(b)) : turned(times(turned(b), turned(g))));
+  grads.add(getLhs(), dividesRows() ? times(g, turned(b)) : turned(times(b, turned(g))));
   // The gradient of weights that are stored transposed is written that way.
   bool isTurned = dividesRows() && getRhs().getDefiningOp<TransposeOp>();
   grads.add(getRhs(), isTurned ? turned(times(turned(g), a)) : times(turned(a), g));

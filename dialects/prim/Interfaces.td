@@ -42,7 +42,9 @@ def Prim_AttentionCallInterface : Prim_Interface<"AttentionCall"> {
     [InterfaceMethod<"What the scores are multiplied by.", "::llvm::APFloat", "getScale">,
      InterfaceMethod<"The causal offset, or null.", "::tcc::prim::ExprAttr", "getDiagonalAttr">,
      InterfaceMethod<"The probability of dropping a weight.", "::llvm::APFloat", "getDropout">,
-     InterfaceMethod<"Whether the mask zeroes products and hides no score.", "bool", "getMasksProducts">]);
+     InterfaceMethod<"Whether the mask zeroes products and hides no score.", "bool", "getMasksProducts">,
+     InterfaceMethod<"Whether the statistics are one number for each row.", "bool", "getLogSumExp">,
+     InterfaceMethod<"Whether the target's library is preferred.", "bool", "getLibrary">]);
 }
 
 // The op passes no gradient on, and that is its derivative.

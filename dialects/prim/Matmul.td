@@ -13,13 +13,16 @@ def Prim_MatmulOp : Prim_MultiResultOp<"matmul", [Pure, IsCall, Differentiable, 
     `split` names a size: 1 for M, 2 for N, 3 for K. What it has beyond a multiple of 8 is multiplied
     first, by a call of its own. For K that part is rounded too.
 
-    A second result is the bias-gradient epilogue: the sum over K of the left operand, [M], or with
-    `sums_rhs` of the right, [N]. That takes two matrices, and nothing else from above.
+    With `gelu`, a second result is GELU's input. Otherwise it is the bias-gradient epilogue: the sum
+    over K of the left operand, [M], or with `sums_rhs` of the right, [N]. That takes two matrices, and
+    nothing else from above.
+
+    With `gelu_slope` the sum is not added. The product is multiplied by a tanh prim.gelu_slope of it.
   }];
   let arguments = (ins Prim_Tensor:$lhs, Prim_Tensor:$rhs, Variadic<Prim_Tensor>:$addends,
                        UnitAttr:$gelu, UnitAttr:$padded, OptionalAttr<Prim_IntAttr>:$split,
-                       UnitAttr:$sums_rhs);
-  let results = (outs Prim_Tensor:$result, Optional<Prim_Tensor>:$bias_gradient);
+                       UnitAttr:$sums_rhs, UnitAttr:$gelu_slope);
+  let results = (outs Prim_Tensor:$result, Optional<Prim_Tensor>:$second);
   let methods = [{
     /// It stands for its first result, as an op with one result does.
     operator ::mlir::Value() { return getResult(); }
@@ -27,6 +30,7 @@ def Prim_MatmulOp : Prim_MultiResultOp<"matmul", [Pure, IsCall, Differentiable, 
     /// These two are null if it has none.
     ::mlir::Value getBias();
     ::mlir::Value getSum();
+    ::mlir::TypedValue<TensorType> getBiasGradient() { return getGelu() ? nullptr : getSecond(); }
     /// Whether it does nothing but to multiply and to add a bias.
     bool isLinear() {
       return !getSum() && !getGelu() && !getPadded() && !getSplit() && !getBiasGradient();
@@ -46,7 +50,10 @@ def Prim_GroupedMatmulOp : Prim_Op<"grouped_matmul", [IsCall, Differentiable]> {
     | [M, K] | [K, N]    | [G, M, N] | K. The terms after the last segment are left out. |
 
     The factors are f16, bf16 or f32, and the result has their type or f32.
+
+    With `starts`, which has each segment's first row in i32, the target's library runs the op where it
+    can. The rows after the last segment then hold anything.
   }];
-  let arguments = (ins Prim_Tensor:$lhs, Prim_Tensor:$rhs, Prim_Tensor:$ends);
+  let arguments = (ins Prim_Tensor:$lhs, Prim_Tensor:$rhs, Prim_Tensor:$ends, Optional<Prim_Tensor>:$starts);
   let methods = "bool dividesRows() { return getRhs().getType().getRank() == 3; }";
 }

@@ -201,9 +201,9 @@ Tensor matmul(Tensor a, Tensor b, Tensor bias, std::optional<DType> dtype) {
     return convert(bias ? total + widen(bias) : total, type.getDtype());
   }
   Value addend = bias.value();
-  return a.builder().make<MatmulOp>(type, a.value(), b.value(),
-                                    bias ? ValueRange(addend) : ValueRange(), /*gelu=*/false,
-                                    /*padded=*/false, /*split=*/IntegerAttr(), /*sums_rhs=*/false);
+  return a.builder().make<MatmulOp>(
+      type, a.value(), b.value(), bias ? ValueRange(addend) : ValueRange(), /*gelu=*/false,
+      /*padded=*/false, /*split=*/IntegerAttr(), /*sums_rhs=*/false, /*gelu_slope=*/false);
 }
 TensorTypes MatmulOp::typeRule() {
   TensorType a = getLhs().getType();
@@ -234,6 +234,11 @@ TensorTypes MatmulOp::typeRule() {
     requireSame(typeOf(vectors.front()), type.with(columns), "the bias");
   if (std::optional<int64_t> split = getSplit())
     require(*split >= 1 && *split <= 3, "the size to split must be 1, 2 or 3");
+  if (getGeluSlope())
+    require(getSum() && !getBias() && !getGelu() && !getPadded() && !getSplit(),
+            "`gelu_slope` needs GELU's input as the only addend of a plain matmul");
+  if (getGelu() && getSecond())
+    return {type, type};
   if (!getBiasGradient()) {
     require(!getSumsRhs(), "`sums_rhs` needs a second result");
     return {type};
@@ -259,7 +264,8 @@ void MatmulOp::vjp(Gradients &grads) {
   Tensor b = grads.use(getRhs());
   Tensor g = grads.of(getResult());
   int64_t last = a.rank() - 1;
-  require(!getGelu() && !getPadded(), "a matmul with `gelu` or `padded` has no gradient");
+  require(!getGelu() && !getGeluSlope() && !getPadded(),
+          "a matmul with `gelu` or `padded` has no gradient");
   if (getSum())
     grads.add(getSum(), g);
   if (getBias())

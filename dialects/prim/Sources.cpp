@@ -69,6 +69,11 @@ std::optional<Scalar> constantOf(Value value) {
   return cast<IntegerAttr>(constant.getValue()).getInt();
 }
 
+TensorType TableOp::typeRule() {
+  require(!getValues().empty(), "a table needs values");
+  return TensorType::get(getContext(), Shape{std::ssize(getValues())}, DType::I32);
+}
+
 TensorType IotaOp::typeRule() {
   requireAxis(getType(), getAxis());
   return getType().with(DType::I64);

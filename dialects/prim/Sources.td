@@ -10,6 +10,11 @@ def Prim_IotaOp : Prim_SourceOp<"iota"> {
   let arguments = (ins Prim_IntAttr:$axis);
 }
 
+def Prim_TableOp : Prim_SourceOp<"table"> {
+  let summary = "A vector of i32 that the compiler has computed";
+  let arguments = (ins DenseI32ArrayAttr:$values);
+}
+
 def Prim_SizeOp : Prim_SourceOp<"size"> {
   let summary = "A size known only at run time, as an i64 scalar";
   let arguments = (ins Prim_ExprAttr:$value);

@@ -38,6 +38,8 @@ def Prim_TargetAttr : AttrDef<Prim_Dialect, "Target"> {
     int64_t getGigaflops(DType factors) const;
     /// The operations of a matmul that take as long as moving one byte.
     double getFlopsPerByte(DType factors) const;
+    /// The same for the instructions of all threads together.
+    double getInstructionsPerByte() const { return getFlopsPerByte(DType::F32) / 2; }
     /// The bytes whose move takes as long as a launch.
     int64_t getBytesPerLaunch() const;
     TargetAttr withArchs(::mlir::ArrayAttr archs) const;

@@ -219,6 +219,7 @@ Tensor groupedMatmul(Tensor a, Tensor b, Tensor ends, DType dtype);
 Tensor sigmoid(Tensor x);
 Tensor silu(Tensor x);
 Tensor gelu(Tensor x, bool approximate);
+Tensor geluSlope(Tensor x, bool approximate);
 /// Give the final `dtype` here: the gradient then reads the rounded result, as in PyTorch.
 Tensor softmax(Tensor x, int64_t axis, DType dtype, bool safe = false);
 Tensor logSoftmax(Tensor x, int64_t axis);

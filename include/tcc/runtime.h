@@ -397,6 +397,17 @@ TCC_API tcc_status tcc_model_set_profiling(tcc_model *model, int on);
 TCC_API tcc_status tcc_model_step_time(const tcc_model *model, int entry, int step,
                                        double *out_seconds, uint64_t *out_calls);
 
+/* As tcc_model_call, but it waits for the stream, and gives the time that the call took there. */
+TCC_API tcc_status tcc_model_time_call(tcc_model *model, int entry, void *const *arguments,
+                                       const int64_t *sizes, void *saved, tcc_stream stream,
+                                       double *out_seconds);
+
+/* The libraries that the model has loaded, such as "cuBLASLt 130100, cuDNN 92400". */
+TCC_API const char *tcc_model_libraries(const tcc_model *model);
+/* NULL, unless the model was compiled with a tuning file for another device or another version of a
+ * library. It then says what differs. Both strings last as long as the model. */
+TCC_API const char *tcc_model_tuning_mismatch(const tcc_model *model);
+
 /* NOLINTEND(modernize-*,readability-identifier-naming,performance-enum-size) */
 
 #ifdef __cplusplus

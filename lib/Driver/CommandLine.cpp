@@ -56,6 +56,8 @@ bool execute(const Request &request) {
     return testTheDevice(*request.selfTest, options.toolchain);
   if (request.command == Command::Doctor)
     return doctor(options.toolchain, std::cout);
+  if (request.command == Command::Tune)
+    return tune(options, request.how, std::cerr);
   if (request.command != Command::Compile) {
     if (isCompiled(options.firstModel()))
       for (const std::string &flag : request.compileOnlyFlags)

@@ -9,6 +9,7 @@
 #include "Report/Report.h"
 #include "Report/ReportPage.h"
 #include "Session.h"
+#include "Tune/ApplyTuning.h"
 #include "aten/Aten.h"
 #include "tcc/Driver/Pipeline.h"
 #include "tcc/FakeProp/Passes.h"
@@ -83,7 +84,10 @@ bool hasToolchain(const Toolchain &toolchain) {
 class Compilation {
 public:
   Compilation(const CompileOptions &options, std::ostream &messages)
-      : options(options), session(options, messages) {}
+      : options(options), session(options, messages) {
+    if (!options.tuning.empty())
+      tuning = TuningFile::read(options.tuning);
+  }
 
   /// As much as can be done without NVIDIA's tools.
   void check() {
@@ -109,6 +113,8 @@ private:
     requireReachable();
     if (options.emit > Form::Aten)
       target = &chooseTarget(*program, options);
+    if (tuning)
+      applyTuning(*program, *tuning, options);
     session.runPasses(*program, [&](PassManager &passes) { addPasses(passes); }, "");
   }
 
@@ -240,6 +246,8 @@ private:
                          .wantsBinaries = options.emit >= Form::Object || !options.report.empty(),
                          .deviceArch = options.deviceArch},
                         session);
+    if (tuning)
+      warnIfTuningMisfits(*program, *tuning, options);
     if (!options.report.empty())
       session.stage("report", [&] {
         outputs.report = writeReport(signature, code, llvm::map_to_vector(code.archs, Arch::parse));
@@ -271,6 +279,7 @@ private:
 
   const CompileOptions &options;
   Session session;
+  std::optional<TuningFile> tuning;
   OwningOpRef<ModuleOp> program;
   const Target *target = nullptr;
   /// The form in which the program was read.

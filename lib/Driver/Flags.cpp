@@ -18,8 +18,11 @@ namespace {
 
 Command commandOf(const std::vector<std::string> &words) {
   using enum Command;
-  for (auto [name, command] :
-       {std::pair("check", Check), {"run", Run}, {"inspect", Inspect}, {"doctor", Doctor}})
+  for (auto [name, command] : {std::pair("check", Check),
+                               {"run", Run},
+                               {"tune", Tune},
+                               {"inspect", Inspect},
+                               {"doctor", Doctor}})
     if (!words.empty() && words.front() == name)
       return command;
   return Compile;
@@ -69,6 +72,8 @@ public:
       addOutputFlags();
     if (command == Command::Run)
       addRunFlags();
+    if (command == Command::Tune)
+      addTuneFlags();
     addGeneralFlags();
   }
 
@@ -93,10 +98,17 @@ public:
       requireFlagsAgree();
     if (command == Command::Compile)
       settleOutputs();
+    if (command == Command::Tune) {
+      require(!options.output.empty(), "no output was given; add -o FILE.json");
+      require(!isCompiledLibrary(options.firstModel()) && !hasEnding(options.firstModel(), ".o"),
+              "tcc tune compiles the model many times, so give it the .pt2 file");
+    }
 
     options.otherInputs = arguments.responseFiles;
     std::ranges::copy_if(options.link, std::back_inserter(options.otherInputs),
                          [](Text word) { return !word.starts_with('-'); });
+    if (!options.tuning.empty())
+      options.otherInputs.push_back(options.tuning);
     options.useMlirFlags = !arguments.mlirFlags.empty();
     if (options.useMlirFlags)
       applyMlirFlags(arguments.mlirFlags);
@@ -148,6 +160,9 @@ private:
           ->description("Lists what keeps a model from compiling with these flags.");
     } else if (command == Command::Run) {
       app.name("tcc run")->description("Compiles a model and runs it on the tensors of a file.");
+    } else if (command == Command::Tune) {
+      app.name("tcc tune")
+          ->description("Times candidates on this GPU, and writes a file for --tuning.");
     } else if (command == Command::Inspect) {
       app.name("tcc inspect")->description("Prints a signature, state, architectures and memory.");
     } else {
@@ -156,6 +171,7 @@ private:
           "Other commands, each with its own --help:\n"
           "  tcc check MODEL               List what keeps it from compiling\n"
           "  tcc run MODEL --inputs=FILE   Compile and run\n"
+          "  tcc tune MODEL -o FILE        Find the fastest code on this GPU\n"
           "  tcc inspect MODEL|OBJECT      Print its signature, state and memory\n"
           "  tcc doctor [--test]           Check the tools and libraries, and test the GPU\n"
           "  tcc operators [NAME...]       List the ATen operators\n\n"
@@ -203,7 +219,7 @@ private:
       compileOnly.push_back(value("--link", "FILE", "Defines custom ops, for NAME.so and tcc run",
                                   [&](Text text) { options.link.push_back(text); }));
     if (command != Command::Check)
-      value("--weights", "FILE|FOLDER", "Weights for tcc run; later ones override earlier ones",
+      value("--weights", "FILE|FOLDER", "Weights to run with; later ones override earlier ones",
             [&](Text text) { how.weights.emplace_back(text); });
   }
 
@@ -236,8 +252,14 @@ private:
                }),
          flag("--tf32", "Let float32 matmuls round their inputs to TF32", options.tf32),
          flag("--exact-rounding", "Keep every rounding of eager PyTorch", options.exactRounding),
-         path("--report", "Write launches, saved values and totals as JSON, or .html",
-              options.report)});
+         flag("--allow-atomics", "Let tuning choose code whose last bits vary between runs",
+              options.allowAtomics)});
+    if (command != Command::Tune)
+      compileOnly.insert(
+          compileOnly.end(),
+          {path("--tuning", "Use the choices that tcc tune wrote", options.tuning),
+           path("--report", "Write launches, saved values and totals as JSON, or .html",
+                options.report)});
     value("--seed", "N", "Where random numbers start (default: 0)",
           [&](Text text) { how.seed = options.seed = parseNumber<uint64_t>(text, 0); });
     addToolchainFlags();
@@ -441,10 +463,7 @@ private:
           [&](Text text) { how.entry = text; });
     path("--inputs", "Inputs and output gradients, as safetensors or .npz", how.inputs);
     path("--outputs", "Where results go, as safetensors", how.outputs);
-    flag("--partial-weights", "Let --weights cover part of the model, or have more layers",
-         how.partialWeights);
-    flag("--separate-weights", "Matrices that load equal values are not tied", how.separateWeights);
-    addDeviceFlag(how.backend);
+    addLoadingFlags();
     value("--steps", "N", "How many times to run (default: 1)",
           [&](Text text) { how.steps = parseNumber<int64_t>(text, 1); });
     value("--micro-batches", "N", "How many calls make one training step (default: 1)",
@@ -463,6 +482,22 @@ private:
         ->expected(0)
         ->take_all()
         ->group(group);
+  }
+
+  void addTuneFlags() {
+    group = "Tuning";
+    path("-o,--output", "The file to write, and to resume from", options.output);
+    path("--inputs", "Typical inputs, as safetensors or .npz (default: random)", how.inputs);
+    value("--entry", "NAME", "The entry that takes them (default: the first)",
+          [&](Text text) { how.entry = text; });
+    addLoadingFlags();
+  }
+
+  void addLoadingFlags() {
+    flag("--partial-weights", "Let --weights cover part of the model, or have more layers",
+         how.partialWeights);
+    flag("--separate-weights", "Matrices that load equal values are not tied", how.separateWeights);
+    addDeviceFlag(how.backend);
   }
 
   void addGeneralFlags() {

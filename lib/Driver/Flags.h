@@ -6,7 +6,7 @@
 
 namespace tcc {
 
-enum class Command : uint8_t { Compile, Check, Run, Inspect, Doctor };
+enum class Command : uint8_t { Compile, Check, Run, Tune, Inspect, Doctor };
 
 /// What a command line asks for.
 struct Request {

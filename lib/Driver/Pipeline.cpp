@@ -75,6 +75,7 @@ static void addPrimPasses(OpPassManager &passes, const CompileOptions &options,
   passes.addPass(createDecomposePass());
   passes.addPass(createEmulateFloat8Pass({.always = false}));
   passes.addPass(createSimplifyPass());
+  passes.addPass(createSortConstantsPass());
   passes.addPass(createSeparateRandomStatesPass());
   target.addPrimPasses(passes, PrimPhase::BeforePartition, precisionOf(options));
   passes.addPass(createAssignLayoutsPass());

@@ -52,9 +52,7 @@ void compileAndRun(CompileOptions &options, RunOptions &how, std::ostream &messa
   options.output = how.library = scratch.pathOf("model.so");
   if (!compile(options, messages))
     throw AlreadyReported();
-  if (!hasEnding(options.firstModel(), ".mlir"))
-    for (const ModelFile &model : llvm::reverse(options.models))
-      how.weights.insert(how.weights.begin(), model.path);
+  how.weights = withOwnWeights(options, how.weights);
   runLibrary(how, messages);
 }
 
@@ -66,6 +64,14 @@ OpenDevice openDevice(tcc_backend backend, int ordinal) {
       TCC_OK)
     fail(tcc_last_error());
   return {device, tcc_device_close};
+}
+
+std::vector<std::filesystem::path> withOwnWeights(const CompileOptions &options,
+                                                  std::vector<std::filesystem::path> weights) {
+  if (!hasEnding(options.firstModel(), ".mlir"))
+    for (const ModelFile &model : llvm::reverse(options.models))
+      weights.insert(weights.begin(), model.path);
+  return weights;
 }
 
 bool isCompiledLibrary(const std::filesystem::path &model) { return hasEnding(model, ".so"); }

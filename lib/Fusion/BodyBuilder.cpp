@@ -150,6 +150,10 @@ Value BodyBuilder::evaluate(Operation *op, const Index &index, const Shape &guar
       .Case([&](ConstantOp op) { return constant(op); })
       .Case([&](IotaOp op) { return indexValue(index[op.getAxis()]); })
       .Case([&](SizeOp op) { return indexValue(op.getValue()); })
+      .Case([&](TableOp op) {
+        return kernel::LookupOp::create(b, b.getI32Type(), indexValue(index[0]),
+                                        op.getValuesAttr());
+      })
       .Case([&](RandomOp op) { return random(op, index); })
       .Case([&](MaterializeOp op) { return operand(op.getInput()); })
       .Case([&](ConcatOp op) { return concat(op, index, guards); })

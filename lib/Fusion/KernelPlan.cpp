@@ -72,9 +72,14 @@ std::variant<KernelPlan, const char *> KernelPlan::of(SmallVector<Node *> member
 
 bool KernelPlan::readsAroundSlice(const Node *update) const {
   Value base = bufferOf(cast<UpdateSliceOp>(update->op).getBase());
+  // Earlier updates have overwritten these by the time that this one runs.
+  SmallVector<Value, 2> versions = {base};
+  while (auto earlier = versions.back().getDefiningOp<UpdateSliceOp>())
+    versions.push_back(bufferOf(earlier.getBase()));
   return llvm::any_of(nodes, [&](const Node *other) {
     return other != update && llvm::any_of(other->reads, [&](const Read &read) {
-             return read.source == base && read.address != update->address;
+             return read.source == base ? read.address != update->address
+                                        : llvm::is_contained(versions, read.source);
            });
   });
 }
@@ -82,7 +87,7 @@ bool KernelPlan::readsAroundSlice(const Node *update) const {
 const char *KernelPlan::whyIllegal(const Target &target) const {
   int64_t operations = 0;
   int64_t reductions = 0;
-  llvm::SmallDenseSet<Value, 16> buffers;
+  llvm::SmallDenseSet<Value, 16> buffers, reduced;
   for (const Node *member : nodes) {
     if (auto call = dyn_cast<CallLowering>(member->op))
       return call.whyUnfused();
@@ -102,7 +107,9 @@ const char *KernelPlan::whyIllegal(const Target &target) const {
       return "a scan is a kernel of its own";
     if (member->points != numPoints && (!space || member->points != space->numResults()))
       return "the two have different numbers of elements";
-    operations += member->operations;
+    // Reductions of one value, such as its sum and its squared deviation, compute it once.
+    if (!member->space || reduced.insert(member->op->getOperand(0)).second)
+      operations += member->operations;
     reductions += member->space.has_value();
     buffers.insert(member->result());
     for (const Read &read : member->reads)

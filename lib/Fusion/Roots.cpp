@@ -1,6 +1,7 @@
 #include "Roots.h"
 
 #include "prim/Rewrite.h"
+#include "prim/Target.h"
 #include "tcc/Analysis/CallLowering.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -22,6 +23,9 @@ int64_t operationsOf(Operation *op) {
     return 0;
   if (isa<RandomOp>(op))
     return mostToDuplicate + 1;
+  if (auto special = dyn_cast<SpecialOp>(op);
+      special && special.getFunction() == SpecialFunction::Exp2)
+    return 3;
   if (isa<PowOp, Atan2Op, SinOp, CosOp, TanOp, SpecialOp>(op))
     return 20;
   if (isa<DivOp, RemOp, ExpOp, Expm1Op, LogOp, Log2Op, Log10Op, Log1pOp, SqrtOp, RsqrtOp, TanhOp,
@@ -43,7 +47,9 @@ int64_t widthOf(Value value) { return byteWidth(typeOf(value).getDtype()); }
 
 class Chooser {
 public:
-  explicit Chooser(func::FuncOp function) : body(function.front()) {}
+  explicit Chooser(func::FuncOp function)
+      : body(function.front()), instructionsPerByte(targetOf(function).getInstructionsPerByte()),
+        bytesPerLaunch(static_cast<double>(targetOf(function).getBytesPerLaunch())) {}
 
   Roots choose() {
     removeBarriers();
@@ -192,10 +198,20 @@ private:
       bytesRead += bytes;
     // Each reader reads the operands in place of the value. The margin admits a bias or a mask.
     int64_t bytes = elementsOf(value) * widthOf(value);
-    return bytesRead <= bytes + bytes / 2;
+    if (bytesRead > bytes + bytes / 2)
+      return false;
+    // A kernel takes as long as its loads and stores or as its instructions, here both in bytes.
+    // Readers often share a kernel, so more than a few count as a few.
+    auto readers = static_cast<double>(std::min<int64_t>(use.count, 3));
+    double issuing =
+        static_cast<double>(expression.operations * elementsOf(value)) / instructionsPerByte;
+    auto read = static_cast<double>(bytesRead), stored = static_cast<double>(bytes);
+    return readers * std::max(read, issuing) <=
+           std::max(read + stored, issuing) + readers * stored + bytesPerLaunch;
   }
 
   Block &body;
+  double instructionsPerByte, bytesPerLaunch;
   Roots roots;
   DenseMap<Value, Uses> uses;
   DenseMap<Value, Expression> expressions;

@@ -38,12 +38,14 @@ Record<abi::Table<abi::Kernel>> KernelRecords::kernels() {
   for (auto [index, module] : llvm::enumerate(code.modules)) {
     for (const std::string &name : module.kernels) {
       auto kernel = symbols.lookup<kernel::FuncOp>(name);
-      rows.push_back(tables.record<abi::Kernel>()
-                         .set(&abi::Kernel::name, name)
-                         .set(&abi::Kernel::module, index)
-                         .set(&abi::Kernel::usesControl, kernel.usesControl())
-                         .set(&abi::Kernel::sharedBytes, kernel.getDynamicSharedBytes())
-                         .set(&abi::Kernel::variants, variants[name]));
+      rows.push_back(
+          tables.record<abi::Kernel>()
+              .set(&abi::Kernel::name, name)
+              .set(&abi::Kernel::module, index)
+              .set(&abi::Kernel::usesControl, kernel.usesControl())
+              .set(&abi::Kernel::sharedBytes, kernel.getDynamicSharedBytes())
+              .set(&abi::Kernel::variants, variants[name])
+              .set(&abi::Kernel::startsEarly, kernel::startsEarlyAttribute.isOn(kernel)));
     }
   }
   return tables.table<abi::Kernel>(rows);

@@ -69,6 +69,9 @@ Record<abi::Program> describeProgram(Tables &tables, const Signature &signature,
       .set(&Program::neverFaults, neverFaults(signature.program))
       .set(&Program::settings,
            tables.table<abi::Setting>(prim::settingsAttribute.of(signature.program), setting));
+  if (prim::TuningAttr tuning = prim::tuningAttribute.of(signature.program))
+    program.set(&Program::tunedDevice, tuning.getDevice().getValue())
+        .set(&Program::tunedLibraries, tuning.getLibraries().getValue());
   // These come last, when every size has its slot.
   return program.set(&Program::slotCount, tables.slotCount())
       .set(&Program::evaluate, tables.evaluator(symbolNames(signature)));

@@ -1,4 +1,5 @@
 #include "Kernels.h"
+#include "prim/Attributes.h"
 #include "prim/Locations.h"
 #include "tcc/Object/StepWriter.h"
 #include "tcc/Support/Error.h"
@@ -21,6 +22,14 @@ llvm::SmallVector<llvm::Constant *> linesOf(Tables &tables, mlir::Location locat
 }
 
 } // namespace
+
+StepWriter::StepWriter(Tables &tables, const plan::Signature &signature,
+                       const KernelRecords &kernels, bool allowTf32)
+    : tables(tables), allowTf32(allowTf32), signature(signature), kernels(kernels) {
+  for (prim::TunableAttr tunable : prim::tunablesAttribute.of(signature.program))
+    for (int64_t step : tunable.getSteps().asArrayRef())
+      choices[step] = tunable.getChosen();
+}
 
 Record<abi::Buffer> StepWriter::buffer(mlir::Value value) {
   auto in = [&](abi::Space space, int64_t port, const Expr &offset) {
@@ -50,6 +59,8 @@ plan::RecordIndex StepWriter::addRecordOf(plan::Step op) {
     return {StepKind::Launch, addLaunch(launch.getKernel(), launch.getOperands())};
   if (auto call = llvm::dyn_cast<plan::LibraryCall>(*op))
     return call.writeRecord(*this);
+  if (auto wait = llvm::dyn_cast<plan::WaitOp>(*op); wait && wait.getBranch())
+    return {StepKind::Join, onBranch.rbegin()[wait.getPending()]};
   if (auto wait = llvm::dyn_cast<plan::WaitOp>(*op))
     return {StepKind::Wait,
             rowsByField[wordOf(&Program::collectives)].count - 1 - wait.getPending()};
@@ -86,6 +97,10 @@ Record<abi::Step> StepWriter::step(plan::Step op) {
   auto [kind, index] = addRecordOf(op);
   auto launch = llvm::dyn_cast<plan::LaunchOp>(*op);
   llvm::SmallVector<llvm::Constant *> lines = linesOf(tables, op.getLoc());
+  int64_t choice = choices.lookup(stepsOfEarlierEntries + position);
+  if (launch && launch.getOnBranch())
+    onBranch.push_back(position);
+  ++position;
   return tables.record<abi::Step>()
       .set(&abi::Step::kind, kind)
       .set(&abi::Step::index, index)
@@ -93,12 +108,16 @@ Record<abi::Step> StepWriter::step(plan::Step op) {
       .set(&abi::Step::modules, modulePaths(op.getLoc()))
       .set(&abi::Step::lines, lines)
       .set(&abi::Step::asserts, launch && launch.getAsserts())
-      .set(&abi::Step::results, resultsOf(op));
+      .set(&abi::Step::results, resultsOf(op))
+      .set(&abi::Step::isOnBranch, launch && launch.getOnBranch())
+      .set(&abi::Step::offer, launch ? 0 : choice);
 }
 
 Record<abi::Table<abi::Step>> StepWriter::stepsOf(mlir::func::FuncOp entry) {
   jumpTargets = plan::jumpTargetsIn(entry);
   touched.clear();
+  onBranch.clear();
+  stepsOfEarlierEntries += std::exchange(position, 0);
   return tables.table<abi::Step>(entry.getOps<plan::Step>(),
                                  [&](plan::Step op) { return step(op); });
 }

@@ -186,7 +186,7 @@ private:
 
     if (auto launch = dyn_cast<kernel::LaunchOp>(step))
       LaunchOp::create(builder, step.getLoc(), launch.getKernelAttr(), inputs, outputs,
-                       launch.getNotesAttr(), launch.getAssertsAttr());
+                       launch.getNotesAttr(), launch.getAssertsAttr(), /*on_branch=*/UnitAttr());
     else if (auto loop = dyn_cast<kernel::LoopOp>(step))
       writeLoop(builder, loop.getLoc(), bodyOf(loop), inputs, outputs);
     else

@@ -28,6 +28,9 @@ struct PlanProgram : impl::PlanPassBase<PlanProgram> {
         require(entry.getBody().hasOneBlock(), "an entry point must have one block");
         entry = plan::bufferize(entry, saved, kernels, bodies);
         plan::insertWaits(entry);
+        if (llvm::is_contained({prim::EntryKind::Step, prim::EntryKind::Accumulate},
+                               prim::kindOf(entry)))
+          plan::branchUpdates(entry, kernels);
       }
       Expr temporaries = plan::placeTemporaries(group);
       previous ? builder.setInsertionPointAfter(previous)

@@ -1,14 +1,19 @@
-// Collectives run beside the other steps, which wait for one only when they must.
+// Collectives, and launches on the branch, run beside the other steps, which wait for one only when
+// they must.
 #pragma once
 
 #include "plan/Plan.h"
 
 namespace tcc::plan {
 
-/// Adds each plan.wait as late as is safe.
+/// Adds each plan.wait for a collective as late as is safe.
 void insertWaits(mlir::func::FuncOp entry);
 
-/// Proves that no step touches the buffers of a collective that may still be running.
+/// Puts on the branch the updates of a training step that can run beside a matmul or a convolution,
+/// and waits for each before what it keeps alive would raise the peak of memory.
+void branchUpdates(mlir::func::FuncOp entry, const mlir::SymbolTable &kernels);
+
+/// Proves that no step touches the buffers of work that may still be running beside it.
 mlir::LogicalResult verifyWaits(mlir::func::FuncOp entry);
 
 } // namespace tcc::plan

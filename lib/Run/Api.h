@@ -14,6 +14,7 @@ struct Api {
   TCC_IMPORT(tcc_device_open);
   TCC_IMPORT(tcc_device_close);
   TCC_IMPORT(tcc_device_backend);
+  TCC_IMPORT(tcc_device_arch);
   TCC_IMPORT(tcc_device_description);
   TCC_IMPORT(tcc_device_allocate);
   TCC_IMPORT(tcc_device_upload);
@@ -57,6 +58,9 @@ struct Api {
   TCC_IMPORT_IF_PRESENT(tcc_program_entry_infer_sizes);
   TCC_IMPORT_IF_PRESENT(tcc_program_entry_memory);
   TCC_IMPORT_IF_PRESENT(tcc_model_reserve_entry);
+  TCC_IMPORT_IF_PRESENT(tcc_model_time_call);
+  TCC_IMPORT_IF_PRESENT(tcc_model_libraries);
+  TCC_IMPORT_IF_PRESENT(tcc_model_tuning_mismatch);
 
   bool usesRanks() const { return tcc_program_uses_ranks(program) != 0; }
 

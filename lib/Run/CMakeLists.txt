@@ -2,3 +2,4 @@
 tcc_list_sources(sources)
 add_library(TccRun STATIC ${sources})
 target_link_libraries(TccRun PUBLIC TccFormats)
+target_include_directories(TccRun SYSTEM PRIVATE ${RapidJSON_INCLUDE_DIRS})

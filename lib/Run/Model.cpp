@@ -1,6 +1,7 @@
 #include "Model.h"
 
 #include "tcc/Formats/Safetensors.h"
+#include "tcc/Support/Printable.h"
 
 #include <algorithm>
 #include <ostream>
@@ -50,6 +51,9 @@ void Model::create() {
   tcc_model *created = nullptr;
   api.check(api.tcc_model_create(api.program, &settings, &created));
   model.reset(created);
+  if (const char *mismatch =
+          api.tcc_model_tuning_mismatch ? api.tcc_model_tuning_mismatch(created) : nullptr)
+    notes << "tcc: warning: " << printable(mismatch) << "\n";
 
   loadWeights();
   if (!options.resume.empty())
@@ -110,14 +114,26 @@ void Model::allocate(const Entries &entries) {
   api.check(api.tcc_device_allocate(device(), memory.saved_bytes, &saved));
 }
 
-void Model::call(const Entry &entry) const {
+std::vector<void *> Model::argumentsOf(const Entry &entry) const {
   std::vector<void *> arguments;
   arguments.reserve(entry.argumentPorts.size());
   for (int port : entry.argumentPorts)
     arguments.push_back(portAt(ports, port).memory);
-  api.check(
-      api.tcc_model_call(handle(), entry.index, arguments.data(), sizes.data(), saved, nullptr));
+  return arguments;
+}
+
+void Model::call(const Entry &entry) const {
+  api.check(api.tcc_model_call(handle(), entry.index, argumentsOf(entry).data(), sizes.data(),
+                               saved, nullptr));
   api.check(api.tcc_model_check(handle(), nullptr));
+}
+
+double Model::timeCall(const Entry &entry) const {
+  double seconds = 0;
+  api.check(api.tcc_model_time_call(handle(), entry.index, argumentsOf(entry).data(), sizes.data(),
+                                    saved, nullptr, &seconds));
+  api.check(api.tcc_model_check(handle(), nullptr));
+  return seconds;
 }
 
 void Model::upload(const Port &port, std::string_view bytes) const {

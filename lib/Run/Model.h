@@ -15,6 +15,8 @@ public:
 
   /// Waits for the call, and throws if it met a fault.
   void call(const Entry &entry) const;
+  /// The same, and returns the seconds that it took on the device.
+  double timeCall(const Entry &entry) const;
   void upload(const Port &port, std::string_view bytes) const;
   std::string download(const Port &port) const;
   /// Of a padded port, without the padding.
@@ -30,6 +32,7 @@ private:
   void loadWeights() const;
   void applySeed(uint64_t seed) const;
   void allocate(const Entries &entries);
+  std::vector<void *> argumentsOf(const Entry &entry) const;
 
   const Api &api;
   const RunOptions &options;

@@ -3,8 +3,8 @@ tcc_list_sources(sources EXCEPT ^Inspect/)
 add_library(TccRuntimeObjects OBJECT ${sources})
 target_include_directories(TccRuntimeObjects PRIVATE .)
 set_target_properties(TccRuntimeObjects PROPERTIES CXX_VISIBILITY_PRESET hidden)
-target_include_directories(TccRuntimeObjects SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS}
-                                                            ${CUDNN_INCLUDE_DIR} ${NCCL_INCLUDE_DIR}
+target_include_directories(TccRuntimeObjects SYSTEM PRIVATE ${CUDNN_HEADER_DIR}
+                                                            ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR}
                                                             ${OPENSSL_INCLUDE_DIR}
                                                             ${RapidJSON_INCLUDE_DIRS})
 

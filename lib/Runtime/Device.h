@@ -54,17 +54,20 @@ public:
                       std::span<const uint64_t> extents, tcc_stream stream) = 0;
 };
 
-/// Captures the calls of one model that recur, and then launches each as a whole.
+/// Captures the calls of one model that recur, and then launches each in a few pieces. What cannot
+/// be captured, such as a collective, lies between those.
 class Replayer {
 public:
   /// Calls with equal keys queue the same work.
   using Key = std::span<const uint64_t>;
-  /// Queues the call's steps on the stream that it is given.
-  using Steps = std::function<void(tcc_stream)>;
+  /// Queues the steps of one piece on the stream that it is given.
+  using Steps = std::function<void(size_t piece, tcc_stream)>;
 
   virtual ~Replayer() = default;
-  /// Returns false if it has no capture of the call, and then nothing was queued.
-  virtual bool replay(Key key, tcc_stream stream, const Steps &steps) = 0;
+  /// Starts a call, and returns whether there is a capture of it. It queues nothing.
+  virtual bool find(Key key, size_t pieces, const Steps &steps) = 0;
+  /// Queues a piece of the call that was just found.
+  virtual void launch(size_t piece, tcc_stream stream) const = 0;
   /// Only the counts of captures and graphs.
   virtual tcc_call_counts counts() const = 0;
 };
@@ -147,7 +150,8 @@ public:
   virtual std::unique_ptr<Event> createEvent(Event::Use use) const = 0;
   virtual std::unique_ptr<Queue> createQueue() const = 0;
   /// Throws TCC_INCOMPATIBLE if the program has no code for this device.
-  virtual std::unique_ptr<Kernels> loadKernels(const abi::Program &program) const = 0;
+  virtual std::unique_ptr<Kernels> loadKernels(const abi::Program &program,
+                                               bool mayStartEarly) const = 0;
   /// Null if the device cannot capture.
   virtual std::unique_ptr<Replayer> createReplayer() const = 0;
   /// Whether the caller is capturing `stream`.

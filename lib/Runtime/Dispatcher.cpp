@@ -10,12 +10,24 @@ Dispatcher::Dispatcher(Executor &executor, uint64_t flags, int rank)
       checker(StepChecker::fromEnvironment(executor, rank)) {
   bool mayReplay = !isSwitchedOn("TCC_NO_GRAPHS") && !(flags & TCC_NO_GRAPHS) && !checker;
   for (int64_t entry = 0; entry < executor.program().entries.count; ++entry)
-    isReplayable.push_back(mayReplay &&
-                           std::ranges::all_of(executor.stepsOf(entry), &Step::canCapture));
-  if (std::ranges::count(isReplayable, true) > 0) {
+    pieces.push_back(mayReplay ? piecesOf(executor.stepsOf(entry)) : std::vector<Piece>());
+  if (!std::ranges::all_of(pieces, &std::vector<Piece>::empty)) {
     Device::Scope scope(device);
     replayer = device.createReplayer();
   }
+}
+
+// No collective is in a graph. NCCL would then need all ranks to capture the same calls, which
+// depends on each one's pointers and sizes, and the group could not watch it.
+std::vector<Dispatcher::Piece> Dispatcher::piecesOf(const Steps &steps) {
+  std::vector<Piece> found;
+  for (int64_t begin = 0, end = 0; begin <= std::ssize(steps); begin = ++end) {
+    while (end < std::ssize(steps) && steps[end]->canCapture())
+      ++end;
+    if (end - begin > 1 || end - begin == std::ssize(steps))
+      found.push_back({begin, end});
+  }
+  return found;
 }
 
 void Dispatcher::call(int64_t entry, const Frame &frame) {
@@ -42,31 +54,50 @@ void Dispatcher::call(int64_t entry, const Frame &frame) {
 }
 
 bool Dispatcher::replay(int64_t entry, const Frame &frame) {
-  if (!replayer || !isReplayable[entry])
+  if (!replayer || pieces[entry].empty())
     return false;
   key.assign({static_cast<uint64_t>(entry), frame.saved, frame.workspace});
   key.insert(key.end(), frame.ports.begin(), frame.ports.end());
   key.insert(key.end(), frame.sizes.symbols().begin(), frame.sizes.symbols().end());
-  auto steps = [&](tcc_stream stream) {
+  const std::vector<Piece> &own = pieces[entry];
+  auto queuePiece = [&](size_t piece, tcc_stream stream) {
     Frame captured = frame;
     captured.stream = stream;
-    queueSteps(entry, captured);
+    for (int64_t step = own[piece].begin; step < own[piece].end; ++step)
+      queueStep(entry, step, captured);
   };
-  return replayer->replay(key, frame.stream, std::ref(steps));
+  if (!replayer->find(key, own.size(), std::ref(queuePiece)))
+    return false;
+
+  for (int64_t step = 0; step < std::ssize(executor.stepsOf(entry));) {
+    auto piece = std::ranges::lower_bound(own, step, {}, &Piece::begin);
+    if (piece == own.end() || piece->begin != step) {
+      step = queueStep(entry, step, frame);
+      continue;
+    }
+    replayer->launch(piece - own.begin(), frame.stream);
+    step = piece->end;
+  }
+  return true;
+}
+
+int64_t Dispatcher::queueStep(int64_t entry, int64_t step, const Frame &frame) {
+  Trace::Range range = trace.step(entry, step);
+  if (checker)
+    checker->run(entry, step, frame);
+  else
+    executor.run(entry, step, frame);
+  int64_t target = executor.stepsOf(entry)[step]->jumpTarget(frame);
+  return target == abi::none ? step + 1 : target;
 }
 
 void Dispatcher::queueSteps(int64_t entry, const Frame &frame, StepTimer *timing) {
   if (timing)
     timing->mark(0, frame.stream);
-  const Steps &steps = executor.stepsOf(entry);
-  for (int64_t step = 0; step < std::ssize(steps);) {
-    Trace::Range range = trace.step(entry, step);
-    if (checker)
-      checker->run(entry, step, frame);
-    else
-      executor.run(entry, step, frame);
-    int64_t target = steps[step]->jumpTarget(frame);
-    int64_t next = target == abi::none ? step + 1 : target;
+  Frame own = frame;
+  own.isSerial = timing || checker;
+  for (int64_t step = 0; step < std::ssize(executor.stepsOf(entry));) {
+    int64_t next = queueStep(entry, step, own);
     // Leaving a loop marks its steps anew, so its first step gets the time of all the iterations.
     for (int64_t finished = step + 1; timing && finished <= next; ++finished)
       timing->mark(finished, frame.stream);

@@ -16,6 +16,7 @@ Executor::Executor(const std::shared_ptr<Device> &device, const std::shared_ptr<
                ", but runs on ", group->size());
   }
   Device::Scope scope(*device);
+  tuned = &resources.shared<Tuning>();
   resources.shared<KernelLauncher>(); // check() needs it, whatever the steps are.
   for (int64_t entry = 0; entry < program.entries.count; ++entry)
     for (const std::unique_ptr<Step> &step : steps.emplace_back(makeSteps(program, entry)))

@@ -2,6 +2,7 @@
 
 #include "Resources.h"
 #include "Step.h"
+#include "Tuning.h"
 
 namespace tcc::runtime {
 
@@ -14,6 +15,7 @@ public:
 
   const abi::Program &program() const { return resources.program; }
   const Device &device() const { return *resources.device; }
+  const Tuning &tuning() const { return *tuned; }
   const Steps &stepsOf(int64_t entry) const { return steps[entry]; }
 
   /// Queues one step, within a Device::Scope. A failure names its line.
@@ -28,6 +30,7 @@ private:
   std::string locate(int64_t entry, int64_t position) const;
 
   Resources resources;
+  const Tuning *tuned = nullptr;
   std::vector<Steps> steps;
 };
 

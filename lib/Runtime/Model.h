@@ -19,6 +19,7 @@ public:
   tcc_group *group() { return groupHandle.shared ? &groupHandle : nullptr; }
   State &state() { return heldState; }
   const abi::Program &tables() const { return program; }
+  const Tuning &tuning() const { return executor.tuning(); }
   Dispatcher &dispatcher() { return callDispatcher; }
   const Dispatcher &dispatcher() const { return callDispatcher; }
 

@@ -18,7 +18,10 @@ Shortcuts Shortcuts::fromEnvironment() {
                                                {"batch", Batch},
                                                {"fast-accumulation", FastAccumulation},
                                                {"convolution-tensor-cores", ConvolutionTensorCores},
-                                               {"kernel-variants", KernelVariants}});
+                                               {"kernel-variants", KernelVariants},
+                                               {"branch", Branch},
+                                               {"dependent-launch", DependentLaunch},
+                                               {"cudnn-fused", CudnnFused}});
   Shortcuts shortcuts;
   std::istringstream list(variable("TCC_DISABLE"));
   for (std::string name; std::getline(list >> std::ws, name, ',');) {

@@ -15,7 +15,10 @@ enum class Shortcut : uint8_t {
   Batch,
   FastAccumulation,
   ConvolutionTensorCores,
-  KernelVariants
+  KernelVariants,
+  Branch,
+  DependentLaunch,
+  CudnnFused
 };
 
 /// Which of them a model may take.

@@ -9,6 +9,8 @@
   STEP(Convolution) \
   STEP(Copy) \
   STEP(Custom) \
+  STEP(Fused) \
+  STEP(Join) \
   STEP(Jump) \
   STEP(Launch) \
   STEP(Matmul) \
@@ -27,7 +29,7 @@ std::unique_ptr<Step> makeStep(const abi::Program &program, int64_t entry, int64
   for (int64_t earlier = 0; earlier < entry; ++earlier)
     id += program.entries[earlier].steps.count;
   abi::Step record = program.entries[entry].steps[position];
-  StepSite site{program, record.index, position, static_cast<uint32_t>(id)};
+  StepSite site{program, record.index, position, static_cast<uint32_t>(id), record};
   switch (record.kind) {
 #define TCC_MAKE(Kind)                                                                             \
   case abi::StepKind::Kind:                                                                        \

@@ -21,6 +21,8 @@ struct Frame {
   Address scratch;
   size_t scratchBytes;
   tcc_stream stream;
+  /// Steps that are timed or checked run one at a time, those of the branch included.
+  bool isSerial = false;
 
   Address addressOf(const abi::Buffer &buffer) const {
     switch (buffer.space) {
@@ -43,6 +45,7 @@ struct StepSite {
   int64_t index;    ///< Of its record, in the program's table for its kind.
   int64_t position; ///< In its entry.
   uint32_t id;      ///< Counts from 1 through all entries. A kernel reports a bad index with it.
+  abi::Step record;
 };
 
 class Step {

@@ -1,6 +1,6 @@
 function(tcc_configure_simulator target)
   target_include_directories(${target} PRIVATE .)
-  target_include_directories(${target} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR}
+  target_include_directories(${target} SYSTEM PRIVATE ${CUDNN_HEADER_DIR} ${CUDAToolkit_INCLUDE_DIRS}
                                                       ${NCCL_INCLUDE_DIR})
 endfunction()
 

@@ -68,7 +68,7 @@ Operation *join(func::FuncOp forward, func::FuncOp backward) {
   for (Operation &op : backward.front().without_terminator()) {
     if (auto handoff = dyn_cast<HandoffOp>(op))
       mapping.map(handoff.getResult(), mapping.lookup(handoff.getInput()));
-    else if (Operation *copy = b.clone(op, mapping); isa<IotaOp, SizeOp>(op))
+    else if (Operation *copy = b.clone(op, mapping); isa<IotaOp, SizeOp, TableOp>(op))
       hide(op.getResult(0), copy->getResult(0));
   }
   for (Value gradient : backward.front().getTerminator()->getOperands())

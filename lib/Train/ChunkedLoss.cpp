@@ -2,6 +2,9 @@
 
 #include "prim/Attributes.h"
 #include "prim/Rewrite.h"
+#include "prim/Rules.h"
+#include "prim/Target.h"
+#include "prim/Tuning.h"
 #include "prim/Vjp.h"
 #include "tcc/Autodiff/Sweep.h"
 #include "tcc/Support/Error.h"
@@ -91,6 +94,25 @@ std::optional<Head> findHead(Block &body, const DenseSet<Value> &active) {
   return gains ? std::optional(head) : std::nullopt;
 }
 
+/// 1 leaves the logits whole.
+int64_t chooseChunks(MatmulOp projection) {
+  prim::TensorType logits = projection.getType();
+  // Each chunk reads and writes the weight's gradient in f32, which takes as long as multiplying so
+  // many rows.
+  double flopsPerByte =
+      targetOf(projection).getFlopsPerByte(projection.getLhs().getType().getDtype());
+  auto fewestRows = std::max<int64_t>(std::llround(4 * flopsPerByte), 1);
+  int64_t wanted = std::min(llvm::divideCeilSigned(logits.getNumBytes().hint(), bytesPerChunk),
+                            logits.getSizes().front().hint() / fewestRows);
+
+  llvm::SmallSetVector<int64_t, 8> counts;
+  counts.insert(std::clamp(wanted, fewestChunks, mostChunks));
+  for (int64_t count = 1; count <= mostChunks; count *= 2)
+    counts.insert(count);
+  auto names = llvm::map_to_vector(counts, [](int64_t count) { return std::to_string(count); });
+  return counts[chooseByTuning(projection, concatenate("chunks of the loss over ", logits), names)];
+}
+
 OpRange opsAfter(Operation *op) {
   return {std::next(op->getIterator()), std::prev(op->getBlock()->end())};
 }
@@ -127,11 +149,8 @@ public:
   }
 
   /// The loss of every row, given the gradient of each.
-  Tensor run(Tensor rowGradients) {
+  Tensor run(Tensor rowGradients, int64_t chunks) {
     Expr rows = features.size(0);
-    int64_t wanted =
-        llvm::divideCeilSigned(head.projection.getType().getNumBytes().hint(), bytesPerChunk);
-    int64_t chunks = std::clamp(wanted, fewestChunks, mostChunks);
     Expr each = ceilDiv(rows, chunks);
     if (!provablyLessOrEqual(each, 8))
       each = ceilDiv(rows, 8 * chunks) * 8;
@@ -261,8 +280,13 @@ SmallVector<KnownGradient> chunkFinalLoss(func::FuncOp function, Value loss, Val
     return {};
   }
 
+  int64_t chunks = chooseChunks(head->projection);
+  if (chunks == 1) {
+    addNote(program, "the logits exist whole, because tuning found that faster");
+    return {};
+  }
   Chunker chunker(b, *head, active);
-  head->entropy.replaceAllUsesWith(chunker.run(rowGradients).value());
+  head->entropy.replaceAllUsesWith(chunker.run(rowGradients, chunks).value());
   for (Operation *op : dependents)
     op->moveBefore(body.getTerminator());
   addNote(program, concatenate("the last linear layer and its cross entropy run in ",

@@ -6,6 +6,7 @@
 // they are. An op without a rule here is refused.
 #include "prim/CustomVjp.h"
 #include "prim/Rewrite.h"
+#include "prim/Target.h"
 #include "tcc/Analysis/DeviceSizes.h"
 #include "tcc/Transforms/Passes.h"
 
@@ -216,7 +217,33 @@ private:
     return reduce(op.getKind(), x, op.getAxes());
   }
 
+  /// A matmul with one segment reads on the device where the padding starts, and stops there. A
+  /// Python loop over experts would otherwise multiply all tokens, as often as they are routed, by
+  /// each.
+  Tensor multiplyRealPart(MatmulOp op) {
+    constexpr int64_t leastLaunchesOfWork = 4;
+    ShapeRef left = sizesOf(op.getLhs());
+    Tensor lhs = get(op.getLhs()), rhs = get(op.getRhs());
+    bool padsRows = sizes.occurIn(left.front());
+    TargetAttr target = targetOf(op);
+    double bytesOfWork =
+        static_cast<double>(sizes.padded(op.flops()).hint()) / target.getFlopsPerByte(lhs.dtype());
+    if (left.size() != 2 || padsRows == sizes.occurIn(left.back()) ||
+        sizes.occurIn(sizesOf(op).back()) || !op.isLinear() || byteWidth(lhs.dtype()) != 2 ||
+        bytesOfWork < static_cast<double>(leastLaunchesOfWork * target.getBytesPerLaunch()))
+      return {};
+    Tensor ends = unsqueeze(valueOf(left[padsRows ? 0 : 1]), 0);
+    DType dtype = op.getBias() ? DType::F32 : op.getType().getDtype();
+    Tensor result = reshape(groupedMatmul(lhs, padsRows ? unsqueeze(rhs, 0) : rhs, ends, dtype),
+                            paddedSizes(op));
+    return op.getBias()
+               ? convert(result + convert(get(op.getBias()), dtype), op.getType().getDtype())
+               : result;
+  }
+
   Replacement rewriteOp(MatmulOp op) {
+    if (Tensor product = multiplyRealPart(op))
+      return product;
     int64_t last = op.getType().getRank() - 1;
     Tensor lhs = masked(get(op.getLhs()), op.getLhs(), {last}, 0);
     Tensor rhs = masked(get(op.getRhs()), op.getRhs(), {last - 1}, 0);

@@ -31,7 +31,9 @@
 // CHECK-NEXT:   "kind": "loop",
 // CHECK-NEXT:   "kernel":
 // CHECK-NEXT:   "bytes": {{[1-9]}}
+// CHECK-NEXT:   "instructions": {{[1-9]}}
 // CHECK-NEXT:   "registers": {{[1-9]}}
+// CHECK-NEXT:   "occupancy": 1,
 // CHECK-NEXT:   "notes": [
 // CHECK:        "a \"b\".py:4"
 // CHECK:        "modules": [

@@ -17,7 +17,7 @@ func.func @product(%x: !t) -> !t {
 // CHECK-NEXT:    notes = ["the entry point returns it"]
 !t = !prim.tensor<[8], f32>
 func.func @scan(%x: !t) -> !t {
-  %sums = prim.cumsum %x {axis = 0} : (!t) -> !t
+  %sums = prim.cumulative sum %x {axis = 0} : (!t) -> !t
   %y = prim.exp %sums : !t
   return %y : !t
 }

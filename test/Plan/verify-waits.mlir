@@ -31,7 +31,7 @@ plan.memory saved<0> temporaries<256> library<0>
 func.func @forward(%x: !t) {
   %sum = plan.temporary at<0> : !t
   plan.collective "all_reduce" by "sum"(%x) into(%sum) : (!t) -> (!t)
-  // expected-error @+1 {{must keep every buffer of the collectives that it ends}}
+  // expected-error @+1 {{must keep every buffer of each collective that it ends}}
   plan.wait pending 0(%x) : !t
   return
 }

@@ -1,8 +1,8 @@
 // RUN: tcc-opt %s --split-input-file --verify-diagnostics
 
-!t = !prim.tensor<[1, 2, 5, 8], f32>
+!t = !prim.tensor<[1, 2, 5, 8], f64>
 func.func @f(%x: !t) {
-  // expected-error @+1 {{expected f16 or bf16 operands of rank 4}}
+  // expected-error @+1 {{expected f16, bf16 or f32 operands of rank 4}}
   %y:2 = prim.attention %x, %x, %x {scale = 1.0} : (!t, !t, !t) -> (!t, !t)
   return
 }

@@ -22,7 +22,7 @@ func.func @no_axes(%x: !matrix) {
 !half = !prim.tensor<[4, 8], bf16>
 func.func @narrow_sum(%x: !half) {
   // expected-error @+1 {{cannot accumulate in bf16}}
-  %y = prim.cumsum %x {axis = 0} : (!half) -> !half
+  %y = prim.cumulative sum %x {axis = 0} : (!half) -> !half
   return
 }
 

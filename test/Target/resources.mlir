@@ -7,6 +7,7 @@
 // CHECK: "spill_bytes": 32,
 // CHECK: "kernels": [
 // CHECK: "registers": 90,
+// CHECK-NEXT: "occupancy": 0.5,
 // CHECK-NEXT: "spill_bytes": 32,
 // CHECK-NEXT: "shared_bytes": 512,
 

@@ -45,12 +45,12 @@ func.func @short_scatter_sorts_by_counting(%x: !few, %i: !few) -> !few {
   return %y : !few
 }
 
-// Three runs take one merge, and the last search finds the segments.
-// CHECK-LABEL:   func @long_scatter_merges_runs
-// CHECK-COUNT-2:   prim.search
-// CHECK-NOT:       prim.search
+// The indices are below 8193, so 14 bits of each are sorted. The search finds the segments.
+// CHECK-LABEL:   func @long_scatter_sorts_by_radix
+// CHECK:           prim.sort {{.*}} {bits = 14 : i64, least = 0 : i64}
+// CHECK:           prim.search
 // CHECK:           prim.segment_sum
-func.func @long_scatter_merges_runs(%x: !many, %i: !many) -> !many {
+func.func @long_scatter_sorts_by_radix(%x: !many, %i: !many) -> !many {
   %y = prim.scatter %x, %i, %x {axis = 0, add} : (!many, !many, !many) -> !many
   return %y : !many
 }

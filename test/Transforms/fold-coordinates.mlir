@@ -18,7 +18,7 @@ func.func @positions_never_restart() -> !t {
   %one = prim.constant(1) : !t
   %restarts = prim.compare ne %step, %one : (!t, !t) -> !flags
   %counted = prim.convert %restarts : (!flags) -> !t
-  %sequence = prim.cumsum %counted {axis = 0} : (!t) -> !t
+  %sequence = prim.cumulative sum %counted {axis = 0} : (!t) -> !t
   return %sequence : !t
 }
 
@@ -32,7 +32,7 @@ func.func @positions_never_restart() -> !t {
 !rows = !prim.tensor<[8, 4], f32>
 func.func @lookup_of_positions_is_a_slice(%table: !table) -> !rows {
   %ones = prim.constant(1) : !i
-  %positions = prim.cumsum %ones {axis = 0} : (!i) -> !i
+  %positions = prim.cumulative sum %ones {axis = 0} : (!i) -> !i
   %checked = prim.check_index %positions {size = #prim.expr<9>} : !i
   %rows = prim.gather %table, %checked {axis = 0} : (!table, !i) -> !rows
   return %rows : !rows

@@ -58,11 +58,11 @@ func.func @many_rows_fill_the_gpu_unsplit(%x: !t) -> !prim.tensor<[512, 1], f32>
 // -----
 
 // CHECK-LABEL: func @long_scan_goes_in_pieces
-// CHECK:         prim.cumsum {{.*}} -> !prim.tensor<[1, 8, 1024, 1], f32>
-// CHECK:         prim.cumsum {{.*}} -> !prim.tensor<[1, 8, 1, 1], f32>
+// CHECK:         prim.cumulative sum {{.*}} -> !prim.tensor<[1, 8, 1024, 1], f32>
+// CHECK:         prim.cumulative sum {{.*}} -> !prim.tensor<[1, 8, 1, 1], f32>
 !t = !prim.tensor<[8192], f32>
 func.func @long_scan_goes_in_pieces(%x: !t) -> !t {
-  %y = prim.cumsum %x {axis = 0} : (!t) -> !t
+  %y = prim.cumulative sum %x {axis = 0} : (!t) -> !t
   return %y : !t
 }
 

@@ -11,7 +11,7 @@ import torch
 pytest.register_assert_rewrite("comparison", "harness")
 
 from harness import ROOT, Model, Tcc  # noqa: E402
-from library_judge import LibraryJudge, is_later_part, read_log  # noqa: E402
+from library_judge import LibraryJudge, is_fused, is_later_part, read_log  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -59,7 +59,7 @@ def library_log(library_judge, tmp_path_factory):
     wrong = re.compile(r"refused to run: \w+_(INVALID_VALUE|BAD_PARAM)")
     assert [line for line in lines if wrong.match(line["outcome"])] == []
     if library_judge.program.exists():  # A bundle has none; test_real_libraries.py says so.
-        problems = itertools.filterfalse(is_later_part, lines)
+        problems = [line for line in lines if not is_fused(line) and not is_later_part(line)]
         assert library_judge.faults(problems, where_offered=True) == []
 
 

@@ -4,11 +4,13 @@ import importlib.metadata
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 from harness import INPUTS
 
 CARDS = sorted((INPUTS / "devices").glob("*.json"))
+NEWER_CUDNN = Path(sys.prefix, "newer-cudnn/nvidia/cudnn/lib")
 WEIGHT_GRADIENT = 1
 LOST = "it loses the tensor cores"
 
@@ -29,6 +31,11 @@ def distinct(lines):
 
 def is_depthwise(problem):
     return problem["weight"][1] == 1 < problem["input"][1]
+
+
+def is_fused(problem):
+    """Planning one takes a second, so test_cudnn_fused.py chooses which to judge."""
+    return "routine" in problem
 
 
 def is_later_part(problem):
@@ -58,11 +65,11 @@ def faults_in(problem, verdict):
 class LibraryJudge:
     """One process, which starts at the first question."""
 
-    def __init__(self, program):
-        self.program, self.process, self.known = program, None, {}
+    def __init__(self, program, cudnn=None):
+        self.program, self.cudnn, self.process, self.known = program, cudnn, None, {}
 
-    def convolutions_of(self, library, *sizes):
-        """The distinct convolutions of a compiled model."""
+    def problems_of(self, library, *sizes):
+        """The distinct problems that a compiled model has for cuDNN."""
         log = library.with_suffix(".log")
         log.unlink(missing_ok=True)
         command = [self.program, "list", library, *map(str, sizes)]
@@ -103,6 +110,8 @@ class LibraryJudge:
         # The releases that PyTorch pins, whatever else the machine has.
         wheels = {"nvidia-cudnn-cu13": "libcudnn.so.9", "nvidia-cublas": "libcublasLt.so.13"}
         folders = [str(file_of_wheel(*pair).parent) for pair in wheels.items()]
+        folders[0] = str(self.cudnn or folders[0])
+        folders.append(str(self.program.parents[1] / "test/judge/driver"))
         return subprocess.Popen(
             [self.program, "judge", *CARDS],
             env=os.environ | {"LD_LIBRARY_PATH": os.pathsep.join(folders), "TCC_LIBRARY_LOG": ""},

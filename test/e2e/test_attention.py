@@ -7,7 +7,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from comparison import assert_identical, value_fault
-from harness import Function, Model, leaf
+from harness import Function, Model, Net, leaf
+from training import report_of
 
 BF16, F16 = torch.bfloat16, torch.float16
 sdpa = F.scaled_dot_product_attention
@@ -321,3 +322,43 @@ def test_offsets_past_two_to_the_31(tcc, tmp_path):
         return sdpa(y, y, y).flatten()
 
     Model(tcc, path, Function(twice), {"x": torch.randn(512).to(BF16)}).check()
+
+
+F32 = torch.float32
+
+
+def assert_on_chip(model):
+    assert sum(step["kind"] == "attention" for step in report_of(model, mode="grad")["steps"]) >= 3
+
+
+def test_f32_keeps_its_precision_on_tensor_cores(export):
+    model = export(attend(is_causal=True), operands(257, 270, 24, key_heads=1, dtype=F32))
+    assert_on_chip(model)
+    model.check()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("head", [64, 128])
+def test_f32_with_a_bias_written_out(export, head):
+    def written(q, k, v, bias):
+        return (q @ k.transpose(2, 3) / 9 + bias).softmax(-1) @ v
+
+    model = export(written, operands(256, 300, head, dtype=F32) | {"bias": leaf(2, 256, 300)})
+    assert_on_chip(model)
+    model.check()
+    assert_no_spills(model, "sm_80,sm_90")
+
+
+@pytest.mark.parametrize("joint", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_backward_sums_the_gradients_of_the_projections_biases(export, joint):
+    def layer(m, x):
+        parts = m.qkv(x).split(48, 2) if joint else [each(x) for each in m.separate]
+        return sdpa(*(part.view(2, 150, 2, 24).transpose(1, 2) for part in parts), is_causal=True)
+
+    separate = torch.nn.ModuleList(torch.nn.Linear(16, 48) for _ in range(3))
+    members = {"qkv": torch.nn.Linear(16, 144)} if joint else {"separate": separate}
+    model = export(Net(layer, **members).to(BF16), {"x": leaf(2, 150, 16, dtype=BF16)})
+    model.check()
+    gradient_bytes = 2 * 150 * 144 * 2  # A kernel of its own would read them all again.
+    steps = report_of(model, mode="grad")["steps"]
+    assert 0 < sum(step["bytes"] for step in steps if step["kind"] == "column") < gradient_bytes / 4

@@ -64,7 +64,7 @@ def test_rows_of_a_product_of_sizes(export):
 @slow
 def test_split_scan(export):
     model = export(lambda x: x.cumsum(0), {"x": leaf(5000)}, dynamic={"x": {0: Dim.DYNAMIC}})
-    assert model.emit("prim").count("prim.cumsum") == 2
+    assert model.emit("prim").count("prim.cumulative sum") == 2
     library = Library(model)
     for length in (2, 6, 5000, 20_001):
         library.check({"x": leaf(length)})

@@ -46,7 +46,7 @@ def test_long_rows(export):
 
 
 @slow
-def test_two_rounds_of_merging(export):
+def test_a_long_sort_of_bf16(export):
     x = torch.randn(70000).bfloat16().requires_grad_()
     export(lambda x: (*x.sort(stable=True, descending=True),), {"x": x}).check(exact=True)
 

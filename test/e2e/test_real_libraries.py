@@ -39,7 +39,7 @@ def compile_for_any_batch(tcc, folder, name, dtype):
 def test_whole_model_keeps_the_tensor_cores(tcc, judge, tmp_path, name, shapes, depthwise, dtype):
     library = compile_for_any_batch(tcc, tmp_path, name, dtype)
     for batch in (1, 64, 250, 256, 1024):
-        problems = judge.convolutions_of(library, batch)
+        problems = judge.problems_of(library, batch)
         assert len(problems) == 3 * shapes
         assert sum(map(is_depthwise, problems)) == 3 * depthwise
         assert all(problem["channels_last"] for problem in problems)
@@ -56,7 +56,7 @@ def compile_convolution(export, tcc, x, w, *flags, **window):
 
 def test_workspace_holds_one_large_image(export, tcc, judge):
     x, w = torch.empty(2, 64, 1024, 1024, device="meta"), torch.empty(64, 64, 3, 3, device="meta")
-    problems = judge.convolutions_of(compile_convolution(export, tcc, x, w, "--tf32", padding=1))
+    problems = judge.problems_of(compile_convolution(export, tcc, x, w, "--tf32", padding=1))
     assert judge.faults(problems) == []
     assert judge.faults([problem | {"workspace_bytes": 128 * MEBIBYTE} for problem in problems])
 
@@ -65,7 +65,7 @@ def test_workspace_holds_the_groups_of_a_whole_batch(export, tcc, judge):
     options = {"dtype": torch.bfloat16, "device": "meta"}
     x, w = torch.empty(512, 168, 28, 28, **options), torch.empty(168, 24, 3, 3, **options)
     library = compile_convolution(export, tcc, x, w, padding=1, groups=7)
-    assert judge.faults(judge.convolutions_of(library)) == []
+    assert judge.faults(judge.problems_of(library)) == []
 
 
 def test_parts_of_a_batch_of_odd_images_stay_aligned(export, tcc, judge):
@@ -73,7 +73,7 @@ def test_parts_of_a_batch_of_odd_images_stay_aligned(export, tcc, judge):
     x, w = torch.empty(19, 3, 1501, 1501, **options), torch.empty(8, 3, 3, 3, **options)
     model = export(lambda x, w: F.conv2d(x, w), {"x": x, "w": w})
     tcc(model.path, "-o", model.path.with_suffix(".so"), "--arch=sm_80")
-    [problem] = judge.convolutions_of(model.path.with_suffix(".so"))
+    [problem] = judge.problems_of(model.path.with_suffix(".so"))
     assert judge.faults([problem]) == []
     assert all(len(verdict["calls"]) > 1 for verdict in judge.verdicts(problem).values())
 
@@ -83,7 +83,7 @@ def stem(export, tcc, judge):
     """The three problems of ResNet's first layer, whose channels cuDNN pads in its workspace."""
     options = {"dtype": torch.bfloat16, "device": "meta"}
     x, w = torch.empty(256, 3, 224, 224, **options), torch.empty(64, 3, 7, 7, **options)
-    return judge.convolutions_of(compile_convolution(export, tcc, x, w, stride=2, padding=3))
+    return judge.problems_of(compile_convolution(export, tcc, x, w, stride=2, padding=3))
 
 
 def test_small_workspace_halves_all_but_a_16_bit_weight_gradient(judge, stem):

@@ -1,9 +1,10 @@
 // Puts the runtime's own plans and descriptors to the real cuDNN and cuBLASLt, without a device.
 //
-//   library-judge list MODEL.so [SIZE...]   adds the model's convolutions to TCC_LIBRARY_LOG
+//   library-judge list MODEL.so [SIZE...]   adds the model's calls of cuDNN to TCC_LIBRARY_LOG
 //   library-judge judge DEVICE.json...      answers each line of such a log with a line of verdicts
 #include "Cuda/BlasDescriptors.h"
 #include "Cuda/DnnPlanner.h"
+#include "Cuda/FusedPlan.h"
 #include "Cuda/Libraries.h"
 #include "Sizes.h"
 #include "tcc/Support/Files.h"
@@ -38,9 +39,10 @@ template <typename Problem> Problem problemIn(Json line) {
 class Card {
 public:
   Card(const Cudnn &dnn, const std::filesystem::path &description)
-      : name(description.stem()), properties(dnn, CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR),
+      : name(description.stem()), dnn(dnn), properties(dnn, CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR),
         planner(dnn, std::bind_front(&Card::nameDevice, this), /*allowsTensorCores=*/true) {
     std::string text(MappedFile(description).bytes());
+    arch = static_cast<int>(JsonDocument(text, name).root()["deviceVer"].asInt() / 10);
     properties
         .set(CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR, text[0], std::ssize(text))
         .finalize();
@@ -59,6 +61,12 @@ public:
     return calls;
   }
 
+  std::string plan(const FusedProblem &problem) {
+    NameDevice naming = std::bind_front(&Card::nameDevice, this);
+    return concatenate(
+        "{\"tensor_cores\": ", planFused(dnn, naming, arch, problem)->usesTensorCores(), "}");
+  }
+
   const std::string name;
 
 private:
@@ -69,6 +77,8 @@ private:
       descriptor.set(CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP, properties);
   }
 
+  const Cudnn &dnn;
+  int arch;
   DnnDescriptor properties;
   DnnPlanner planner;
 };
@@ -105,14 +115,16 @@ void judge(std::span<char *> descriptions) {
         constexpr uint64_t somewhere = abi::workspaceAlignment;
         CublasLt asked = line.root().find("narrow_attributes") ? withNarrowedAttributes(lt) : lt;
         MatmulDescriptors accepted(asked, problemIn<MatmulProblem>(line.root()),
-                                   {somewhere, somewhere, somewhere});
+                                   {somewhere, somewhere, somewhere, somewhere});
         return "";
       });
     } else {
-      auto problem = problemIn<ConvolutionProblem>(line.root());
       for (Card &card : cards)
-        verdicts +=
-            (verdicts.empty() ? "" : ", ") + verdict(card.name, [&] { return card.plan(problem); });
+        verdicts += (verdicts.empty() ? "" : ", ") + verdict(card.name, [&] {
+                      return line.root().find("routine")
+                                 ? card.plan(problemIn<FusedProblem>(line.root()))
+                                 : card.plan(problemIn<ConvolutionProblem>(line.root()));
+                    });
     }
     std::cout << "{" << verdicts << "}\n" << std::flush;
   }
@@ -129,6 +141,8 @@ void list(const char *model, std::span<char *> numbers) {
   Sizes sizes(program);
   sizes.bind(symbols.data());
   LibraryLog log;
+  for (abi::Fused record : program.fusedCalls)
+    log.add("cuDNN", FusedProblem::of(record, /*offer=*/0), "listed");
   for (int64_t index = 0; index < program.entries.count; ++index) {
     abi::Entry entry = entryOf(program, index);
     int64_t scratchBytes = sizes(entry.memory.libraryWorkspaceBytes);

@@ -8,6 +8,8 @@ Report = dict[str, Any]
 BYTES_PER_SECOND = 0.9 * 3.35e12
 FLOPS_PER_SECOND, FLOAT8_FLOPS_PER_SECOND = 0.7 * 989e12, 0.7 * 1979e12
 ATTENTION_FLOPS_PER_SECOND = 0.35 * 989e12
+#: 132 multiprocessors issue 128 instructions a cycle each, at 1.75 GHz.
+INSTRUCTIONS_PER_SECOND = 132 * 128 * 1.75e9
 LAUNCH_SECONDS = 3e-6
 
 GPUS_IN_A_MACHINE = 8
@@ -29,7 +31,11 @@ def work_seconds(step: Report) -> float:
     computing = step.get("flops", 0) / (
         ATTENTION_FLOPS_PER_SECOND if step["kind"] == "attention" else rate
     )
-    return LAUNCH_SECONDS + float(max(computing, step["bytes"] / BYTES_PER_SECOND))
+    moving = step["bytes"] / BYTES_PER_SECOND
+    issuing = step.get("instructions", 0) / INSTRUCTIONS_PER_SECOND
+    # With few threads, a multiprocessor's arithmetic no longer hides behind its loads.
+    exposed = (1 - step.get("occupancy", 1)) * min(moving, issuing)
+    return LAUNCH_SECONDS + float(max(computing, moving, issuing) + exposed)
 
 
 def step_seconds(report: Report, ranks: int = 1) -> float:
@@ -42,6 +48,6 @@ def step_seconds(report: Report, ranks: int = 1) -> float:
             collectives_end.append(start + collective_seconds(step, ranks))
         elif step["kind"] == "wait":
             now = max(now, collectives_end[-1 - step["pending"]])
-        else:
+        elif step["kind"] != "join":  # Work on the branch counts as if it overlapped nothing.
             now += work_seconds(step)
     return now

@@ -18,9 +18,16 @@ endif()
 find_package(CUDAToolkit REQUIRED)
 
 # cuDNN is no part of the toolkit. Only its headers are needed: the runtime loads the library.
-find_path(CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_ROOT}/include)
-if(NOT CUDNN_INCLUDE_DIR)
-  message(FATAL_ERROR "The headers of cuDNN 9 (cudnn_graph.h) are missing. Run tools/dev build, "
+function(tcc_has_fused_attention result folder)
+  file(STRINGS ${folder}/cudnn_graph.h found REGEX SDPA_BWD_SUBGRAPH)
+  if(NOT found)
+    set(${result} FALSE PARENT_SCOPE)
+  endif()
+endfunction()
+find_path(CUDNN_HEADER_DIR cudnn_graph.h HINTS ${CUDNN_ROOT}/include ${CUDAToolkit_INCLUDE_DIRS}
+          VALIDATOR tcc_has_fused_attention)
+if(NOT CUDNN_HEADER_DIR)
+  message(FATAL_ERROR "The headers of cuDNN 9.21 or later are missing. Run tools/dev build, "
                       "or install cuDNN and pass -DCUDNN_ROOT=FOLDER, where FOLDER holds include/.")
 endif()
 

@@ -22,9 +22,10 @@ function(_tcc_import compiler libraries headers)
 endfunction()
 
 # tcc_add_model(TARGET MODEL FILE [MODE infer|grad|train] [ARCH sm_NN...] [NAME NAME] [REPORT FILE]
-#               [FLAGS FLAG...] [DEPENDS FILE...] [SHARED_RUNTIME])
+#               [FLAGS FLAG...] [DEPENDS FILE...] [TUNING FILE] [TUNE_FLAGS FLAG...] [SHARED_RUNTIME])
 function(tcc_add_model target)
-  cmake_parse_arguments(PARSE_ARGV 1 ARG SHARED_RUNTIME "MODEL;MODE;NAME;REPORT" "ARCH;FLAGS;DEPENDS")
+  cmake_parse_arguments(PARSE_ARGV 1 ARG SHARED_RUNTIME "MODEL;MODE;NAME;REPORT;TUNING"
+                        "ARCH;FLAGS;DEPENDS;TUNE_FLAGS")
   if(ARG_UNPARSED_ARGUMENTS)
     message(FATAL_ERROR "tcc_add_model(${target}): unknown argument '${ARG_UNPARSED_ARGUMENTS}'")
   elseif(NOT ARG_MODEL)
@@ -48,6 +49,21 @@ function(tcc_add_model target)
   if(ARG_ARCH)
     list(JOIN ARG_ARCH "," archs)
     list(APPEND flags --arch=${archs})
+  endif()
+  if(ARG_TUNING)
+    get_filename_component(tuning "${ARG_TUNING}" ABSOLUTE)
+    add_custom_target(${target}_tune
+      COMMAND tcc::tcc tune "${model}" -o "${tuning}" ${flags} ${ARG_FLAGS} ${ARG_TUNE_FLAGS}
+      DEPENDS tcc::tcc "${model}" ${ARG_DEPENDS}
+      USES_TERMINAL
+      VERBATIM)
+    # The model builds without the file, and CMake runs again once it appears.
+    file(GLOB found CONFIGURE_DEPENDS "${tuning}")
+    if(found)
+      list(APPEND flags "--tuning=${tuning}")
+    else()
+      message(STATUS "${target} is not tuned; build the target ${target}_tune on its GPU")
+    endif()
   endif()
   if(ARG_REPORT)
     get_filename_component(report "${ARG_REPORT}" ABSOLUTE BASE_DIR "${CMAKE_CURRENT_BINARY_DIR}")

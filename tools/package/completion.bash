@@ -1,6 +1,6 @@
 # Flags and their choices come from --help. Anything else completes as a file.
 _tcc_tensor() {
-  local commands="check run inspect doctor operators" command=() help choices flag
+  local commands="check run tune inspect doctor operators" command=() help choices flag
   local word=${COMP_WORDS[COMP_CWORD]}
   [[ " $commands " == *" ${COMP_WORDS[1]} "* ]] && ((COMP_CWORD > 1)) && command=("${COMP_WORDS[1]}")
   help=$("$1" "${command[@]}" --help 2>/dev/null)

@@ -57,6 +57,10 @@ struct CompileOptions {
   uint64_t seed = 0;
   bool tf32 = false;
   bool exactRounding = false;
+  /// A file from `tune`, if not empty.
+  std::filesystem::path tuning;
+  /// Tuning may choose code whose sums run in another order each time.
+  bool allowAtomics = false;
 
   Form emit = Form::Object;
   /// An object or shared library gets its header beside it. If this is empty, text goes to the
@@ -109,6 +113,14 @@ OpenDevice openDevice(tcc_backend backend, int ordinal);
 
 /// Whether `run` takes this file as it is.
 bool isCompiledLibrary(const std::filesystem::path &model);
+
+/// The .pt2 files of the model, and then `weights`, which override them.
+std::vector<std::filesystem::path> withOwnWeights(const CompileOptions &options,
+                                                  std::vector<std::filesystem::path> weights);
+
+/// Times the model's candidates on the device, and writes the fastest to `options.output`. It
+/// forks, so the process must have no other threads and no open device.
+bool tune(const CompileOptions &options, RunOptions how, std::ostream &messages);
 
 /// Compiles the model, unless it is a shared library, and runs it. It chooses the library and the
 /// output itself, and takes the weights that the .pt2 files hold.

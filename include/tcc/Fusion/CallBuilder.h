@@ -21,6 +21,11 @@ public:
     return returnedAs.lookup_or(stored, stored.getType());
   }
 
+  /// A stored value for a buffer that no primitive names.
+  mlir::Value addTemporary(mlir::Type type) {
+    return temporaries.addArgument(type, getUnknownLoc());
+  }
+
   /// The buffers that a call reads, one for each operand.
   llvm::SmallVector<mlir::Value> inputsOf(mlir::Operation *primitive) const;
   /// The types of the buffers that it writes, one for each result.
@@ -41,6 +46,7 @@ public:
   KernelTable &kernels;
 
 private:
+  mlir::Block temporaries;
   mlir::IRMapping written;
   llvm::DenseMap<mlir::Value, mlir::Type> returnedAs;
 };

@@ -11,8 +11,7 @@ class KernelRecords;
 class StepWriter {
 public:
   StepWriter(Tables &tables, const plan::Signature &signature, const KernelRecords &kernels,
-             bool allowTf32)
-      : tables(tables), allowTf32(allowTf32), signature(signature), kernels(kernels) {}
+             bool allowTf32);
 
   /// Where a value lies. A null value is in Space::Null.
   Record<abi::Buffer> buffer(mlir::Value value);
@@ -52,6 +51,12 @@ private:
   llvm::DenseMap<mlir::Operation *, int64_t> jumpTargets;
   /// The buffers that its steps so far have read or written.
   llvm::DenseSet<mlir::Value> touched;
+  /// How many steps it has so far, and the positions of those on the branch.
+  int64_t position = 0;
+  llvm::SmallVector<int64_t> onBranch;
+  /// What tuning chose, by the number of the step among those of all entries.
+  llvm::DenseMap<int64_t, int64_t> choices;
+  int64_t stepsOfEarlierEntries = 0;
 };
 
 } // namespace tcc

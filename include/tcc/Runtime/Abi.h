@@ -200,6 +200,8 @@ struct Kernel {
   int64_t sharedBytes; ///< The dynamic shared memory that each launch asks for.
   /// The first of these whose conditions hold runs in its place.
   Table<Variant> variants;
+  /// In the images for sm_90 and later it waits for the work before it by itself.
+  int64_t startsEarly;
 };
 
 /// A one-dimensional launch. It is skipped when the grid is 0. It may read and write the same
@@ -227,7 +229,7 @@ enum class Split : int64_t { None = 0, M = 1, N = 2, K = 3 };
 constexpr int64_t splitUnit = 8;
 
 /// Tanh-GELU of d; or the sums over k of a, [m], or of b, [n], for a matmul without a batch.
-enum class Epilogue : int64_t { None = 0, Gelu = 1, SumA = 2, SumB = 3 };
+enum class Epilogue : int64_t { None = 0, Gelu = 1, SumA = 2, SumB = 3, GeluSlope = 4 };
 
 /// d[batch,m,n] = a[batch,m,k] x b[batch,k,n] + c + bias[n], summed in f32, or in f64 for f64. Any
 /// size may be 0.
@@ -266,6 +268,10 @@ struct Matmul {
   Buffer aScale;   ///< An f32 that a is multiplied by. This and bScale may both be in Space::Null.
   Buffer bScale;
   int64_t fastAccumulation;
+
+  /// Lies as d does, or in Space::Null. Gelu writes its input here, and GeluSlope multiplies d by
+  /// GELU's slope at it.
+  Buffer geluInput;
 };
 
 enum class ConvolutionRole : int64_t { Input = 0, Weight = 1, Output = 2 };
@@ -287,6 +293,33 @@ struct Convolution {
   Table<int64_t> strides; ///< This and the next two have a row for each of 1 to 3 dimensions.
   Table<int64_t> padding;
   Table<int64_t> dilations;
+};
+
+enum class FusedRoutine : int64_t { Attention = 0, AttentionBackward = 1, GroupedMatmul = 2 };
+
+/// The offset and the strides count elements. A size of 1 may have any stride.
+struct FusedTensor {
+  Buffer buffer; ///< In Space::Null if the tensor is absent.
+  int64_t type;
+  int64_t offset;
+  Table<int64_t> sizes;
+  Table<int64_t> strides;
+};
+
+/// A routine of cuDNN that tuning chose over kernels of tcc's own. Its tensors are these:
+///
+///   Attention          query, key, value, output, and each row's log-sum-exp, which may be absent
+///   AttentionBackward  those, and the gradients of the output, the query, the key and the value
+///   GroupedMatmul      rows [1, m, k], weights [g, k, n], each group's first row, the result
+struct Fused {
+  FusedRoutine routine;
+  Table<FusedTensor> tensors;
+  int64_t scale;    ///< Of attention's scores: the bits of an f64.
+  int64_t isCausal; ///< Query i sees the keys up to i.
+  int64_t allowsAtomics;
+  int64_t scratchBytes;
+  /// The indices in Program::launches of kernels that do the same. They belong to no step.
+  Table<int64_t> fallback;
 };
 
 /// Copies `to.bytes` between buffers that do not overlap.
@@ -368,7 +401,9 @@ enum class StepKind : int64_t {
   Convolution = 4,
   Jump = 5,
   Collective = 6,
-  Wait = 7 ///< Later steps come after the collective with this index.
+  Wait = 7, ///< Later steps come after the collective with this index.
+  Join = 8, ///< Later steps come after the step on the branch at this position of the entry.
+  Fused = 9
 };
 
 /// A buffer that a step writes, wholly or in part.
@@ -387,6 +422,10 @@ struct Step {
   Table<const char *> lines;
   int64_t asserts; ///< It checks an assertion of the model.
   Table<Result> results;
+  /// It runs on a stream of its own, after the steps before it, and beside the next until a Join.
+  int64_t isOnBranch;
+  /// Which of its library's offers tuning chose, from 0. See Program::tunedDevice.
+  int64_t offer;
 };
 
 /// A port that the caller passes: an input, an output, an output gradient or an input's gradient.
@@ -463,6 +502,11 @@ struct Program {
   int64_t fewestReplicas;
   int64_t neverFaults; ///< No kernel sets ControlBlock::failedLaunch.
   Table<Setting> settings;
+  /// Where the steps' offers were timed, or null. They count only on such a device, and with the
+  /// versions in this list, such as "cuBLASLt 130100, cuDNN 92400".
+  const char *tunedDevice;
+  const char *tunedLibraries;
+  Table<Fused> fusedCalls;
 };
 
 /// The first format that was released.

@@ -10,6 +10,14 @@ def LowerControlFlowPass : ProgramPass<"tcc-lower-control-flow"> {
   }];
 }
 
+def SortConstantsPass : ProgramPass<"tcc-sort-constants"> {
+  let summary = "Sort at compile time the indices that depend on no input";
+  let description = [{
+    The gradient of a lookup sorts its indices. Where those are a formula of their coordinates, as
+    relative positions are, the sort's results become tables in the kernels that read them.
+  }];
+}
+
 def FoldCoordinatesPass : ProgramPass<"tcc-fold-coordinates"> {
   let summary = "Fold indices and masks that depend on no input";
   let description = [{

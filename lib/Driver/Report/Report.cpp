@@ -1,5 +1,6 @@
 #include "Report.h"
 
+#include "Estimate.h"
 #include "LiveBytes.h"
 #include "kernel/Kernel.h"
 #include "kernel/Variant.h"
@@ -64,6 +65,8 @@ public:
       json.attributeArray("fp8_layers", [&] { writeFloat8Layers(); });
       json.attributeArray("saved", [&] { writeSaved(); });
       json.attributeArray("recomputed", [&] { writeRecomputed(); });
+      if (prim::tuningAttribute.isOn(program()))
+        json.attributeArray("tunables", [&] { writeTunables(); });
       json.attributeArray("kernels", [&] { writeKernels(); });
       json.attributeArray("steps", [&] { writeSteps(); });
     });
@@ -141,6 +144,18 @@ private:
         json.attribute("name", text(decision.getLayer()));
         json.attribute("converted", decision.getConverted());
         json.attribute("reason", text(decision.getReason()));
+      });
+  }
+
+  void writeTunables() {
+    for (prim::TunableAttr tunable : prim::tunablesAttribute.of(program()))
+      json.object([&] {
+        json.attribute("key", text(tunable.getKey()));
+        json.attribute("candidates",
+                       llvm::json::Array(llvm::to_vector(
+                           tunable.getCandidates().getAsValueRange<mlir::StringAttr>())));
+        json.attribute("chosen", tunable.getChosen());
+        json.attribute("steps", llvm::json::Array(tunable.getSteps().asArrayRef()));
       });
   }
 
@@ -234,7 +249,10 @@ private:
       json.attribute("part", stringifyAttentionPart(attention.getPart()));
     if (multipliesMatrices(kernel))
       json.number("flops", kernel.getBuiltin().getFlops());
-    json.attribute("registers", code.resources.lookup(kernel.getSymName()).registers);
+    KernelResources resources = code.resources.lookup(kernel.getSymName());
+    json.number("instructions", instructionsOf(kernel));
+    json.attribute("registers", resources.registers);
+    json.attribute("occupancy", occupancyOf(kernel, resources));
   }
 
   void writeKernels() {
@@ -255,6 +273,8 @@ private:
     json.attribute("entry", entry);
     if (auto launch = llvm::dyn_cast<plan::LaunchOp>(*step)) {
       describeKernel(kernelOf(launch));
+      if (launch.getOnBranch())
+        json.attribute("on_branch", true);
       json.attributeArray("notes", [&] {
         if (mlir::ArrayAttr notes = launch.getNotesAttr())
           for (StringRef note : notes.getAsValueRange<mlir::StringAttr>())
@@ -263,7 +283,7 @@ private:
     } else if (auto call = llvm::dyn_cast<plan::LibraryCall>(*step)) {
       call.describe(json);
     } else if (auto wait = llvm::dyn_cast<plan::WaitOp>(*step)) {
-      json.attribute("kind", "wait");
+      json.attribute("kind", wait.getBranch() ? "join" : "wait");
       json.number("bytes", 0);
       json.attribute("pending", wait.getPending());
     } else if (llvm::isa<plan::LoopOp, plan::RepeatOp>(*step)) {

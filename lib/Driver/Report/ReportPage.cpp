@@ -1,5 +1,6 @@
 #include "ReportPage.h"
 
+#include "Estimate.h"
 #include "Html.h"
 #include "tcc/Support/Json.h"
 #include "tcc/Support/Units.h"
@@ -45,15 +46,6 @@ std::vector<std::string> textsOf(const Json &object, std::string_view key) {
     for (Json text : list->elements())
       texts.emplace_back(text.asString());
   return texts;
-}
-
-/// Counted in bytes of memory traffic.
-double timeOf(const Json &step, prim::TargetAttr target) {
-  std::optional<Json> flops = step.find("flops");
-  DType type = dtypeNamed(textOf(step, "dtype")).value_or(DType::BF16);
-  return static_cast<double>(target.getBytesPerLaunch()) +
-         std::max(step["bytes"].asDouble(),
-                  flops ? flops->asDouble() / target.getFlopsPerByte(type) : 0);
 }
 
 std::string nameOfStep(const Json &step) {
@@ -148,18 +140,19 @@ Html launches(const std::vector<Json> &steps, prim::TargetAttr target) {
   for (const Json &step : steps) {
     if (step["bytes"].asInt() == 0 || textOf(step, "kind") == "collective")
       continue;
-    groups.add(step, nameOfStep(step)).time += timeOf(step, target);
-    total += timeOf(step, target);
+    groups.add(step, nameOfStep(step)).time += secondsOf(step, target);
+    total += secondsOf(step, target);
   }
-  return section(
-      "Launches by cost",
-      "The shares are estimates from bytes and operations. tcc run --profile measures them.",
-      groups, "Share", [&](const Group &g) {
-        double percent = 100 * g.time / total;
-        return tag("td class=n",
-                   {tag(concatenate("span class=bar style=width:", 2 * percent, "px"), {}),
-                    concatenate(std::fixed, std::setprecision(1), percent, "%")});
-      });
+  return section("Launches by cost",
+                 "The shares are estimates from bytes, instructions and occupancy. tcc run "
+                 "--profile measures them.",
+                 groups, "Share", [&](const Group &g) {
+                   double percent = 100 * g.time / total;
+                   return tag(
+                       "td class=n",
+                       {tag(concatenate("span class=bar style=width:", 2 * percent, "px"), {}),
+                        concatenate(std::fixed, std::setprecision(1), percent, "%")});
+                 });
 }
 
 Html decisions(const Json &report) {
@@ -249,7 +242,12 @@ Html totals(const Json &report) {
   add(formatBytes(report["saved_bytes"].asInt()), "saved for backward");
   add(std::to_string(report["launches"].asInt()), "launches");
   add(std::to_string(report["library_calls"].asInt()), "library calls");
-  add(formatBytes(report["kernel_bytes"].asInt()), "moved by kernels");
+  add(std::to_string(report["copies"].asInt()), "copies");
+  add(formatBytes(report["kernel_bytes"].asInt() + report["library_bytes"].asInt() +
+                  report["copy_bytes"].asInt()),
+      "moved in all");
+  add(formatBytes(report["kernel_bytes"].asInt() + report["copy_bytes"].asInt()),
+      "of it by kernels and copies");
   add(formatBytes(report["spill_bytes"].asInt()), "spilled");
   Parts notes;
   for (const std::string &note : textsOf(report, "notes"))

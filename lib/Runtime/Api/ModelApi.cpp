@@ -101,4 +101,30 @@ tcc_status tcc_model_step_time(const tcc_model *model, int entry, int step, doub
   });
 }
 
+tcc_status tcc_model_time_call(tcc_model *model, int entry, void *const *arguments,
+                               const int64_t *sizes, void *saved, tcc_stream stream,
+                               double *out_seconds) {
+  return exclusively(model, [&] {
+    double &seconds = *TCC_NOT_NULL(out_seconds);
+    const Device &device = *model->device().shared;
+    Device::Scope scope(device);
+    auto start = device.createEvent(Event::Use::Timing),
+         end = device.createEvent(Event::Use::Timing);
+    start->record(stream);
+    model->call(entry, arguments, sizes, toAddress(saved), stream);
+    end->record(stream);
+    device.synchronize(stream);
+    seconds = end->secondsSince(*start);
+  });
+}
+
+const char *tcc_model_libraries(const tcc_model *model) {
+  return model ? model->tuning().libraries().c_str() : nullptr;
+}
+
+const char *tcc_model_tuning_mismatch(const tcc_model *model) {
+  return model && !model->tuning().mismatch().empty() ? model->tuning().mismatch().c_str()
+                                                      : nullptr;
+}
+
 // NOLINTEND(readability-identifier-naming)

@@ -36,7 +36,11 @@ uint32_t alignmentOf(Address first, int64_t batch, int64_t batchStride, DType ty
 /// The library's A is the right factor; see MatmulDescriptors.
 uint32_t epilogueOf(const Blas::Matmul &matmul) {
   switch (matmul.epilogue) {
+  case abi::Epilogue::GeluSlope:
+    return CUBLASLT_EPILOGUE_DGELU;
   case abi::Epilogue::Gelu:
+    if (matmul.geluInput)
+      return matmul.bias ? CUBLASLT_EPILOGUE_GELU_AUX_BIAS : CUBLASLT_EPILOGUE_GELU_AUX;
     return matmul.bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
   case abi::Epilogue::SumA:
     return CUBLASLT_EPILOGUE_BGRADB;
@@ -75,7 +79,9 @@ bool allowEpilogueOf(const Shortcuts &shortcuts, const Blas::Matmul &matmul) {
   using enum abi::Epilogue;
   return (!matmul.bias || shortcuts.allow(Shortcut::Bias)) &&
          (matmul.epilogue == None ||
-          shortcuts.allow(matmul.epilogue == Gelu ? Shortcut::Gelu : Shortcut::BiasGradient));
+          shortcuts.allow(matmul.epilogue == Gelu || matmul.epilogue == GeluSlope
+                              ? Shortcut::Gelu
+                              : Shortcut::BiasGradient));
 }
 
 std::string describe(const MatmulShape &shape) {
@@ -139,7 +145,7 @@ public:
 
 private:
   static Pointers pointersOf(const Matmul &matmul) {
-    return {matmul.vector(), matmul.aScale, matmul.bScale};
+    return {matmul.vector(), matmul.aScale, matmul.bScale, matmul.geluInput};
   }
 
   void adoptAlgorithm(const Plan &single) {
@@ -163,6 +169,8 @@ private:
     for (int index = 0; index < count; ++index)
       if (offers.at(index).state == CUBLAS_STATUS_SUCCESS)
         candidates.push_back(offers[index].algo);
+    if (problem.offer < std::ssize(candidates))
+      std::swap(candidates.front(), candidates[problem.offer]);
   }
 
   cublasLtHandle_t handle;
@@ -175,6 +183,8 @@ Blas::Blas(const CudaDevice &device, Shortcuts shortcuts)
       session(std::make_unique<Session>(device.loadLibrary<CublasLt>(loadCublasLt))) {}
 
 Blas::~Blas() = default;
+
+size_t Blas::libraryVersion() const { return session->lt.cublasLtGetVersion(); }
 
 bool Blas::multiply(Matmul matmul, CUstream stream) {
   if (!allowEpilogueOf(shortcuts, matmul) ||
@@ -255,7 +265,8 @@ Blas::Plan &Blas::planFor(const Matmul &matmul) {
       alignmentOf(matmul.a, shape.batch, shape.a.batchStride, shape.inputType),
       alignmentOf(matmul.b, shape.batch, shape.b.batchStride, shape.inputType),
       alignmentOf(matmul.c | matmul.d, shape.batch, shape.d.batchStride, shape.outputType),
-      matmul.workspaceBytes};
+      matmul.workspaceBytes,
+      matmul.offer};
   if (auto planned = plans.find(problem); planned != plans.end())
     return *planned->second;
   const Plan *single = nullptr;

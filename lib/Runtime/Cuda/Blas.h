@@ -19,9 +19,10 @@ public:
     abi::Epilogue epilogue;
     /// It is a batch of matmuls that may also run alone, and must give the same bits.
     bool joined;
-    Address a, b, c, d, bias, sums, aScale, bScale;
+    Address a, b, c, d, bias, sums, geluInput, aScale, bScale;
     Address workspace;
     size_t workspaceBytes;
+    int64_t offer = 0; ///< As in abi::Step.
 
     /// Whether only the caller has a fallback for it, should the library refuse.
     bool isShortcut() const { return bias || epilogue != abi::Epilogue::None || joined; }
@@ -37,6 +38,7 @@ public:
   /// Queues the matmul. Returns false, leaving d undefined, if it is a shortcut that is turned off
   /// or that no algorithm has.
   bool multiply(Matmul matmul, CUstream stream);
+  size_t libraryVersion() const;
 
 private:
   struct Session;

@@ -38,6 +38,12 @@ void set(const CublasLt &lt, Setter setter, const Pointer &object, Attribute att
     lt.check(status, concatenate("set attribute ", attribute, " of a descriptor"));
 }
 
+bool touchesGeluInput(const MatmulProblem &problem) {
+  return problem.epilogue == CUBLASLT_EPILOGUE_GELU_AUX ||
+         problem.epilogue == CUBLASLT_EPILOGUE_GELU_AUX_BIAS ||
+         problem.epilogue == CUBLASLT_EPILOGUE_DGELU;
+}
+
 auto describeOperation(const CublasLt &lt, const MatmulProblem &problem) {
   const MatmulShape &shape = problem.shape;
   auto descriptor = lt.create(lt.cublasLtMatmulDescCreate, lt.cublasLtMatmulDescDestroy,
@@ -53,6 +59,8 @@ auto describeOperation(const CublasLt &lt, const MatmulProblem &problem) {
   choose(CUBLASLT_MATMUL_DESC_EPILOGUE, problem.epilogue);
   if (shape.biasStride != 0)
     choose(CUBLASLT_MATMUL_DESC_BIAS_BATCH_STRIDE, shape.biasStride);
+  if (touchesGeluInput(problem))
+    choose(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, shape.d.leadingDimension);
   if (shape.fastAccumulation)
     choose(CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{1});
   return descriptor;
@@ -111,6 +119,8 @@ void MatmulDescriptors::setPointers(const Pointers &pointers) const {
   auto setter = lt.cublasLtMatmulDescSetAttribute;
   if (pointers.vector)
     set(lt, setter, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, pointers.vector);
+  if (touchesGeluInput(problem))
+    set(lt, setter, operation, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, pointers.geluInput);
   if (problem.shape.isScaled) {
     set(lt, setter, operation, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, pointers.bScale);
     set(lt, setter, operation, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, pointers.aScale);

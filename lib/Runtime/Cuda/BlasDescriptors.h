@@ -12,6 +12,7 @@ namespace tcc::runtime {
 
 /// The functions of cuBLASLt that the runtime calls.
 struct CublasLt : Library<CublasLt, cublasStatus_t> {
+  TCC_IMPORT(cublasLtGetVersion);
   TCC_IMPORT(cublasLtGetStatusName);
   TCC_IMPORT(cublasLtCreate);
   TCC_IMPORT(cublasLtDestroy);
@@ -56,7 +57,7 @@ class MatmulDescriptors {
 public:
   /// The addresses that a descriptor holds. `vector` is the bias, or where its gradient goes.
   struct Pointers {
-    uint64_t vector, aScale, bScale;
+    uint64_t vector, aScale, bScale, geluInput;
   };
 
   /// The heuristic reads the alignment of the pointers.

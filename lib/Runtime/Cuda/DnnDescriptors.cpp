@@ -47,6 +47,8 @@ cudnnDataType_t cudnnTypeOf(DType type) {
     return CUDNN_DATA_BFLOAT16;
   case DType::F32:
     return CUDNN_DATA_FLOAT;
+  case DType::I32:
+    return CUDNN_DATA_INT32;
   case DType::F64:
     return CUDNN_DATA_DOUBLE;
   default:
@@ -129,13 +131,19 @@ DnnDescriptor &DnnDescriptors::addTensor(const ConvolutionProblem &problem, size
   for (size_t axis : problem.channelsLast ? std::array<size_t, 5>{1, 4, 3, 2, 0}
                                           : std::array<size_t, 5>{4, 3, 2, 1, 0})
     strides[axis] = std::exchange(stride, stride * sizes[axis]);
-  return add(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
-      .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, cudnnTypeOf(problem.type))
-      .set(CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64, sizes[0], problem.rank)
-      .set(CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, strides[0], problem.rank)
-      .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64, tensorIds[role])
-      .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, problem.alignments[role])
+  return addTensor(tensorIds[role], problem.type, std::span(sizes).first(problem.rank),
+                   std::span(strides).first(problem.rank), problem.alignments[role])
       .finalize();
+}
+
+DnnDescriptor &DnnDescriptors::addTensor(int64_t id, DType type, std::span<const int64_t> sizes,
+                                         std::span<const int64_t> strides, int64_t alignment) {
+  return add(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
+      .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, cudnnTypeOf(type))
+      .set(CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64, sizes[0], std::ssize(sizes))
+      .set(CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, strides[0], std::ssize(strides))
+      .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64, id)
+      .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, alignment);
 }
 
 /// The number of groups follows from the channels of the input and of the weight.

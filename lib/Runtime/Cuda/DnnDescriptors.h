@@ -1,4 +1,4 @@
-// How a convolution is put to cuDNN's graph API. None of this needs a device.
+// How a tensor and a convolution are put to cuDNN's graph API. None of this needs a device.
 #pragma once
 
 #include "Library.h"
@@ -10,6 +10,7 @@
 #include <array>
 #include <compare>
 #include <deque>
+#include <span>
 
 namespace tcc::runtime {
 
@@ -35,6 +36,8 @@ struct ConvolutionProblem {
   ByRole<int64_t> alignments;
   std::array<int64_t, 3> strides, padding, dilations;
   int64_t workspaceBytes;
+  int64_t offer; ///< As in abi::Step.
+
   auto operator<=>(const ConvolutionProblem &) const = default;
 
   /// With tensors that are fully aligned.
@@ -68,6 +71,7 @@ struct ConvolutionProblem {
 
 /// The functions of cuDNN that the runtime calls.
 struct Cudnn : Library<Cudnn, cudnnStatus_t> {
+  TCC_IMPORT(cudnnGetVersion);
   TCC_IMPORT(cudnnGetErrorString);
   TCC_IMPORT_IF_PRESENT(cudnnGetLastErrorString);
   TCC_IMPORT(cudnnCreate);
@@ -122,7 +126,7 @@ public:
   }
 
   DnnDescriptor &finalize() {
-    dnn.check(dnn.cudnnBackendFinalize(handle), "describe a convolution");
+    dnn.check(dnn.cudnnBackendFinalize(handle), "describe an operation");
     return *this;
   }
 
@@ -148,6 +152,9 @@ public:
     return descriptors.emplace_back(dnn, type);
   }
   void dropLast() { descriptors.pop_back(); }
+  /// It is not finalized yet.
+  DnnDescriptor &addTensor(int64_t id, DType type, std::span<const int64_t> sizes,
+                           std::span<const int64_t> strides, int64_t alignment);
   /// Adds the operation, which is not finalized yet, and what it refers to.
   DnnDescriptor &addOperation(const ConvolutionProblem &problem);
 

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <span>
 
 namespace tcc::runtime {
 namespace {
@@ -23,134 +22,36 @@ bool suitsTensorCores(const ConvolutionProblem &problem) {
 
 } // namespace
 
-/// The engines for one problem that keep tcc's promises, best first. The chosen one is the first
-/// that builds, fits in the workspace and has not been refused.
-class DnnPlanner::Plan {
+class DnnPlanner::Plan : public DnnEngines {
 public:
   Plan(const DnnPlanner &planner, const ConvolutionProblem &problem)
-      : planner(planner), dnn(planner.dnn), problem(problem), descriptors(dnn) {
-    DnnDescriptor &operation = descriptors.addOperation(problem);
-    if (dnn.accepts(dnn.cudnnBackendFinalize(operation.handle), "describe a convolution", refusal))
-      rankEngines(operation);
-    chooseNextEngine();
+      : DnnEngines(planner.dnn, planner.nameDevice,
+                   // For f32, tensor cores mean TF32.
+                   {planner.allowsTensorCores && (problem.type != DType::F32 || problem.allowTf32),
+                    suitsTensorCores(problem), problem.workspaceBytes, problem.offer},
+                   [&](DnnDescriptors &descriptors) -> DnnDescriptor & {
+                     return descriptors.addOperation(problem);
+                   }),
+        planner(planner), problem(problem) {
+    planner.log.add("cuDNN", problem, outcome());
   }
-
-  bool hasEngine() const { return executionPlan != nullptr; }
-  bool usesTensorCores() const { return hasEngine() && engines[tried - 1].usesTensorCores; }
 
   /// If the call is refused, this returns false and moves on to the next engine.
   bool run(const ByRole<uint64_t> &addresses, const Execute &execute) {
-    if (dnn.accepts(execute({problem, addresses, *executionPlan, usesTensorCores()}), "run it",
-                    refusal))
+    if (planner.dnn.accepts(execute({problem, addresses, *executionPlan(), usesTensorCores()}),
+                            "run it", refusal))
       return true;
     planner.log.add("cuDNN", problem, "refused to run: " + refusal);
-    chooseNextEngine();
+    chooseNext();
+    planner.log.add("cuDNN", problem, outcome());
     return false;
   }
 
   bool isCaptured = false;
-  /// Why the latest engine failed, or why there was none.
-  std::string refusal = "no engine is deterministic and keeps the precision";
 
 private:
-  struct Engine {
-    const DnnDescriptor *configuration;
-    bool usesTensorCores;
-  };
-
-  cudnnStatus_t finalizeForDevice(DnnDescriptor &descriptor) const {
-    planner.nameDevice(descriptor);
-    return dnn.cudnnBackendFinalize(descriptor.handle);
-  }
-
-  void rankEngines(const DnnDescriptor &operation) {
-    DnnDescriptor &graph = descriptors.add(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
-                               .set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operation);
-    if (!dnn.accepts(finalizeForDevice(graph), "describe a convolution", refusal))
-      return;
-    for (cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
-      DnnDescriptor &ranking = descriptors.add(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR)
-                                   .set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
-                                   .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode);
-      if (dnn.accepts(finalizeForDevice(ranking), "rank its engines", refusal))
-        std::ranges::for_each(resultsOf(ranking), [&](auto *result) { consider(*result); });
-    }
-  }
-
-  std::vector<const DnnDescriptor *> resultsOf(const DnnDescriptor &ranking) {
-    constexpr auto name = CUDNN_ATTR_ENGINEHEUR_RESULTS;
-    int64_t count = ranking.get<void>(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, nullptr, 0);
-    std::vector<const DnnDescriptor *> results;
-    std::vector<cudnnBackendDescriptor_t> handles;
-    for (int64_t index = 0; index < count; ++index) {
-      results.push_back(&descriptors.add(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR));
-      handles.push_back(results.back()->handle);
-    }
-    if (count > 0)
-      results.resize(
-          std::min(count, ranking.get(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, handles.data(), count)));
-    return results;
-  }
-
-  bool isForbidden(cudnnBackendNumericalNote_t note) const {
-    if (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE) // For f32, they mean TF32.
-      return !planner.allowsTensorCores || (problem.type == DType::F32 && !problem.allowTf32);
-    return note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC ||
-           note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
-           note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION;
-  }
-
-  void consider(const DnnDescriptor &configuration) {
-    DnnDescriptor engine(dnn, CUDNN_BACKEND_ENGINE_DESCRIPTOR);
-    configuration.get(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, &engine.handle);
-    std::array<cudnnBackendNumericalNote_t, CUDNN_NUMERICAL_NOTE_TYPE_COUNT> room{};
-    int64_t count = engine.get(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
-                               room.data(), std::ssize(room));
-    auto notes = std::span(room).first(std::min<size_t>(count, room.size()));
-    if (std::ranges::any_of(notes, [&](auto note) { return isForbidden(note); }))
-      return;
-    Engine found{&configuration, std::ranges::count(notes, CUDNN_NUMERICAL_NOTE_TENSOR_CORE) > 0};
-    bool precedesPlainOnes = found.usesTensorCores && suitsTensorCores(problem);
-    engines.insert(precedesPlainOnes ? std::ranges::find(engines, false, &Engine::usesTensorCores)
-                                     : engines.end(),
-                   found);
-  }
-
-  void chooseNextEngine() {
-    executionPlan = nullptr; // It stays among the descriptors, since a graph may hold its kernels.
-    while (!executionPlan && tried < engines.size())
-      build(*engines[tried++].configuration);
-    planner.log.add("cuDNN", problem,
-                    usesTensorCores() ? "planned on tensor cores"
-                    : hasEngine()     ? "planned"
-                                      : refusal);
-  }
-
-  /// A ranked engine may still fail to build, for any reason; the next may not.
-  void build(const DnnDescriptor &configuration) {
-    DnnDescriptor &plan = descriptors.add(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
-                              .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration);
-    if (cudnnStatus_t status = finalizeForDevice(plan)) {
-      refusal = dnn.describe(status);
-      return descriptors.dropLast();
-    }
-    int64_t bytes = 0;
-    plan.get(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, &bytes);
-    if (bytes > problem.workspaceBytes) {
-      refusal = concatenate("its last engine needs ", bytes, " bytes of workspace, and there are ",
-                            problem.workspaceBytes);
-      return descriptors.dropLast();
-    }
-    executionPlan = &plan;
-  }
-
   const DnnPlanner &planner;
-  const Cudnn &dnn;
   ConvolutionProblem problem;
-  DnnDescriptors descriptors;
-  std::vector<Engine> engines;
-  size_t tried = 0;
-  const DnnDescriptor *executionPlan = nullptr;
 };
 
 DnnPlanner::DnnPlanner(const Cudnn &dnn, NameDevice nameDevice, bool allowsTensorCores)
@@ -177,7 +78,7 @@ void DnnPlanner::runInParts(ConvolutionProblem problem, ByRole<uint64_t> address
     return int64_t{1} << std::countr_zero(address | abi::tensorAlignment);
   });
   Plan &plan = planFor(problem);
-  while (plan.hasEngine() && !gainsByHalving(problem, plan)) {
+  while (plan.executionPlan() && !gainsByHalving(problem, plan)) {
     plan.isCaptured |= captures;
     if (plan.run(addresses, execute))
       return;

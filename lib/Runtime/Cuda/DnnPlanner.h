@@ -1,6 +1,6 @@
 #pragma once
 
-#include "DnnDescriptors.h"
+#include "DnnEngines.h"
 #include "LibraryLog.h"
 
 #include <map>
@@ -12,9 +12,6 @@ namespace tcc::runtime {
 /// takes. Nothing is timed, so the choice repeats, and it needs only a description of the device.
 class DnnPlanner {
 public:
-  /// Tells an operation graph, a heuristic or an execution plan which device it is for.
-  using NameDevice = std::function<void(DnnDescriptor &)>;
-
   /// One call of the library.
   struct Call {
     const ConvolutionProblem &problem;

@@ -36,7 +36,7 @@ struct Driver {
   TCC_IMPORT(cuModuleUnload);
   TCC_IMPORT(cuModuleGetFunction);
   TCC_IMPORT(cuFuncSetAttribute);
-  TCC_IMPORT(cuLaunchKernel);
+  TCC_IMPORT(cuLaunchKernelEx);
   TCC_IMPORT(cuStreamCreate);
   TCC_IMPORT(cuStreamCreateWithPriority);
   TCC_IMPORT(cuStreamWaitEvent);

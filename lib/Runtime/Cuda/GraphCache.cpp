@@ -16,7 +16,7 @@ GraphCache::GraphCache(const CudaDevice &device) : device(device) {
   misses.reserve(rememberedKeys);
 }
 
-bool GraphCache::replay(Key key, CUstream stream, const Steps &steps) {
+bool GraphCache::find(Key key, size_t pieces, const Steps &steps) {
   ++calls;
   credit = std::min(credit + 1, capacity * callsPerCapture);
   size_t hash =
@@ -24,14 +24,16 @@ bool GraphCache::replay(Key key, CUstream stream, const Steps &steps) {
   auto cached = std::ranges::find_if(graphs, [&](const Graph &graph) {
     return graph.hash == hash && std::ranges::equal(graph.key, key);
   });
-  Graph *graph = cached != graphs.end() ? &*cached : admit(key, hash, steps);
-  if (!graph)
-    return false;
-  graph->lastCall = calls;
+  found = cached != graphs.end() ? &*cached : admit(key, hash, pieces, steps);
+  if (found)
+    found->lastCall = calls;
+  return found != nullptr;
+}
+
+void GraphCache::launch(size_t piece, CUstream stream) const {
   const Driver &cuda = device.driver();
-  cuda.check(cuda.cuGraphLaunch(graph->executable.get(), stream),
+  cuda.check(cuda.cuGraphLaunch(found->pieces[piece].get(), stream),
              "launch the call's graph (with TCC_SYNC=1 the message names a step)");
-  return true;
 }
 
 uint64_t GraphCache::recordMiss(size_t hash) {
@@ -46,7 +48,7 @@ uint64_t GraphCache::recordMiss(size_t hash) {
   return lastCall;
 }
 
-GraphCache::Graph *GraphCache::admit(Key key, size_t hash, const Steps &steps) {
+GraphCache::Graph *GraphCache::admit(Key key, size_t hash, size_t pieces, const Steps &steps) {
   uint64_t lastCall = recordMiss(hash);
   auto idlest = std::ranges::min_element(graphs, {}, &Graph::lastCall);
   bool isFull = graphs.size() == capacity;
@@ -59,29 +61,34 @@ GraphCache::Graph *GraphCache::admit(Key key, size_t hash, const Steps &steps) {
   credit -= callsPerCapture;
   const Driver &cuda = device.driver();
   Device::RelaxedCapture relaxed(device);
-  CudaDevice::Owned<CUgraph> recorded = record(steps);
+  std::vector<CudaDevice::Owned<CUgraph>> recorded;
+  while (recorded.size() < pieces && (recorded.empty() || recorded.back()))
+    recorded.push_back(record(recorded.size(), steps));
   turn.unlock();
-  CUgraphExec executable = nullptr;
-  if (!recorded || cuda.cuGraphInstantiate(&executable, recorded.get(), 0) != CUDA_SUCCESS) {
-    ++failureCount;
-    return nullptr;
+
+  Graph graph{hash, {key.begin(), key.end()}, {}, calls};
+  for (const CudaDevice::Owned<CUgraph> &piece : recorded) {
+    CUgraphExec executable = nullptr;
+    if (!piece || cuda.cuGraphInstantiate(&executable, piece.get(), 0) != CUDA_SUCCESS) {
+      ++failureCount;
+      return nullptr;
+    }
+    graph.pieces.push_back(device.own(executable, cuda.cuGraphExecDestroy));
   }
   ++captureCount;
-  CudaDevice::Owned<CUgraphExec> owned = device.own(executable, cuda.cuGraphExecDestroy);
-  Graph graph{hash, {key.begin(), key.end()}, std::move(owned), calls};
   misses.pop_back();
   // The driver frees a graph that is still running only once it has finished.
   return &((isFull ? *idlest : graphs.emplace_back()) = std::move(graph));
 }
 
-CudaDevice::Owned<CUgraph> GraphCache::record(const Steps &steps) const {
+CudaDevice::Owned<CUgraph> GraphCache::record(size_t piece, const Steps &steps) const {
   const Driver &cuda = device.driver();
   // The global mode would forbid other threads to allocate, or to wait for their own streams.
   if (cuda.cuStreamBeginCapture(captureStream.get(), CU_STREAM_CAPTURE_MODE_THREAD_LOCAL))
     return nullptr;
   bool isWhole = true;
   try {
-    steps(captureStream.get());
+    steps(piece, captureStream.get());
   } catch (const std::exception &) {
     isWhole = false; // If the capture was not the cause, the direct call meets it again.
   }

@@ -22,7 +22,8 @@ public:
 
   explicit GraphCache(const CudaDevice &device);
 
-  bool replay(Key key, CUstream stream, const Steps &steps) override;
+  bool find(Key key, size_t pieces, const Steps &steps) override;
+  void launch(size_t piece, CUstream stream) const override;
   tcc_call_counts counts() const override {
     return {
         .captures = captureCount, .failed_captures = failureCount, .cached_graphs = graphs.size()};
@@ -32,7 +33,7 @@ private:
   struct Graph {
     size_t hash;
     std::vector<uint64_t> key;
-    CudaDevice::Owned<CUgraphExec> executable;
+    std::vector<CudaDevice::Owned<CUgraphExec>> pieces;
     uint64_t lastCall;
   };
 
@@ -45,13 +46,14 @@ private:
   /// The number of the last call that had this hash, or 0.
   uint64_t recordMiss(size_t hash);
   /// Null if the key deserves no graph yet, or if its capture fails.
-  Graph *admit(Key key, size_t hash, const Steps &steps);
-  CudaDevice::Owned<CUgraph> record(const Steps &steps) const;
+  Graph *admit(Key key, size_t hash, size_t pieces, const Steps &steps);
+  CudaDevice::Owned<CUgraph> record(size_t piece, const Steps &steps) const;
 
   const CudaDevice &device;
   /// The caller's stream may be the legacy one, which cannot capture, or serve other threads too.
   CudaDevice::Owned<CUstream> captureStream;
   std::vector<Graph> graphs;
+  Graph *found = nullptr;
   std::vector<Miss> misses; ///< The oldest first.
   uint64_t calls = 0;
   uint64_t credit = capacity * callsPerCapture; ///< A call earns 1.

@@ -52,34 +52,43 @@ bool isRefusal(CUresult result) {
 
 class CudaKernels : public Kernels {
 public:
-  CudaKernels(const CudaDevice &device, const abi::Program &program);
+  CudaKernels(const CudaDevice &device, const abi::Program &program, bool mayStartEarly);
 
   void launch(int64_t kernel, int64_t grid, int64_t block, std::span<uint64_t> arguments,
               std::span<const uint64_t> extents, CUstream stream) override;
 
 private:
-  CUmodule load(const abi::Module &module) const;
+  /// Also returns the architecture of the image that it took.
+  std::pair<CUmodule, int64_t> load(const abi::Module &module) const;
 
   const CudaDevice &device;
   const abi::Program &program;
   std::vector<CudaDevice::Owned<CUmodule>> modules;
   std::vector<CUfunction> functions;
+  std::vector<bool> startsEarly;
   std::vector<void *> argumentPointers;
 };
 
 } // namespace
 
-std::unique_ptr<Kernels> CudaDevice::loadKernels(const abi::Program &program) const {
-  return std::make_unique<CudaKernels>(*this, program);
+std::unique_ptr<Kernels> CudaDevice::loadKernels(const abi::Program &program,
+                                                 bool mayStartEarly) const {
+  return std::make_unique<CudaKernels>(*this, program, mayStartEarly);
 }
 
-CudaKernels::CudaKernels(const CudaDevice &device, const abi::Program &program)
+CudaKernels::CudaKernels(const CudaDevice &device, const abi::Program &program, bool mayStartEarly)
     : device(device), program(program) {
   const Driver &cuda = device.driver();
   modules.reserve(program.modules.count);
-  for (abi::Module module : program.modules)
-    modules.push_back(device.own(load(module), cuda.cuModuleUnload));
+  std::vector<int64_t> archs;
+  for (abi::Module module : program.modules) {
+    auto [loaded, arch] = load(module);
+    modules.push_back(device.own(loaded, cuda.cuModuleUnload));
+    archs.push_back(arch);
+  }
   for (abi::Kernel kernel : program.kernels) {
+    // An image for an earlier architecture does not wait, whatever device runs it.
+    startsEarly.push_back(mayStartEarly && kernel.startsEarly && archs.at(kernel.module) >= 90);
     cuda.check(cuda.cuModuleGetFunction(&functions.emplace_back(), modules.at(kernel.module).get(),
                                         kernel.name),
                concatenate("find kernel ", kernel.name));
@@ -92,7 +101,7 @@ CudaKernels::CudaKernels(const CudaDevice &device, const abi::Program &program)
   }
 }
 
-CUmodule CudaKernels::load(const abi::Module &module) const {
+std::pair<CUmodule, int64_t> CudaKernels::load(const abi::Module &module) const {
   const Driver &cuda = device.driver();
   CUresult result = CUDA_ERROR_NO_BINARY_FOR_GPU;
   bool distrusts = false;
@@ -108,7 +117,7 @@ CUmodule CudaKernels::load(const abi::Module &module) const {
     result =
         cuda.cuModuleLoadDataEx(&loaded, image.data, options.size(), options.data(), values.data());
     if (result == CUDA_SUCCESS)
-      return loaded;
+      return {loaded, image.arch};
     if (!isRefusal(result))
       cuda.check(result, log[0] ? concatenate("load the model's kernels (", log.data(), ")")
                                 : "load the model's kernels");
@@ -138,9 +147,20 @@ void CudaKernels::launch(int64_t kernel, int64_t grid, int64_t block, std::span<
   const Driver &cuda = device.driver();
   if (cuda.tcc_sim_next_launch_extents)
     cuda.tcc_sim_next_launch_extents(arguments.data(), extents.data(), extents.size());
-  CUresult result = cuda.cuLaunchKernel(functions[kernel], grid, 1, 1, block, 1, 1,
-                                        program.kernels[kernel].sharedBytes, stream,
-                                        argumentPointers.data(), nullptr);
+  CUlaunchAttribute early{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
+  early.value.programmaticStreamSerializationAllowed = 1;
+  CUlaunchConfig shape{.gridDimX = static_cast<unsigned>(grid),
+                       .gridDimY = 1,
+                       .gridDimZ = 1,
+                       .blockDimX = static_cast<unsigned>(block),
+                       .blockDimY = 1,
+                       .blockDimZ = 1,
+                       .sharedMemBytes = static_cast<unsigned>(program.kernels[kernel].sharedBytes),
+                       .hStream = stream,
+                       .attrs = &early,
+                       .numAttrs = startsEarly[kernel] ? 1U : 0U};
+  CUresult result =
+      cuda.cuLaunchKernelEx(&shape, functions[kernel], argumentPointers.data(), nullptr);
   if (result != CUDA_SUCCESS)
     cuda.check(result, concatenate("launch kernel ", name));
 }

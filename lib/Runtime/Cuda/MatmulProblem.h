@@ -34,6 +34,8 @@ struct MatmulProblem {
   bool joined;
   uint32_t aAlignment, bAlignment, dAlignment;
   size_t workspaceBytes;
+  int64_t offer; ///< As in abi::Step.
+
   auto operator<=>(const MatmulProblem &) const = default;
 
   template <typename Visit> void forEachField(Visit visit) {

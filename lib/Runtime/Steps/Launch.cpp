@@ -1,5 +1,7 @@
 #include "Launch.h"
 
+#include "Branch.h"
+
 namespace tcc::runtime {
 namespace {
 
@@ -27,13 +29,23 @@ public:
     return all;
   }
 
-  void load(Resources &resources) override { launcher = &resources.shared<KernelLauncher>(); }
-  void run(const Frame &frame) override { launcher->launch(record, site.id, frame); }
+  void load(Resources &resources) override {
+    launcher = &resources.shared<KernelLauncher>();
+    if (site.record.isOnBranch) {
+      branch = &resources.shared<Branch>();
+      branch->add(site.id);
+    }
+  }
+  void run(const Frame &frame) override {
+    auto launch = [&](const Frame &own) { launcher->launch(record, site.id, own); };
+    branch && branch->isUsedIn(frame) ? branch->run(site.id, frame, launch) : launch(frame);
+  }
 
 private:
   StepSite site;
   abi::Launch record;
   KernelLauncher *launcher = nullptr;
+  Branch *branch = nullptr;
 };
 
 } // namespace
@@ -43,7 +55,9 @@ template <> std::unique_ptr<Step> makeStep<abi::StepKind::Launch>(const StepSite
 }
 
 KernelLauncher::KernelLauncher(const Resources &resources)
-    : resources(resources), kernels(resources.device->loadKernels(resources.program)),
+    : resources(resources),
+      kernels(resources.device->loadKernels(resources.program,
+                                            resources.shortcuts.allow(Shortcut::DependentLaunch))),
       control(resources.device, sizeof(abi::ControlBlock), "the model's error flag") {
   resetControl(nullptr);
 }

@@ -93,6 +93,8 @@ Field fieldOf(MatmulDescriptor &operation, cublasLtMatmulDescAttributes_t attrib
                {CUBLASLT_MATMUL_DESC_BIAS_POINTER, fieldAt(operation.bias)},
                {CUBLASLT_MATMUL_DESC_BIAS_BATCH_STRIDE, fieldAt(operation.biasBatchStride)},
                {CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE, fieldAt(operation.biasType)},
+               {CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, fieldAt(operation.geluInput)},
+               {CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, fieldAt(operation.geluInputLeadingDimension)},
                {CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, fieldAt(operation.aScale)},
                {CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, fieldAt(operation.bScale)},
                {CUBLASLT_MATMUL_DESC_FAST_ACCUM, fieldAt(operation.fastAccumulation)}});

@@ -170,6 +170,13 @@ void runMatmul(Device &device, const Problem &problem, const Algorithm &algorith
     outputBytes += problem.biasLayout().spanBytes();
     demand(distinctBytes(output) == outputBytes, kInvalid, "the bias gradient overlaps D");
   }
+  if (bool writes = problem.keepsGeluInput(); writes || problem.hasGeluSlope()) {
+    operands.geluInput =
+        binder.bindMatrix("GELU's input", problem.geluInputLayout(), problem.operation.geluInput,
+                          kWidestAccess, writes ? output : inputs, writes);
+    outputBytes *= writes ? 2 : 1;
+    demand(distinctBytes(output) == outputBytes, kInvalid, "GELU's input overlaps D");
+  }
   demand(areDisjoint(output, inputs), kInvalid, "D overlaps A, B or the bias");
   demand((c == d && problem.c == problem.d) || areDisjoint(output, addend), kInvalid,
          "D overlaps C without being the same matrix");
@@ -189,6 +196,11 @@ void runMatmul(Device &device, const Problem &problem, const Algorithm &algorith
     return;
   binder.enqueue(stream);
   plantFault(device, problem, operands);
+  if (isPlanted(Planted::SecondOffer) && !algorithm.isRankedFirst)
+    operands.alpha *= kPlantedScale;
+  device.spendInjectedTime(concatenate("cublasLtMatmul offer ", algorithm.isRankedFirst ? 1 : 2,
+                                       " rows ", problem.n(),
+                                       problem.hasEpilogue() ? " epilogue" : ""));
   multiply(problem, operands);
 
   binder.count(2 * outputElements * problem.k(), distinctBytes(inputs) + outputBytes);

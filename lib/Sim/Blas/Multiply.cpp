@@ -54,9 +54,18 @@ uint64_t indexOf(const MatrixLayout &layout, uint64_t batch, uint64_t row, uint6
          (layout.isRowMajor() ? row * stride + column : column * stride + row);
 }
 
+constexpr double kGeluScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi, kGeluCubic = 0.044715;
+
+double geluStep(double x) { return std::tanh(kGeluScale * (x + kGeluCubic * x * x * x)); }
+
 template <typename Real> Real gelu(Real x) {
-  constexpr double kScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  return static_cast<Real>(0.5 * x * (1 + std::tanh(kScale * (x + 0.044715 * x * x * x))));
+  return static_cast<Real>(0.5 * x * (1 + geluStep(x)));
+}
+
+template <typename Real> Real geluSlope(Real x) {
+  double step = geluStep(x);
+  return static_cast<Real>(
+      0.5 * (1 + step + x * (1 - step * step) * kGeluScale * (1 + 3 * kGeluCubic * x * x)));
 }
 
 template <typename Real>
@@ -74,7 +83,7 @@ template <typename Real, auto Gemm> void multiplyAs(const Problem &problem, cons
   bool tf32 = problem.operation.computeType == CUBLAS_COMPUTE_32F_FAST_TF32;
   const uint64_t m = problem.m();
   const int32_t type = problem.d.type;
-  const MatrixLayout bias = problem.biasLayout();
+  const MatrixLayout bias = problem.biasLayout(), geluInput = problem.geluInputLayout();
   std::vector<Real> panel(m * std::min(problem.n(), kPanelColumns));
 
   for (uint64_t batch = 0; batch < static_cast<uint64_t>(problem.d.batchCount); ++batch) {
@@ -94,6 +103,11 @@ template <typename Real, auto Gemm> void multiplyAs(const Problem &problem, cons
                      load<Real>(type, in.c, indexOf(problem.c, batch, row, column));
           if (in.bias)
             value += load<Real>(type, in.bias, indexOf(bias, batch, row, 0));
+          if (problem.keepsGeluInput())
+            store(type, in.geluInput, indexOf(geluInput, batch, row, column), value);
+          if (problem.hasGeluSlope())
+            value *=
+                geluSlope(load<Real>(type, in.geluInput, indexOf(geluInput, batch, row, column)));
           if (problem.hasGelu())
             value = gelu(value);
           store(type, in.d, indexOf(problem.d, batch, row, column), value);

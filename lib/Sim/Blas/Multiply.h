@@ -14,6 +14,7 @@ struct Operands {
   const std::byte *bias = nullptr;
   std::byte *d = nullptr;
   std::byte *biasGradient = nullptr;
+  std::byte *geluInput = nullptr;
 };
 
 double readScalar(int32_t type, const void *source);

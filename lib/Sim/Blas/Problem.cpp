@@ -1,6 +1,7 @@
 #include "Blas/Problem.h"
 
 #include <array>
+#include <utility>
 
 namespace tcc::sim::blas {
 namespace {
@@ -117,9 +118,10 @@ void validateEpilogue(const Problem &problem) {
   const MatmulDescriptor &operation = problem.operation;
   if (!problem.hasEpilogue())
     return;
-  constexpr std::array<uint32_t, 5> known{CUBLASLT_EPILOGUE_BIAS, CUBLASLT_EPILOGUE_GELU,
-                                          CUBLASLT_EPILOGUE_GELU_BIAS, CUBLASLT_EPILOGUE_BGRADA,
-                                          CUBLASLT_EPILOGUE_BGRADB};
+  constexpr std::array<uint32_t, 8> known{
+      CUBLASLT_EPILOGUE_GELU_AUX, CUBLASLT_EPILOGUE_GELU_AUX_BIAS, CUBLASLT_EPILOGUE_DGELU,
+      CUBLASLT_EPILOGUE_BIAS,     CUBLASLT_EPILOGUE_GELU,          CUBLASLT_EPILOGUE_GELU_BIAS,
+      CUBLASLT_EPILOGUE_BGRADA,   CUBLASLT_EPILOGUE_BGRADB};
   demand(std::ranges::count(known, operation.epilogue) != 0, kUnsupported,
          "the simulator has no epilogue ", operation.epilogue);
   demand(!problem.d.isRowMajor(), kUnsupported, "an epilogue needs a column-major D");
@@ -132,6 +134,12 @@ void validateEpilogue(const Problem &problem) {
     demand(transposed == factor.isRowMajor(), kUnsupported,
            "a bias gradient needs a factor whose terms are a leading dimension apart");
     demand(problem.d.batchCount == 1, kUnsupported, "a bias gradient cannot have a batch");
+  }
+  if (problem.keepsGeluInput() || problem.hasGeluSlope()) {
+    int64_t stride = operation.geluInputLeadingDimension;
+    demand(stride % 8 == 0 && std::cmp_greater_equal(stride, problem.m()), kInvalid,
+           "GELU's input needs a leading dimension that 8 divides and that covers a column");
+    demand(problem.d.batchCount == 1, kUnsupported, "the simulator has no batches of GELU's input");
   }
   demand(operation.biasType == -1 || operation.biasType == problem.d.type, kUnsupported,
          "the bias must have the type of D");

@@ -49,6 +49,8 @@ struct MatmulDescriptor {
   uint64_t aScale = 0;
   uint64_t bScale = 0;
   int8_t fastAccumulation = 0;
+  uint64_t geluInput = 0;
+  int64_t geluInputLeadingDimension = 0;
 };
 
 /// D = alpha op(A) op(B) + beta C + bias, or GELU of that, where op(A) is m by k and op(B) is k by
@@ -62,6 +64,10 @@ struct Problem {
   bool hasEpilogue() const { return operation.epilogue != CUBLASLT_EPILOGUE_DEFAULT; }
   bool hasBias() const { return (operation.epilogue & CUBLASLT_EPILOGUE_BIAS) != 0; }
   bool hasGelu() const { return (operation.epilogue & CUBLASLT_EPILOGUE_GELU) != 0; }
+  bool keepsGeluInput() const {
+    return (operation.epilogue & CUBLASLT_EPILOGUE_GELU_AUX) == CUBLASLT_EPILOGUE_GELU_AUX;
+  }
+  bool hasGeluSlope() const { return operation.epilogue == CUBLASLT_EPILOGUE_DGELU; }
   bool sumsA() const { return operation.epilogue == CUBLASLT_EPILOGUE_BGRADA; }
   bool sumsB() const { return operation.epilogue == CUBLASLT_EPILOGUE_BGRADB; }
   uint64_t m() const { return d.rows; }
@@ -69,6 +75,11 @@ struct Problem {
   uint64_t k() const { return transposesA() ? a.rows : a.columns; }
   /// Of the bias, or of its gradient.
   MatrixLayout biasLayout() const;
+  MatrixLayout geluInputLayout() const {
+    MatrixLayout layout = d;
+    layout.leadingDimension = operation.geluInputLeadingDimension;
+    return layout;
+  }
 
   MatmulDescriptor operation;
   MatrixLayout a, b, c, d;

@@ -137,6 +137,7 @@ cudaDataType Tensor::storedType() const {
     return CUDA_R_16F;
   case CUDNN_DATA_BFLOAT16:
     return CUDA_R_16BF;
+  case CUDNN_DATA_INT32: // Only its width counts.
   case CUDNN_DATA_FLOAT:
     return CUDA_R_32F;
   case CUDNN_DATA_DOUBLE:
@@ -157,6 +158,13 @@ bool Tensor::isPacked(bool channelsLast) const {
   return std::ranges::all_of(order, [&](size_t axis) {
     return strides[axis] == std::exchange(stride, stride * sizes[axis]) || sizes[axis] == 1;
   });
+}
+
+uint64_t Tensor::spanBytes() const {
+  int64_t last = 0;
+  for (size_t axis = 0; axis < sizes.size(); ++axis)
+    last += (sizes[axis] - 1) * strides[axis];
+  return (last + 1) * blas::bytesOf(storedType());
 }
 
 void Tensor::validate() const {

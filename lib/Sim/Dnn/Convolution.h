@@ -18,12 +18,15 @@ struct Tensor {
   int64_t elementCount() const;
   cudaDataType storedType() const;
   uint64_t bytes() const;
+  /// From its first element to its last.
+  uint64_t spanBytes() const;
   /// Whether it has no gaps, with dimension 1 in its place or else last.
   bool isPacked(bool channelsLast) const;
 
   cudnnDataType_t type;
   Numbers sizes, strides;
   int64_t id, alignment;
+  enum : uint8_t { Device, Host, Virtual } place = Device;
 };
 
 struct Window {

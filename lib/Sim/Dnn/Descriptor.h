@@ -38,12 +38,14 @@ public:
   std::weak_ptr<void> lifetime() const { return life; }
 
 private:
-  using Meaning = std::variant<std::monostate, Tensor, Window, Convolution, std::vector<Engine>,
-                               Engine, Pointers>;
+  using Meaning = std::variant<std::monostate, Tensor, Window, CausalMask, Operation,
+                               std::vector<Engine>, Engine, Knob, Pointers>;
 
   void requireFinalized(cudnnBackendDescriptorType_t expected) const;
   Meaning interpret() const;
   Convolution interpretOperation(Role result) const;
+  Fused interpretFused(Fused::Routine routine) const;
+  Engine interpretConfiguration() const;
   Pointers interpretPointers() const;
   const Numbers &list(cudnnBackendAttributeName_t name) const;
   template <typename T = int64_t> T one(cudnnBackendAttributeName_t name) const;

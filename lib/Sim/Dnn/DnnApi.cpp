@@ -18,6 +18,9 @@ constexpr Library<cudnnStatus_t> kLibrary{"cuDNN", kBad, CUDNN_STATUS_EXECUTION_
                                           CUDNN_STATUS_NOT_INITIALIZED,
                                           CUDNN_STATUS_EXECUTION_FAILED};
 
+/// The first release whose fused attention has a backward that is one operation.
+size_t cudnnGetVersion() { return 92900; }
+
 const char *cudnnGetErrorString(cudnnStatus_t status) {
   switch (CUDNN_STATUS_CATEGORY(status)) {
   case CUDNN_STATUS_SUCCESS:
@@ -94,10 +97,10 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
                                   cudnnBackendDescriptor_t pack) {
   return kLibrary.call([&] {
     withDevice(cudnnContext::deviceOf(handle), [&](Device &device) {
-      submitConvolution(device, handle->stream,
-                        Descriptor::at(plan).as<Engine>(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR),
-                        Descriptor::at(pack).as<Pointers>(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR),
-                        Descriptor::at(plan).lifetime());
+      submit(device, handle->stream,
+             Descriptor::at(plan).as<Engine>(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR),
+             Descriptor::at(pack).as<Pointers>(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR),
+             Descriptor::at(plan).lifetime());
     });
   });
 }

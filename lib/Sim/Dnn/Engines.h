@@ -1,19 +1,32 @@
 #pragma once
 
-#include "Dnn/Convolution.h"
+#include "Dnn/Fused.h"
+
+#include <variant>
 
 namespace tcc::sim::dnn {
 
+using Operation = std::variant<Convolution, Fused>;
+
+struct Knob {
+  cudnnBackendKnobType_t type;
+  int64_t value;
+  bool operator==(const Knob &) const = default;
+};
+
 /// The simulator ranks first the engines that a careless caller would regret.
 struct Engine {
-  Convolution convolution;
+  Operation operation;
   std::vector<cudnnBackendNumericalNote_t> notes;
   int64_t workspaceBytes = 0;
   bool builds = true;        ///< Whether an execution plan can be made of it.
   bool isRankedFirst = true; ///< Among those that are otherwise the same.
+  std::vector<Knob> knobs = {};
 };
 
-std::vector<Engine> rankEngines(const Convolution &convolution, cudnnBackendHeurMode_t mode);
+std::vector<Engine> rankEngines(const Operation &operation, cudnnBackendHeurMode_t mode);
+/// The same engine under other knobs.
+Engine configure(Engine engine, const std::vector<Knob> &knobs);
 
 /// What a variant pack holds.
 struct Pointers {
@@ -23,7 +36,7 @@ struct Pointers {
 
 /// Checks a call of cudnnBackendExecute, and runs and counts it or adds it to the stream's capture.
 /// A graph can run it only while `plan` lives.
-void submitConvolution(Device &device, CUstream stream, const Engine &engine,
-                       const Pointers &pointers, const std::weak_ptr<void> &plan);
+void submit(Device &device, CUstream stream, const Engine &engine, const Pointers &pointers,
+            const std::weak_ptr<void> &plan);
 
 } // namespace tcc::sim::dnn

@@ -98,6 +98,32 @@ void checkLaunch(const LoadedKernel &loaded, const LaunchRequest &request) {
            maxDynamicSharedBytesOf(loaded), ", which cuFuncSetAttribute can raise");
 }
 
+/// A kernel that starts early runs beside the work before it until it waits. This does not overlap
+/// them, and asks what makes that safe in any order: it waits before all else that could touch
+/// memory, and reads nothing through the cache that need not see the earlier kernel's writes.
+void checkEarlyStart(const ptx::Function &function) {
+  check(simulator().settings.architecture.number >= 90, CUDA_ERROR_NOT_SUPPORTED,
+        "programmatic dependent launch needs sm_90");
+  auto race = [&](const ptx::Instruction &instruction, const char *why) {
+    fault(CUDA_ERROR_LAUNCH_FAILED, "race with the work before '", function.name,
+          "', which is launched to start early: '", instruction.mnemonic, "' in line ",
+          instruction.line, why);
+  };
+  bool hasWaited = false;
+  for (const ptx::Instruction &instruction : function.body) {
+    std::string_view name = instruction.mnemonic;
+    hasWaited |=
+        name == "griddepcontrol.wait" && !instruction.guard && !isPlanted(Planted::LostWait);
+    constexpr std::array risky = {"ld",  "ldu", "st",   "atom", "red", "cp",
+                                  "bra", "brx", "call", "ret",  "exit"};
+    if (!hasWaited && !name.starts_with("ld.param") &&
+        std::ranges::count(risky, instruction.opcode()) > 0)
+      race(instruction, " comes before griddepcontrol.wait");
+    if (name.find(".nc") != std::string_view::npos)
+      race(instruction, " may read what was there before griddepcontrol.wait");
+  }
+}
+
 /// The arguments come either one by one, or in one buffer that `extra` describes.
 std::vector<std::byte> packArguments(const Kernel &kernel, void **arguments, void **extra) {
   const ptx::Segment &layout = kernel.layout.parameters;
@@ -240,19 +266,40 @@ CUresult cuFuncSetAttribute(CUfunction handle, CUfunction_attribute attribute, i
   });
 }
 
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction handle, void **arguments,
+                          void **extra) {
+  auto extents = std::exchange(caller().nextExtents, std::nullopt);
+  return onCurrentDevice([&](Device &device) {
+    const CUlaunchConfig &shape = required(config);
+    LaunchRequest request{.grid = {shape.gridDimX, shape.gridDimY, shape.gridDimZ},
+                          .block = {shape.blockDimX, shape.blockDimY, shape.blockDimZ},
+                          .dynamicSharedBytes = shape.sharedMemBytes,
+                          .extents = extents};
+    LoadedKernel &loaded = kernelOf(device, handle);
+    checkLaunch(loaded, request);
+    bool startsEarly = false;
+    for (const CUlaunchAttribute &attribute : std::span(shape.attrs, shape.numAttrs)) {
+      check(attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+            CUDA_ERROR_NOT_SUPPORTED, "the simulator does not know launch attribute ",
+            attribute.id);
+      startsEarly = attribute.value.programmaticStreamSerializationAllowed != 0;
+    }
+    if (startsEarly)
+      checkEarlyStart(loaded.kernel.function);
+    request.parameters = packArguments(loaded.kernel, arguments, extra);
+    device.submit(shape.hStream, [&device, handle, request, startsEarly](Stream &stream) {
+      LoadedKernel &current = kernelOf(device, handle); // A graph may outlive the module.
+      run(device, current, request, stream);
+      device.spendInjectedTime(
+          tcc::concatenate(current.kernel.function.name, " threads ", volumeOf(request.block),
+                           " shared ", request.dynamicSharedBytes, startsEarly ? " early" : ""));
+    });
+  });
+}
+
 CUresult cuLaunchKernel(CUfunction handle, unsigned gridX, unsigned gridY, unsigned gridZ,
                         unsigned blockX, unsigned blockY, unsigned blockZ, unsigned sharedBytes,
                         CUstream streamHandle, void **arguments, void **extra) {
-  LaunchRequest request{.grid = {gridX, gridY, gridZ},
-                        .block = {blockX, blockY, blockZ},
-                        .dynamicSharedBytes = sharedBytes,
-                        .extents = std::exchange(caller().nextExtents, std::nullopt)};
-  return onCurrentDevice([&](Device &device) {
-    LoadedKernel &loaded = kernelOf(device, handle);
-    checkLaunch(loaded, request);
-    request.parameters = packArguments(loaded.kernel, arguments, extra);
-    device.submit(streamHandle, [&device, handle, request](Stream &stream) {
-      run(device, kernelOf(device, handle), request, stream); // A graph may outlive the module.
-    });
-  });
+  CUlaunchConfig shape{gridX, gridY, gridZ, blockX, blockY, blockZ, sharedBytes, streamHandle};
+  return cuLaunchKernelEx(&shape, handle, arguments, extra);
 }

@@ -6,6 +6,7 @@
 #include <array>
 #include <charconv>
 #include <cstdlib>
+#include <sstream>
 
 namespace tcc::sim {
 namespace {
@@ -54,9 +55,9 @@ Architecture chosenArchitecture() {
 }
 
 Planted chosenFault() {
-  constexpr std::array names{"",           "shuffle",  "tensor-core", "graph",
-                             "matmul",     "epilogue", "late-error",  "convolution",
-                             "collective", "hang",     "crash"};
+  constexpr std::array names{"",         "shuffle",      "tensor-core", "graph",      "matmul",
+                             "epilogue", "late-error",   "convolution", "collective", "hang",
+                             "crash",    "second-offer", "lost-join",   "lost-wait",  "atomics"};
   std::string name = variable("TCC_SIM_PLANT");
   const auto *found = std::ranges::find(names, name);
   check(found != names.end(), CUDA_ERROR_INVALID_VALUE, "TCC_SIM_PLANT is '", name,
@@ -78,6 +79,20 @@ Refused chosenRefusals() {
         "', but must be one of first, shortcuts, narrow, all");
 }
 
+std::vector<std::pair<std::string, double>> injectedTimes() {
+  std::vector<std::pair<std::string, double>> times;
+  std::istringstream list(variable("TCC_SIM_TIMES"));
+  for (std::string item; std::getline(list, item, ',');) {
+    size_t equals = item.rfind('=');
+    double microseconds = -1;
+    std::istringstream(item.substr(equals + 1)) >> microseconds;
+    check(equals != std::string::npos && microseconds >= 0, CUDA_ERROR_INVALID_VALUE,
+          "TCC_SIM_TIMES has '", item, "', but must list GLOB=MICROSECONDS with commas between");
+    times.emplace_back(item.substr(0, equals), microseconds);
+  }
+  return times;
+}
+
 } // namespace
 
 Settings Settings::fromEnvironment() {
@@ -91,7 +106,8 @@ Settings Settings::fromEnvironment() {
                     .checkGlobalRaces = numberIn("TCC_SIM_GLOBAL_RACES", 0, 1) != 0,
                     .stalledCollective = numberIn("TCC_SIM_STALL_COLLECTIVE", 0, UINT64_MAX),
                     .countersFile = variable("TCC_SIM_COUNTERS"),
-                    .measurements = 0};
+                    .measurements = 0,
+                    .times = injectedTimes()};
   if (!settings.countersFile.empty())
     settings.measurements |= TCC_SIM_MEASURE_LAUNCHES | TCC_SIM_MEASURE_FOOTPRINT;
   if (numberIn("TCC_SIM_TRANSACTIONS", 0, 1) != 0)

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace tcc::sim {
 
@@ -39,7 +40,11 @@ enum class Planted : uint8_t {
   Convolution,
   Collective,
   Hang,
-  Crash
+  Crash,
+  SecondOffer,
+  LostJoin,
+  LostWait,
+  Atomics
 };
 /// What a wrong result is multiplied by.
 inline constexpr float kPlantedScale = 1.03F;
@@ -62,6 +67,9 @@ struct Settings {
   uint64_t stalledCollective; ///< Counted from 1; 0 for none.
   std::string countersFile;
   unsigned measurements;
+  /// Globs of work, each with the microseconds that it seems to take. If there are none, the host's
+  /// own time counts.
+  std::vector<std::pair<std::string, double>> times;
 };
 
 /// Only after cuInit.

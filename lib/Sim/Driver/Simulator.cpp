@@ -1,6 +1,7 @@
 #include "Driver/Simulator.h"
 
 #include <atomic>
+#include <fnmatch.h>
 #include <fstream>
 #include <iostream>
 #include <pthread.h>
@@ -58,7 +59,17 @@ void Device::submit(CUstream handle, Work work) {
   }
   auto start = std::chrono::steady_clock::now();
   work(target);
-  busyTime += std::chrono::steady_clock::now() - start;
+  if (simulator().settings.times.empty())
+    busyTime += std::chrono::steady_clock::now() - start;
+}
+
+void Device::spendInjectedTime(const std::string &work) {
+  const auto &times = simulator().settings.times;
+  auto found = std::ranges::find_if(
+      times, [&](const auto &rule) { return fnmatch(rule.first.c_str(), work.c_str(), 0) == 0; });
+  if (found != times.end())
+    busyTime += std::chrono::duration_cast<Duration>(
+        std::chrono::duration<double, std::micro>(found->second));
 }
 
 void Device::checkSafeDuringCapture(std::string_view action) {

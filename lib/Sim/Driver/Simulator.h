@@ -61,6 +61,8 @@ struct Device {
 
   /// Runs the work now, or adds it to the stream's capture.
   void submit(CUstream handle, Work work);
+  /// Advances the time that events read, if TCC_SIM_TIMES has a glob for this description.
+  void spendInjectedTime(const std::string &work);
   /// For what a graph could not repeat, such as an allocation or a wait of the host. The modes of
   /// the captures under way and of the calling thread decide whether it is allowed.
   void checkSafeDuringCapture(std::string_view action);

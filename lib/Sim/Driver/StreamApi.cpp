@@ -110,7 +110,8 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
     withStream(stream, [&](Device &device, Stream &waiting) {
       check(!recorded.capture || recorder == &device, CUDA_ERROR_NOT_SUPPORTED,
             "the simulator has no captures that span devices");
-      waitForEvent(device.context().streams, waiting, recorded);
+      if (!isPlanted(Planted::LostJoin) || !device.context().streams.isLegacy(waiting))
+        waitForEvent(device.context().streams, waiting, recorded);
     });
   });
 }

@@ -127,6 +127,9 @@ void reduce(Translator &t) {
   t.setResult(t.extract(meetWarp(t, action, t.read(2, kU32), value), 32, 0));
 }
 
+/// Launches never overlap here; the launch of a kernel that starts early checks where it waits.
+void controlDependentGrids(Translator &t) { t.requireOneOf({"wait", "launch_dependents"}); }
+
 } // namespace
 
 void addControlInstructions(InstructionSet &set) {
@@ -142,6 +145,7 @@ void addControlInstructions(InstructionSet &set) {
   set.general["vote"] = vote;
   set.general["match"] = match;
   set.general["redux"] = reduce;
+  set.general["griddepcontrol"] = controlDependentGrids;
 }
 
 } // namespace tcc::sim

@@ -3,6 +3,7 @@
 #include "Description.h"
 #include "Lowering.h"
 #include "plan/Plan.h"
+#include "prim/Tuning.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Target/Cuda/Passes.h"
 #include "tcc/Target/Toolchain.h"
@@ -37,7 +38,13 @@ static std::vector<Arch> cubinArchs(const std::set<Arch> &archs, const CodeOptio
 
 DeviceCode compileKernels(ModuleOp program, const CodeOptions &options, StageRunner &runner) {
   runner.runPasses(
-      program, [](PassManager &passes) { passes.addPass(createAddVariantsPass()); }, "");
+      program,
+      [&](PassManager &passes) {
+        if (prim::isTuned(program))
+          passes.addPass(createTuneStepsPass());
+        passes.addPass(createAddVariantsPass());
+      },
+      "");
   std::set<Arch> archs = chooseArchs(program, options.model);
   OwningOpRef<ModuleOp> device;
   auto emit = [&] { device = emitDeviceModules(program, archs, options.wantsText); };

@@ -34,6 +34,7 @@ public:
         passes.addPass(createFuseGeluPass());
       return;
     case PrimPhase::BeforePartition:
+      passes.addPass(createChooseCudnnPass());
       passes.addPass(createArrangeAttentionPass());
       passes.addPass(createKeepChannelsLastPass());
       passes.addPass(createChooseMatmulsPass({precision.exactRounding}));

@@ -77,12 +77,12 @@ OwningOpRef<ModuleOp> emitDeviceModules(ModuleOp program, const std::set<Arch> &
                                         bool together) {
   // Starting ptxas costs as much as assembling a kernel, so they go in groups. The groups do not
   // depend on the number of threads, and neither does the object.
-  constexpr size_t kernelsPerModule = 6;
+  constexpr size_t kernelsPerModule = 6, mostModules = 16;
   auto kernels = llvm::to_vector(program.getOps<kernel::FuncOp>());
   for (kernel::FuncOp kernel : kernels)
     require(isIdentifier(kernel.getSymName()), "the kernel name '", kernel.getSymName().str(),
             "' must be letters, digits and underscores, and start with a letter");
-  size_t count = llvm::divideCeil(kernels.size(), kernelsPerModule);
+  size_t count = std::min(llvm::divideCeil(kernels.size(), kernelsPerModule), mostModules);
   if (together)
     count = std::min<size_t>(count, 1);
 

@@ -63,6 +63,25 @@ void linkLibdevice(llvm::Module &module, llvm::MemoryBufferRef bitcode) {
   chooseAccurateMath(module);
 }
 
+/// A sine with its reduction of large arguments is hundreds of instructions, and the time that LLVM
+/// and ptxas take grows faster than a kernel's length. So a kernel with many of them calls one
+/// copy.
+void shareLongFunctions(llvm::Module &module) {
+  constexpr unsigned longFunction = 200;
+  constexpr size_t mostCopies = 16;
+  for (llvm::Function &function : module) {
+    if (!function.getName().starts_with("__nv_") || function.getInstructionCount() < longFunction)
+      continue;
+    llvm::DenseMap<llvm::Function *, llvm::SmallVector<llvm::CallInst *>> callsIn;
+    for (llvm::User *user : function.users())
+      if (auto *call = llvm::dyn_cast<llvm::CallInst>(user))
+        callsIn[call->getFunction()].push_back(call);
+    for (auto &calls : llvm::make_second_range(callsIn))
+      if (calls.size() > mostCopies)
+        llvm::for_each(calls, std::mem_fn(&llvm::CallInst::setIsNoInline));
+  }
+}
+
 void optimize(llvm::TargetMachine &machine, llvm::Module &module) {
   llvm::PipelineTuningOptions tuning;
   tuning.LoopVectorization = false; // The emitters choose the vectors.
@@ -118,6 +137,10 @@ std::unique_ptr<llvm::TargetMachine> machineFor(llvm::Module &module, Arch arch)
 }
 
 std::string retarget(std::string ptx, Arch from, Arch to) {
+  if (!to.hasDependentLaunch())
+    for (size_t at = ptx.find("griddepcontrol."); at != std::string::npos;
+         at = ptx.find("griddepcontrol.", at))
+      ptx.erase(at, ptx.find(';', at) + 1 - at);
   std::string line = "\n.target " + from.name();
   return ptx.replace(ptx.find(line), line.size(), "\n.target " + to.name());
 }
@@ -158,6 +181,7 @@ DeviceModule compileToPtx(mlir::gpu::GPUModuleOp source, llvm::ArrayRef<Arch> ar
     answerHasFloat8(module, alike.front());
     auto machine = machineFor(module, alike.front());
     linkLibdevice(module, libdevice);
+    shareLongFunctions(module);
     optimize(*machine, module);
     bool computes = llvm::any_of(module, [](llvm::Function &function) {
       return llvm::any_of(llvm::instructions(function), computesInBFloat16);

@@ -132,10 +132,10 @@ std::optional<ThreadLayout> Scheduler::findRaggedRows() const {
     if (length * read->elements == numPoints && mod(length, vectorWidth) != 0 &&
         length.hint() >= ThreadLayout::shortestRagged &&
         *read->address == floorDiv(flatPosition(numPoints), length))
-      return ThreadLayout(
-          {read->elements, length, 1,
-           kernel::OrderAttr::get(target.getContext(), vectorWidth, /*peeled=*/true)},
-          target);
+      return ThreadLayout({read->elements, length, 1,
+                           kernel::OrderAttr::get(target.getContext(), vectorWidth, /*peeled=*/true,
+                                                  /*threads=*/0)},
+                          target);
   }
   return std::nullopt;
 }

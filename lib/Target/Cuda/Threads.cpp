@@ -12,6 +12,7 @@ ThreadLayout::ThreadLayout(const ReductionSpace &space, prim::TargetAttr target)
   require(own != nullptr, "on a GPU the order of a reduction must be a #kernel.order");
   vectorWidth = own.getVectorWidth();
   peeled = own.getPeeled();
+  threadsOfRow = own.getThreads();
   require(!peeled || isRow(), "only a reduction along rows can be peeled");
 }
 
@@ -23,6 +24,8 @@ int64_t ThreadLayout::threadsPerReduction() const {
     return elements <= 16 || numResults().hint() / vectorWidth >= target.getThreadsToFill()
                ? 1
                : warpSize;
+  if (threadsOfRow != 0)
+    return threadsOfRow;
   auto threadsFor = [&](int64_t each) {
     return static_cast<int64_t>(llvm::PowerOf2Ceil(llvm::divideCeil(elements, each)));
   };

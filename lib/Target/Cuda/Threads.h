@@ -19,9 +19,10 @@ struct ThreadLayout : ReductionSpace {
   prim::TargetAttr target;
   int64_t vectorWidth = 1;
   bool peeled = false;
+  int64_t threadsOfRow = 0;
 
   kernel::OrderAttr toOrder() const {
-    return kernel::OrderAttr::get(target.getContext(), vectorWidth, peeled);
+    return kernel::OrderAttr::get(target.getContext(), vectorWidth, peeled, threadsOfRow);
   }
   /// How many threads share one result of a reduction.
   int64_t threadsPerReduction() const;

@@ -109,6 +109,11 @@ struct AddVariants : impl::AddVariantsPassBase<AddVariants> {
     // The fallbacks for a library's epilogues seldom run, and get none.
     llvm::StringSet<> launched;
     program.walk([&](plan::LaunchOp launch) { launched.insert(launch.getKernel()); });
+    // Nor does a kernel that is a tiny part of the work gain from narrow indices alone.
+    constexpr int64_t tinyPart = 64;
+    int64_t mostBytes = 0;
+    for (auto kernel : program.getOps<kernel::FuncOp>())
+      mostBytes = std::max(mostBytes, kernel.getBytes().hint());
     SymbolTable kernels(program);
     for (auto kernel : llvm::to_vector(program.getOps<kernel::FuncOp>())) {
       if (std::optional<kernel::Variant> earlier = kernel::Variant::of(kernel))
@@ -119,6 +124,8 @@ struct AddVariants : impl::AddVariantsPassBase<AddVariants> {
         aligned.assumeNarrowIndices();
         aligned.add("_aligned", kernels);
       }
+      if (!kernel.getBuiltin() && kernel.getBytes().hint() < mostBytes / tinyPart)
+        continue;
       if (Draft narrow(kernel); narrow.assumeNarrowIndices())
         narrow.add("_narrow", kernels);
     }

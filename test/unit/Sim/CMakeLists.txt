@@ -21,7 +21,7 @@ tcc_add_unit_test(sim
   MatmulTest.cpp
   TensorCoreTest.cpp
   LINK tcc_sim Threads::Threads ${CMAKE_DL_LIBS})
-target_include_directories(sim-test SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR})
+target_include_directories(sim-test SYSTEM PRIVATE ${CUDNN_HEADER_DIR} ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_definitions(sim-test PRIVATE TCC_SIM_KERNEL_DIR="${CMAKE_CURRENT_BINARY_DIR}")
 target_precompile_headers(sim-test PRIVATE <catch2/catch.hpp> <cuda.h> <random>)
 

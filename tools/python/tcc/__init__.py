@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .dynamo import backend
     from .exporting import export
     from .module import load
+    from .tuning import tune
     from .verification import verify
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "export",
     "load",
     "prefix",
+    "tune",
     "verify",
 ]
 
@@ -34,6 +36,7 @@ def __getattr__(name: str) -> Any:
         "cache_info": "cache",
         "export": "exporting",
         "load": "module",
+        "tune": "tuning",
         "verify": "verification",
     }
     if name not in homes:

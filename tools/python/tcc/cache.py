@@ -3,6 +3,7 @@
 import atexit
 import functools
 import hashlib
+import itertools
 import os
 import shutil
 import tempfile
@@ -77,6 +78,13 @@ def ensure_at(path: Path, write: Callable[[Path], object]) -> tuple[Path, bool]:
     return path, True
 
 
+def tuning_files(flags: Sequence[str]) -> list[Path]:
+    joined = [
+        Path(flag.removeprefix("--tuning=")) for flag in flags if flag.startswith("--tuning=")
+    ]
+    return joined + [Path(file) for flag, file in itertools.pairwise(flags) if flag == "--tuning"]
+
+
 def compiled(model: bytes, flags: Sequence[str]) -> Path:
     """The library for the bytes of a .pt2 file."""
 
@@ -86,7 +94,8 @@ def compiled(model: bytes, flags: Sequence[str]) -> Path:
 
     tools = [installation.compiler(), installation.prefix() / "lib/libtcc_runtime.a"]
     versions = [(tool.stat().st_size, tool.stat().st_mtime_ns) for tool in tools if tool.exists()]
-    path, is_new = ensure(repr((versions, list(flags))).encode() + model, compile_to)
+    tunings = [file.read_bytes() for file in tuning_files(flags) if file.is_file()]
+    path, is_new = ensure(repr((versions, list(flags), tunings)).encode() + model, compile_to)
     counts["compiled" if is_new else "reused"] += 1
     return path
 

@@ -5,6 +5,7 @@ import ctypes
 import math
 import os
 import threading
+import warnings
 import weakref
 from collections.abc import Collection, Iterator, Mapping
 from ctypes import byref, c_double, c_size_t, c_uint64, c_void_p, sizeof
@@ -79,6 +80,10 @@ class Instance:
         program.library.tcc_model_device.restype = c_void_p
         self.opened = c_void_p(program.library.tcc_model_device(self.model))
         weakref.finalize(self, program.library.tcc_model_destroy, self.model).atexit = False
+        if find_mismatch := getattr(program.library, "tcc_model_tuning_mismatch", None):
+            find_mismatch.restype = ctypes.c_char_p
+            if mismatch := find_mismatch(self.model):
+                warnings.warn(mismatch.decode(errors="replace"), stacklevel=2)
         #: What is not among these for an entry point is state, and is bound.
         self.passed = {
             entry: {*group.inputs, *entry.arguments}

@@ -24,6 +24,7 @@ struct Arch {
   /// Whether it computes in bf16, compares it and converts it to any type, without going through
   /// f32.
   bool hasBFloat16Arithmetic() const { return number >= 90; }
+  bool hasDependentLaunch() const { return number >= 90; }
   /// The architecture whose PTX it gets. Those after sm_90 get that of sm_90: the kernels use
   /// nothing that they add, and the simulator could not check it.
   Arch ptxArch() const;

@@ -16,11 +16,16 @@ def LayOutConvolutionsPass : ProgramPass<"tcc-lay-out-convolutions"> {
 }
 
 def FuseGeluPass : ProgramPass<"tcc-fuse-gelu"> {
-  let summary = "Let matmuls apply a GELU that has no gradient";
+  let summary = "Let matmuls apply GELU";
   let description = [{
     Moves a tanh-GELU into the epilogue of the matmul that only it reads, if the target has
-    `fused_gelu`.
+    `fused_gelu`. Tuning may also move one whose input is kept, and the gradient of one.
   }];
+}
+
+def ChooseCudnnPass : ProgramPass<"tcc-choose-cudnn"> {
+  let summary = "Give attention and grouped matmuls to cuDNN, where tuning chose it";
+  let description = "Without a `prim.tuning` it does nothing.";
 }
 
 def ArrangeAttentionPass : ProgramPass<"tcc-arrange-attention"> {
@@ -58,6 +63,15 @@ def FuseHorizontallyPass : ProgramPass<"tcc-fuse-horizontally"> {
   let description = [{
     Joins independent launches that are small, or alike and near each other, into one kernel whose
     thread blocks choose their work by their number.
+  }];
+}
+
+def TuneStepsPass : ProgramPass<"tcc-tune-steps"> {
+  let summary = "Apply the tuning to the steps of a plan";
+  let description = [{
+    Lists what tuning may choose for each step, and applies the module's `prim.tuning`: attention's
+    tiles, the size of a block, and a library's algorithm. One more choice is for all kernels: whether
+    each starts early, by programmatic dependent launch.
   }];
 }
 

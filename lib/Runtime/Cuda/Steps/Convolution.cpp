@@ -1,6 +1,7 @@
 // A convolution through cuDNN's graph API.
 #include "Cuda/CudaDevice.h"
 #include "Cuda/DnnPlanner.h"
+#include "Cuda/DnnSession.h"
 #include "Cuda/Libraries.h"
 #include "Resources.h"
 #include "Step.h"
@@ -8,46 +9,20 @@
 namespace tcc::runtime {
 namespace {
 
-/// The library, its handle for the device, and the plans made with that.
 struct ConvolutionSession {
-  explicit ConvolutionSession(const Resources &resources)
-      : device(CudaDevice::of(*resources.device)), dnn(device.loadLibrary<Cudnn>(loadCudnn)),
-        handle(createHandle(), dnn.cudnnDestroy),
-        planner(dnn, std::bind_front(&ConvolutionSession::nameDevice, this),
+  explicit ConvolutionSession(Resources &resources)
+      : library(resources.shared<DnnSession>()),
+        planner(library.dnn, std::bind_front(&DnnSession::nameDevice, &library),
                 resources.shortcuts.allow(Shortcut::ConvolutionTensorCores)) {}
 
-  cudnnHandle_t createHandle() const {
-    cudnnHandle_t created = nullptr;
-    dnn.check(dnn.cudnnCreate(&created), "start");
-    return created;
-  }
-
-  void nameDevice(DnnDescriptor &descriptor) const {
-    if (descriptor.type == CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
-      descriptor.set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle.get());
-    else if (descriptor.type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
-      descriptor.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle.get());
-  }
-
-  cudnnStatus_t execute(const DnnPlanner::Call &call, Address workspace) const {
-    static_assert(sizeof(uint64_t) == sizeof(void *));
-    DnnDescriptor pointers(dnn, CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
-    pointers.set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, call.addresses[0], 3)
-        .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, tensorIds[0], 3)
-        .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, workspace)
-        .finalize();
-    return dnn.cudnnBackendExecute(handle.get(), call.executionPlan.handle, pointers.handle);
-  }
-
-  const CudaDevice &device;
-  Cudnn dnn;
-  std::unique_ptr<cudnnContext, decltype(Cudnn::cudnnDestroy)> handle;
+  const DnnSession &library;
   DnnPlanner planner;
 };
 
 class ConvolutionStep : public Step {
 public:
-  explicit ConvolutionStep(const StepSite &site) : record(site.program.convolutions[site.index]) {}
+  explicit ConvolutionStep(const StepSite &site)
+      : record(site.program.convolutions[site.index]), offer(site.record.offer) {}
 
   const char *name() const override { return "convolution"; }
   std::vector<abi::Buffer> buffers() const override {
@@ -64,17 +39,21 @@ public:
                                   frame.addressOf(record.output)};
     if (problem.isEmpty()) {
       auto result = static_cast<size_t>(problem.yields);
-      return session->device.fill(addresses[result], 0, problem.bytesOf(result), frame.stream);
+      return session->library.device.fill(addresses[result], 0, problem.bytesOf(result),
+                                          frame.stream);
     }
-    const Cudnn &dnn = session->dnn;
-    dnn.check(dnn.cudnnSetStream(session->handle.get(), frame.stream), "use the stream");
-    session->planner.run(
-        problem, addresses, session->device.isCapturing(frame.stream),
-        [&](const DnnPlanner::Call &call) { return session->execute(call, frame.scratch); });
+    const DnnSession &library = session->library;
+    problem.offer = library.isTuned ? offer : 0;
+    session->planner.run(problem, addresses, library.device.isCapturing(frame.stream),
+                         [&](const DnnPlanner::Call &call) {
+                           return library.execute(call.executionPlan, tensorIds, call.addresses,
+                                                  frame);
+                         });
   }
 
 private:
   abi::Convolution record;
+  int64_t offer;
   ConvolutionSession *session = nullptr;
 };
 

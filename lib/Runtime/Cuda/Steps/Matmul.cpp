@@ -1,8 +1,10 @@
 // A matmul through cuBLASLt: each shortcut first, and then its fallback.
 #include "Cuda/Blas.h"
+#include "Cuda/BlasDescriptors.h"
 #include "Resources.h"
 #include "Step.h"
 #include "Steps/Launch.h"
+#include "Tuning.h"
 
 namespace tcc::runtime {
 namespace {
@@ -41,6 +43,7 @@ Blas::Matmul resolve(const abi::Matmul &matmul, const Frame &frame) {
           .d = frame.addressOf(matmul.d),
           .bias = frame.addressOf(matmul.bias),
           .sums = frame.addressOf(matmul.sums),
+          .geluInput = frame.addressOf(matmul.geluInput),
           .aScale = frame.addressOf(matmul.aScale),
           .bScale = frame.addressOf(matmul.bScale),
           .workspace = frame.scratchBytes ? frame.scratch : 0,
@@ -50,10 +53,12 @@ Blas::Matmul resolve(const abi::Matmul &matmul, const Frame &frame) {
 bool isEmpty(const MatmulShape &shape) { return shape.batch * shape.m * shape.n == 0; }
 
 struct MatmulSession {
-  explicit MatmulSession(const Resources &resources)
-      : blas(CudaDevice::of(*resources.device), resources.shortcuts) {}
+  explicit MatmulSession(Resources &resources)
+      : blas(CudaDevice::of(*resources.device), resources.shortcuts),
+        isTuned(resources.shared<Tuning>().holdsFor(CublasLt::title, blas.libraryVersion())) {}
 
   Blas blas;
+  bool isTuned;
   /// The records that the latest call of the library ran, from the first to past the last.
   std::pair<int64_t, int64_t> done;
 };
@@ -65,8 +70,8 @@ public:
 
   const char *name() const override { return "matmul"; }
   std::vector<abi::Buffer> buffers() const override {
-    return {record.a.buffer, record.b.buffer, record.c,      record.d,
-            record.bias,     record.sums,     record.aScale, record.bScale};
+    return {record.a.buffer, record.b.buffer, record.c,      record.d,        record.bias,
+            record.sums,     record.aScale,   record.bScale, record.geluInput};
   }
   bool isBatchedWithPrevious() const override { return record.joined != 0; }
   bool allowsTf32() const override { return record.allowTf32 != 0; }
@@ -91,12 +96,15 @@ public:
   }
 
 private:
+  int64_t offer() const { return session->isTuned ? site.record.offer : 0; }
+
   /// Runs this projection and its followers as one batch. Returns how many it ran: 0, or 2 or more.
   int64_t runBatch(const Frame &frame) const {
     if (followers == 0)
       return 0;
     const abi::Table<abi::Matmul> &all = site.program.matmuls;
     Blas::Matmul batch = resolve(record, frame);
+    batch.offer = offer();
     int64_t weightStep = frame.sizes(record.b.buffer.bytes);
     int64_t biasStep = frame.sizes(record.bias.bytes);
     auto resultStep = static_cast<int64_t>(frame.addressOf(all[site.index + 1].d) - batch.d);
@@ -120,6 +128,7 @@ private:
 
   void runAlone(const Frame &frame) const {
     Blas::Matmul matmul = resolve(record, frame);
+    matmul.offer = offer();
     const MatmulShape &shape = matmul.shape;
     auto attempt = [&] { return shape.k > 0 && session->blas.multiply(matmul, frame.stream); };
     if (isEmpty(shape) || attempt())
@@ -140,6 +149,8 @@ private:
       matmul.c = matmul.d;
       attempt();
     }
+    if (record.epilogue == abi::Epilogue::Gelu && matmul.geluInput)
+      device->copy(matmul.geluInput, matmul.d, frame.sizes(record.d.bytes), frame.stream);
     if (hasEpilogue)
       launcher->launch(site.program.launches[record.finish], site.id, frame);
   }

@@ -1,6 +1,6 @@
 // Turns the prim.attention ops of one call into launches.
 #include "prim/Attention.h"
-#include "Lowering.h"
+#include "Cudnn.h"
 #include "prim/Rules.h"
 #include "tcc/Analysis/Layout.h"
 #include "tcc/Support/Error.h"
@@ -17,7 +17,7 @@ namespace {
 
 constexpr const char *ownKernel = "attention is a kernel of its own";
 
-/// Some elements of a buffer, which is null for one that no primitive names.
+/// Some elements of a buffer.
 struct Placed {
   StridedLayout layout;
   prim::TensorType type;
@@ -68,7 +68,10 @@ public:
                             stridesOfResult(forward.getOutput(), forward.getHeadsInner()));
     if (auto statistics = forward.getStatistics(); !statistics.use_empty())
       tensors[Statistics] = dense(statistics, statistics.getType());
+    preferCudnnFor({Query, Key, Value, Output}, Statistics);
     launch(AttentionPart::Forward, {}, {Output, Statistics});
+    if (cudnn)
+      cudnn->build(b, op.getLoc(), "attention", cast<Call>(*op).flops());
   }
 
   void write(AttentionBackwardOp backward) {
@@ -84,17 +87,52 @@ public:
       if (!result.use_empty())
         placeGradients(backward, number, result, {QuerySums, KeySums, ValueSums});
     ShapeRef query = op.getQuery().getType().getSizes();
-    tensors[Delta] =
-        dense(nullptr, prim::TensorType::get(b.getContext(), Shape{query[0], query[1], query[2], 1},
-                                             DType::F32));
+    auto deltaType =
+        prim::TensorType::get(b.getContext(), Shape{query[0], query[1], query[2], 1}, DType::F32);
+    tensors[Delta] = dense(b.addTemporary(deltaType), deltaType);
+    preferCudnnFor({Query, Key, Value, Output, Statistics, OutputGradient, QueryGradient,
+                    KeyGradient, ValueGradient});
     launch(AttentionPart::Query, {Output, Statistics, OutputGradient},
            {Delta, QueryGradient, QuerySums});
     launch(AttentionPart::KeyValue, {Statistics, OutputGradient, Delta},
            {KeyGradient, ValueGradient, KeySums, ValueSums});
     launch(AttentionPart::Bias, {Statistics, OutputGradient, Delta}, {BiasGradient});
+    if (!cudnn)
+      return;
+    // It sums the queries' gradient in f32, and gives each head of a group its own keys' and
+    // values'.
+    ShapeRef value = op.getValue().getType().getSizes();
+    Expr perHead = 4 * (query[2] + AttentionTile::size) * (query[3] + 2);
+    if (value[1] != query[1])
+      perHead = perHead + 2 * value[2] * (query[3] + value[3]);
+    cudnn->scratchBytes += (query[0] * query[1] * perHead).constantTerm();
+    cudnn->build(b, op.getLoc(), "attention_backward", cast<Call>(*op).flops());
   }
 
 private:
+  /// From here on the launches are only a fallback, if the op asks for that and has these tensors.
+  void preferCudnnFor(SmallVector<TensorRole> roles, std::optional<TensorRole> optional = {}) {
+    if (!op.getLibrary() || present(roles).size() < roles.size())
+      return;
+    if (optional)
+      roles.push_back(*optional);
+    CudnnCall call;
+    for (TensorRole role : roles) {
+      if (!tensors.contains(role)) {
+        call.addTensor(nullptr);
+        continue;
+      }
+      auto [layout, type] = tensors.at(role);
+      if (!layout.offset.isConstant() ||
+          !llvm::all_of(layout.strides, std::mem_fn(&Expr::isConstant)))
+        return;
+      call.addTensor(layout.base, layout.offset, type.getSizes(), layout.strides);
+    }
+    call.scale = op.getScale().convertToDouble();
+    call.isCausal = op.getDiagonalAttr() != nullptr;
+    cudnn = call;
+  }
+
   void placeOperand(TensorRole role, Value operand) {
     if (!operand)
       return;
@@ -139,9 +177,7 @@ private:
 
   size_t positionIn(ArrayRef<TensorRole> buffers, TensorRole role) const {
     Value base = tensors.at(role).layout.base;
-    auto holdsIt = [&](TensorRole other) {
-      return other == role || (base && tensors.at(other).layout.base == base);
-    };
+    auto holdsIt = [&](TensorRole other) { return tensors.at(other).layout.base == base; };
     return llvm::find_if(buffers, holdsIt) - buffers.begin();
   }
 
@@ -156,7 +192,7 @@ private:
     // The buffers that the query's part began go last, among inputs and among outputs.
     auto isFresh = [&](TensorRole role) {
       mlir::Value base = tensors.at(role).layout.base;
-      return !base || !b.isLowered(base);
+      return cudnn ? !cudnn->writes(base) : !b.isLowered(base);
     };
     auto *begun = std::stable_partition(outputs.begin(), outputs.end(), isFresh);
     inputs.append(begun, outputs.end());
@@ -192,35 +228,33 @@ private:
           inside.getLoc());
     ShapeRef query = op.getQuery().getType().getSizes(), value = op.getValue().getType().getSizes();
     Shape sizes = {query[0], query[1], value[1], query[2], value[2], query[3], value[3]};
-    auto attention =
-        kernel::AttentionOp::create(inside, part, ShapeRef(sizes), op.getScale(),
-                                    op.getDiagonalAttr(), op.getDropout(), op.getMasksProducts());
+    auto attention = kernel::AttentionOp::create(inside, part, ShapeRef(sizes), op.getScale(),
+                                                 op.getDiagonalAttr(), op.getDropout(),
+                                                 op.getMasksProducts(), op.getLogSumExp());
     attention.getRegion().emplaceBlock();
     return kernel;
   }
 
   void call(FlatSymbolRefAttr kernel, ArrayRef<TensorRole> inputs, ArrayRef<TensorRole> outputs) {
-    auto operands = llvm::map_to_vector(
-        inputs, [&](TensorRole role) { return b.lowered(tensors.at(role).layout.base); });
-    auto types = llvm::map_to_vector(outputs, [&](TensorRole role) -> Type {
-      const Placed &tensor = tensors.at(role);
-      return tensor.layout.base ? b.bufferType(tensor.layout.base) : Type(tensor.type);
-    });
+    auto baseOf = [&](TensorRole role) { return tensors.at(role).layout.base; };
+    SmallVector<Value> read = llvm::map_to_vector(inputs, baseOf),
+                       written = llvm::map_to_vector(outputs, baseOf);
+    if (cudnn)
+      return cudnn->addFallback(kernel, read, written);
     SmallVector<StringRef> notes(outputs.size(), ownKernel);
-    auto launch =
-        kernel::LaunchOp::create(b, op.getLoc(), types, kernel, operands, b.getStrArrayAttr(notes));
-    for (auto [role, result] : llvm::zip_equal(outputs, launch.getOutputs())) {
-      Value &base = tensors.at(role).layout.base;
-      if (base)
-        b.replace(base, result);
-      else
-        base = result;
-    }
+    auto launch = kernel::LaunchOp::create(
+        b, op.getLoc(),
+        llvm::map_to_vector(written, [&](Value base) { return b.bufferType(base); }), kernel,
+        llvm::map_to_vector(read, [&](Value base) { return b.lowered(base); }),
+        b.getStrArrayAttr(notes));
+    for (auto [base, result] : llvm::zip_equal(written, launch.getOutputs()))
+      b.replace(base, result);
   }
 
   AttentionCall op;
   fusion::CallBuilder &b;
   std::map<TensorRole, Placed> tensors;
+  std::optional<CudnnCall> cudnn;
 };
 
 template <typename Op> struct AttentionLowering final : LoweringOf<Op> {

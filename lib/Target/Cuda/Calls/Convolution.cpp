@@ -1,6 +1,7 @@
 // A convolution, or one of its two gradients, is a call of cuDNN.
 #include "prim/Convolution.h"
 #include "LibraryCall.h"
+#include "tcc/Support/Error.h"
 
 #include <numeric>
 
@@ -103,6 +104,13 @@ struct ConvolutionCall final : CallOf<plan::ConvolutionOp> {
   void count(plan::Totals &totals) override {
     int64_t calls = plan::runs(flops());
     totals.addCalls(calls, bytes() * calls, flops());
+  }
+
+  std::string tuningKey() override {
+    return concatenate("convolution's ", prim::stringifyConvolutionRole(getYields()).str(), " ",
+                       nameOf(prim::typeOf(getInputs()[0]).getDtype()), " ",
+                       toString(getInputSizes()), " * ", toString(getWeightSizes()), " = ",
+                       toString(getOutputSizes()));
   }
 
   StringRef reportKind() override { return "convolution"; }

@@ -29,6 +29,7 @@ template <typename Op> struct CallOf : Op {
   }
   virtual llvm::SmallVector<Expr, 2> scratchBytes() { return {}; }
   virtual std::optional<unsigned> overwrittenInput(unsigned /*output*/) { return std::nullopt; }
+  virtual std::string tuningKey() { return {}; }
   virtual void count(plan::Totals &totals) { totals.addCalls(1, bytes(), flops()); }
   /// Writes the keys that follow `kind` and `bytes`.
   virtual void describe(plan::ReportStream & /*report*/) {}
@@ -49,6 +50,7 @@ public:
   llvm::SmallVector<Expr, 2> scratchBytes(mlir::Operation *op) const {
     return of(op).scratchBytes();
   }
+  std::string tuningKey(mlir::Operation *op) const { return of(op).tuningKey(); }
   void count(mlir::Operation *op, plan::Totals &totals) const { of(op).count(totals); }
   void describe(mlir::Operation *op, plan::ReportStream &report) const {
     Call call = of(op);

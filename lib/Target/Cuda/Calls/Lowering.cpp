@@ -4,9 +4,8 @@ using namespace mlir;
 
 namespace tcc::calls {
 
-ValueRange launchBuiltin(fusion::CallBuilder &b, Location location, ValueRange inputs,
-                         TypeRange results, const Expr &bytes, StringRef note,
-                         function_ref<void(ImplicitLocOpBuilder &, ValueRange)> write) {
+FlatSymbolRefAttr addBuiltin(fusion::CallBuilder &b, ValueRange inputs, TypeRange results,
+                             const Expr &bytes, WriteBuiltin write) {
   ImplicitLocOpBuilder inside(b.getUnknownLoc(), b.getContext());
   OwningOpRef<kernel::FuncOp> kernel = kernel::FuncOp::create(inside, std::ssize(inputs), bytes);
   Block *body = inside.createBlock(&kernel->getRegion());
@@ -17,7 +16,13 @@ ValueRange launchBuiltin(fusion::CallBuilder &b, Location location, ValueRange i
     body->addArgument(kernel::BufferType::get(b.getContext(), element), inside.getLoc());
   }
   write(inside, body->getArguments());
-  return kernel::LaunchOp::create(b, location, results, b.kernels.add(std::move(kernel)), inputs,
+  return b.kernels.add(std::move(kernel));
+}
+
+ValueRange launchBuiltin(fusion::CallBuilder &b, Location location, ValueRange inputs,
+                         TypeRange results, const Expr &bytes, StringRef note, WriteBuiltin write) {
+  return kernel::LaunchOp::create(b, location, results,
+                                  addBuiltin(b, inputs, results, bytes, write), inputs,
                                   b.getStrArrayAttr(SmallVector<StringRef>(results.size(), note)))
       .getOutputs();
 }

@@ -42,11 +42,15 @@ void attachAttention(mlir::MLIRContext &context);
 void attachGroupedMatmul(mlir::MLIRContext &context);
 void attachSort(mlir::MLIRContext &context);
 
-/// Launches a kernel that holds what `write` builds from its buffers, the inputs first. `note` says
-/// why the results go through memory.
-mlir::ValueRange
-launchBuiltin(fusion::CallBuilder &b, mlir::Location location, mlir::ValueRange inputs,
-              mlir::TypeRange results, const Expr &bytes, llvm::StringRef note,
-              llvm::function_ref<void(mlir::ImplicitLocOpBuilder &, mlir::ValueRange)> write);
+using WriteBuiltin = llvm::function_ref<void(mlir::ImplicitLocOpBuilder &, mlir::ValueRange)>;
+
+/// Adds a kernel that holds what `write` builds from its buffers, the inputs first.
+mlir::FlatSymbolRefAttr addBuiltin(fusion::CallBuilder &b, mlir::ValueRange inputs,
+                                   mlir::TypeRange results, const Expr &bytes, WriteBuiltin write);
+
+/// Also launches it. `note` says why the results go through memory.
+mlir::ValueRange launchBuiltin(fusion::CallBuilder &b, mlir::Location location,
+                               mlir::ValueRange inputs, mlir::TypeRange results, const Expr &bytes,
+                               llvm::StringRef note, WriteBuiltin write);
 
 } // namespace tcc::calls

@@ -74,13 +74,14 @@ OwningOpRef<kernel::FuncOp> writeFill(MatmulOp op) {
   return fill.finish(element, position);
 }
 
-/// Spells prim.gelu for one element of the compute type, as that op's definition does.
-Value geluOf(ImplicitLocOpBuilder &b, Value x, DType dtype) {
+/// Spells prim.gelu or its slope for one element of the compute type, as the op's definition does.
+Value spell(Tensor (*function)(Tensor, bool), ImplicitLocOpBuilder &b, Value x, DType dtype) {
   Block definition;
   prim::Builder tensors(b.getLoc(), b.getContext());
   tensors.setInsertionPointToEnd(&definition);
   Value input = definition.addArgument(tensors.tensorType({}, dtype), b.getLoc());
-  auto composite = gelu(tensors.use(input), /*approximate=*/true).value().getDefiningOp<GeluOp>();
+  auto composite =
+      function(tensors.use(input), /*approximate=*/true).value().getDefiningOp<Composite>();
   Value result = composite.decompose(tensors).value();
   IRMapping scalars;
   scalars.map(input, x);
@@ -101,8 +102,13 @@ OwningOpRef<kernel::FuncOp> writeGelu(MatmulOp op) {
   Value before = operands.addArgument(op.getType(), op.getLoc());
   FallbackKernel activation = loopOver(op);
   Expr position = Expr::symbol("i");
-  Value element =
-      geluOf(activation.b, activation.load(before, position), computeType(op.getType().getDtype()));
+  DType wide = computeType(op.getType().getDtype());
+  Value element = activation.load(before, position);
+  element = op.getGelu()
+                ? spell(gelu, activation.b, element, wide)
+                : arith::MulFOp::create(
+                      activation.b, element,
+                      spell(geluSlope, activation.b, activation.load(op.getSum(), position), wide));
   OwningOpRef<kernel::FuncOp> kernel = activation.finish(element, position);
   kernel->tie(/*input=*/0, /*output=*/0, /*isPartial=*/false);
   return kernel;
@@ -134,7 +140,7 @@ Expr bytesTouchedBy(plan::MatmulOp call) {
   if (call.getBias())
     others = others + calls(1) * n;
   if (call.getNumResults() == 2)
-    others = others + (call.getSumsRhs() ? n : m);
+    others = others + (call.getGelu() ? m * n : call.getSumsRhs() ? n : m);
   return matrices * byteWidth(call.getLhs().getType().getDtype()) +
          others * byteWidth(typeOf(call.getResult(0)).getDtype());
 }
@@ -160,29 +166,29 @@ struct MatmulLowering final : LoweringOf<MatmulOp> {
     Shape sizes = {product(left.drop_back(2)), left[left.size() - 2],
                    op.getRhs().getType().getSizes().back(), left.back()};
 
-    Value sum = op.getBiasGradient();
-    if (sum && sum.use_empty())
-      sum = {};
+    Value second = op.getSecond() && !op.getSecond().use_empty() ? op.getSecond() : nullptr;
+    bool sums = second && !op.getGelu();
     FlatSymbolRefAttr fallback, finish;
     if (op.getBias())
       fallback = b.kernels.add(writeFill(op));
-    if (op.getGelu())
+    if (op.getGelu() || op.getGeluSlope())
       finish = b.kernels.add(writeGelu(op));
-    if (sum)
+    if (sums)
       finish = b.kernels.add(writeBiasGradient(op, op.getSumsRhs() ? *rhs : *lhs, sizes[3]));
 
     SmallVector<Value> inputs = b.inputsOf(op);
     ExprAttr stride =
         op.getPadded() ? ExprAttr::get(b.getContext(), op.getType().getSizes().back()) : ExprAttr();
     SmallVector<Type, 2> types = {b.bufferType(op->getResult(0))};
-    if (sum)
-      types.push_back(b.bufferType(sum));
+    if (second)
+      types.push_back(b.bufferType(second));
     auto call = plan::MatmulOp::create(
         b, op.getLoc(), types, inputs[0], inputs[1], op.getBias() ? inputs[2] : Value(),
         op.getSum() ? inputs.back() : Value(), /*outputs=*/ValueRange(), sizes, layout(*lhs),
         layout(*rhs),
         /*flops=*/2 * product(sizes), /*bytes=*/Expr(), lhs->transposed, rhs->transposed, stride,
-        op.getSplitAttr(), op.getGelu(), sum && op.getSumsRhs(), fallback, finish);
+        op.getSplitAttr(), op.getGelu(), sums && op.getSumsRhs(), fallback, finish,
+        /*joined=*/false, op.getGeluSlope());
     call.setBytes(bytesTouchedBy(call));
     for (auto [stored, result] : llvm::zip(op->getResults(), call.getResults()))
       b.replace(stored, result);
@@ -194,7 +200,11 @@ struct MatmulCall final : CallOf<plan::MatmulOp> {
 
   Value output() { return getWritten()[0]; }
   /// Where the bias-gradient epilogue writes, or null.
-  Value sums() { return getWritten().size() == 2 ? getWritten()[1] : Value(); }
+  Value sums() { return getGelu() ? Value() : second(); }
+  Value second() { return getWritten().size() == 2 ? getWritten()[1] : Value(); }
+  /// What an epilogue writes or reads beside the result, or null.
+  Value geluInput() { return getGeluSlope() ? getSum() : getGelu() ? second() : Value(); }
+  Value addend() { return getGeluSlope() ? Value() : getSum(); }
   /// How many calls of the library it adds, with state where the runtime puts it.
   int64_t numCalls() { return getJoined() ? 0 : getSplit() ? 2 : 1; }
 
@@ -205,7 +215,9 @@ struct MatmulCall final : CallOf<plan::MatmulOp> {
       return emitOpError("needs one or two outputs");
     if (static_cast<bool>(getBias()) != getFallback().has_value())
       return emitOpError("needs a fallback exactly when it has a bias");
-    if ((getGelu() ? 1 : 0) + (sums() ? 1 : 0) != (getFinish() ? 1 : 0))
+    if (getGeluSlope() && (!getSum() || getBias() || getGelu() || second()))
+      return emitOpError("needs a sum and no other epilogue with `gelu_slope`");
+    if ((epilogue() != abi::Epilogue::None) != getFinish().has_value())
       return emitOpError("needs a kernel to finish exactly when it has `gelu` or a second output");
     if (getSplit() && (*getSplit() < 1 || *getSplit() > 3 || getFinish()))
       return emitOpError("can split size 1, 2 or 3, and only if it needs no kernel to finish");
@@ -214,7 +226,7 @@ struct MatmulCall final : CallOf<plan::MatmulOp> {
 
   /// The fallback for a bias could not add in place.
   std::optional<unsigned> overwrittenInput(unsigned output) override {
-    if (output > 0 || !getSum() || getBias())
+    if (output > 0 || !addend() || getBias())
       return std::nullopt;
     return getSumMutable()[0].getOperandNumber();
   }
@@ -228,6 +240,15 @@ struct MatmulCall final : CallOf<plan::MatmulOp> {
     totals.addCalls(numCalls() * runs, bytes() * runs, flops());
   }
 
+  std::string tuningKey() override {
+    auto form = [](bool transposed) { return transposed ? "T" : "N"; };
+    return concatenate("matmul ", toString(getSizes()), " ", form(getLhsTransposed()),
+                       form(getRhsTransposed()), " ", nameOf(getLhs().getType().getDtype()), " to ",
+                       nameOf(typeOf(output()).getDtype()), getBias() ? ", bias" : "",
+                       addend() ? ", sum" : "", getGelu() ? ", GELU" : "",
+                       geluInput() ? ", GELU's input" : "", sums() ? ", bias gradient" : "");
+  }
+
   StringRef reportKind() override { return "matmul"; }
 
   void describe(plan::ReportStream &report) override {
@@ -236,8 +257,9 @@ struct MatmulCall final : CallOf<plan::MatmulOp> {
     for (auto [key, size] : llvm::zip_equal(std::array{"batch", "m", "n", "k"}, getSizes()))
       report.number(key, size);
     report.attribute("bias", static_cast<bool>(getBias()));
-    report.attribute("accumulates", static_cast<bool>(getSum()));
+    report.attribute("accumulates", static_cast<bool>(addend()));
     report.attribute("gelu", getGelu());
+    report.attribute("gelu_gradient", getGeluSlope());
     report.attribute("bias_gradient", static_cast<bool>(sums()));
     report.attribute("padded", getResultStride().has_value());
     report.attribute("calls", numCalls());
@@ -254,12 +276,16 @@ struct MatmulCall final : CallOf<plan::MatmulOp> {
   int64_t addFinish(StepWriter &writer) {
     if (!getFinish())
       return abi::none;
+    if (getGeluSlope())
+      return writer.addLaunch(*getFinish(), {output(), getSum(), output()});
     if (getGelu())
       return writer.addLaunch(*getFinish(), {output(), output()});
     return writer.addLaunch(*getFinish(), {getSumsRhs() ? getRhs() : getLhs(), sums()});
   }
 
   abi::Epilogue epilogue() {
+    if (getGeluSlope())
+      return abi::Epilogue::GeluSlope;
     if (!sums())
       return getGelu() ? abi::Epilogue::Gelu : abi::Epilogue::None;
     return getSumsRhs() ? abi::Epilogue::SumB : abi::Epilogue::SumA;
@@ -285,7 +311,8 @@ struct MatmulCall final : CallOf<plan::MatmulOp> {
         .set(&Matmul::d, writer.buffer(output()))
         .set(&Matmul::bias, writer.buffer(getBias()))
         .set(&Matmul::accumulate, addsInPlace)
-        .set(&Matmul::c, writer.buffer(addsInPlace ? Value() : getSum()))
+        .set(&Matmul::c, writer.buffer(addsInPlace ? Value() : addend()))
+        .set(&Matmul::geluInput, writer.buffer(geluInput()))
         .set(&Matmul::rowStride, getResultStride().value_or(0))
         .set(&Matmul::split, static_cast<abi::Split>(getSplit().value_or(0)))
         .set(&Matmul::epilogue, epilogue())
@@ -301,7 +328,8 @@ struct FallbackUses : SymbolUserOpInterface::ExternalModel<FallbackUses, plan::M
     if (op.getFallback() &&
         failed(plan::verifyKernelUse(op, op.getFallbackAttr(), op.getSum() ? 2 : 1, 1, symbols)))
       return failure();
-    return op.getFinish() ? plan::verifyKernelUse(op, op.getFinishAttr(), 1, 1, symbols)
+    return op.getFinish() ? plan::verifyKernelUse(op, op.getFinishAttr(), op.getGeluSlope() ? 2 : 1,
+                                                  1, symbols)
                           : success();
   }
 };

@@ -1,6 +1,7 @@
 // A float8 matmul is a call of cuBLASLt, with the record of any other matmul.
 #include "Cublas.h"
 #include "LibraryCall.h"
+#include "tcc/Support/Error.h"
 
 using namespace mlir;
 
@@ -46,6 +47,11 @@ struct ScaledMatmulCall final : CallOf<plan::ScaledMatmulOp> {
     int64_t calls = plan::runs(flops());
     totals.addCalls(calls, bytes() * calls, flops());
     totals.float8Matmuls = totals.float8Matmuls + calls;
+  }
+
+  std::string tuningKey() override {
+    return concatenate("matmul ", toString(getSizes()), " ", nameOf(prim::typeOf(lhs()).getDtype()),
+                       " by ", nameOf(prim::typeOf(rhs()).getDtype()), getFast() ? ", fast" : "");
   }
 
   StringRef reportKind() override { return "matmul"; }

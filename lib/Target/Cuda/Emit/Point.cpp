@@ -104,6 +104,12 @@ PerLane<Value> Point::compute(Operation *op) {
           result.push_back(thread.value(e, b.getI64Type()));
         return result;
       })
+      .Case([&](kernel::LookupOp op) {
+        PerLane<Value> result = get(op.getPosition());
+        for (Value &element : result)
+          element = thread.lookUp(op.getTableAttr(), element);
+        return result;
+      })
       .Case([&](arith::TruncFOp op) { return roundInPairs(op); })
       .Default([&](Operation *op) { return cloneForEachLane(op); });
 }

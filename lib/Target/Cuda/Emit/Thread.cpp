@@ -44,8 +44,12 @@ Thread::Thread(kernel::FuncOp kernel, gpu::GPUModuleOp module)
   // LLVM may move a `noalias` access across a fence, and a last-block reduction reads what other
   // blocks wrote.
   bool hasLastBlockSpace = kernel.getLastBlockSpace() != nullptr;
+  // It also reads such inputs through a cache that need not see writes after the kernel's start.
+  bool startsEarly = kernel::startsEarlyAttribute.isOn(kernel);
   for (auto [index, buffer] : llvm::enumerate(buffers)) {
     pointers.map(buffer, function.getArgument(index));
+    if (startsEarly)
+      continue;
     bool isInput = std::cmp_less(index, kernel.getNumInputs());
     if (isInput ? llvm::is_contained(kernel.getOverwrites().value_or(ArrayRef<int64_t>()),
                                      static_cast<int64_t>(index))
@@ -66,6 +70,13 @@ Thread::Thread(kernel::FuncOp kernel, gpu::GPUModuleOp module)
 
   b.setInsertionPointToStart(&function.getBody().front());
   b.setInsertionPoint(gpu::ReturnOp::create(b));
+  // The next kernel may start as soon as this one has, since it waits in the same way.
+  if (startsEarly)
+    for (const char *instruction : {"griddepcontrol.launch_dependents;", "griddepcontrol.wait;"})
+      LLVM::InlineAsmOp::create(b, Type(), ValueRange(), instruction, "~{memory}",
+                                /*has_side_effects=*/true, /*is_align_stack=*/false,
+                                LLVM::tailcallkind::TailCallKind::None, LLVM::AsmDialectAttr(),
+                                ArrayAttr());
   thread = variable(NVVM::ThreadIdXOp::create(b, b.getI32Type()), numThreads);
   block = variable(NVVM::BlockIdXOp::create(b, b.getI32Type()), min(numBlocks, llvm::maxIntN(32)));
 }
@@ -132,6 +143,20 @@ Values Thread::loop(const Expr &begin, const Expr &end, int64_t step, const Valu
 }
 
 void Thread::barrier() { gpu::BarrierOp::create(b); }
+
+Value Thread::lookUp(DenseI32ArrayAttr table, Value position) {
+  Type element = b.getI32Type();
+  LLVM::GlobalOp &array = tables[table];
+  if (OpBuilder outside(function); !array)
+    array = LLVM::GlobalOp::create(
+        outside, b.getLoc(), LLVM::LLVMArrayType::get(element, table.size()), /*isConstant=*/true,
+        LLVM::Linkage::Internal, concatenate(function.getName().str(), "_table", tables.size()),
+        outside.getI32TensorAttr(table), /*alignment=*/16, globalSpace);
+  Value start = LLVM::AddressOfOp::create(b, array);
+  position = arith::MinUIOp::create(b, position, constant(table.size() - 1, position.getType()));
+  return LLVM::LoadOp::create(b, element,
+                              LLVM::GEPOp::create(b, start.getType(), element, start, position));
+}
 
 Value Thread::sharedArray(Type element, int64_t count) {
   OpBuilder outside(function);

@@ -3,6 +3,7 @@
 #include "Cuda/Threads.h"
 #include "NarrowIndices.h"
 #include "kernel/Kernel.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "prim/Target.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
@@ -60,6 +61,8 @@ public:
   void setPointerTo(mlir::Value buffer, mlir::Value pointer) { pointers.map(buffer, pointer); }
   /// A new array in shared memory.
   mlir::Value sharedArray(mlir::Type element, int64_t count);
+  /// See kernel.lookup.
+  mlir::Value lookUp(mlir::DenseI32ArrayAttr table, mlir::Value position);
   /// The shared memory whose size the launch gives, aligned to 128 bytes. Call it once.
   mlir::Value dynamicSharedMemory();
   /// `count` neighbours in one access, which must be aligned to its own size.
@@ -97,6 +100,7 @@ private:
   llvm::StringMap<mlir::Value> symbols;
   llvm::SmallVector<Known, 4> scopes{1};
   int numSharedArrays = 0;
+  llvm::DenseMap<mlir::Attribute, mlir::LLVM::GlobalOp> tables;
   std::optional<NarrowIndices> narrow;
 };
 

@@ -1,17 +1,21 @@
 // What cuBLASLt does to a matmul before it writes it. No rule here has been timed on a GPU: each
 // rests on the bytes that it saves, and on what others have published.
 //
-// These epilogues are left out:
-// - ReLU. NVIDIA defines it as max(x, 0) and says nothing of NaN, which PyTorch passes on and which
-//   a training step must see to skip its update.
+// ReLU is left out. NVIDIA defines it as max(x, 0) and says nothing of NaN, which PyTorch passes on
+// and which a training step must see to skip its update.
+//
+// Only tuning chooses these:
 // - GELU with its input as a second result, and GELU's gradient. They save one pass over the
-//   activation, but the library applies GELU to the sum before rounding it. So no kernel could
-//   recompute the same bits, and a memory budget would lose the cheapest value to drop.
-// - The bias gradient in bf16, until it has been timed. By the names of its kernels, cuBLAS 13 has
-//   it on Hopper only for f16, so a bf16 matmul would fall back to a kernel for Ampere.
+//   activation, but the library applies GELU to the sum before rounding it. So no kernel can
+//   recompute the same bits, and both tensors are saved.
+// - The bias gradient in bf16. By the names of its kernels, cuBLAS 13 has it on Hopper only for
+// f16,
+//   so a bf16 matmul would fall back to a kernel for Ampere.
 #include "Matmuls.h"
 #include "prim/Rewrite.h"
+#include "prim/Rules.h"
 #include "prim/Target.h"
+#include "prim/Tuning.h"
 #include "tcc/Analysis/Layout.h"
 #include "tcc/Target/Cuda/Passes.h"
 
@@ -142,13 +146,11 @@ void fuseBiasGradient(ConvertOp op, DenseSet<Value> &inBackward) {
     return;
   auto [matmul, right] = matmulOverRowsOf(gradient);
   Value result = op.getResult();
-  if (!matmul || !hasHalfMatrices(matmul) || typeOf(gradient).getDtype() != DType::F16 ||
-      !matmul.isLinear() || matmul.getBias() ||
+  if (!matmul || !hasHalfMatrices(matmul) || !matmul.isLinear() || matmul.getBias() ||
       matmul.getType().getDtype() != typeOf(result).getDtype())
     return;
   ShapeRef sizes = matmul.getType().getSizes();
   if (!llvm::all_of(sizes, [](const Expr &size) { return size.isConstant() && isAligned(size); }) ||
-      sizes[right ? 0 : 1].constantTerm() > widestToSum ||
       !llvm::all_of(result.getUsers(), [&](Operation *user) {
         return matmul->isBeforeInBlock(user) || isa<ReshapeOp>(user);
       }))
@@ -164,10 +166,17 @@ void fuseBiasGradient(ConvertOp op, DenseSet<Value> &inBackward) {
       return;
     early.push_back(user);
   }
+  bool isLikelyFaster = typeOf(gradient).getDtype() == DType::F16 &&
+                        sizes[right ? 0 : 1].constantTerm() <= widestToSum;
+  if (!switchByTuning(op, concatenate("bias gradient as an epilogue of ", matmul.getType()),
+                      isLikelyFaster))
+    return;
+
   prim::Builder b(matmul.getLoc(), matmul->getNextNode());
-  auto fused = b.makeOp<MatmulOp>(TypeRange{matmul.getType(), matmul.getType()}, matmul.getLhs(),
-                                  matmul.getRhs(), ValueRange(), /*gelu=*/false, /*padded=*/false,
-                                  /*split=*/IntegerAttr(), /*sums_rhs=*/right);
+  auto fused =
+      b.makeOp<MatmulOp>(TypeRange{matmul.getType(), matmul.getType()}, matmul.getLhs(),
+                         matmul.getRhs(), ValueRange(), /*gelu=*/false, /*padded=*/false,
+                         /*split=*/IntegerAttr(), /*sums_rhs=*/right, /*gelu_slope=*/false);
   matmul.getResult().replaceAllUsesWith(fused.getResult());
   inBackward.erase(matmul.getResult());
   inBackward.insert(fused.getResult());
@@ -177,6 +186,51 @@ void fuseBiasGradient(ConvertOp op, DenseSet<Value> &inBackward) {
       reshape(b.use(fused.getBiasGradient()), typeOf(result).getSizes()).value());
   for (Operation *user : early)
     user->moveBefore(b.getInsertionBlock(), b.getInsertionPoint());
+}
+
+bool suitsGelu(MatmulOp op) { return op && hasHalfMatrices(op) && hasAlignedSizes(op); }
+
+void fuseGelu(ConvertOp rounding) {
+  auto activation = beforeRounding<GeluOp>(rounding);
+  if (!activation || !activation.getApproximate())
+    return;
+  DType dtype = rounding.getType().getDtype();
+  if (MatmulOp matmul = soleMatmulOf(activation.getInput(), dtype)) {
+    if (suitsGelu(matmul) &&
+        switchByTuning(rounding, "GELU as an epilogue", targetOf(rounding).getFusedGelu()))
+      replaceWithCopy(rounding, matmul).setGelu(true);
+    return;
+  }
+  auto matmul = sourceOf(activation.getInput()).getDefiningOp<MatmulOp>();
+  if (!suitsGelu(matmul) || !matmul.isLinear() || matmul.getType().getDtype() != dtype ||
+      !switchByTuning(rounding, "GELU as an epilogue that keeps its input", /*byDefault=*/false))
+    return;
+  prim::Builder b(matmul.getLoc(), matmul);
+  b.setLoc(b.getFusedLoc({matmul.getLoc(), rounding.getLoc()}));
+  auto fused = b.makeOp<MatmulOp>(TypeRange{matmul.getType(), matmul.getType()}, matmul.getLhs(),
+                                  matmul.getRhs(), matmul.getAddends(),
+                                  /*gelu=*/true, /*padded=*/false, /*split=*/IntegerAttr(),
+                                  /*sums_rhs=*/false, /*gelu_slope=*/false);
+  matmul.getResult().replaceAllUsesWith(fused.getSecond());
+  rounding.replaceAllUsesWith(reshape(b.use(fused), rounding.getType().getSizes()).value());
+}
+
+void fuseGeluSlope(ConvertOp rounding) {
+  auto product = beforeRounding<MulOp>(rounding);
+  auto slope = product ? product.getRhs().getDefiningOp<GeluSlopeOp>() : nullptr;
+  if (!slope || !slope.getApproximate())
+    return;
+  DType dtype = rounding.getType().getDtype();
+  MatmulOp matmul = soleMatmulOf(product.getLhs(), dtype);
+  Value input = sourceOf(slope.getInput());
+  if (!suitsGelu(matmul) || matmul.getBias() || typeOf(input).getDtype() != dtype ||
+      !input.getDefiningOp<Call>() ||
+      !switchByTuning(rounding, "GELU's gradient as an epilogue", /*byDefault=*/false))
+    return;
+  MatmulOp copy = replaceWithCopy(rounding, matmul);
+  prim::Builder b(copy.getLoc(), copy);
+  copy.getAddendsMutable().append(reshape(b.use(input), copy.getType().getSizes()).value());
+  copy.setGeluSlope(true);
 }
 
 SmallVector<Operation *> opsOf(Block &body) {
@@ -202,18 +256,10 @@ void fuseBiasGradients(func::FuncOp function) {
 /// The library's tanh is an approximation that only 16-bit results hide.
 struct FuseGelu : impl::FuseGeluPassBase<FuseGelu> {
   void run(ModuleOp program) override {
-    if (!targetOf(program).getFusedGelu())
-      return;
     for (Block *block : blocksOf(program)) {
       eraseDeadOps(*block);
-      for (auto rounding : llvm::to_vector(block->getOps<ConvertOp>())) {
-        auto activation = beforeRounding<GeluOp>(rounding);
-        if (!activation || !activation.getApproximate())
-          continue;
-        MatmulOp matmul = soleMatmulOf(activation.getInput(), rounding.getType().getDtype());
-        if (matmul && hasHalfMatrices(matmul) && hasAlignedSizes(matmul))
-          replaceWithCopy(rounding, matmul).setGelu(true);
-      }
+      for (auto fuse : {fuseGelu, fuseGeluSlope})
+        llvm::for_each(llvm::to_vector(block->getOps<ConvertOp>()), fuse);
       eraseDeadOps(*block);
     }
   }

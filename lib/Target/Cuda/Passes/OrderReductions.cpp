@@ -5,6 +5,7 @@
 #include "Cuda/Threads.h"
 #include "prim/Rewrite.h"
 #include "prim/Target.h"
+#include "prim/Tuning.h"
 #include "tcc/Target/Cuda/Passes.h"
 
 #include <numeric>
@@ -121,6 +122,8 @@ public:
       if (space.isRow())
         reducedRows.insert({space.outer.hint(), space.length.hint()});
     });
+    for (auto function : program.getOps<func::FuncOp>())
+      findRowsToSpread(function);
   }
 
   /// A row too long for registers would be read once for its maximum and again for this sum.
@@ -198,8 +201,12 @@ public:
     int64_t first = startOfInnermostAxes(op), last = op.getAxes().back();
     ThreadLayout space = evenSpaceOf(x, first, last);
     Tensor partial;
+    auto spread = spreadOrders.find(op);
     if (std::optional<int64_t> rowTile = rowTileFor(space, x.dtype())) {
-      partial = inRowTiles(op.getKind(), x, space, *rowTile);
+      partial = inRowTiles(op.getKind(), x, spread == spreadOrders.end() ? space : spread->second,
+                           *rowTile);
+    } else if (spread != spreadOrders.end()) {
+      partial = fixed(op.getKind(), x, first, last, spread->second);
     } else if (int64_t parts = partsFor(space); parts > 1) {
       Tensor split = splitLength(x, space, parts, identityOf(op.getKind(), x.dtype()));
       partial =
@@ -253,6 +260,54 @@ private:
     return llvm::alignTo(std::max(llvm::divideCeilSigned(rows, blocks), fewestRows), atOnce);
   }
 
+  /// A thread of a row tile keeps a total for each of its columns, beside the row. With more than
+  /// 12 columns, a norm's backward takes so many registers that a core holds one block, which
+  /// nothing then overlaps.
+  std::optional<ThreadLayout> spreadOver(ThreadLayout space, const Expr &width) const {
+    constexpr int64_t mostColumns = 12, narrowest = 4;
+    auto asRow = [&](const ThreadLayout &layout) {
+      return ThreadLayout({1, width, 1, layout.toOrder()}, target);
+    };
+    if (asRow(space).elementsPerThread() <= mostColumns || space.vectorWidth < narrowest)
+      return std::nullopt;
+    for (space.threadsOfRow = warpSize; space.threadsOfRow <= kernel::SpaceOp::usualBlockSize;
+         space.threadsOfRow *= 2)
+      for (ThreadLayout tried = space; tried.vectorWidth >= narrowest; tried.vectorWidth /= 2)
+        if (asRow(tried).elementsPerThread() <= mostColumns)
+          return tried;
+    return std::nullopt;
+  }
+
+  void findRowsToSpread(func::FuncOp function) {
+    if (function.getOps<ReduceOp>().empty())
+      return;
+    DenseSet<Value> inBackward = backwardValues(function);
+    SmallVector<std::pair<ReduceOp, ThreadLayout>> reductions;
+    DenseSet<std::pair<int64_t, int64_t>> tiled;
+    prim::Builder b(function.getLoc(), function.getContext());
+    for (ReduceOp op : function.getOps<ReduceOp>()) {
+      if (!inBackward.contains(op) || op.getOrder() ||
+          startOfInnermostAxes(op) != op.getAxes().front())
+        continue;
+      Tensor x = b.use(op.getInput());
+      ThreadLayout space = evenSpaceOf(x, op.getAxes().front(), op.getAxes().back());
+      bool hasTile = rowTileFor(space, x.dtype()).has_value();
+      if (hasTile)
+        tiled.insert({space.length.hint(), space.columns.hint()});
+      if (hasTile || (space.isRow() && space.length.isConstant()))
+        reductions.emplace_back(op, space);
+    }
+    for (auto &[op, space] : reductions) {
+      if (space.isRow() && !tiled.contains({space.outer.hint(), space.length.hint()}))
+        continue;
+      std::optional<ThreadLayout> spread =
+          spreadOver(space, space.isRow() ? space.length : space.columns);
+      if (spread &&
+          switchByTuning(function, "more threads for a norm's backward", /*byDefault=*/true))
+        spreadOrders.try_emplace(op, *spread);
+    }
+  }
+
   Tensor inRowTiles(Reduction kind, Tensor x, const ThreadLayout &space, int64_t rowTile) const {
     prim::Builder &b = x.builder();
     x = reshape(x, {space.length, space.columns});
@@ -289,6 +344,7 @@ private:
   DenseSet<int64_t> paddedLengths;
   /// How many rows, and how long, each reduction along rows has.
   DenseSet<std::pair<int64_t, int64_t>> reducedRows;
+  DenseMap<Operation *, ThreadLayout> spreadOrders;
 };
 
 /// One warp or one thread walks a scan, so a long one scans pieces and adds what precedes each.

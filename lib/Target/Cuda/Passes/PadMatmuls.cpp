@@ -182,8 +182,8 @@ private:
   }
 
   void padMatmul(MatmulOp op) {
-    if (!hasHalfMatrices(op) || op.flops().hint() < leastFlops || op.getGelu() || op.getPadded() ||
-        op.getBiasGradient())
+    if (!hasHalfMatrices(op) || op.flops().hint() < leastFlops || op.getGelu() ||
+        op.getGeluSlope() || op.getPadded() || op.getBiasGradient())
       return;
     Expr m = op.getType().getSizes().front(), n = rowOf(op), k = rowOf(op.getLhs());
     padFactor(op.getLhsMutable(), n);

@@ -125,7 +125,7 @@ Window Block::window(Role role, const Step &step) {
     window.columns = op.getKeys() - step.firstKey;
     break;
   case Role::Statistics: // These two are dense, and their tiles are single rows.
-    window.columns = 2 * window.rows;
+    window.columns = op.getStatisticsPerRow() * window.rows;
     break;
   case Role::Delta:
     window.columns = window.rows;

@@ -2,6 +2,8 @@
 #include "Parts.h"
 #include "Scores.h"
 
+#include <numbers>
+
 using namespace mlir;
 
 namespace tcc::emit::attention {
@@ -52,8 +54,13 @@ void emitForward(Block &block) {
   for (int64_t i : llvm::seq(output.rows)) {
     Value sum = warp.sumOverRow(sums(i));
     sum = warp.select(warp.equals(sum, 0), warp.constant(1), sum);
-    if (block.has(Role::Statistics))
-      block.storeToRow(Role::Statistics, i, {shiftFor(warp, maxima(i)), warp.log2(sum)});
+    if (block.has(Role::Statistics)) {
+      Values statistics = {shiftFor(warp, maxima(i)), warp.log2(sum)};
+      if (block.op.getLogSumExp())
+        statistics = {warp.multiply(warp.add(statistics[0], statistics[1]),
+                                    warp.constant(std::numbers::ln2))};
+      block.storeToRow(Role::Statistics, i, statistics);
+    }
     Value factor = warp.multiply(warp.reciprocal(sum), warp.constant(scores.dropout.factor()));
     for (int64_t j : llvm::seq(output.columns))
       output.at(i, j) = warp.multiply(output(i, j), factor);

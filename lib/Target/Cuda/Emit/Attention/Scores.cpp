@@ -112,16 +112,18 @@ Value Scores::exponential(Value score, Value maximum, Value logSum) {
 
 QueryTotals Scores::loadTotals(const Step &step, bool withDelta) {
   int64_t rows = block.tiling.rowsPerWarp / 8, columns = block.tiling.columns / 4;
+  int64_t perRow = block.op.getStatisticsPerRow();
   Values statistics, deltas;
   if (block.isTransposed) {
     for (int64_t j = 0; j < columns; j += 2) {
-      statistics.append(block.tile(Role::Statistics, step).load(0, 2 * warp.column(j), 4));
+      statistics.append(
+          block.tile(Role::Statistics, step).load(0, perRow * warp.column(j), 2 * perRow));
       if (withDelta)
         deltas.append(block.tile(Role::Delta, step).load(0, warp.column(j), 2));
     }
   } else {
     for (int64_t i : llvm::seq(rows)) {
-      statistics.append(block.loadFromRow(Role::Statistics, step, i, 0, 2));
+      statistics.append(block.loadFromRow(Role::Statistics, step, i, 0, perRow));
       if (withDelta)
         deltas.append(block.loadFromRow(Role::Delta, step, i, 0, 1));
     }
@@ -131,7 +133,13 @@ QueryTotals Scores::loadTotals(const Step &step, bool withDelta) {
       return values[stride * (block.isTransposed ? j : i)];
     });
   };
-  return {spread(statistics, 2), spread(ArrayRef(statistics).drop_front(), 2),
+  Values logSums(statistics.size());
+  if (block.op.getLogSumExp())
+    for (Value &logSumExp : statistics)
+      logSumExp = warp.multiply(logSumExp, warp.constant(std::numbers::log2e));
+  else
+    logSums.assign(statistics.begin() + 1, statistics.end());
+  return {spread(statistics, perRow), spread(logSums, perRow),
           withDelta ? spread(deltas, 1) : Fragments()};
 }
 

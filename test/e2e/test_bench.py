@@ -170,10 +170,10 @@ def test_speed_up_is_over_the_best_mode_within_each_job():
 
     results = Results({"size": "full"}, Ceilings(1e12, {"bfloat16": 1e12}))
     results.records["first"] = job(tcc=10, eager=9, compile=14, **{"compile+graph": 13})
-    row = "| gpt2 train | 10 ±0% 50% | 9 ±0% 56% | 13g ±0% 38% | 5 | 1.300 | 1.15: not all modes"
+    row = "| gpt2 train | 10 ±0% 50% | 9 ±0% 56% | 13g ±0% 38% | 5 | 1.300 | 1.25: not all modes"
     assert row in summarize(results)
     results.records["slower"] = job(tcc=20, **{"max-autotune": 23, "max-autotune+graph": 22})
-    assert "| 1.100 | 1.15: **missed** |" in summarize(results)
+    assert "| 1.100 | 1.25: **missed** |" in summarize(results)
 
 
 @pytest.mark.parametrize(

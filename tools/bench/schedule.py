@@ -11,7 +11,7 @@ MEMORY_BOUND = ("layer_norm", "rms_norm", "softmax", "cross_entropy")
 WORKLOAD_NAMES = (*MODELS, *FLOAT8, *MANY_GPUS, *ATTENTION, *MEMORY_BOUND, "adamw")
 MODES = ("train", "grad", "infer")
 #: How many times as fast as the best torch.compile mode a training step should be.
-SPEED_UP_TARGETS = {"gpt2": 1.15, "llama_layers": 1.03}
+SPEED_UP_TARGETS = {"gpt2": 1.25, "llama_layers": 1.10, "resnet50": 1.10}
 ROOFLINE_TARGET = 0.9
 #: How many times as fast as tcc in bfloat16.
 FLOAT8_TARGET = 1.4

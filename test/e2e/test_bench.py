@@ -342,3 +342,12 @@ def test_tables_replace_only_their_part_of_the_page(tmp_path):
     page.write_text("a\n<!-- begin t -->\nold\n<!-- end t -->\nb\n")
     publish({"t": "new"}, page)
     assert page.read_text() == "a\n<!-- begin t -->\nnew\n<!-- end t -->\nb\n"
+
+
+@pytest.mark.slow
+def test_a_tuned_workload_is_still_right(tcc, tmp_path):
+    workload, setup = WORKLOADS["mnist"](True, "train"), Setup(str(tcc.path))
+    file = compile_library(tcc.path, workload, "train", setup.arch, tmp_path, tune_on="sim")
+    assert json.loads(file.with_suffix(".json").read_text())["tunables"]
+    [record] = measure(Job("mnist", "train", ("eager",)), workload, file, setup)
+    assert record.status == "passed"

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from any_size import Library
 from comparison import assert_identical
 from harness import leaf
+from reference import identical
 
 
 def test_first_of_equal_extremes_wins_and_nan_beats_all(export):
@@ -255,3 +256,14 @@ def test_dropout_depends_on_the_seed_and_the_step_alone(dropout):
     assert_identical(dropout.run(flags=["--seed=5"], env={"TCC_SIM_SEED": 3}), first)
     for flags in (["--seed=6"], ["--seed=5", "--steps=2"]):
         assert not torch.equal(dropout.run(flags=flags)["output.0"], first["output.0"])
+
+
+def test_division_by_a_count_is_rounded_correctly(export):
+    def quotients(x):
+        return [x / count for count in (3, 49, 768, 50257, 2**24 - 1)]
+
+    edges = torch.tensor([0.0, -0.0, torch.inf, -torch.inf, torch.nan, 3.4e38, 49, 768])
+    x = torch.cat([edges, torch.randn(20000) * torch.logspace(-20, 30, 20000)])
+    results = export(quotients, {"x": x}).run()
+    for number, exact in enumerate(quotients(x.double())):
+        assert identical(results[f"output.{number}"], exact.float())

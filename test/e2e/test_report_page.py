@@ -93,3 +93,18 @@ def test_what_a_budget_recomputes_is_told_apart(model):
 
     assert costly() == []
     assert any("matmul" in ops for ops in costly("--memory-budget=min"))
+
+
+def test_the_headline_counts_library_calls_and_copies(model, page):
+    report = report_of(model, mode="grad")
+    assert report["library_bytes"] > report["kernel_bytes"] > 0
+    moved = report["kernel_bytes"] + report["library_bytes"] + report["copy_bytes"]
+    text = Page(page.read_text()).text
+    assert f"{report['copies']}copies{moved / 2**20:.1f} MiBmoved in all" in text
+
+
+@pytest.mark.parametrize("function", [torch.nn.functional.gelu, lambda x: x.softmax(1).sin()])
+def test_instructions_are_near_the_simulators_count(export, function):
+    model = export(function, {"x": torch.randn(64, 512)})
+    [step] = report_of(model, mode="infer")["steps"]
+    assert 0.6 < step["instructions"] / model.counters()["instructions"] < 1.6

@@ -172,19 +172,33 @@ class Tcc:
         return {name: self.model.download(name, like) for name, like in self.wanted.items()}
 
 
-def compile_library(tcc: Path, workload: Workload, mode: str, arch: str, folder: Path) -> Path:
+def compile_library(
+    tcc: Path, workload: Workload, mode: str, arch: str, folder: Path, tune_on: str = ""
+) -> Path:
     """Writes model.pt2, model.so and model.json, the report. Returns the first.
 
-    If the workload has flags, plain.so is compiled without them.
+    If the workload has flags, plain.so is compiled without them. With a device to `tune_on`,
+    both are tuned there first.
     """
     file = folder / "model.pt2"
     workload.export(file)
-    command = [str(tcc), str(file), f"--mode={mode}", f"--arch={arch}"]
-    command += [f"--lr={LEARNING_RATE}"] if mode == "train" else []
-    report = f"--report={file.with_suffix('.json')}"
-    run_compiler([*command, "-o", str(file.with_suffix(".so")), report, *workload.flags])
+    shared = [str(file), f"--mode={mode}", f"--arch={arch}"]
+    shared += [f"--lr={LEARNING_RATE}"] if mode == "train" else []
+
+    def build(library: Path, flags: list[str], *outputs: str) -> None:
+        if tune_on:
+            inputs, tuning = folder / "typical.pt", library.with_suffix(".tuning.json")
+            torch.save({name: tensor.cpu() for name, tensor in workload.inputs.items()}, inputs)
+            own = [f"--device={tune_on}", f"--inputs={inputs}", f"--output={tuning}"]
+            run_compiler([str(tcc), "tune", *flags, *own])
+            flags = [*flags, f"--tuning={tuning}"]
+        run_compiler([str(tcc), *flags, "-o", str(library), *outputs])
+
+    build(
+        file.with_suffix(".so"), [*shared, *workload.flags], f"--report={file.with_suffix('.json')}"
+    )
     if workload.flags:
-        run_compiler([*command, "-o", str(folder / f"{PLAIN}.so")])
+        build(folder / f"{PLAIN}.so", shared)
     return file
 
 

@@ -28,6 +28,8 @@ class Setup:
     small: bool = True
     #: The GPUs, or as many simulated ones.
     ranks: int = 2
+    #: Whether tcc tunes each workload first.
+    tunes: bool = False
 
 
 def installed(package: str) -> str:

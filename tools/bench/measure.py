@@ -203,7 +203,14 @@ def main() -> str | None:
         torch.backends.cudnn.allow_tf32 = False  # For the reference.
         torch.backends.cudnn.benchmark = True
         ceilings = measure_ceilings(Gpu()) if args.ceilings else None
-    file = compile_library(Path(setup.tcc), workload, job.mode, setup.arch, args.folder)
+    file = compile_library(
+        Path(setup.tcc),
+        workload,
+        job.mode,
+        setup.arch,
+        args.folder,
+        setup.device if setup.tunes else "",
+    )
     profiles = args.profile and not workload.uses_ranks
     complaint = profile(job, workload, file, setup) if profiles else None
     for record in measure(job, workload, file, setup):

@@ -58,6 +58,7 @@ def parse_arguments() -> argparse.Namespace:
     add("-k", metavar="EXPRESSION", help="choose tests, as pytest does")
     add("--size", choices=["small", "full"], help="default: full when there are times")
     add("--sanitize", choices=SANITIZERS, help="run tcc alone, under compute-sanitizer")
+    add("--tune", action="store_true", help="run tcc tune on each workload first")
     add("--results", type=Path, metavar="FOLDER", help="keep them here, and go on from them")
     add("--minutes", type=float, help=f"default: {MINUTES_IN_A_PIECE} with --results on a GPU")
     add("--job-seconds", type=float, metavar="N", help="one time limit for every job")
@@ -84,11 +85,11 @@ def choose_setup(args: argparse.Namespace) -> Setup:
     if not torch.cuda.is_available():
         if args.sanitize:
             sys.exit("error: --sanitize needs a GPU; the simulator makes such checks on every run")
-        return Setup(tcc, small=args.size != "full")
+        return Setup(tcc, small=args.size != "full", tunes=args.tune)
     arch, gpus = "sm_{}{}".format(*torch.cuda.get_device_capability()), torch.cuda.device_count()
     if args.sanitize:  # PyTorch keeps off the GPU, so that every kernel there is tcc's.
         return Setup(tcc, "cuda", "cpu", arch, args.size != "full", gpus)
-    return Setup(tcc, "cuda", "cuda", arch, args.size == "small", gpus)
+    return Setup(tcc, "cuda", "cuda", arch, args.size == "small", gpus, args.tune)
 
 
 def choose_tasks(args: argparse.Namespace, setup: Setup, results: Results) -> list[Task]:

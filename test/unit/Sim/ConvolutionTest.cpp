@@ -160,7 +160,7 @@ TEST_CASE("cuDNN refuses a planted fault") {
   refuses([](Call &c) { c.computeType = CUDNN_DATA_HALF; }, kUnsupported, "compute type");
   refuses([](Call &c) { c.heuristic = CUDNN_HEUR_MODE_A; }, CUDNN_STATUS_EXECUTION_FAILED,
           "nondeterministic");
-  refuses([](Call &c) { c.ids[2] = 7; }, kBad, "lacks the output");
+  refuses([](Call &c) { c.ids[2] = 7; }, kBad, "lacks the tensor with id 2");
   refuses([](Call &c) { c.ids[2] = 0; }, CUDNN_STATUS_BAD_PARAM_DUPLICATED_ENTRIES, "twice");
   refuses([](Call &c) { c.x += 4; }, CUDNN_STATUS_BAD_PARAM_MISALIGNED_POINTER, "the input at");
   refuses([](Call &c) { c.workspace = 0; }, CUDNN_STATUS_BAD_PARAM_NULL_POINTER, "the workspace");

@@ -2,6 +2,7 @@
 
 #include "Philox.h"
 #include "ThreadGroup.h"
+#include "mlir/IR/Matchers.h"
 #include "tcc/Support/Error.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -111,7 +112,31 @@ PerLane<Value> Point::compute(Operation *op) {
         return result;
       })
       .Case([&](arith::TruncFOp op) { return roundInPairs(op); })
+      .Case([&](arith::DivFOp op) { return divide(op); })
       .Default([&](Operation *op) { return cloneForEachLane(op); });
+}
+
+/// A GPU divides by a routine with a branch, which is slow to run and to assemble. For a count, as
+/// in a mean, a product and one correction give the same result, except in the last bit of a
+/// subnormal one.
+PerLane<Value> Point::divide(arith::DivFOp op) {
+  APFloat count(0.0F);
+  if (!op.getType().isF32() || !matchPattern(op.getRhs(), m_ConstantFloat(&count)) ||
+      !count.isInteger() || count.convertToFloat() < 3 || count.convertToFloat() > 0x1p24F ||
+      count.getExactInverse(nullptr))
+    return cloneForEachLane(op);
+  auto number = [&](float value) { return arith::ConstantOp::create(b, b.getF32FloatAttr(value)); };
+  Value reciprocal = number(1 / count.convertToFloat()), negated = number(-count.convertToFloat());
+  PerLane<Value> result = get(op.getLhs());
+  for (Value &x : result) {
+    Value quotient = arith::MulFOp::create(b, x, reciprocal);
+    Value remainder = math::FmaOp::create(b, quotient, negated, x);
+    // The correction would lose an infinity, and the sign of a zero.
+    Value isInexact = arith::CmpFOp::create(b, arith::CmpFPredicate::ONE, remainder, number(0));
+    x = arith::SelectOp::create(b, isInexact,
+                                math::FmaOp::create(b, remainder, reciprocal, quotient), quotient);
+  }
+  return result;
 }
 
 /// One instruction rounds two f32 to a narrower type, and leaves them packed for a store.

@@ -62,6 +62,7 @@ private:
   PerLane<mlir::Value> compute(mlir::Operation *op);
   PerLane<mlir::Value> cloneForEachLane(mlir::Operation *op);
   PerLane<mlir::Value> roundInPairs(mlir::arith::TruncFOp op);
+  PerLane<mlir::Value> divide(mlir::arith::DivFOp op);
   PerLane<mlir::Value> compute(kernel::BindOp op);
   PerLane<mlir::Value> compute(kernel::InsideOp op);
   PerLane<mlir::Value> compute(kernel::RandomOp op);

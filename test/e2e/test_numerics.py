@@ -260,7 +260,7 @@ def test_dropout_depends_on_the_seed_and_the_step_alone(dropout):
 
 def test_division_by_a_count_is_rounded_correctly(export):
     def quotients(x):
-        return [x / count for count in (3, 49, 768, 50257, 2**24 - 1)]
+        return [x / torch.full_like(x, count) for count in (3, 49, 768, 50257, 2**24 - 1)]
 
     edges = torch.tensor([0.0, -0.0, torch.inf, -torch.inf, torch.nan, 3.4e38, 49, 768])
     x = torch.cat([edges, torch.randn(20000) * torch.logspace(-20, 30, 20000)])

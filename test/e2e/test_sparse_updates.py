@@ -37,6 +37,6 @@ def test_the_report_and_the_simulator_count_only_those_rows(export):
     assert report["copies"] == 0
     assert report["kernel_bytes"] < TABLE_BYTES / 50
     counters = model.counters("train", flags=["--optimizer=sgd"])
-    assert counters["bytes_loaded"] + counters["bytes_stored"] < TABLE_BYTES / 20
+    assert counters["kernel_bytes"] < TABLE_BYTES / 20
     decaying = report_of(model, ["--optimizer=sgd", "--weight-decay=0.1"])
     assert decaying["kernel_bytes"] >= 2 * TABLE_BYTES

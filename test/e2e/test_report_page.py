@@ -100,7 +100,7 @@ def test_the_headline_counts_library_calls_and_copies(model, page):
     report = report_of(model, mode="grad")
     assert report["library_bytes"] > report["kernel_bytes"] > 0
     moved = report["kernel_bytes"] + report["library_bytes"] + report["copy_bytes"]
-    shown = re.search(r"0copies([\d.]+) MiBmoved in all", Page(page.read_text()).text)
+    shown = re.search(r"0\s*copies\s*([\d.]+) MiB\s*moved in all", Page(page.read_text()).text)
     assert float(shown[1]) * 2**20 == pytest.approx(moved, rel=0.02)
 
 

@@ -50,6 +50,16 @@ struct Binder : RoutineRun {
                         uint64_t alignment, std::vector<Range> &ranges, bool writes = false) {
     std::byte *host = bind(name, address, layout.spanBytes(),
                            std::max<uint64_t>(alignment, bytesOf(layout.type)), writes);
+    // Another stream may use what lies between the matrices of a batch, as it does between
+    // projections.
+    MatrixLayout one = layout;
+    one.batchCount = 1;
+    uint64_t stride = layout.batchStride * bytesOf(layout.type), length = one.spanBytes();
+    if (constexpr int32_t mostApart = 16; stride > length && layout.batchCount <= mostApart) {
+      uses.pop_back();
+      for (uint64_t begin = address; begin < address + layout.spanBytes(); begin += stride)
+        uses.push_back({{begin, begin + length}, writes});
+    }
     ranges = joined(std::move(ranges), layout.rangesAt(address));
     return host;
   }

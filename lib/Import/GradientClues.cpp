@@ -81,6 +81,21 @@ void restoreDetaches(Block &body, const Origins &origins) {
   });
 }
 
+void restoreRenormalizing(Block &body) {
+  body.walk([&](aten::CallOp call) {
+    auto detach = call.getTarget() == "aten::embedding_renorm"
+                      ? call->getOperand(0).getDefiningOp<aten::CallOp>()
+                      : nullptr;
+    if (!detach || detach.getTarget() != "aten::detach" || !detach->hasOneUse())
+      return;
+    auto table = cast<aten::CallOp>(OpBuilder(detach).clone(*detach));
+    table.setTarget("aten::clone");
+    detach->setOperands(table->getResults());
+    call.setTarget("aten::embedding_renorm_");
+    call->replaceAllUsesWith(table);
+  });
+}
+
 std::vector<Doubt> doubtsOfGradModes(Block &body, const Origins &origins, IsView isView) {
   std::vector<Doubt> doubts;
   DenseMap<Value, aten::CallOp> detachUnder;

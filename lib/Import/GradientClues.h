@@ -34,6 +34,9 @@ using IsView = llvm::function_ref<bool(aten::CallOp)>;
 
 /// run_decompositions() turns each `detach` into an `alias`. This turns them back.
 void restoreDetaches(mlir::Block &body, const Origins &origins);
+/// F.embedding with `max_norm` writes to its table through a detach, which run_decompositions()
+/// leaves on the gradient's path. This takes it off again.
+void restoreRenormalizing(mlir::Block &body);
 
 /// Those from autograd.Functions, whose forward export inlines and whose backward it drops.
 std::vector<Doubt> doubtsOfFunctions(mlir::Block &body, const Origins &origins);

@@ -55,6 +55,7 @@ public:
     builder.setLoc(file);
     JointGraph joint(options.wantsGradients);
     addResults(joint);
+    restoreRenormalizing(body);
 
     unwrapSubclasses(body, argumentPorts, archive, options.wantsGradients);
     joinTies(body, argumentPorts, archive, options);

@@ -361,4 +361,5 @@ def test_backward_sums_the_gradients_of_the_projections_biases(export, joint):
     model.check()
     gradient_bytes = 2 * 150 * 144 * 2  # A kernel of its own would read them all again.
     steps = report_of(model, mode="grad")["steps"]
-    assert 0 < sum(step["bytes"] for step in steps if step["kind"] == "column") < gradient_bytes / 4
+    sums = [step["bytes"] for step in steps if step["kind"] in ("column", "pack")]
+    assert 0 < sum(sums) < gradient_bytes / 4

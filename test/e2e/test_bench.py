@@ -345,6 +345,7 @@ def test_tables_replace_only_their_part_of_the_page(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("simulator_in_process")
 def test_a_tuned_workload_is_still_right(tcc, tmp_path):
     workload, setup = WORKLOADS["mnist"](True, "train"), Setup(str(tcc.path))
     file = compile_library(tcc.path, workload, "train", setup.arch, tmp_path, tune_on="sim")

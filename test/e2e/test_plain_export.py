@@ -355,3 +355,12 @@ def test_column_blocks_of_one_matrix_share_nothing(saved):
     module = net(lambda m, x: m.last(m.first(x)).sum())
     module.first.weight, module.last.weight = map(nn.Parameter, torch.randn(4, 8).chunk(2, 1))
     assert saved(module).emit("prim", "train")
+
+
+def test_a_renormalized_table_keeps_its_gradient_after_decompositions(export):
+    def looked_up(table, words):
+        copy = table * 1
+        return F.embedding(words, copy, max_norm=1.0), copy.sum()
+
+    inputs = {"table": leaf(7, 5), "words": torch.tensor([1, 3, 3])}
+    export(looked_up, inputs, decompose=True).check()

@@ -155,8 +155,8 @@ void NormalizeOp::vjp(Gradients &grads) {
   Tensor g = grads.of(getResult());
   Tensor scale = inverseDeviation(grads.use(getInput()), getAxes(), getEpsilon().convertToDouble(),
                                   getCentered());
-  // A batch norm's weight is the same all along the axes. Without it, these two sums are those that give
-  // the gradients of the weight and the bias.
+  // A batch norm's weight is the same all along the axes. Without it, these two sums are those that
+  // give the gradients of the weight and the bias.
   auto product = g.value().getDefiningOp<MulOp>();
   if (auto weight = product ? product.getRhs().getDefiningOp<BroadcastOp>() : nullptr) {
     Tensor own = grads.use(weight.getInput());

@@ -13,21 +13,6 @@ tcc_entry_kind kindByName(std::string_view name) {
                                 : TCC_ENTRY_FORWARD;
 }
 
-std::vector<tcc_entry_info> listEntries(const Api &api) {
-  // An earlier runtime leaves the kind as it finds it.
-  constexpr auto untold = static_cast<tcc_entry_kind>(0);
-  // A refused program has no entries, and only a call with a status tells why.
-  std::vector<tcc_entry_info> all(std::max(api.tcc_program_entry_count(api.program), 1),
-                                  {.struct_size = sizeof(tcc_entry_info), .kind = untold});
-  int index = 0;
-  for (tcc_entry_info &info : all) {
-    api.check(api.tcc_program_entry(api.program, index++, &info));
-    if (info.kind == untold)
-      info.kind = kindByName(info.name);
-  }
-  return all;
-}
-
 int choose(const std::vector<tcc_entry_info> &all, const std::string &name) {
   std::string choices;
   for (int index = 0; index < std::ssize(all); ++index) {
@@ -44,6 +29,21 @@ int choose(const std::vector<tcc_entry_info> &all, const std::string &name) {
 }
 
 } // namespace
+
+std::vector<tcc_entry_info> listEntries(const Api &api) {
+  // An earlier runtime leaves the kind as it finds it.
+  constexpr auto untold = static_cast<tcc_entry_kind>(0);
+  // A refused program has no entries, and only a call with a status tells why.
+  std::vector<tcc_entry_info> all(std::max(api.tcc_program_entry_count(api.program), 1),
+                                  {.struct_size = sizeof(tcc_entry_info), .kind = untold});
+  int index = 0;
+  for (tcc_entry_info &info : all) {
+    api.check(api.tcc_program_entry(api.program, index++, &info));
+    if (info.kind == untold)
+      info.kind = kindByName(info.name);
+  }
+  return all;
+}
 
 Entries::Entries(const Api &api, const std::string &name) {
   std::vector<tcc_entry_info> all = listEntries(api);

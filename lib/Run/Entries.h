@@ -5,6 +5,9 @@
 
 namespace tcc::running {
 
+/// Throws tcc::Error if the runtime refuses the program.
+std::vector<tcc_entry_info> listEntries(const Api &api);
+
 struct Entry {
   int index;
   std::string name;

@@ -7,6 +7,7 @@
 #include "tcc/Support/Convert.h"
 
 #include <algorithm>
+#include <ranges>
 #include <sstream>
 
 namespace tcc::running {
@@ -137,11 +138,8 @@ private:
 
   void addStepTimes(const Entry &entry, std::vector<double> &times) const {
     size_t first = 0;
-    for (int earlier = 0; earlier < entry.index; ++earlier) {
-      tcc_entry_info info{sizeof info};
-      api.check(api.tcc_program_entry(api.program, earlier, &info));
+    for (const tcc_entry_info &info : listEntries(api) | std::views::take(entry.index))
       first += info.step_count;
-    }
     times.resize(std::max(times.size(), first + entry.stepCount));
     for (int step = 0; step < entry.stepCount; ++step) {
       double seconds = 0;
@@ -167,9 +165,9 @@ Trial measure(const TrialOptions &options, const std::filesystem::path &scratch)
   int withInputs = Entries(api, options.run.entry).primary.index;
   Trial trial;
   Sketches again;
-  for (int index = 0; index < api.tcc_program_entry_count(api.program); ++index) {
-    tcc_entry_info info{sizeof info};
-    api.check(api.tcc_program_entry(api.program, index, &info));
+  std::vector<tcc_entry_info> all = listEntries(api);
+  for (int index = 0; index < std::ssize(all); ++index) {
+    const tcc_entry_info &info = all[index];
     if (info.primary != index)
       continue;
     Entries entries(api, info.name);

@@ -47,7 +47,9 @@ private:
                : TuningFile();
   }
 
-  void say(const std::string &line) { messages << "tcc: " << printable(line) << std::endl; }
+  void say(const std::string &line) {
+    messages << "tcc: " << printable(line) << '\n' << std::flush;
+  }
 
   void begin() {
     const Outcome &plain = trials.plain();

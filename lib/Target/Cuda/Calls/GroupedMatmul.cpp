@@ -48,7 +48,7 @@ struct GroupedMatmulLowering final : LoweringOf<prim::GroupedMatmulOp> {
 
     const Expr &groups = sizes[0], &m = sizes[1], &n = sizes[2], &k = sizes[3];
     CudnnCall call;
-    for (auto [matrix, own] : {std::pair(*lhs, Shape{1, m, k}), {*rhs, {groups, k, n}}}) {
+    for (const auto &[matrix, own] : {std::pair(*lhs, Shape{1, m, k}), {*rhs, {groups, k, n}}}) {
       Shape strides = {matrix.batchStride, matrix.leadingDimension, 1};
       if (matrix.transposed)
         std::swap(strides[1], strides[2]);

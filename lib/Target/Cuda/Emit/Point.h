@@ -47,7 +47,7 @@ private:
   PerLane<mlir::Value> find(mlir::Value value) const;
   PerLane<Expr> findVariable(llvm::StringRef name) const;
   /// Something of the outer point, as this one sees it.
-  template <typename T> PerLane<T> inherit(PerLane<T> ofOuter) const {
+  template <typename T> PerLane<T> inherit(const PerLane<T> &ofOuter) const {
     return outerLane && !ofOuter.empty() ? PerLane<T>{ofOuter.at(*outerLane)} : ofOuter;
   }
   PerLane<Expr> resolve(const Expr &map) const;

@@ -1,5 +1,6 @@
 #include "kernel/Kernel.h"
 
+#include "kernel/Contraction.h"
 #include "kernel/InPlace.h"
 #include "kernel/Variant.h"
 #include "prim/Target.h"
@@ -33,7 +34,7 @@ void KernelDialect::initialize() {
 LogicalResult KernelDialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
   return verifyAmong(op, attribute, maxVectorWidthAttribute, narrowAttribute, generalAttribute,
                      conditionsAttribute, argumentsAttribute, threadsAttribute, tilingAttribute,
-                     startsEarlyAttribute);
+                     startsEarlyAttribute, winogradAttribute, packsWeightsAttribute, cachedAttribute);
 }
 
 LogicalResult OrderAttr::verify(function_ref<InFlightDiagnostic()> emitError, int64_t vectorWidth,
@@ -98,6 +99,11 @@ LogicalResult FuncOp::verifyRegions() {
   if (!llvm::all_of(body.getArgumentTypes(), llvm::IsaPred<BufferType>) || getNumInputs() < 0 ||
       getNumInputs() > body.getNumArguments())
     return emitOpError("takes buffers only, its inputs first");
+  if (!body.empty() && isa<ContractionOp, WinogradOp>(body.front())) {
+    if (!llvm::hasNItems(body, 2) || !getEpilogue() || getEpilogue().getKind() != Kind::Loop)
+      return emitOpError("needs one loop as its epilogue");
+    return verifyTies(*this);
+  }
   if (llvm::hasSingleElement(body) && getBuiltin())
     return verifyTies(*this);
   if (!body.empty() && hasInstances())
@@ -167,9 +173,11 @@ bool FuncOp::hasInstances() {
 }
 
 SpaceOp FuncOp::getLastBlockSpace() {
-  return hasInstances() || llvm::hasSingleElement(*getBody()) ? SpaceOp()
+  return getBuiltin() || hasInstances() || llvm::hasSingleElement(*getBody()) ? SpaceOp()
                                                               : cast<SpaceOp>(getBody()->back());
 }
+
+SpaceOp FuncOp::getEpilogue() { return getBuiltin() ? dyn_cast<SpaceOp>(getBody()->back()) : SpaceOp(); }
 
 StringRef FuncOp::getKindName() { return hasInstances() ? "pack" : stringifyKind(getKind()); }
 
@@ -207,7 +215,7 @@ SmallVector<Expr> FuncOp::getSizeSymbols() {
     }
     part.walk([&](Operation *op) {
       forEachSymbol(op, [&](const AtomRef &symbol) {
-        if (!variables.contains(symbol->name))
+        if (!variables.contains(symbol->name) && !isContractionVariable(symbol->name))
           sizes.try_emplace(symbol->name, Expr::fromAtom(symbol));
       });
     });
@@ -220,7 +228,7 @@ bool SpaceOp::isVariable(StringRef name) {
     return llvm::any_of(llvm::seq_inclusive(0U, getMaxEnumValForKind()), [&](unsigned kind) {
       return variablesOf(static_cast<Kind>(kind)).contains(name);
     });
-  return name == flatSize || (name.consume_front(boundPrefix) && llvm::all_of(name, llvm::isDigit));
+  return name == flatSize || isContractionVariable(name) || (name.consume_front(boundPrefix) && llvm::all_of(name, llvm::isDigit));
 }
 
 StringRef SpaceOp::variablesOf(Kind kind) {
@@ -244,7 +252,7 @@ static bool isAssociative(Combiner combiner) {
 
 LogicalResult SpaceOp::verifyRegions() {
   Kind kind = getKind();
-  if (llvm::is_contained({Kind::Attention, Kind::GroupedMatmul, Kind::Sort}, kind))
+  if (llvm::is_contained({Kind::Attention, Kind::GroupedMatmul, Kind::Sort, Kind::Contraction, Kind::Winograd, Kind::Panels}, kind))
     return emitOpError("cannot be of kind ")
            << stringifyKind(kind) << ", which is an op of its own";
   if (getSizes().size() != variablesOf(kind).size())
@@ -283,7 +291,9 @@ LogicalResult SpaceOp::verifyRegions() {
   for (Operation &op : *getBody()) {
     if ((isa<ReduceOp>(op) && !reduces) || (isa<ScanOp>(op) && kind != Kind::Scan))
       return op.emitOpError("cannot be in a space of kind ") << stringifyKind(kind);
-    if (auto store = dyn_cast<StoreOp>(op);
+    if (isa<ProductOp>(op) && cast<FuncOp>((*this)->getParentOp()).getEpilogue() != *this)
+ return op.emitOpError("must be in an epilogue");
+if (auto store = dyn_cast<StoreOp>(op);
         store && !store.getGuards().empty() && kind == Kind::Tile)
       return op.emitOpError("cannot have guards in a tile");
     if (auto sum = dyn_cast<AccumulateOp>(op);

@@ -54,7 +54,8 @@ def Kernel_Kind : Kernel_Enum<"Kind", [
   I32EnumAttrCase<"Column", 2, "column">, I32EnumAttrCase<"Transpose", 3, "transpose">,
   I32EnumAttrCase<"Scan", 4, "scan">, I32EnumAttrCase<"Attention", 5, "attention">,
   I32EnumAttrCase<"Tile", 6, "tile">, I32EnumAttrCase<"GroupedMatmul", 7, "grouped_matmul">,
-  I32EnumAttrCase<"Sort", 8, "sort">]>;
+  I32EnumAttrCase<"Sort", 8, "sort">, I32EnumAttrCase<"Contraction", 9, "contraction">,
+  I32EnumAttrCase<"Winograd", 10, "winograd">, I32EnumAttrCase<"Panels", 11, "panels">]>;
 
 def Kernel_Combiner : Kernel_Enum<"Combiner", [
   I32EnumAttrCase<"Sum", 0, "sum">, I32EnumAttrCase<"Prod", 1, "prod">,
@@ -127,7 +128,8 @@ def Kernel_FuncOp : Kernel_Op<"func", [IsolatedFromAbove, Symbol, SingleBlock, N
     On the device its parameters are those pointers; then, if `usesControl()`, a pointer to the
     control block and a u32 launch id; then `getSizeSymbols()` as i64.
 
-    In place of spaces it may hold one builtin, such as `kernel.attention`.
+    In place of spaces it may hold one builtin, such as `kernel.attention`. After a
+    `kernel.contraction` or a `kernel.winograd` comes a loop, its epilogue.
 
     `overwrites` ties each output to the input that may be the same memory, or to none with -1. The
     outputs that `partial` lists are written only in part: the rest is the tied input, which must be
@@ -154,8 +156,9 @@ def Kernel_FuncOp : Kernel_Op<"func", [IsolatedFromAbove, Symbol, SingleBlock, N
     Kind getKind();
     /// Whether its spaces run side by side, each instance on a range of blocks.
     bool hasInstances();
-    /// Null if it has none.
+    /// These two are null if it has none.
     SpaceOp getLastBlockSpace();
+    SpaceOp getEpilogue();
     /// The kind as reports and kernels' names spell it.
     ::llvm::StringRef getKindName();
     /// Null if it holds spaces.
@@ -255,9 +258,9 @@ def Kernel_AttentionOp : Kernel_BuiltinOp<"attention", [SingleBlock, NoTerminato
 
     Beside a gradient there may be its sums, in f32: one row for each 64 of the gradient's.
 
-    A row's statistics are its largest score and the log2 of its sum of exponentials, or two zeros if
+    On a GPU, a row's statistics are its largest score and the log2 of its sum of exponentials, or two zeros if
     it sees no key. Without a bias that score is in units of log(2). With `log_sum_exp` they are one
-    number, as in prim.attention.
+    number, as in prim.attention. On a CPU they are that score and the reciprocal of that sum.
 
     Dropout numbers the 16 by 16 squares of [B, H, M, N] in row-major order. Square s makes the Philox
     calls 32 s to 32 s + 31, keyed by the seed, with the offset as the counter's high half. Its weight
@@ -344,6 +347,58 @@ def Kernel_RadixPassOp : Kernel_BuiltinOp<"radix_pass", [AttrSizedOperandSegment
   }];
 }
 
+def Kernel_ContractionOp : Kernel_BuiltinOp<"contraction"> {
+  let summary = "A matmul or a convolution on a CPU, as sums of products at index maps";
+  let description = [{
+    `sizes` is [G, M, N, T, K], the extents of the variables `xg`, `xm`, `xn`, `xt` and `xk`. For each
+    batch `xg`, row `xm` and column `xn`, it sums lhs * rhs over the taps `xt` and the terms `xk`. The
+    epilogue then runs at the `i` that `result_map` gives, and reads the sum with `kernel.product`.
+
+    Each map is a position, and then guards. Where one of those is negative, an operand is zero, and
+    a sum is dropped. The guards of the left operand do not depend on `xk`. Neither that operand
+    depends on `xn`, nor the right one on `xm`. A `depthwise` contraction is free of the first two
+    rules.
+
+    Batch `xg` has `rows` rows and `depth` terms, at most M and K. With `ends`, all of these may also
+    use `xb` and `xl`: the start and the length of segment `xg`, as in prim.grouped_matmul. One more
+    batch than there are `segments` gets what those leave of `divided`.
+
+    A `packed` right operand is the output of a `kernel.panels` with the same sizes and map.
+  }];
+  let arguments = (ins Kernel_Buffer:$lhs, Kernel_Buffer:$rhs, Optional<Kernel_Buffer>:$ends,
+                       Prim_ExprsAttr:$sizes, Prim_ExprAttr:$rows, Prim_ExprAttr:$depth,
+                       Prim_ExprsAttr:$lhs_map, Prim_ExprsAttr:$rhs_map, Prim_ExprsAttr:$result_map,
+                       Prim_ExprAttr:$segments, Prim_ExprAttr:$divided, Prim_ExprAttr:$operations,
+                       UnitAttr:$packed, UnitAttr:$depthwise);
+  let assemblyFormat = "operands attr-dict `:` type(operands)";
+  let hasVerifier = 1;
+}
+
+def Kernel_WinogradOp : Kernel_BuiltinOp<"winograd"> {
+  let summary = "A 3 by 3 convolution on a CPU, by Winograd's F(2 x 2, 3 x 3)";
+  let description = [{
+    `input_sizes` and `output_sizes` are [N, H, W, channels], and both tensors are dense. They give
+    the padding. The weights are the output of a `kernel.panels` with `winograd`. The epilogue is
+    that of `kernel.contraction`.
+  }];
+  let arguments = (ins Kernel_Buffer:$input, Kernel_Buffer:$weights, Prim_ExprsAttr:$input_sizes,
+                       Prim_ExprsAttr:$output_sizes);
+  let assemblyFormat = "operands attr-dict `:` type(operands)";
+  let hasVerifier = 1;
+}
+
+def Kernel_PanelsOp : Kernel_BuiltinOp<"panels"> {
+  let summary = "Packs the right operand of a contraction, in the order in which that reads it";
+  let description = [{
+    `sizes` and `map` are the contraction's. The order depends on the processor, but the size of the
+    output does not. With `winograd` it turns the 9 taps into the 16 factors of `kernel.winograd`.
+  }];
+  let arguments = (ins Kernel_Buffer:$input, Kernel_Buffer:$output, Prim_ExprsAttr:$sizes,
+                       Prim_ExprsAttr:$map, UnitAttr:$winograd);
+  let assemblyFormat = "operands attr-dict `:` type(operands)";
+  let hasVerifier = 1;
+}
+
 //===----------------------------------------------------------------------===//
 // In a scalar body, beside `arith` and `math`
 //===----------------------------------------------------------------------===//
@@ -404,6 +459,12 @@ def Kernel_CheckOp : Kernel_BodyOp<"check"> {
   let summary = "Sets the error flag if the condition is false";
   let arguments = (ins I1:$condition);
   let assemblyFormat = "$condition attr-dict";
+}
+
+def Kernel_ProductOp : Kernel_BodyOp<"product", [Pure]> {
+  let summary = "In an epilogue, the sum that the builtin has computed for this `i`";
+  let results = (outs AnyTypeOf<[F32, F64]>:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
 }
 
 def Kernel_ReduceOp : Kernel_BodyOp<"reduce", [Pure, SameOperandsAndResultType]> {

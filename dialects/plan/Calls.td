@@ -1,5 +1,5 @@
 // One op for each routine that a library or the user provides. All else about a routine is in the
-// file of its name in lib/Target/Cuda/Calls; see docs/adding-a-library-call.md.
+// file of its name in lib/Target/Calls; see docs/adding-a-library-call.md.
 
 defvar Plan_WrittenTypes = " `` custom<WrittenTypes>(ref($outputs), type($outputs), type($results))";
 

@@ -17,7 +17,7 @@ def Plan_LibraryCall : OpInterface<"LibraryCall"> {
   let cppNamespace = "::tcc::plan";
   let description = [{
     What the planner, the report and the object ask about an op of Calls.td. Each routine's file in
-    lib/Target/Cuda/Calls attaches this as an external model.
+    lib/Target/Calls attaches this as an external model.
   }];
   let methods = [
     InterfaceMethod<"The buffers that it writes, once it is planned.",

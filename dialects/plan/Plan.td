@@ -54,6 +54,17 @@ def Plan_SavedOp : Plan_EntryOp<"saved"> {
   let assemblyFormat = "$label `at` `` $offset attr-dict `:` qualified(type($result))";
 }
 
+def Plan_CachedOp : Plan_EntryOp<"cached"> {
+  let summary = "A buffer that the model keeps between calls, for a packed copy of a weight";
+  let description = [{
+    A launch computes it from one piece of state. The runtime skips that launch while it knows the
+    state to be unchanged. Entries that need the same copy have it at the same offset.
+  }];
+  let arguments = (ins Prim_IntAttr:$offset);
+  let results = (outs Prim_Tensor:$result);
+  let assemblyFormat = "`at` $offset attr-dict `:` qualified(type($result))";
+}
+
 //===----------------------------------------------------------------------===//
 // Steps
 //===----------------------------------------------------------------------===//

@@ -50,10 +50,15 @@ typedef struct tcc_device tcc_device;
 typedef struct CUstream_st *tcc_stream;
 
 typedef enum tcc_backend {
-  TCC_BACKEND_DEFAULT = 0, /* What TCC_DEVICE says (cuda, sim or auto); cuda when it is unset. */
+  /* What TCC_DEVICE says: cuda, cpu, sim or auto. When it is unset, as auto, but never the simulator. */
+  TCC_BACKEND_DEFAULT = 0,
   TCC_BACKEND_CUDA = 1,
   TCC_BACKEND_SIM = 2,
-  TCC_BACKEND_AUTO = 3 /* A GPU if there is one, else the simulator. */
+  /* The first that there is code for: a GPU if there is one, the CPU, or else the simulator. A model
+   * that opens its own device goes by its program, and tcc_device_open by all that are linked. */
+  TCC_BACKEND_AUTO = 3,
+  /* Any memory of the host is its device memory. It ignores streams: work is done on return. */
+  TCC_BACKEND_CPU = 4
 } tcc_backend;
 
 /* As an ordinal: the GPU for the rank that mpirun, torchrun or srun gave this process. */
@@ -63,9 +68,9 @@ TCC_API tcc_status tcc_device_open(tcc_backend backend, int ordinal, tcc_device 
 /* Frees what tcc_device_allocate gave, once the device's models are gone too. Accepts NULL. */
 TCC_API void tcc_device_close(tcc_device *device);
 
-/* TCC_BACKEND_CUDA or TCC_BACKEND_SIM. */
+/* TCC_BACKEND_CUDA, TCC_BACKEND_CPU or TCC_BACKEND_SIM. */
 TCC_API tcc_backend tcc_device_backend(const tcc_device *device);
-/* The compute capability, such as 90 for sm_90. */
+/* The compute capability, such as 90 for sm_90. For a CPU the x86-64 level in use: 1, 3 or 4. */
 TCC_API int tcc_device_arch(const tcc_device *device);
 /* For people, such as "NVIDIA H100 80GB HBM3 (sm_90)". It lasts as long as the device. */
 TCC_API const char *tcc_device_description(const tcc_device *device);
@@ -219,6 +224,11 @@ typedef struct tcc_memory_info {
   size_t saved_bytes; /* What one forward call leaves for its backward call. */
 } tcc_memory_info;
 
+/* The part of a program that runs on this backend, or NULL if it has no code for that. Where an
+ * object is for both GPUs and the CPU, the parts differ in their steps and their memory. The whole
+ * tells the GPU's steps, and the memory that is enough for both. */
+TCC_API const tcc_program *tcc_program_for_backend(const tcc_program *program, tcc_backend backend);
+
 /* Not 0 if the program is data-parallel, or has collectives of its own. */
 TCC_API int tcc_program_uses_ranks(const tcc_program *program);
 /* 0 if no kernel checks an index or an assertion, so that tcc_model_check has nothing to find. */
@@ -273,17 +283,24 @@ enum { TCC_EXTERNAL_STATE = 1, TCC_EXTERNAL_GRADIENTS = 2, TCC_EXTERNAL_WORKSPAC
 /* Every call launches its steps one by one. TCC_NO_GRAPHS=1 in the environment does the same. */
 enum { TCC_NO_GRAPHS = 8 };
 
+/* On the CPU, a model for inference keeps packed copies of its weights. Once the caller can write a
+ * weight, because it was bound or handed out, each call reads it to see whether it has changed.
+ * This flag promises to bind a weight again after such a write, and saves those reads. */
+enum { TCC_UNCHANGED_WEIGHTS = 16 };
+
 typedef struct tcc_options {
   size_t struct_size;
   tcc_device *device;     /* NULL: that of `share_state`, else device 0 of the default backend. */
   tcc_model *share_state; /* State with the same name as in this model is the same memory. */
-  uint64_t flags;         /* TCC_EXTERNAL_* and TCC_NO_GRAPHS */
+  uint64_t flags;         /* TCC_EXTERNAL_* and the two flags above */
   /* For a program that uses ranks. NULL: that of `share_state`, else it joins the launcher's. The
    * group's device is then the default. */
   tcc_group *group;
+  /* For the CPU. 0: what TCC_THREADS says, or else one for each core that the process may use. */
+  int64_t threads;
 } tcc_options;
 
-#define TCC_OPTIONS_INIT {sizeof(tcc_options), NULL, NULL, 0, NULL}
+#define TCC_OPTIONS_INIT {sizeof(tcc_options), NULL, NULL, 0, NULL, 0}
 
 /* `options` may be NULL. The model keeps its device and any shared state alive. */
 TCC_API tcc_status tcc_model_create(const tcc_program *program, const tcc_options *options,

@@ -1,5 +1,5 @@
 tcc_add_compiler_library(TccRegistration Pipeline.cpp Registration.cpp
-                         LINK TccCalls TccCuda TccDistributed TccFakeProp TccObject TccTrain)
+                         LINK TccCalls TccCpu TccCuda TccDistributed TccFakeProp TccObject TccTrain)
 
 tcc_list_sources(sources EXCEPT "^(Pipeline|NamedPipelines|Registration|CommandLine|Flag|InternalErrors|StageLog)")
 tcc_add_compiler_library(TccDriver ${sources}

@@ -1,5 +1,6 @@
 #include "tcc/Driver/Compile.h"
 
+#include "tcc/Target/Cpu/CpuTarget.h"
 #include "ChooseTarget.h"
 #include "Entries/ImportFiles.h"
 #include "Entries/OwnSizes.h"
@@ -92,8 +93,10 @@ public:
   /// As much as can be done without NVIDIA's tools.
   void check() {
     lower();
-    customSymbolsOf(plan::Signature(*program), "model");
-    target->compile(*program, {.model = options.firstModel()}, session);
+    for (Lowered &each : lowered) {
+      customSymbolsOf(plan::Signature(*each.program), "model");
+      each.target->compile(*each.program, {.model = options.firstModel()}, session);
+    }
   }
 
   void compile() {
@@ -107,15 +110,32 @@ public:
   }
 
 private:
-  /// Reads the program, and takes it as far as the plan or the earlier form that --emit names.
+  /// The program as one target has it.
+  struct Lowered {
+    OwningOpRef<ModuleOp> program;
+    const Target *target = nullptr;
+  };
+
+  /// Reads the program, and takes it as far as the plan or the earlier form that --emit names. For GPUs and the CPU together it does so twice.
   void lower() {
     load();
     requireReachable();
-    if (options.emit > Form::Aten)
-      target = &chooseTarget(*program, options);
-    if (tuning)
-      applyTuning(*program, *tuning, options);
-    session.runPasses(*program, [&](PassManager &passes) { addPasses(passes); }, "");
+    bool isForBoth = options.forCpu && !options.archs.empty() && options.emit > Form::Aten;
+    require(!isForBoth || options.emit >= Form::Object, "--emit writes the text for one target; give --arch either cpu or GPUs");
+    if (isForBoth)
+      lowered.push_back({program->clone()});
+    lowered.push_back({std::move(program)});
+    for (Lowered &each : lowered) {
+      if (options.emit > Form::Aten)
+        each.target = &chooseTarget(*each.program, options, options.forCpu && &each == &lowered.back());
+      if (tuning && &each == &lowered.front()) {
+        require(each.target != &cpuTarget(), "a tuning file is for a GPU, so --tuning needs one in --arch");
+        applyTuning(*each.program, *tuning, options);
+      }
+      session.runPasses(*each.program, [&](PassManager &passes) { addPasses(passes, each); }, "");
+    }
+    if (isForBoth)
+      plan::alignInterfaces(*lowered.front().program, *lowered.back().program);
   }
 
   void load() {
@@ -210,15 +230,15 @@ private:
 
   bool isStep() const { return hasEntry(*program, prim::EntryKind::Step); }
 
-  void addPasses(PassManager &passes) const {
+  void addPasses(PassManager &passes, const Lowered &each) const {
     auto crosses = [&](Form next) { return form < next && next <= options.emit; };
     if (form == Form::Aten)
       passes.addPass(crosses(Form::Prim) ? createFunctionalizePass() : createFakePropPass());
-    if (form <= Form::Prim && Form::Prim <= options.emit && !isStep())
-      addPassesTo(Form::Prim, passes, options, *target);
+    if (form <= Form::Prim && Form::Prim <= options.emit && !hasEntry(*each.program, prim::EntryKind::Step))
+      addPassesTo(Form::Prim, passes, options, *each.target);
     for (Form next : {Form::Kernel, Form::Plan})
       if (crosses(next))
-        addPassesTo(next, passes, options, *target);
+        addPassesTo(next, passes, options, *each.target);
     if (Form::Plan <= options.emit)
       passes.addPass(createVerifyPlanPass());
   }
@@ -227,33 +247,39 @@ private:
     std::string text;
     llvm::raw_string_ostream stream(text);
     session.stage("print", [&] {
-      program->print(stream, OpPrintingFlags().enableDebugInfo(options.printLocations));
+      lowered.front().program->print(stream, OpPrintingFlags().enableDebugInfo(options.printLocations));
     });
     return text;
   }
 
+  Compiled compileKernels(const Lowered &each) {
+    return {plan::Signature(*each.program),
+            each.target->compile(*each.program,
+                {.model = options.firstModel(), .toolchain = &options.toolchain, .wantsText = options.emit == Form::Ptx,
+                 .wantsBinaries = options.emit >= Form::Object || !options.report.empty(),
+                 .deviceArch = each.target == &cpuTarget() ? options.cpuLevel : options.deviceArch,
+                 .sanitizes = options.sanitizes}, session)};
+  }
+
   void generateCode(Outputs &outputs) {
-    plan::Signature signature(*program);
+    std::vector<Compiled> compiled;
+    for (const Lowered &each : lowered)
+      compiled.push_back(compileKernels(each));
+    // The report is of the first.
+    const auto &[signature, code] = compiled.front();
+    ModuleOp first = signature.program;
+    require(!options.sanitizes || compiled.back().code.isForCpu, "--sanitize is for CPU code, so it needs --arch=cpu");
     auto isRandom = [](const auto &tensor) { return tensor.port.role == prim::Role::Random; };
     if (options.seed != 0 && llvm::none_of(signature.tensors, isRandom))
-      emitWarning(program->getLoc(),
-                  "--seed changes nothing, because the model draws no random numbers");
-    DeviceCode code =
-        target->compile(*program,
-                        {.model = options.firstModel(),
-                         .toolchain = &options.toolchain,
-                         .wantsText = options.emit == Form::Ptx,
-                         .wantsBinaries = options.emit >= Form::Object || !options.report.empty(),
-                         .deviceArch = options.deviceArch},
-                        session);
+      emitWarning(first.getLoc(), "--seed changes nothing, because the model draws no random numbers");
     if (tuning)
-      warnIfTuningMisfits(*program, *tuning, options);
+      warnIfTuningMisfits(first, *tuning, options);
     if (!options.report.empty())
       session.stage("report", [&] {
-        outputs.report = writeReport(signature, code, llvm::map_to_vector(code.archs, Arch::parse));
+        outputs.report = writeReport(signature, code);
         if (hasEnding(options.report, ".html") || hasEnding(options.report, ".htm"))
           outputs.report = renderReportPage(outputs.report, options.firstModel().filename(),
-                                            prim::targetOf(*program));
+                                            prim::targetOf(first));
       });
     if (options.emit == Form::Ptx)
       outputs.main = code.text;
@@ -270,18 +296,23 @@ private:
            "; define them as tcc/custom_op.h describes, compile with -fPIC, and give the object or "
            "library with --link=FILE");
     session.stage("object", [&] {
-      outputs.main = writeObject(signature, code, {name, options.seed, options.tf32});
-      outputs.header = writeHeader(signature, name);
+      outputs.main = writeObject(compiled, {name, options.seed, options.tf32});
+      outputs.header = writeHeader(compiled, name);
     });
+    std::vector<std::string> others = options.link;
+    if (options.sanitizes)
+      others.emplace_back("-fsanitize=address");
     if (options.emit == Form::SharedLibrary)
-      session.stage("link", [&] { outputs.main = linkSharedLibrary(outputs.main, options.link); });
+      session.stage("link", [&] { outputs.main = linkSharedLibrary(outputs.main, others); });
   }
 
   const CompileOptions &options;
   Session session;
   std::optional<TuningFile> tuning;
+  /// Until it is lowered.
   OwningOpRef<ModuleOp> program;
-  const Target *target = nullptr;
+  /// The GPU's comes first.
+  std::vector<Lowered> lowered;
   /// The form in which the program was read.
   Form form = Form::Aten;
 };
@@ -307,7 +338,7 @@ bool compile(const CompileOptions &options, std::ostream &messages) {
 }
 
 bool check(const CompileOptions &options, std::ostream &messages) {
-  if (hasToolchain(options.toolchain))
+  if (options.isForCpuOnly() || hasToolchain(options.toolchain))
     return compile(options, messages); // Without an output, it drops the object.
   return attempt(
       messages, [&] { Compilation(options, messages).check(); }, options.onInternalError);

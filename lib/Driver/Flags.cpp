@@ -166,7 +166,7 @@ private:
     } else if (command == Command::Inspect) {
       app.name("tcc inspect")->description("Prints a signature, state, architectures and memory.");
     } else {
-      app.name("tcc")->description("Compiles an exported PyTorch model for NVIDIA GPUs.");
+      app.name("tcc")->description("Compiles an exported PyTorch model for NVIDIA GPUs and for CPUs.");
       app.footer(
           "Other commands, each with its own --help:\n"
           "  tcc check MODEL               List what keeps it from compiling\n"
@@ -243,14 +243,17 @@ private:
                  for (Text number : splitList(text))
                    options.gradOutputs->push_back(parseNumber<int64_t>(number, 0));
                }),
-         value("--arch", "sm_NN,...", "GPUs (default: sm_80,sm_90; sm_89,sm_90 for float8)",
+         value("--arch", "cpu|sm_NN,...", "Devices (default: sm_80,sm_90; sm_89,sm_90 for float8)",
                [&](Text text) {
+                 std::vector<std::string> names = splitList(text);
+                 options.forCpu = std::erase(names, "cpu") > 0;
                  options.archs.clear();
-                 for (Text name : splitList(text))
+                 for (Text name : names)
                    options.archs.push_back(Arch::parse(name));
-                 require(!options.archs.empty(), "there is no architecture to compile for");
+                 require(options.forCpu || !names.empty(), "there is no architecture to compile for");
                }),
-         flag("--tf32", "Let float32 matmuls round their inputs to TF32", options.tf32),
+         flag("--sanitize", "Let AddressSanitizer check the CPU code", options.sanitizes),
+flag("--tf32", "Let float32 matmuls round their inputs to TF32", options.tf32),
          flag("--exact-rounding", "Keep every rounding of eager PyTorch", options.exactRounding),
          flag("--allow-atomics", "Let tuning choose code whose last bits vary between runs",
               options.allowAtomics)});
@@ -394,7 +397,8 @@ private:
     require(!float8.coldStart || float8.recipe == "delayed",
             "--fp8-cold-start needs --fp8=delayed");
     train.parallel.isOn |= train.parallel.shardsOptimizer;
-    require(!train.parallel.isOn || options.mode != Mode::Infer,
+    require(!train.parallel.isOn || !options.forCpu, "--data-parallel is for GPUs, so --arch cannot have cpu");
+require(!train.parallel.isOn || options.mode != Mode::Infer,
             "--data-parallel needs --mode=grad or --mode=train");
     require(train.batchWeight.kind == BatchWeight::Kind::Inferred || train.parallel.isOn ||
                 options.mode == Mode::Train,
@@ -409,13 +413,13 @@ private:
     path("-o,--output", "NAME.o or NAME.so, which also writes NAME.h", options.output);
     value("--name", "NAME", "The prefix of the C symbols (default: that of -o)",
           [&](Text text) { options.name = text; });
-    value("--emit", "aten|prim|kernel|plan|ptx", "Stop at that stage, and write text",
+    value("--emit", "aten|prim|kernel|plan|ptx|asm", "Stop at that stage, and write text",
           [&](Text text) {
             options.emit = parseChoice<Form>(text, {{"aten", Form::Aten},
                                                     {"prim", Form::Prim},
                                                     {"kernel", Form::Kernel},
                                                     {"plan", Form::Plan},
-                                                    {"ptx", Form::Ptx}});
+                                                    {"ptx", Form::Ptx}, {"asm", Form::Ptx}});
           });
     flag("--no-locations", "Leave source lines out of that text", noLocations);
     flag("--write-depfile", "Also -MD. Write the inputs as a Make rule to NAME.d", wantsDepfile);
@@ -423,11 +427,11 @@ private:
   }
 
   CLI::Option *addDeviceFlag(tcc_backend &into) {
-    return value("--device", "auto|cuda|sim", "Where to run (default: TCC_DEVICE, or auto)",
+    return value("--device", "auto|cuda|cpu|sim", "Where to run (default: TCC_DEVICE, or auto)",
                  [&into](Text text) {
                    into = parseChoice<tcc_backend>(text, {{"auto", TCC_BACKEND_AUTO},
                                                           {"cuda", TCC_BACKEND_CUDA},
-                                                          {"sim", TCC_BACKEND_SIM}});
+                                                          {"cpu", TCC_BACKEND_CPU}, {"sim", TCC_BACKEND_SIM}});
                  });
   }
 

@@ -1,4 +1,6 @@
 // The pipelines that tcc-opt offers. Their options are the flags of tcc.
+#include "tcc/Target/Cpu/Passes.h"
+#include "tcc/Target/Cpu/CpuTarget.h"
 #include "Flags.h"
 #include "tcc/Driver/Pipeline.h"
 #include "tcc/Driver/Registration.h"
@@ -22,12 +24,15 @@ static void addNamedPipeline(Form form, OpPassManager &passes, StringRef flags) 
   const CompileOptions &options = request->options;
   refuseImportFlags(options);
 
-  if (!options.archs.empty())
+  require(!options.forCpu || options.archs.empty(), "a pipeline is for the CPU or for GPUs, not for both");
+ if (options.forCpu)
+ passes.addPass(createDescribeCpuPass());
+if (!options.archs.empty())
     passes.addPass(
         createDescribeGpusPass({llvm::map_to_vector(options.archs, std::mem_fn(&Arch::name))}));
   if (form == Form::Prim)
     passes.addPass(createFunctionalizePass());
-  addPassesTo(form, passes, options, cudaTarget());
+  addPassesTo(form, passes, options, options.forCpu ? cpuTarget() : cudaTarget());
   if (form == Form::Plan)
     passes.addPass(createVerifyPlanPass());
 }

@@ -1,5 +1,7 @@
 #include "tcc/Driver/Registration.h"
 
+#include "tcc/Target/Cpu/Passes.h"
+#include "tcc/Target/Cpu/CpuTarget.h"
 #include "plan/Plan.h"
 #include "tcc/Autodiff/Passes.h"
 #include "tcc/Distributed/Passes.h"
@@ -7,7 +9,7 @@
 #include "tcc/Fusion/Passes.h"
 #include "tcc/Partition/Passes.h"
 #include "tcc/Plan/Passes.h"
-#include "tcc/Target/Cuda/Calls.h"
+#include "tcc/Target/Calls.h"
 #include "tcc/Target/Cuda/CudaTarget.h"
 #include "tcc/Target/Cuda/Passes.h"
 #include "tcc/Train/Passes.h"
@@ -22,11 +24,11 @@ void registerDialects(mlir::DialectRegistry &registry) {
   registry.insert<mlir::func::FuncDialect, prim::PrimDialect, kernel::KernelDialect,
                   plan::PlanDialect>();
   registry.addExtension(+[](mlir::MLIRContext *context, prim::PrimDialect *dialect) {
-    dialect->addInterface<prim::KnownTargets>(std::vector{&cudaTarget()},
+    dialect->addInterface<prim::KnownTargets>(std::vector{&cudaTarget(), &cpuTarget()},
                                               cudaTarget().describe(context, {}));
   });
   registerTargetDialects(registry);
-  registerCudaCalls(registry);
+  registerCalls(registry);
 }
 
 void registerPasses() {
@@ -41,6 +43,7 @@ void registerPasses() {
   registerFusionPasses();
   registerPlanPasses();
   registerCudaPasses();
+  registerCpuPasses();
 }
 
 } // namespace tcc

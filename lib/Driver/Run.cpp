@@ -35,17 +35,47 @@ void fillInRanks(CompileOptions &options, RunOptions &how) {
   std::ranges::for_each(how.weights, fillInRank);
 }
 
+OpenDevice open(tcc_backend backend, int ordinal) {
+  tcc_device *device = nullptr;
+  if (tcc_device_open(backend, ordinal, &device) != TCC_OK)
+    fail(tcc_last_error());
+  return {device, tcc_device_close};
+}
+
+/// The one that the compiled library will take too.
+OpenDevice openDeviceToRun(const CompileOptions &options, tcc_backend backend) {
+  int ordinal = options.train.parallel.isOn ? TCC_RANK_DEVICE : 0;
+  if (!choosesDevice(backend))
+    return open(backend, ordinal);
+  // Text has often been lowered for a GPU already.
+  bool needsGpuCode = !options.archs.empty() || options.train.parallel.isOn || !options.tuning.empty() || hasEnding(options.firstModel(), ".mlir");
+  if (needsGpuCode && !options.forCpu)
+    return open(TCC_BACKEND_AUTO, ordinal);
+  if (options.isForCpuOnly())
+    return open(TCC_BACKEND_CPU, ordinal);
+  tcc_device *gpu = nullptr;
+  tcc_status status = tcc_device_open(TCC_BACKEND_CUDA, ordinal, &gpu);
+  require(status == TCC_OK || status == TCC_NO_DEVICE, tcc_last_error());
+  return gpu ? OpenDevice(gpu, tcc_device_close) : open(TCC_BACKEND_CPU, ordinal);
+}
+
 void compileAndRun(CompileOptions &options, RunOptions &how, std::ostream &messages) {
   require(!hasEnding(options.firstModel(), ".o"), "cannot run the object ",
           options.firstModel().string(), "; give its .pt2, or compile that with -o NAME.so");
   how.checkDestinations(options.report);
 
   // It stays open, since a GPU's context is slow to make again.
-  OpenDevice device = openDevice(how.backend, options.train.parallel.isOn ? TCC_RANK_DEVICE : 0);
-  if (options.archs.empty())
-    options.archs = options.toolchain.archsToRunOn({tcc_device_arch(device.get())});
+  OpenDevice device = openDeviceToRun(options, how.backend);
+  bool isCpu = tcc_device_backend(device.get()) == TCC_BACKEND_CPU;
+  int arch = tcc_device_arch(device.get());
+  require(!isCpu || !options.train.parallel.isOn, "--data-parallel is for GPUs; test it with --device=sim");
+  if (options.archs.empty() && !options.forCpu) {
+    options.forCpu = isCpu;
+    if (!isCpu)
+      options.archs = options.toolchain.archsToRunOn({arch});
+  }
   if (options.report.empty())
-    options.deviceArch = tcc_device_arch(device.get());
+    (isCpu ? options.cpuLevel : options.deviceArch) = arch;
   Scratch scratch;
   options.seed = 0; // The run sets it.
   options.emit = Form::SharedLibrary;
@@ -59,11 +89,9 @@ void compileAndRun(CompileOptions &options, RunOptions &how, std::ostream &messa
 } // namespace
 
 OpenDevice openDevice(tcc_backend backend, int ordinal) {
-  tcc_device *device = nullptr;
-  if (tcc_device_open(choosesDevice(backend) ? TCC_BACKEND_AUTO : backend, ordinal, &device) !=
-      TCC_OK)
-    fail(tcc_last_error());
-  return {device, tcc_device_close};
+  OpenDevice device = open(choosesDevice(backend) ? TCC_BACKEND_AUTO : backend, ordinal);
+  require(tcc_device_backend(device.get()) != TCC_BACKEND_CPU, "this command is for GPU code; give --device=cuda or --device=sim");
+  return device;
 }
 
 std::vector<std::filesystem::path> withOwnWeights(const CompileOptions &options,

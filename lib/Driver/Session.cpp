@@ -69,8 +69,10 @@ void Session::report(const Diagnostic &diagnostic) {
     brokenInvariant = brokenInvariant.empty() ? where + ": " + diagnostic.str() : brokenInvariant;
     return;
   }
-  if (brokenInvariant.empty())
-    printMessage(messages, where, nameOf(diagnostic.getSeverity()), diagnostic.str());
+  // An object for two targets goes through the passes twice.
+  if (diagnostic.getSeverity() == DiagnosticSeverity::Warning && options.forCpu && !warnings.insert(where + diagnostic.str()).second)
+    return;
+  if (brokenInvariant.empty()) printMessage(messages, where, nameOf(diagnostic.getSeverity()), diagnostic.str());
 }
 
 void Session::giveUp() const {

@@ -35,6 +35,7 @@ private:
   std::ostream &messages;
   /// What a verifier first found wrong with IR that tcc made.
   std::string brokenInvariant;
+  std::set<std::string> warnings;
   llvm::DefaultThreadPool threads;
   mlir::MLIRContext mlirContext;
   mlir::DefaultTimingManager timing;

@@ -22,7 +22,8 @@ constexpr StringRef headerTemplate =
  *
  * Tensors are in device memory: dense, row-major and aligned to 16 bytes. A call queues its work
  * on `stream`, and waits for it only in a while_loop or when ranks first meet. After
- * a failure, tcc_last_error() says why. */
+ * a failure, tcc_last_error() says why. On the CPU, any memory of the host is device memory,
+ * `stream` is ignored, and a call has finished when it returns. */
 #ifndef TCC_MODEL_@name@_H
 #define TCC_MODEL_@name@_H
 
@@ -100,9 +101,10 @@ struct Parameter {
 /// Declares a forward or a step, and its backward or accumulate, which share parameter names.
 class GroupWriter {
 public:
-  GroupWriter(const Signature &signature, StringRef name, size_t primary)
-      : signature(signature), name(name), first(signature.entries[primary]), memory(first.memory),
-        prefix(signature.hasOnePrimary() ? name.str() : name.str() + "_" + first.name()) {
+  GroupWriter(llvm::ArrayRef<Compiled> programs, StringRef name, size_t primary)
+      : programs(programs), signature(programs.front().signature), name(name), first(signature.entries[primary]),
+        savedBytes(most(&plan::MemoryOp::getSaved)), workspaceBytes(most(&plan::MemoryOp::getWorkspace)),
+prefix(signature.hasOnePrimary() ? name.str() : name.str() + "_" + first.name()) {
     for (const std::string &fixed : {name.lower() + "_model", std::string("model"),
                                      std::string("saved"), std::string("stream")})
       names.claim(fixed);
@@ -126,9 +128,9 @@ public:
         text +=
             concatenate("#define ", StringRef(prefix).upper(), "_", what, "_BYTES ", bytes, "\n");
     };
-    define("WORKSPACE", memory.getWorkspace());
+    define("WORKSPACE", workspaceBytes);
     if (first.backward)
-      define("SAVED", memory.getSaved());
+      define("SAVED", savedBytes);
     return text;
   }
 
@@ -140,6 +142,16 @@ public:
   }
 
 private:
+  /// What serves on every device.
+  template <typename Getter> Expr most(Getter block) const {
+    Expr bytes;
+    for (const Compiled &program : programs) {
+      plan::MemoryOp memory = program.signature.entries[first.primary].memory;
+      bytes = max(bytes, (memory.*block)());
+    }
+    return bytes;
+  }
+
   std::string claimName(const Signature::Tensor &tensor) {
     return names.claim(tensor.primal ? "grad_" + tensorNames.at(*tensor.primal) : tensor.port.name);
   }
@@ -223,10 +235,14 @@ static inline tcc_status {1}_reserve({0}_model *model, {2}) {{
     for (Signature::Argument argument : backward.arguments)
       if (signature.tensors[argument.tensor].port.role == Role::Input)
         kept.push_back("`" + tensorNames.at(argument.tensor) + "`");
-    for (mlir::Value argument : backward.function.getArguments()) {
-      const Signature::Tensor &tensor = signature.tensors[signature.indexOf(argument)];
-      if (tensor.port.role == Role::Buffer && tensor.updated && !argument.use_empty())
-        kept.push_back("the buffer " + commentText(tensor.port.name));
+    for (const Compiled &program : programs) {
+      mlir::func::FuncOp function = program.signature.entries[*entry.backward].function;
+      for (mlir::Value argument : function.getArguments()) {
+        const Signature::Tensor &tensor = signature.tensors[program.signature.indexOf(argument)];
+        std::string buffer = "the buffer " + commentText(tensor.port.name);
+        if (tensor.port.role == Role::Buffer && tensor.updated && !argument.use_empty() && !llvm::is_contained(kept, buffer))
+          kept.push_back(buffer);
+      }
     }
     return "Runs the model. The outputs are the caller's to overwrite. These must stay unchanged\n"
            " * until " +
@@ -241,7 +257,7 @@ static inline tcc_status {1}_reserve({0}_model *model, {2}) {{
     if (entry.kind == EntryKind::Backward) {
       parameters.push_back({"const void *", "saved", "as " + first.name() + " left it"});
     } else if (entry.backward) {
-      std::string size = memory.getSaved().isConstant() ? StringRef(prefix).upper() + "_SAVED_BYTES"
+      std::string size = savedBytes.isConstant() ? StringRef(prefix).upper() + "_SAVED_BYTES"
                                                         : "see " + prefix + "_memory";
       parameters.push_back({"void *", "saved", size + ", written"});
     }
@@ -261,10 +277,11 @@ static inline tcc_status {1}_reserve({0}_model *model, {2}) {{
     return text + "    tcc_stream stream);\n";
   }
 
+  llvm::ArrayRef<Compiled> programs;
   const Signature &signature;
   StringRef name;
   const Signature::Entry &first;
-  plan::MemoryOp memory;
+  Expr savedBytes, workspaceBytes;
   /// Of the macros and functions that tell its memory.
   std::string prefix;
   std::vector<const Signature::Entry *> group;
@@ -275,7 +292,8 @@ static inline tcc_status {1}_reserve({0}_model *model, {2}) {{
 
 } // namespace
 
-std::string writeHeader(const Signature &signature, StringRef name) {
+std::string writeHeader(llvm::ArrayRef<Compiled> programs, StringRef name) {
+ const Signature &signature = programs.front().signature;
   llvm::StringMap<std::string> fields = {{"name", name.str()},
                                          {"version", std::to_string(abi::version)}};
   fields["start"] = generatedHeaderStart;
@@ -283,7 +301,7 @@ std::string writeHeader(const Signature &signature, StringRef name) {
   for (auto [index, entry] : llvm::enumerate(signature.entries)) {
     if (entry.primary != index)
       continue;
-    GroupWriter group(signature, name, index);
+    GroupWriter group(programs, name, index);
     macros += group.sizeMacros();
     functions += group.functions();
   }

@@ -23,7 +23,7 @@ private:
   struct Callee {
     size_t index;
     abi::Size grid;
-    int64_t block;
+    abi::Size block;
     Record<abi::Table<abi::Size>> sizes;
   };
 

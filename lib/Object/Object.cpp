@@ -11,6 +11,8 @@
 #include "llvm/IR/Constants.h"
 #include "llvm/TargetParser/Host.h"
 
+#include <deque>
+
 using llvm::Constant;
 
 namespace tcc {
@@ -66,7 +68,7 @@ Record<abi::Program> describeProgram(Tables &tables, const Signature &signature,
   steps.setTablesOf(program);
   program.set(&Program::shards, signature.shards)
       .set(&Program::fewestReplicas, replication ? replication.getFewestRanks() : 0)
-      .set(&Program::neverFaults, neverFaults(signature.program))
+      .set(&Program::cacheBytes, signature.cacheBytes()).set(&Program::isForCpu, code.isForCpu).set(&Program::neverFaults, neverFaults(signature.program))
       .set(&Program::settings,
            tables.table<abi::Setting>(prim::settingsAttribute.of(signature.program), setting));
   if (prim::TuningAttr tuning = prim::tuningAttribute.of(signature.program))
@@ -85,22 +87,31 @@ Constant *defineConstant(llvm::Module &module, const llvm::Twine &name, Constant
 
 } // namespace
 
-std::string writeObject(const Signature &signature, const DeviceCode &code,
-                        const HostOptions &options) {
-  llvm::LLVMContext context;
+std::string writeObject(llvm::ArrayRef<Compiled> programs, const HostOptions &options) {
+ llvm::LLVMContext context;
   llvm::Module module(options.name, context);
   module.setPICLevel(llvm::PICLevel::BigPIC);
   auto machine = targetModule(module, llvm::sys::getProcessTriple(), "generic", "",
                               llvm::CodeGenOptLevel::None);
 
-  Tables tables(module);
-  Constant *program = defineConstant(
-      module, options.name + "_program",
-      llvm::ConstantStruct::getAnon(describeProgram(tables, signature, code, options).words()),
-      llvm::GlobalValue::ExternalLinkage);
+  auto define = [&](const Record<abi::Program> &record, const llvm::Twine &name, llvm::GlobalValue::LinkageTypes linkage) {
+    return defineConstant(module, name, llvm::ConstantStruct::getAnon(record.words()), linkage);
+  };
+  std::deque<Tables> tables; // Each program has its own slots.
+  std::vector<Record<abi::Program>> records;
+  for (const auto &[signature, code] : programs) {
+    records.push_back(describeProgram(tables.emplace_back(module), signature, code, options));
+    module.appendModuleInlineAsm(code.assembly);
+    defineConstant(module, code.isForCpu ? abi::cpuCodeSymbol : abi::gpuCodeSymbol, tables.back().integer(1), llvm::GlobalValue::WeakAnyLinkage);
+  }
+  Record<abi::Program> whole = records.front();
+  if (records.size() == 2)
+    whole.set(&abi::Program::forGpu, define(records[0], "", llvm::GlobalValue::PrivateLinkage))
+        .set(&abi::Program::forCpu, define(records[1], "", llvm::GlobalValue::PrivateLinkage));
+  Constant *program = define(whole, options.name + "_program", llvm::GlobalValue::ExternalLinkage);
   defineConstant(module, abi::libraryProgramSymbol, program, llvm::GlobalValue::WeakAnyLinkage);
 
-  defineEntryPoints(module, options.name, signature, program);
+  defineEntryPoints(module, options.name, programs.front().signature, program);
   return emitFile(*machine, module, llvm::CodeGenFileType::ObjectFile);
 }
 

@@ -21,6 +21,8 @@ llvm::SmallVector<llvm::Constant *> linesOf(Tables &tables, mlir::Location locat
   return lines;
 }
 
+bool isCached(mlir::Value buffer) { return buffer.getDefiningOp<plan::CachedOp>() != nullptr; }
+
 } // namespace
 
 StepWriter::StepWriter(Tables &tables, const plan::Signature &signature,
@@ -45,7 +47,9 @@ Record<abi::Buffer> StepWriter::buffer(mlir::Value value) {
     return in(abi::Space::Workspace, abi::none, temporary.getOffset());
   if (auto saved = value.getDefiningOp<plan::SavedOp>())
     return in(abi::Space::Saved, abi::none, saved.getOffset());
-  return in(abi::Space::Port, static_cast<int64_t>(signature.indexOf(value)), 0);
+  if (auto cached = value.getDefiningOp<plan::CachedOp>())
+ return in(abi::Space::Cache, abi::none, cached.getOffset());
+return in(abi::Space::Port, static_cast<int64_t>(signature.indexOf(value)), 0);
 }
 
 int64_t StepWriter::addLaunch(llvm::StringRef kernel, mlir::ValueRange buffers) {
@@ -89,7 +93,7 @@ Record<abi::Table<abi::Result>> StepWriter::resultsOf(plan::Step op) {
     return tables.record<abi::Result>()
         .set(&abi::Result::buffer, buffer(value))
         .set(&abi::Result::dtype, prim::typeOf(value).getDtype())
-        .set(&abi::Result::isFirstWrite, touched.insert(value).second && startsEmpty);
+        .set(&abi::Result::isFirstWrite, touched.insert(value).second && startsEmpty && !isCached(value));
   });
 }
 
@@ -110,7 +114,7 @@ Record<abi::Step> StepWriter::step(plan::Step op) {
       .set(&abi::Step::asserts, launch && launch.getAsserts())
       .set(&abi::Step::results, resultsOf(op))
       .set(&abi::Step::isOnBranch, launch && launch.getOnBranch())
-      .set(&abi::Step::offer, launch ? 0 : choice);
+      .set(&abi::Step::isCached, llvm::any_of(op.getWrites(), isCached)).set(&abi::Step::offer, launch ? 0 : choice);
 }
 
 Record<abi::Table<abi::Step>> StepWriter::stepsOf(mlir::func::FuncOp entry) {

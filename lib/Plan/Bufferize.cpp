@@ -1,5 +1,6 @@
 #include "Bufferize.h"
 
+#include "kernel/Contraction.h"
 #include "Loops.h"
 #include "Memory.h"
 #include "prim/Port.h"
@@ -23,6 +24,13 @@ Expr SavedBlock::offsetOf(StringRef name) const {
   return found->second;
 }
 
+int64_t CacheBlock::offsetOf(kernel::LaunchOp launch, const prim::Port &source) {
+  auto [entry, isNew] = offsets.try_emplace({launch.getKernel(), source.role, source.name}, size);
+  if (isNew)
+    size += footprintOf(launch.getResult(0)).bytes().constantTerm();
+  return entry->second;
+}
+
 namespace {
 
 using prim::Port;
@@ -30,8 +38,8 @@ using prim::Role;
 
 class Bufferizer {
 public:
-  Bufferizer(func::FuncOp pure, SavedBlock &saved, const SymbolTable &kernels, LoopBodies &bodies)
-      : pure(pure), saved(saved), kernels(kernels), bodies(bodies), builder(pure.getContext()) {}
+  Bufferizer(func::FuncOp pure, SavedBlock &saved, CacheBlock &cache, const SymbolTable &kernels, LoopBodies &bodies)
+      : pure(pure), saved(saved), cache(cache), kernels(kernels), bodies(bodies), builder(pure.getContext()) {}
 
   func::FuncOp run() {
     builder.setInsertionPoint(pure);
@@ -143,9 +151,20 @@ private:
     return chain;
   }
 
+  Value addCached(kernel::LaunchOp launch) {
+    require(launch.getNumOperands() == 1 && isa<BlockArgument>(launch.getOperand(0)) &&
+                launch.getNumResults() == 1 && bytesOf(launch.getResult(0)).isConstant(),
+            "a cached launch takes one argument, and has one result of a constant size");
+    Port source = prim::argumentPort(pure, cast<BlockArgument>(launch.getOperand(0)).getArgNumber());
+    return CachedOp::create(builder, launch.getLoc(), launch.getResult(0).getType(),
+                            cache.offsetOf(launch, source));
+  }
+
   Value bufferFor(Value result) {
     if (Value bound = buffers.lookup(result))
       return bound;
+    if (auto launch = result.getDefiningOp<kernel::LaunchOp>(); launch && kernel::cachedAttribute.isOn(launch))
+      return buffers[result] = addCached(launch);
     Value spent = buffers.lookup(spentFor(result));
     return buffers[result] =
                spent && spent.getDefiningOp<TemporaryOp>() ? spent : addTemporary(result);
@@ -164,7 +183,7 @@ private:
     func::FuncOp &planned = entry->second;
     auto function = isNew ? kernels.lookup<func::FuncOp>(loop.getCallee()) : nullptr;
     if (function && function.isPrivate())
-      planned = Bufferizer(function, saved, kernels, bodies).run();
+      planned = Bufferizer(function, saved, cache, kernels, bodies).run();
     require(planned != nullptr, "a loop needs a private function that does not call itself");
     return planned;
   }
@@ -195,6 +214,7 @@ private:
 
   func::FuncOp pure;
   SavedBlock &saved;
+  CacheBlock &cache;
   const SymbolTable &kernels;
   LoopBodies &bodies;
   OpBuilder builder;
@@ -208,9 +228,9 @@ private:
 
 } // namespace
 
-func::FuncOp bufferize(func::FuncOp pure, SavedBlock &saved, const SymbolTable &kernels,
+func::FuncOp bufferize(func::FuncOp pure, SavedBlock &saved, CacheBlock &cache, const SymbolTable &kernels,
                        LoopBodies &bodies) {
-  return Bufferizer(pure, saved, kernels, bodies).run();
+  return Bufferizer(pure, saved, cache, kernels, bodies).run();
 }
 
 } // namespace tcc::plan

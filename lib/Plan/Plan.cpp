@@ -18,6 +18,7 @@ struct PlanProgram : impl::PlanPassBase<PlanProgram> {
     require(!plan::isPlanned(program), "the program is planned already");
     SymbolTable kernels(program);
     plan::LoopBodies bodies;
+    plan::CacheBlock cache;
     prim::Entries primaries = prim::primaryEntriesOf(program);
     OpBuilder builder(program.getContext());
     plan::MemoryOp previous;
@@ -26,7 +27,7 @@ struct PlanProgram : impl::PlanPassBase<PlanProgram> {
       prim::Entries group = prim::groupOf(primary);
       for (func::FuncOp &entry : group) {
         require(entry.getBody().hasOneBlock(), "an entry point must have one block");
-        entry = plan::bufferize(entry, saved, kernels, bodies);
+        entry = plan::bufferize(entry, saved, cache, kernels, bodies);
         plan::insertWaits(entry);
         if (llvm::is_contained({prim::EntryKind::Step, prim::EntryKind::Accumulate},
                                prim::kindOf(entry)))

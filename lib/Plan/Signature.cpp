@@ -82,8 +82,18 @@ llvm::MapVector<StringRef, Expr> Signature::memoryParts() const {
   }
   parts["saved"] = saved;
   parts["workspace"] = workspace;
-  parts["control"] = sizeof(abi::ControlBlock);
+  if (int64_t bytes = cacheBytes())
+ parts["packed_weights"] = bytes;
+parts["control"] = sizeof(abi::ControlBlock);
   return parts;
+}
+
+int64_t Signature::cacheBytes() const {
+  int64_t end = 0;
+  for (Entry entry : entries)
+    for (auto cached : entry.function.getOps<CachedOp>())
+      end = std::max(end, cached.getOffset() + bytesOf(cached.getResult()).constantTerm());
+  return end;
 }
 
 void Signature::addGroup(func::FuncOp primary) {

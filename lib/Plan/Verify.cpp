@@ -131,7 +131,9 @@ LogicalResult verifyAccesses(func::FuncOp entry, const PortSet &readByBackward,
   for (Operation &op : entry.front().without_terminator()) {
     if (auto temporary = dyn_cast<plan::TemporaryOp>(op))
       rules[temporary].name = "a temporary";
-    else if (!isa<plan::Step, plan::SavedOp>(op))
+    else if (auto cached = dyn_cast<plan::CachedOp>(op))
+ rules[cached].name = "a packed weight";
+ else if (!isa<plan::Step, plan::SavedOp>(op))
       return op.emitError() << op.getName() << " does not belong in a plan";
     auto step = dyn_cast<plan::Step>(op);
     if (!step)

@@ -61,6 +61,12 @@ struct Api {
   TCC_IMPORT_IF_PRESENT(tcc_model_time_call);
   TCC_IMPORT_IF_PRESENT(tcc_model_libraries);
   TCC_IMPORT_IF_PRESENT(tcc_model_tuning_mismatch);
+  TCC_IMPORT_IF_PRESENT(tcc_program_for_backend);
+
+  /// The part whose steps and memory are those on `device`, which runs a model of the program.
+  const tcc_program *programOn(const tcc_device *device) const {
+    return tcc_program_for_backend ? tcc_program_for_backend(program, tcc_device_backend(device)) : program;
+  }
 
   bool usesRanks() const { return tcc_program_uses_ranks(program) != 0; }
 

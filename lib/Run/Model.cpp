@@ -27,11 +27,12 @@ void Model::openDevice() {
       api.usesRanks() && options.threadRank.count == 0 ? TCC_RANK_DEVICE : options.threadRank.rank;
   api.check(api.tcc_device_open(isAuto ? TCC_BACKEND_AUTO : options.backend, ordinal, &opened));
   ownDevice.reset(opened);
-  if (isAuto)
-    notes << (api.tcc_device_backend(opened) == TCC_BACKEND_SIM
-                  ? "tcc: no GPU found; running in the simulator: "
-                  : "tcc: running on the GPU: ")
-          << api.tcc_device_description(opened) << "\n";
+  if (!isAuto)
+    return;
+  tcc_backend backend = api.tcc_device_backend(opened);
+  notes << (backend == TCC_BACKEND_SIM ? "tcc: no GPU found; running in the simulator: "
+            : backend == TCC_BACKEND_CPU ? "tcc: running on the CPU: " : "tcc: running on the GPU: ")
+        << api.tcc_device_description(opened) << "\n";
 }
 
 void Model::joinThreads() {
@@ -98,10 +99,10 @@ void Model::allocate(const Entries &entries) {
   tcc_memory_info memory{sizeof memory};
   if (int entry = entries.primary.index; !entries.areAll) {
     api.check(api.tcc_model_reserve_entry(handle(), entry, sizes.data()));
-    api.check(api.tcc_program_entry_memory(api.program, entry, sizes.data(), &memory));
+    api.check(api.tcc_program_entry_memory(api.programOn(device()), entry, sizes.data(), &memory));
   } else {
     api.check(api.tcc_model_reserve(handle(), sizes.data()));
-    api.check(api.tcc_program_memory(api.program, sizes.data(), &memory));
+    api.check(api.tcc_program_memory(api.programOn(device()), sizes.data(), &memory));
   }
   for (Port &port : ports) {
     const tcc_port_info &subject = port.subject();

@@ -111,11 +111,14 @@ private:
   int64_t untimedSteps() const { return options.steps > 1 ? 1 : 0; }
 
   void addTimes(Profile &profile, const Entry &entry) const {
-    for (int step = 0; step < entry.stepCount; ++step) {
+    const tcc_program *program = api.programOn(model.device());
+    tcc_entry_info own{.struct_size = sizeof own, .kind = TCC_ENTRY_FORWARD};
+    api.check(api.tcc_program_entry(program, entry.index, &own));
+    for (int step = 0; step < own.step_count; ++step) {
       tcc_step_info info{sizeof info};
       double seconds = 0;
       uint64_t calls = 0;
-      api.check(api.tcc_program_step(api.program, entry.index, step, &info));
+      api.check(api.tcc_program_step(program, entry.index, step, &info));
       api.check(api.tcc_model_step_time(model.handle(), entry.index, step, &seconds, &calls));
       if (calls > 0)
         profile.steps.push_back({entry.name,

@@ -6,7 +6,8 @@ set_target_properties(TccRuntimeObjects PROPERTIES CXX_VISIBILITY_PRESET hidden)
 target_include_directories(TccRuntimeObjects SYSTEM PRIVATE ${CUDNN_HEADER_DIR}
                                                             ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR}
                                                             ${OPENSSL_INCLUDE_DIR}
-                                                            ${RapidJSON_INCLUDE_DIRS})
+                                                            ${RapidJSON_INCLUDE_DIRS} ${Boost_INCLUDE_DIRS}
+                                                            ${XXHASH_INCLUDE_DIR})
 
 add_library(tcc_runtime STATIC)
 add_library(tcc_runtime_shared SHARED)

@@ -4,34 +4,58 @@
 #include "Failure.h"
 #include "tcc/Runtime/Environment.h"
 
+// Objects define these; see abi::gpuCodeSymbol. Those of format 3 define neither.
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" TCC_API const int64_t tcc_links_gpu_code __attribute__((weak));
+extern "C" TCC_API const int64_t tcc_links_cpu_code __attribute__((weak));
+// NOLINTEND(readability-identifier-naming)
+
 namespace tcc::runtime {
+
+uint64_t Kernels::fingerprint(Address, size_t) {
+  failWith(TCC_INCOMPATIBLE, "this device cannot keep packed weights");
+}
+
+Device::Code Device::Code::of(const abi::Program &program) {
+  return {!program.isForCpu, program.isForCpu || program.forCpu};
+}
+
+Device::Code Device::Code::linked() {
+  return {&tcc_links_gpu_code || !&tcc_links_cpu_code, &tcc_links_cpu_code != nullptr};
+}
 
 static tcc_backend backendFromEnvironment() {
   std::string name = variable("TCC_DEVICE");
-  if (name.empty() || name == "cuda")
-    return TCC_BACKEND_CUDA;
-  if (name == "sim")
-    return TCC_BACKEND_SIM;
-  require(name == "auto", "TCC_DEVICE is '", name, "', but must be cuda, sim or auto");
-  return TCC_BACKEND_AUTO;
+  for (auto [known, backend] : {std::pair("", TCC_BACKEND_DEFAULT), {"cuda", TCC_BACKEND_CUDA}, {"cpu", TCC_BACKEND_CPU},
+                                {"sim", TCC_BACKEND_SIM}, {"auto", TCC_BACKEND_AUTO}})
+    if (name == known)
+      return backend;
+  fail("TCC_DEVICE is '", name, "', but must be cuda, cpu, sim or auto");
 }
 
-std::shared_ptr<Device> Device::open(tcc_backend backend, int ordinal, bool wraps) {
-  if (ordinal == TCC_RANK_DEVICE)
-    return open(backend, Launcher::fromEnvironment().localRank, /*wraps=*/true);
+std::shared_ptr<Device> Device::open(tcc_backend backend, int ordinal, Code code) {
+  bool isOfRank = ordinal == TCC_RANK_DEVICE;
+  if (isOfRank)
+    ordinal = Launcher::fromEnvironment().localRank;
   if (backend == TCC_BACKEND_DEFAULT)
     backend = backendFromEnvironment();
   if (backend == TCC_BACKEND_CUDA || backend == TCC_BACKEND_SIM)
-    return openCudaDevice(backend, ordinal, wraps);
-  require(backend == TCC_BACKEND_AUTO, "there is no backend ", static_cast<int>(backend));
-  try {
-    return openCudaDevice(TCC_BACKEND_CUDA, ordinal, wraps);
-  } catch (const Failure &failure) {
-    // A GPU that is there but fails, or a wrong ordinal, is no reason to simulate.
-    if (failure.status != TCC_NO_DEVICE)
-      throw;
+    return openCudaDevice(backend, ordinal, isOfRank);
+  require(backend == TCC_BACKEND_DEFAULT || backend == TCC_BACKEND_AUTO || backend == TCC_BACKEND_CPU,
+          "there is no backend ", static_cast<int>(backend));
+  if (backend != TCC_BACKEND_CPU && code.forGpu) {
+    try {
+      return openCudaDevice(TCC_BACKEND_CUDA, ordinal, isOfRank);
+    } catch (const Failure &failure) {
+      // A GPU that is there but fails, or a wrong ordinal, is no reason to go elsewhere.
+      if (failure.status != TCC_NO_DEVICE || (backend == TCC_BACKEND_DEFAULT && !code.forCpu))
+        throw;
+    }
+    if (!code.forCpu)
+      return openCudaDevice(TCC_BACKEND_SIM, ordinal, isOfRank);
   }
-  return openCudaDevice(TCC_BACKEND_SIM, ordinal, wraps);
+  require(ordinal == 0 || isOfRank, "there is no device ", ordinal, "; the CPU is device 0");
+  return openCpuDevice();
 }
 
 Address Device::allocate(size_t bytes, std::string_view purpose) {

@@ -1,4 +1,4 @@
-/// What the runtime needs of a device. Cuda/ implements it, for GPUs and for the simulator.
+/// What the runtime needs of a device. Cuda/ implements it for GPUs and for the simulator, and Cpu/ for the host.
 #pragma once
 
 #include "tcc/Runtime/Abi.h"
@@ -44,6 +44,12 @@ public:
   virtual void drain() const noexcept = 0;
 };
 
+struct KernelOptions {
+  bool mayStartEarly;
+  /// As in tcc_options.
+  int64_t threads;
+};
+
 /// A program's kernels, loaded on a device.
 class Kernels {
 public:
@@ -52,6 +58,8 @@ public:
   /// of each leading argument that is a buffer.
   virtual void launch(int64_t kernel, int64_t grid, int64_t block, std::span<uint64_t> arguments,
                       std::span<const uint64_t> extents, tcc_stream stream) = 0;
+  /// A hash of some device memory. Only a device whose programs pack their weights has it.
+  virtual uint64_t fingerprint(Address address, size_t bytes);
 };
 
 /// Captures the calls of one model that recur, and then launches each in a few pieces. What cannot
@@ -101,9 +109,17 @@ public:
     int mode;
   };
 
-  /// With `wraps`, an ordinal past the last device counts on from the first: a launcher may show
-  /// each rank only its own GPU.
-  static std::shared_ptr<Device> open(tcc_backend backend, int ordinal, bool wraps = false);
+  /// What there is code for, which guides a choice that is left to the runtime.
+  struct Code {
+    bool forGpu, forCpu;
+
+    static Code of(const abi::Program &program);
+    /// Of all the objects that this runtime is linked with.
+    static Code linked();
+  };
+
+  static std::shared_ptr<Device> open(tcc_backend backend, int ordinal, Code code = Code::linked());
+
   Device() = default;
   Device(const Device &) = delete;
   Device &operator=(const Device &) = delete;
@@ -151,7 +167,7 @@ public:
   virtual std::unique_ptr<Queue> createQueue() const = 0;
   /// Throws TCC_INCOMPATIBLE if the program has no code for this device.
   virtual std::unique_ptr<Kernels> loadKernels(const abi::Program &program,
-                                               bool mayStartEarly) const = 0;
+                                               const KernelOptions &options) const = 0;
   /// Null if the device cannot capture.
   virtual std::unique_ptr<Replayer> createReplayer() const = 0;
   /// Whether the caller is capturing `stream`.
@@ -182,8 +198,9 @@ private:
   std::unordered_set<Address> allocations;
 };
 
-/// `backend` is cuda or sim. Throws TCC_NO_DEVICE if there is none.
+/// `backend` is cuda or sim. Throws TCC_NO_DEVICE if there is none. With `wraps`, an ordinal past the last device counts on from the first: a launcher may show each rank only its own GPU.
 std::shared_ptr<Device> openCudaDevice(tcc_backend backend, int ordinal, bool wraps);
+std::shared_ptr<Device> openCpuDevice();
 
 /// Device memory with one owner.
 class Allocation {

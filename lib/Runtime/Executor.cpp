@@ -7,8 +7,7 @@
 namespace tcc::runtime {
 
 Executor::Executor(const std::shared_ptr<Device> &device, const std::shared_ptr<Group> &group,
-                   const abi::Program &program)
-    : resources(device, group, program) {
+                   const abi::Program &program, int64_t threads) : resources(device, group, program, threads) {
   if (group) {
     require(group->device()->isSameAs(*device), "the model and its group are on different devices");
     if (group->size() < program.fewestReplicas)
@@ -17,6 +16,7 @@ Executor::Executor(const std::shared_ptr<Device> &device, const std::shared_ptr<
   }
   Device::Scope scope(*device);
   tuned = &resources.shared<Tuning>();
+  packedWeights = resources.shared<PackedWeights>().address();
   resources.shared<KernelLauncher>(); // check() needs it, whatever the steps are.
   for (int64_t entry = 0; entry < program.entries.count; ++entry)
     for (const std::unique_ptr<Step> &step : steps.emplace_back(makeSteps(program, entry)))

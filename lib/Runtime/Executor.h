@@ -11,11 +11,13 @@ class Executor {
 public:
   /// `group` is null unless the program uses ranks.
   Executor(const std::shared_ptr<Device> &device, const std::shared_ptr<Group> &group,
-           const abi::Program &program);
+           const abi::Program &program, int64_t threads);
 
   const abi::Program &program() const { return resources.program; }
   const Device &device() const { return *resources.device; }
   const Tuning &tuning() const { return *tuned; }
+  /// Of abi::Space::Cache.
+  Address cache() const { return packedWeights; }
   const Steps &stepsOf(int64_t entry) const { return steps[entry]; }
 
   /// Queues one step, within a Device::Scope. A failure names its line.
@@ -31,6 +33,7 @@ private:
 
   Resources resources;
   const Tuning *tuned = nullptr;
+  Address packedWeights = 0;
   std::vector<Steps> steps;
 };
 

@@ -10,7 +10,7 @@ class Model {
 public:
   /// `group` is null unless the program uses ranks.
   Model(const abi::Program &tables, const std::shared_ptr<Device> &device,
-        const std::shared_ptr<Group> &group, uint64_t flags, const Model *donor);
+        const std::shared_ptr<Group> &group, const tcc_options &options, const Model *donor);
   Model(const Model &) = delete;
   Model &operator=(const Model &) = delete;
   ~Model();
@@ -62,6 +62,7 @@ private:
   tcc_device deviceHandle;
   tcc_group groupHandle;
   bool isBroadcast = false;
+  bool trustsWeights;
   Executor executor;
   PortUse portUse;
   State heldState;
@@ -73,6 +74,7 @@ private:
   // Kept between calls, so that a call does not allocate.
   Sizes sizes;
   std::vector<Address> portAddresses;
+  std::vector<Revision> revisions;
   std::vector<Region> regions;
 };
 

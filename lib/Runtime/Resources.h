@@ -14,8 +14,8 @@ class Group;
 class Resources {
 public:
   Resources(std::shared_ptr<Device> device, std::shared_ptr<Group> group,
-            const abi::Program &program)
-      : device(std::move(device)), group(std::move(group)), program(program) {}
+            const abi::Program &program, int64_t threads)
+ : device(std::move(device)), group(std::move(group)), program(program), threads(threads) {}
   Resources(const Resources &) = delete;
   Resources &operator=(const Resources &) = delete;
   ~Resources() {
@@ -40,6 +40,8 @@ public:
   /// Null unless the program uses ranks.
   const std::shared_ptr<Group> group;
   const abi::Program &program;
+  /// As in tcc_options.
+  const int64_t threads;
   const Shortcuts shortcuts = Shortcuts::fromEnvironment();
 
 private:

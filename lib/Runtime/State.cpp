@@ -48,11 +48,14 @@ void State::Tensor::bind(Address address, size_t givenBytes, bool hasValue) {
   require(address % abi::tensorAlignment == 0, "the memory for ", describe(port),
           " is not aligned to ", abi::tensorAlignment, " bytes");
   // Replacing memory with itself must not free it.
-  if (!memory || memory->address != address) {
+  uint64_t revision = memory ? memory->revision.load() : 0;
+ if (!memory || memory->address != address) {
     memory = std::make_shared<Memory>();
     memory->address = address;
   }
   memory->hasValue = hasValue;
+ memory->revision = revision + 1;
+ memory->isExposed = true;
 }
 
 State::State(std::shared_ptr<Device> device, std::shared_ptr<Group> group,
@@ -128,7 +131,7 @@ void State::initialize(const Tensor &tensor) const {
   if (port.initial == 0) { // Moments are as large as the model, so they skip the host.
     Device::Scope scope(*device);
     device->fill(tensor.address(), 0, tensor.bytes, nullptr);
-    tensor.memory->hasValue = true;
+    tensor.memory->markWritten();
     return;
   }
   TensorView repeated{{DType::F64, tensor.shape, std::vector<int64_t>(tensor.shape.size(), 0)},
@@ -201,7 +204,7 @@ void State::setHyperparameter(std::string_view name, double value, tcc_stream st
   checkHyperparameter(name, value);
   Device::Scope scope(*device);
   device->store(tensor.address(), std::bit_cast<uint64_t>(value), stream);
-  tensor.memory->hasValue = true;
+  tensor.memory->markWritten();
 }
 
 double State::getHyperparameter(std::string_view name, tcc_stream stream) const {
@@ -238,7 +241,7 @@ void State::write(const Tensor &tensor, std::string_view bytes) const {
     return;
   device->synchronizeAllStreams();
   device->upload(tensor.address(), bytes.data(), bytes.size(), nullptr);
-  tensor.memory->hasValue = true;
+  tensor.memory->markWritten();
 }
 
 uint64_t State::seedOffset() const {

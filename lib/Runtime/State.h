@@ -19,6 +19,14 @@ public:
         owned; ///< Null if it is the caller's. Batched projections share one.
     Address address = 0;
     std::atomic<bool> hasValue = false; ///< Models on other threads may share the memory.
+    /// See Revision.
+    std::atomic<uint64_t> revision = 0;
+    std::atomic<bool> isExposed = false;
+
+    void markWritten() {
+      hasValue = true;
+      ++revision;
+    }
   };
 
   struct Tensor {

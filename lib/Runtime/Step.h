@@ -4,6 +4,7 @@
 /// machine. A model then loads each step once, and runs it in every call that is not replayed.
 #pragma once
 
+#include "PackedWeights.h"
 #include "Device.h"
 #include "Sizes.h"
 
@@ -17,6 +18,9 @@ struct Frame {
   std::span<const Address> ports;
   Address saved;
   Address workspace;
+  Address cache;
+  /// For each port that is state.
+  std::span<const Revision> revisions;
   /// The libraries' part of the workspace.
   Address scratch;
   size_t scratchBytes;
@@ -32,6 +36,8 @@ struct Frame {
       return saved + sizes(buffer.offset);
     case abi::Space::Workspace:
       return workspace + sizes(buffer.offset);
+    case abi::Space::Cache:
+      return cache + sizes(buffer.offset);
     case abi::Space::Null:
       break;
     }

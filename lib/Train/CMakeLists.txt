@@ -1,1 +1,1 @@
-tcc_add_compiler_library(TccTrain LINK TccAutodiff TccOps TccPartition)
+tcc_add_compiler_library(TccTrain LINK TccAutodiff TccOps TccPartition TccTarget)

@@ -1,5 +1,6 @@
 #include "ChunkedLoss.h"
 
+#include "tcc/Target/Target.h"
 #include "prim/Attributes.h"
 #include "prim/Rewrite.h"
 #include "prim/Rules.h"
@@ -18,7 +19,7 @@ namespace {
 /// Smaller logits are not worth the launches.
 constexpr int64_t leastBytes = 256 << 10;
 constexpr int64_t bytesPerChunk = 128 << 20;
-constexpr int64_t fewestChunks = 4, mostChunks = 16;
+constexpr int64_t mostChunks = 16;
 
 /// A cross entropy of a matmul, with what lies between them in order.
 struct Head {
@@ -97,16 +98,9 @@ std::optional<Head> findHead(Block &body, const DenseSet<Value> &active) {
 /// 1 leaves the logits whole.
 int64_t chooseChunks(MatmulOp projection) {
   prim::TensorType logits = projection.getType();
-  // Each chunk reads and writes the weight's gradient in f32, which takes as long as multiplying so
-  // many rows.
-  double flopsPerByte =
-      targetOf(projection).getFlopsPerByte(projection.getLhs().getType().getDtype());
-  auto fewestRows = std::max<int64_t>(std::llround(4 * flopsPerByte), 1);
-  int64_t wanted = std::min(llvm::divideCeilSigned(logits.getNumBytes().hint(), bytesPerChunk),
-                            logits.getSizes().front().hint() / fewestRows);
-
+  int64_t wanted = llvm::divideCeilSigned(logits.getNumBytes().hint(), bytesPerChunk);
   llvm::SmallSetVector<int64_t, 8> counts;
-  counts.insert(std::clamp(wanted, fewestChunks, mostChunks));
+  counts.insert(std::clamp<int64_t>(Target::of(projection).lossChunks(projection, wanted), 1, mostChunks));
   for (int64_t count = 1; count <= mostChunks; count *= 2)
     counts.insert(count);
   auto names = llvm::map_to_vector(counts, [](int64_t count) { return std::to_string(count); });
@@ -282,7 +276,7 @@ SmallVector<KnownGradient> chunkFinalLoss(func::FuncOp function, Value loss, Val
 
   int64_t chunks = chooseChunks(head->projection);
   if (chunks == 1) {
-    addNote(program, "the logits exist whole, because tuning found that faster");
+    addNote(program, "the logits exist whole, because that is faster here");
     return {};
   }
   Chunker chunker(b, *head, active);

@@ -18,7 +18,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--tcc", type=Path, default=ROOT / "build/bin/tcc", help="the compiler to test"
     )
-    parser.addoption("--device", choices=["auto", "cuda", "sim"], default="auto")
+    parser.addoption("--device", choices=["auto", "cuda", "cpu", "sim"], default="auto", help="auto: a GPU, or the simulator")
     parser.addoption("--programs", type=int, default=1000, help="how many random programs")
 
 

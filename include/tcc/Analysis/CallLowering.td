@@ -3,7 +3,7 @@ include "mlir/IR/Interfaces.td"
 def CallLowering : OpInterface<"CallLowering"> {
   let cppNamespace = "::tcc";
   let description = [{
-    How a target runs a primitive that is never fused. Each routine's file in lib/Target/Cuda/Calls
+    How a target runs a primitive that is never fused. Each routine's file in lib/Target/Calls
     attaches this to its primitive as an external model, so that no pass needs to know the routine.
   }];
   let methods = [

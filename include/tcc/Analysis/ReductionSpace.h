@@ -24,4 +24,13 @@ struct ReductionSpace {
   bool operator==(const ReductionSpace &) const = default;
 };
 
+/// The first of the neighbouring axes that end those of `op`.
+inline int64_t startOfInnermostAxes(prim::ReduceOp op) {
+  int64_t first = op.getAxes().back();
+  while (first > op.getAxes().front() && (llvm::is_contained(op.getAxes(), first - 1) ||
+                                          op.getInput().getType().getSizes()[first - 1] == 1))
+    --first;
+  return first;
+}
+
 } // namespace tcc

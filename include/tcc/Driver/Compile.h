@@ -50,10 +50,15 @@ struct CompileOptions {
   Float8Options float8;
   /// The most device memory, in bytes; 0 asks for the least that is possible.
   std::optional<int64_t> memoryBudget;
-  /// Each gets a cubin and PTX. If it is empty they are `defaultArchs`.
+  /// Each gets a cubin and PTX. If it is empty they are `defaultArchs`, unless `forCpu`.
   std::vector<Arch> archs;
+  bool forCpu = false;
   /// If set, the only cubin is the one that a device with this architecture number would load.
   std::optional<int> deviceArch;
+  /// If set, the only CPU code is for this abi::CpuLevel.
+  std::optional<int> cpuLevel;
+  /// AddressSanitizer checks the CPU code.
+  bool sanitizes = false;
   uint64_t seed = 0;
   bool tf32 = false;
   bool exactRounding = false;
@@ -85,6 +90,7 @@ struct CompileOptions {
   /// Called once a fault of tcc's own has been reported.
   std::function<void()> onInternalError;
 
+  bool isForCpuOnly() const { return forCpu && archs.empty(); }
   const std::filesystem::path &firstModel() const { return models.front().path; }
 };
 
@@ -108,7 +114,7 @@ bool doctor(const Toolchain &toolchain, std::ostream &text);
 std::vector<std::string> supportedOperators(std::vector<std::string> names);
 
 using OpenDevice = std::unique_ptr<tcc_device, decltype(&tcc_device_close)>;
-/// The device that `run` would take. Throws tcc::Error.
+/// A GPU or the simulator, for a command that tests GPU code. Throws tcc::Error.
 OpenDevice openDevice(tcc_backend backend, int ordinal);
 
 /// Whether `run` takes this file as it is.

@@ -16,10 +16,16 @@ struct HostOptions {
 /// A name like `name` from which C symbols can be made.
 std::string safeModelName(llvm::StringRef name);
 
-/// The bytes of a position-independent object for this machine. Throws tcc::Error.
-std::string writeObject(const plan::Signature &signature, const DeviceCode &code,
-                        const HostOptions &options);
+/// A model as one target has compiled it.
+struct Compiled {
+  plan::Signature signature;
+  DeviceCode code;
+};
 
-std::string writeHeader(const plan::Signature &signature, llvm::StringRef name);
+/// The bytes of a position-independent object for this machine. Two programs, the GPU's first, must
+/// have come through plan::alignInterfaces. Throws tcc::Error.
+std::string writeObject(llvm::ArrayRef<Compiled> programs, const HostOptions &options);
+
+std::string writeHeader(llvm::ArrayRef<Compiled> programs, llvm::StringRef name);
 
 } // namespace tcc

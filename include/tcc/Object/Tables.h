@@ -84,7 +84,7 @@ public:
   llvm::Constant *blob(llvm::StringRef bytes, llvm::Align alignment);
   llvm::Constant *null();
   llvm::Constant *integer(int64_t value);
-  /// A pointer to `int symbol(const void *)`, which the object leaves undefined.
+  /// A pointer to a function that the module does not define.
   llvm::Constant *external(llvm::StringRef symbol);
 
   int64_t slotCount() const { return static_cast<int64_t>(slots.size()); }

@@ -65,6 +65,9 @@ struct Signature {
   std::string qualifiedName(size_t tensor) const;
   /// All the device memory of a run that calls each entry, by what it holds.
   llvm::MapVector<llvm::StringRef, Expr> memoryParts() const;
+  /// Of the block that holds each plan.cached.
+  int64_t cacheBytes() const;
+
   /// The index in `tensors` of an argument of an entry point.
   size_t indexOf(mlir::Value argument) const { return indices.at(argument); }
 
@@ -87,5 +90,9 @@ private:
   std::map<Key, size_t> byName;
   llvm::DenseMap<mlir::Value, size_t> indices;
 };
+
+/// Gives two plans of one model, for different targets, the same arguments. A backward takes only
+/// the inputs that it reads, so it may gain some. Throws tcc::Error if anything else differs.
+void alignInterfaces(mlir::ModuleOp first, mlir::ModuleOp second);
 
 } // namespace tcc::plan

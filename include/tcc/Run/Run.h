@@ -60,7 +60,7 @@ struct RunOptions {
   void checkDestinations(const std::filesystem::path &another = {}) const;
 };
 
-/// Whether `tcc run` takes a GPU if there is one, and the simulator if not.
+/// Whether `tcc run` chooses the device, as TCC_BACKEND_AUTO does.
 bool choosesDevice(tcc_backend backend);
 
 /// The execution half of `tcc run`: takes `steps` steps and writes the results.

@@ -56,6 +56,8 @@ namespace tcc::abi {
 constexpr int64_t magic = 0x6a626f2d636374; // "tcc-obj"
 constexpr int64_t version = TCC_ABI_VERSION;
 constexpr const char *libraryProgramSymbol = "tcc_library_program";
+/// Weak symbols, which tell the runtime what code it is linked with before it sees a program.
+constexpr const char *gpuCodeSymbol = "tcc_links_gpu_code", *cpuCodeSymbol = "tcc_links_cpu_code";
 
 /// The state that counts the micro-batches since the last step.
 constexpr const char *accumulatedName = "optimizer.accumulated";
@@ -151,9 +153,9 @@ struct Port {
   Owner entry; ///< everyEntry for state and for its gradients.
 };
 
-enum class Space : int64_t { Null = 0, Port = 1, Saved = 2, Workspace = 3 };
+enum class Space : int64_t { Null = 0, Port = 1, Saved = 2, Workspace = 3, Cache = 4 };
 
-/// Some bytes of a port, the saved block or the workspace.
+/// Some bytes of a port, the saved block, the workspace or the model's packed weights.
 struct Buffer {
   Space space;
   int64_t port; ///< Only in Space::Port.
@@ -161,14 +163,24 @@ struct Buffer {
   Size bytes;
 };
 
-enum class ImageKind : int64_t { Cubin = 0, Ptx = 1 };
+enum class ImageKind : int64_t { Cubin = 0, Ptx = 1, Cpu = 2 };
+
+/// The instruction sets of CPU code, by their levels in the x86-64 psABI.
+enum class CpuLevel : int64_t { Baseline = 1, Avx2 = 3, Avx512 = 4 };
+
+/// A kernel for the CPU. It does the tasks from `begin` to before `end`, of a launch's `grid`. Each
+/// of its parameters takes 8 bytes. `scratch` is the thread's own, aligned to 64 bytes.
+using CpuKernel = void (*)(const uint64_t *parameters, int64_t begin, int64_t end, void *scratch);
 
 struct Image {
   ImageKind kind;
-  int64_t arch;         ///< 80 for sm_80.
+  int64_t arch;         ///< 80 for sm_80, or a CpuLevel.
   int64_t archSpecific; ///< 1 for sm_90a and its like, which run on that architecture alone.
   const void *data;     ///< Aligned to 8 bytes. PTX ends with a NUL.
   int64_t bytes;
+  /// For the CPU, in place of the data: the function of each kernel of the module.
+  Table<CpuKernel> functions;
+  int64_t isSanitized; ///< AddressSanitizer checks its accesses.
 };
 
 /// The runtime loads one image of a module: a cubin that suits the device, or else the newest PTX.
@@ -197,7 +209,7 @@ struct Kernel {
   const char *name;
   int64_t module;
   int64_t usesControl;
-  int64_t sharedBytes; ///< The dynamic shared memory that each launch asks for.
+  int64_t sharedBytes; ///< The dynamic shared memory that each launch asks for, or the scratch.
   /// The first of these whose conditions hold runs in its place.
   Table<Variant> variants;
   /// In the images for sm_90 and later it waits for the work before it by itself.
@@ -205,7 +217,7 @@ struct Kernel {
 };
 
 /// A one-dimensional launch. It is skipped when the grid is 0. It may read and write the same
-/// buffer.
+/// buffer. On a CPU the grid counts tasks, and `block` of them are worth a thread.
 struct Launch {
   int64_t kernel;
   Size grid;
@@ -426,6 +438,8 @@ struct Step {
   int64_t isOnBranch;
   /// Which of its library's offers tuning chose, from 0. See Program::tunedDevice.
   int64_t offer;
+  /// It is a launch from a port to Space::Cache, which runs only if the port may have changed.
+  int64_t isCached;
 };
 
 /// A port that the caller passes: an input, an output, an output gradient or an input's gradient.
@@ -507,6 +521,12 @@ struct Program {
   const char *tunedDevice;
   const char *tunedLibraries;
   Table<Fused> fusedCalls;
+  int64_t cacheBytes; ///< Of Space::Cache.
+  int64_t isForCpu;
+  /// An object for both kinds of device has a program for each. They have the same ports, symbols,
+  /// entries and arguments, and steps and memory of their own. This one is then a copy of the first.
+  const Program *forGpu;
+  const Program *forCpu;
 };
 
 /// The first format that was released.

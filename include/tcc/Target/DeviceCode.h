@@ -1,6 +1,7 @@
 // What a target makes of a program's kernels, for the object and the report.
 #pragma once
 
+#include "tcc/Symbolic/Expr.h"
 #include "tcc/Runtime/Abi.h"
 
 #include "llvm/ADT/StringMap.h"
@@ -26,9 +27,20 @@ struct DeviceModule {
     int64_t arch;
     bool archSpecific;
     std::string bytes;
+    /// For the CPU: the symbol of each kernel in DeviceCode::assembly.
+    std::vector<std::string> functions;
+    bool isSanitized = false;
   };
   std::vector<std::string> kernels;
   std::vector<Image> images;
+};
+
+/// How the threads of a CPU share a kernel.
+struct KernelTasks {
+  Expr count;
+  /// Fewer take less time than handing them to another thread does.
+  Expr perThread = 1;
+  int64_t scratchBytes = 0;
 };
 
 struct DeviceCode {
@@ -38,6 +50,11 @@ struct DeviceCode {
   llvm::StringMap<KernelResources> resources;
   /// The assembly of the first module for the oldest architecture, for people to read.
   std::string text;
+
+  bool isForCpu = false;
+  llvm::StringMap<KernelTasks> tasks;
+  /// The code that becomes a part of the object's own.
+  std::string assembly;
 };
 
 } // namespace tcc

@@ -14,7 +14,9 @@
 namespace tcc {
 
 struct Toolchain;
+enum class OperandLayout : uint8_t;
 namespace fusion {
+class CallBuilder;
 class KernelPlan;
 struct Schedule;
 } // namespace fusion
@@ -31,10 +33,12 @@ enum class PrimPhase : uint8_t {
   AfterOptimizer,
 };
 
-/// The flags that say which roundings a target may choose.
+/// The flags that limit what a target may choose.
 struct Precision {
   bool tf32 = false;
   bool exactRounding = false;
+  /// There is a memory budget, so nothing may be kept twice for speed.
+  bool savesMemory = false;
 };
 
 struct CodeOptions {
@@ -47,6 +51,8 @@ struct CodeOptions {
   bool wantsBinaries = true;
   /// If set, the only binary is the one that a device with this architecture number would load.
   std::optional<int> deviceArch;
+  /// Whether AddressSanitizer checks the kernels' accesses, where it can.
+  bool sanitizes = false;
 };
 
 /// Runs the stages of a compile, to time them and to report their diagnostics.
@@ -61,6 +67,17 @@ public:
   virtual void runPasses(mlir::ModuleOp module,
                          llvm::function_ref<void(mlir::PassManager &)> populate,
                          llvm::StringRef name) = 0;
+};
+
+/// How a target runs a call for which it has no use of the routine in lib/Target/Calls. The methods
+/// are those of CallLowering.
+class OwnLowering {
+public:
+  virtual ~OwnLowering() = default;
+
+  virtual OperandLayout operandLayout(mlir::Operation *call, unsigned operand) const = 0;
+  virtual const char *whyUnfused() const = 0;
+  virtual void lower(mlir::Operation *call, fusion::CallBuilder &b) const = 0;
 };
 
 /// Its functions throw tcc::Error.
@@ -80,6 +97,11 @@ public:
 
   virtual void addPrimPasses(mlir::OpPassManager &passes, PrimPhase phase,
                              Precision precision) const = 0;
+
+  /// How many chunks a loss over these logits takes, given what their bytes alone would ask for.
+  virtual int64_t lossChunks(prim::MatmulOp projection, int64_t wanted) const = 0;
+  /// Null if the usual routine serves.
+  virtual const OwnLowering *loweringOf(mlir::Operation *call) const { return nullptr; }
 
   /// Why the hardware cannot run this as one kernel, or null.
   virtual const char *whyTooLarge(const fusion::KernelPlan &plan) const = 0;

@@ -35,15 +35,14 @@ public:
       : json(stream, /*IndentSize=*/2), signature(signature), code(code),
         kernels(signature.program) {}
 
-  void write(llvm::ArrayRef<Arch> archs) {
+  void write() {
     json.object([&] {
       json.attribute("version", reportVersion);
       json.attribute("mode", signature.trains()        ? "train"
                              : signature.hasBackward() ? "grad"
                                                        : "infer");
       json.attributeArray("archs", [&] {
-        for (Arch arch : archs)
-          json.value(arch.name());
+        for (const std::string &arch : code.archs) json.value(arch);
       });
       json.attributeObject("sizes", [&] {
         for (const Signature::Symbol &symbol : signature.symbols)
@@ -77,13 +76,16 @@ private:
     return kernels.lookup<kernel::FuncOp>(launch.getKernel());
   }
 
+  /// On a CPU, its tasks.
+  Expr blocksOf(kernel::FuncOp kernel) const { return code.isForCpu ? code.tasks.at(kernel.getSymName()).count : kernel.getNumBlocks(); }
+
   void add(Totals &totals, plan::Step step) {
     if (auto launch = llvm::dyn_cast<plan::LaunchOp>(*step)) {
       kernel::FuncOp kernel = kernelOf(launch);
       Expr &count = multipliesMatrices(kernel) ? totals.libraryCalls : totals.launches;
       Expr &bytes = multipliesMatrices(kernel) ? totals.libraryBytes : totals.kernelBytes;
-      count = count + runs(kernel.getNumBlocks());
-      bytes = bytes + kernel.getBytes() * runs(kernel.getNumBlocks());
+      count = count + runs(blocksOf(kernel));
+      bytes = bytes + kernel.getBytes() * runs(blocksOf(kernel));
       if (multipliesMatrices(kernel))
         totals.matmulFlops = totals.matmulFlops + kernel.getBuiltin().getFlops();
     } else if (auto call = llvm::dyn_cast<plan::LibraryCall>(*step)) {
@@ -252,7 +254,7 @@ private:
     KernelResources resources = code.resources.lookup(kernel.getSymName());
     json.number("instructions", instructionsOf(kernel));
     json.attribute("registers", resources.registers);
-    json.attribute("occupancy", occupancyOf(kernel, resources));
+    json.attribute("occupancy", code.isForCpu ? 1.0 : occupancyOf(kernel, resources));
   }
 
   void writeKernels() {
@@ -261,11 +263,11 @@ private:
         describeKernel(kernel);
         KernelResources resources = code.resources.lookup(kernel.getSymName());
         json.attribute("spill_bytes", resources.spillBytes);
-        json.attribute("shared_bytes", resources.sharedBytes + kernel.getDynamicSharedBytes());
-        json.number("blocks", kernel::inProgramSizes(kernel, kernel.getNumBlocks()));
+        json.attribute("shared_bytes", code.isForCpu ? code.tasks.at(kernel.getSymName()).scratchBytes : resources.sharedBytes + kernel.getDynamicSharedBytes());
+        json.number("blocks", kernel::inProgramSizes(kernel, blocksOf(kernel)));
         if (std::optional<kernel::Variant> variant = kernel::Variant::of(kernel))
           json.attribute("variant_of", variant->general.getValue());
-        json.attribute("threads", kernel.getNumThreads());
+        json.attribute("threads", code.isForCpu ? 1 : kernel.getNumThreads());
       });
   }
 
@@ -306,11 +308,10 @@ private:
 
 } // namespace
 
-std::string writeReport(const Signature &signature, const DeviceCode &code,
-                        llvm::ArrayRef<Arch> archs) {
+std::string writeReport(const Signature &signature, const DeviceCode &code) {
   std::string report;
   llvm::raw_string_ostream stream(report);
-  ReportWriter(stream, signature, code).write(archs);
+  ReportWriter(stream, signature, code).write();
   return report + "\n";
 }
 

@@ -37,7 +37,32 @@ void inferSizes(const abi::Program &tables, abi::Owner scope, const int *input_r
     std::ranges::copy(symbols, TCC_NOT_NULL(out_sizes));
 }
 
+/// What is enough on each device that the program has code for.
+template <typename Measure> tcc_memory_info mostMemory(const tcc_program *program, Measure measure) {
+  abi::Program tables = tablesOf(program);
+  tcc_memory_info most = measure(tables);
+  if (tables.forCpu) {
+    tcc_memory_info other = measure(tablesOf(tcc_program_for_backend(program, TCC_BACKEND_CPU)));
+    most.workspace_bytes = std::max(most.workspace_bytes, other.workspace_bytes);
+    most.saved_bytes = std::max(most.saved_bytes, other.saved_bytes);
+  }
+  return most;
+}
+
 } // namespace
+
+const tcc_program *tcc_program_for_backend(const tcc_program *program, tcc_backend backend) {
+  const tcc_program *part = nullptr;
+  guarded([&] {
+    abi::Program tables = tablesOf(program);
+    bool wantsCpu = backend == TCC_BACKEND_CPU;
+    if (tables.forCpu)
+      part = reinterpret_cast<const tcc_program *>(wantsCpu ? tables.forCpu : tables.forGpu);
+    else if ((tables.isForCpu != 0) == wantsCpu)
+      part = program;
+  });
+  return part;
+}
 
 int tcc_program_uses_ranks(const tcc_program *program) {
   bool uses = false;
@@ -47,7 +72,8 @@ int tcc_program_uses_ranks(const tcc_program *program) {
 
 int tcc_program_can_fault(const tcc_program *program) {
   bool can = true;
-  guarded([&] { can = !tablesOf(program).neverFaults; });
+  guarded([&] { abi::Program tables = tablesOf(program);
+ can = !tables.neverFaults || (tables.forCpu && !tables.forCpu->neverFaults); });
   return can;
 }
 
@@ -170,22 +196,19 @@ tcc_status tcc_program_port_shape(const tcc_program *program, int port, const in
 tcc_status tcc_program_memory(const tcc_program *program, const int64_t *sizes,
                               tcc_memory_info *out_info) {
   return guarded([&] {
-    abi::Program tables = tablesOf(program);
-    Sizes values(tables);
-    values.bind(sizes);
-    deliver(out_info, values.largestMemory());
+    deliver(out_info, mostMemory(program, [&](const abi::Program &tables) {
+Sizes values(tables); values.bind(sizes); return values.largestMemory(); }));
   });
 }
 
 tcc_status tcc_program_entry_memory(const tcc_program *program, int entry, const int64_t *sizes,
                                     tcc_memory_info *out_info) {
   return guarded([&] {
-    abi::Program tables = tablesOf(program);
-    abi::Entry found = entryOf(tables, entry);
-    Sizes values(tables);
+    deliver(out_info, mostMemory(program, [&](const abi::Program &tables) {
+abi::Entry found = entryOf(tables, entry); Sizes values(tables);
     values.bind(sizes, scopeOf(found));
-    deliver(out_info, {.workspace_bytes = static_cast<size_t>(values(found.memory.workspaceBytes)),
-                       .saved_bytes = static_cast<size_t>(values(found.memory.savedBytes))});
+    return tcc_memory_info{.workspace_bytes = static_cast<size_t>(values(found.memory.workspaceBytes)),
+                       .saved_bytes = static_cast<size_t>(values(found.memory.savedBytes))}; }));
   });
 }
 

@@ -56,7 +56,7 @@ public:
   std::unique_ptr<Event> createEvent(Event::Use use) const override;
   std::unique_ptr<Queue> createQueue() const override;
   std::unique_ptr<Kernels> loadKernels(const abi::Program &program,
-                                       bool mayStartEarly) const override;
+                                       const KernelOptions &options) const override;
   std::unique_ptr<Replayer> createReplayer() const override;
   bool isCapturing(tcc_stream stream) const override;
 

@@ -72,8 +72,8 @@ private:
 } // namespace
 
 std::unique_ptr<Kernels> CudaDevice::loadKernels(const abi::Program &program,
-                                                 bool mayStartEarly) const {
-  return std::make_unique<CudaKernels>(*this, program, mayStartEarly);
+                                                 const KernelOptions &options) const {
+  return std::make_unique<CudaKernels>(*this, program, options.mayStartEarly);
 }
 
 CudaKernels::CudaKernels(const CudaDevice &device, const abi::Program &program, bool mayStartEarly)

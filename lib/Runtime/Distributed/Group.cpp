@@ -83,7 +83,7 @@ void Group::connect(const tcc_group_options &options) {
                                      .job = options.address ? "" : std::to_string(getpid())};
   ownRank = launcher.rank;
   rankCount = launcher.size;
-  gpu = gpu ? gpu : Device::open(TCC_BACKEND_DEFAULT, launcher.localRank, /*wraps=*/true);
+  gpu = gpu ? gpu : Device::open(TCC_BACKEND_DEFAULT, TCC_RANK_DEVICE);
   if (rankCount == 1)
     return;
   std::string address = options.address ? options.address

@@ -101,7 +101,7 @@ void broadcastState(const State &state, const abi::Program &program) {
   for (const State::Tensor &tensor : state.values()) {
     if (!isBroadcast(tensor))
       continue;
-    tensor.memory->hasValue = true;
+    tensor.memory->markWritten();
     if (tensor.port.role == TCC_ROLE_RANDOM) {
       std::string first(tensor.bytes, '\0');
       state.read(tensor, first);

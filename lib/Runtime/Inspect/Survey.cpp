@@ -1,3 +1,4 @@
+#include "Device.h"
 #include "Cuda/Libraries.h"
 #include "tcc/Runtime/Inspect.h"
 #include "tcc/Support/Error.h"
@@ -36,7 +37,7 @@ std::string listGpus() {
     list += concatenate(ordinal ? "; " : "", tcc_device_description(device));
     tcc_device_close(device);
   }
-  require(!list.empty(), "none is usable, so run with TCC_DEVICE=sim");
+  require(!list.empty(), "none is usable, so compile with --arch=cpu, or run with TCC_DEVICE=sim");
   return list;
 }
 
@@ -60,7 +61,8 @@ std::vector<Finding> surveyRuntime() {
       [] { return versionOf(loadCudnn(cuda), "cudnnGetVersion"); });
   add("NCCL", ". Two or more ranks need it",
       [] { return versionThroughPointer(loadNccl(cuda), "ncclGetVersion"); });
-  add("simulator", "", [] { return fileOf(loadDriver(TCC_BACKEND_SIM).get<char>("cuInit")); });
+  add("CPU", "", [] { return openCpuDevice()->description(); });
+add("simulator", "", [] { return fileOf(loadDriver(TCC_BACKEND_SIM).get<char>("cuInit")); });
   return findings;
 }
 

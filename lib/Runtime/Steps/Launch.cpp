@@ -31,19 +31,29 @@ public:
 
   void load(Resources &resources) override {
     launcher = &resources.shared<KernelLauncher>();
+ if (site.record.isCached)
+ packed = &resources.shared<PackedWeights>();
     if (site.record.isOnBranch) {
       branch = &resources.shared<Branch>();
       branch->add(site.id);
     }
   }
   void run(const Frame &frame) override {
+ if (packed && !isStale(frame))
+ return;
     auto launch = [&](const Frame &own) { launcher->launch(record, site.id, own); };
     branch && branch->isUsedIn(frame) ? branch->run(site.id, frame, launch) : launch(frame);
   }
 
 private:
+  bool isStale(const Frame &frame) {
+    abi::Buffer weight = record.buffers[0];
+    return packed->isStale(record.buffers[1].offset, frame.revisions[weight.port], frame.addressOf(weight), frame.sizes(weight.bytes), launcher->loaded());
+  }
+
   StepSite site;
   abi::Launch record;
+  PackedWeights *packed = nullptr;
   KernelLauncher *launcher = nullptr;
   Branch *branch = nullptr;
 };
@@ -57,7 +67,7 @@ template <> std::unique_ptr<Step> makeStep<abi::StepKind::Launch>(const StepSite
 KernelLauncher::KernelLauncher(const Resources &resources)
     : resources(resources),
       kernels(resources.device->loadKernels(resources.program,
-                                            resources.shortcuts.allow(Shortcut::DependentLaunch))),
+                                            {resources.shortcuts.allow(Shortcut::DependentLaunch), resources.threads})),
       control(resources.device, sizeof(abi::ControlBlock), "the model's error flag") {
   resetControl(nullptr);
 }

@@ -11,7 +11,9 @@ class KernelLauncher {
 public:
   explicit KernelLauncher(const Resources &resources);
 
-  /// Queues the kernel, or its variant for these sizes. `id` is that of the step.
+  Kernels &loaded() { return *kernels; }
+
+/// Queues the kernel, or its variant for these sizes. `id` is that of the step.
   void launch(const abi::Launch &general, uint32_t id, const Frame &frame);
   /// Waits for `stream`. The id of a step that met an index out of range, only once, or else 0.
   uint32_t takeFailedStep(tcc_stream stream) const;

@@ -55,7 +55,7 @@ Arch Arch::parse(std::string_view name) {
         return arch;
     choices += (choices.empty() ? "" : ", ") + Arch{row.number}.name();
   }
-  fail("'", name, "' is not a supported architecture; choose from ", choices);
+  fail("'", name, "' is not a supported architecture; choose from ", choices, " and cpu");
 }
 
 std::string Arch::name() const { return concatenate("sm_", number, specific ? "a" : ""); }

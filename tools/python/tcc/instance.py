@@ -15,27 +15,13 @@ import torch
 from torch import Tensor
 
 from . import installation
+from .devices import Device
 from .errors import Error
 from .program import Entry, Kind, Layout, Port, Program, Role
-from .structs import CUDA, SIM, Options
+from .structs import Backend, Options
 
 EXTERNAL_STATE, EXTERNAL_GRADIENTS, EXTERNAL_WORKSPACE = 1, 2, 4
 ALIGNMENT = 16
-NOT_ASKED = (
-    "tcc runs on CUDA tensors. To run on CPU tensors in its simulator, which is slow, "
-    "set TCC_DEVICE=sim or give {}"
-)
-
-
-def wants_simulator(device: object = None) -> bool:
-    asked = device or os.environ.get("TCC_DEVICE")
-    return asked == "sim" or (asked == "auto" and not torch.cuda.is_available())
-
-
-def arch_flag(device: torch.device) -> str:
-    if device.type == "cuda":
-        return "--arch=sm_{}{}".format(*torch.cuda.get_device_capability(device))
-    return f"--arch={os.environ.get('TCC_SIM_ARCH') or 'sm_90'}"
 
 
 def dense(tensor: Tensor) -> Tensor:
@@ -61,18 +47,20 @@ def all_dense(tensors: dict[Port, Tensor]) -> dict[Port, Tensor]:
 class Instance:
     """Any thread and any stream may use it."""
 
-    def __init__(self, program: Program, device: torch.device) -> None:
-        self.program, self.device = program, device
-        self.simulated = device.type == "cpu"
+    def __init__(self, program: Program, place: Device, threads: int = 0) -> None:
+        self.program, self.place, self.device, self.threads = program, place, place.of_tensors, threads
+        self.simulated, self.on_gpu = place.backend == Backend.SIM, place.backend == Backend.CUDA
         simulator = installation.prefix() / "lib/libtcc_sim.so" if self.simulated else None
         if simulator and simulator.exists() and not os.environ.get("TCC_SIM_LIBRARY"):
             ctypes.CDLL(str(simulator))  # The runtime then finds it by its name.
         self.opened, self.model = c_void_p(), c_void_p()
         program.call(
-            "device_open", SIM if self.simulated else CUDA, device.index or 0, byref(self.opened)
+            "device_open", place.backend, self.device.index or 0, byref(self.opened)
         )
+        #: On the host, PyTorch would get new pages from the system for each call's workspace.
+        self.keeps_workspace = place.backend == Backend.CPU
         flags = EXTERNAL_STATE | EXTERNAL_GRADIENTS | EXTERNAL_WORKSPACE
-        options = Options(sizeof(Options), self.opened, None, flags)
+        options = Options(sizeof(Options), self.opened, None, flags, None, threads)
         try:
             program.call("model_create", program.handle, byref(options), byref(self.model))
         finally:
@@ -97,13 +85,13 @@ class Instance:
         self.last_stream: torch.cuda.Stream | None = None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Instance":
-        twin = Instance(self.program, self.device)
+        twin = Instance(self.program, self.place, self.threads)
         twin.copy_own_state(self)
         return twin
 
     def stream(self) -> c_void_p:
         """PyTorch's current one. Calls share a few counters, so it follows the last one."""
-        if self.simulated:
+        if not self.on_gpu:
             return c_void_p()
         current = torch.cuda.current_stream(self.device)
         if self.last_stream not in (None, current) and not torch.cuda.is_current_stream_capturing():
@@ -120,7 +108,7 @@ class Instance:
     def lend(
         self, loans: contextlib.ExitStack, tensor: Tensor, read: bool, write: bool
     ) -> c_void_p:
-        """A GPU uses the tensor's own memory. The simulator has memory of its own, so it copies."""
+        """A GPU or the CPU uses the tensor's own memory. The simulator has memory of its own, so it copies."""
         own, size, copy = c_void_p(tensor.data_ptr()), c_size_t(tensor.nbytes), c_void_p()
         if not self.simulated or not tensor.nbytes:
             return own
@@ -180,7 +168,7 @@ class Instance:
         state = dict(tensors)
         for port in self.passed[entry]:
             state.pop(port, None)
-        workspace = self.block(layout.workspace_bytes)
+        workspace = None if self.keeps_workspace else self.block(layout.workspace_bytes)
         with self.holding(state, written) as loans:
             pointers = [
                 self.lend(
@@ -190,13 +178,16 @@ class Instance:
             ]
             is_forward = entry.kind == Kind.FORWARD
             kept = None if saved is None else self.lend(loans, saved, not is_forward, is_forward)
-            room = self.lend(loans, workspace, read=False, write=False)
-            self.program.call("model_bind_workspace", self.model, room, c_size_t(workspace.nbytes))
+            if workspace is None:
+                self.program.call("model_reserve_entry", self.model, entry.index, layout.sizes)
+            else:
+                room = self.lend(loans, workspace, read=False, write=False)
+                self.program.call("model_bind_workspace", self.model, room, c_size_t(workspace.nbytes))
             array, stream = (c_void_p * len(pointers))(*pointers), self.stream()
             self.program.call(
                 "model_call", self.model, entry.index, array, layout.sizes, kept, stream
             )
-            may_wait = self.simulated or not torch.cuda.is_current_stream_capturing()
+            may_wait = not self.on_gpu or not torch.cuda.is_current_stream_capturing()
             if check and self.program.can_fault and may_wait:
                 self.check()
 

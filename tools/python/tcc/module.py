@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from . import cache
+from . import cache, devices
 from .calls import Caller
 from .errors import Error
-from .instance import NOT_ASKED, Instance, wants_simulator
+from .instance import Instance
 from .places import Places
 from .program import Entry, Flag, Port, Program, Role, program_at
 from .weights import Allow, File, Weights, find_state
@@ -124,17 +124,6 @@ def sign_of_training(caller: Caller) -> str | None:
     return None
 
 
-def choose_device(device: torch.device | str | None) -> torch.device:
-    if wants_simulator(device):
-        return torch.device("cpu")
-    chosen = torch.device("cuda" if device in (None, "auto") else device)
-    if chosen.type != "cuda" or not torch.cuda.is_available():
-        raise Error(NOT_ASKED.format('device="sim"'))
-    return torch.device(
-        "cuda", torch.cuda.current_device() if chosen.index is None else chosen.index
-    )
-
-
 def open_program(library: Path) -> Program:
     try:
         return program_at(cache.snapshot(library))
@@ -150,6 +139,7 @@ def load(
     check: bool = True,
     partial: bool = False,
     separate: bool = False,
+    threads: int | None = None,
 ) -> CompiledModule:
     """Loads a library from `tcc MODEL -o NAME.so`.
 
@@ -160,9 +150,10 @@ def load(
     for its result.
 
     For a library with several entries, the default is also one ENTRY.pt2 beside it for each.
+    `threads` is for the CPU, in place of TCC_THREADS.
     """
     program = open_program(Path(library))
-    instance = Instance(program, choose_device(device))
+    instance = Instance(program, devices.for_program(program, device), threads or 0)
     callers = [Caller(instance, group, check) for group in program.groups]
     if program.seed and program.having(Role.RANDOM) and not program.trains:
         raise Error(

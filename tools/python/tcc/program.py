@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from .errors import Error
-from .structs import EntryInfo, MemoryInfo, PortInfo
+from .structs import Backend, EntryInfo, MemoryInfo, PortInfo
 
 #: In the order of tcc_dtype.
 DTYPES = (
@@ -105,6 +105,13 @@ class Program:
                 INDEX_OUT_OF_RANGE: IndexOutOfRange,
             }
             raise kinds.get(status, Error)(self.library.tcc_last_error().decode(errors="replace"))
+
+    def has_code_for(self, backend: Backend) -> bool:
+        # The runtime in a library of format 3 cannot say, and has code only for a GPU.
+        if not (find := getattr(self.library, "tcc_program_for_backend", None)):
+            return backend != Backend.CPU
+        find.restype = c_void_p
+        return find(self.handle, backend) is not None
 
     def count(self, what: str) -> int:
         return int(getattr(self.library, f"tcc_program_{what}_count")(self.handle))

@@ -12,14 +12,15 @@ from torch import Tensor, fx
 from . import cache
 from .errors import Error
 from .graphs import inverse, memory_order, value_of
-from .instance import Instance, arch_flag, dense
+from .devices import Device
+from .instance import Instance, dense
 from .program import Layout, Program, Role, program_at
 from .pt2 import Writer
 
 
 @dataclass(frozen=True)
 class Settings:
-    #: "sim" runs CPU tensors in the simulator, as TCC_DEVICE=sim does.
+    #: "sim" runs CPU tensors in the simulator, as TCC_DEVICE=sim does, and not as CPU code.
     device: str | None = None
     #: For the compiler, such as "--exact-rounding".
     flags: Sequence[str] = ()
@@ -31,12 +32,12 @@ class Settings:
 
 #: Equal segments, as of equal layers, share their kernels. Those that are checked stay apart, or
 #: they would report what an unchecked one left flagged.
-instances: weakref.WeakValueDictionary[tuple[Program, torch.device, bool], Instance]
+instances: weakref.WeakValueDictionary[tuple[Program, Device, bool], Instance]
 instances = weakref.WeakValueDictionary()
 instances_lock = threading.Lock()
 
 
-def instance_of(program: Program, device: torch.device, check: bool) -> Instance:
+def instance_of(program: Program, device: Device, check: bool) -> Instance:
     with instances_lock:
         instance = instances.get((program, device, check)) or Instance(program, device)
         instances[program, device, check] = instance
@@ -63,7 +64,7 @@ class Segment:
         inputs: list[fx.Node],
         body: list[fx.Node],
         outputs: list[fx.Node],
-        device: torch.device,
+        device: Device,
         settings: Settings,
     ) -> None:
         self.device, self.settings = device, settings
@@ -77,8 +78,8 @@ class Segment:
             self.writer.add_call(node)
         for node, order in zip(outputs, output_orders, strict=True):
             self.writer.add_output(node, order)
-        self.flags = [arch_flag(device), *settings.flags]
-        if device.type == "cuda" and allows_tf32():
+        self.flags = [device.arch_flag, *settings.flags]
+        if device.of_tensors.type == "cuda" and allows_tf32():
             self.flags.append("--tf32")
         self.general: Instance | None = None
         self.special: dict[tuple[int, ...], Instance] = {}
@@ -104,7 +105,7 @@ class Segment:
 
     def __call__(self, values: tuple[int, ...], given: Sequence[Tensor]) -> list[Tensor]:
         inputs = [
-            dense(tensor.detach().to(self.device).permute(order))
+            dense(tensor.detach().to(self.device.of_tensors).permute(order))
             for tensor, order in zip(given, self.input_orders, strict=True)
         ]
         instance, layout = self.choose(values, inputs)

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, fx
 from torch.utils._pytree import tree_leaves
 
-from . import installation
+from . import devices, installation
 from .errors import CompileError, Error
 from .graphs import (
     SYMBOLIC,
@@ -30,7 +30,6 @@ from .graphs import (
     tensors_of,
     value_of,
 )
-from .instance import NOT_ASKED, wants_simulator
 from .program import DTYPES
 from .pt2 import is_writable
 from .randomness import needs_only_a_shape
@@ -48,21 +47,16 @@ def evaluate(formula: sympy.Expr, symbols: tuple[sympy.Symbol, ...], *values: in
     return int(formula.xreplace(dict(zip(symbols, map(sympy.Integer, values), strict=True))))
 
 
-def target_device(graph: fx.Graph, settings: Settings) -> torch.device | None:
-    """None for a graph that has nothing for a GPU, in a program that has one."""
-    devices = [tensor.device for node in graph.nodes for tensor in tensors_of(node)]
-    if gpus := [device for device in devices if device.type == "cuda"]:
-        return gpus[0]
-    if wants_simulator(settings.device):
-        return torch.device("cpu")
-    if not torch.cuda.is_available():
-        raise Error(NOT_ASKED.format('options={"device": "sim"}'))
-    return None
+def target_device(graph: fx.Graph, settings: Settings) -> devices.Device:
+    places = (tensor.device for node in graph.nodes for tensor in tensors_of(node))
+    where = next((place for place in places if place.type == "cuda"), devices.HOST)
+    return devices.for_tensors(where, settings.device)
 
 
 class Splitter:
     def __init__(self, module: fx.GraphModule, settings: Settings) -> None:
-        self.settings, self.device = settings, target_device(module.graph, settings)
+        self.settings, self.place = settings, target_device(module.graph, settings)
+        self.device = self.place.of_tensors
         names = frozenset(filter(None, (operator_name(n.target) for n in module.graph.nodes)))
         self.taken = {n for n in installation.supported(names) if n.startswith("aten::")}
         #: A segment's results have no gaps in memory, which only those operators could tell.
@@ -236,7 +230,7 @@ class Splitter:
         symbols = list(
             dict.fromkeys(symbols_in(n for one in mentioned for n in self.sizes_in(one)))
         )
-        segment = Segment(symbols, list(inputs), list(body), outputs, self.device, self.settings)
+        segment = Segment(symbols, list(inputs), list(body), outputs, self.place, self.settings)
 
         def run_segment(*arguments: Any) -> list[Tensor]:
             return segment(arguments[: len(symbols)], arguments[len(symbols) :])

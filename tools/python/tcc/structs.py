@@ -1,10 +1,14 @@
 """The structs of tcc/runtime.h."""
 
 import ctypes
-from ctypes import POINTER, c_char_p, c_double, c_int, c_size_t, c_uint64, c_void_p
+import enum
+from ctypes import POINTER, c_char_p, c_double, c_int, c_int64, c_size_t, c_uint64, c_void_p
 
-#: Of tcc_backend.
-CUDA, SIM = 1, 2
+
+class Backend(enum.IntEnum):
+    """Of tcc_backend."""
+
+    CUDA, SIM, CPU = 1, 2, 4
 
 
 class PortInfo(ctypes.Structure):
@@ -37,6 +41,7 @@ class Options(ctypes.Structure):
         ("share_state", c_void_p),
         ("flags", c_uint64),
         ("group", c_void_p),
+        ("threads", c_int64),
     )
 
 

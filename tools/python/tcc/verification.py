@@ -9,18 +9,18 @@ from typing import Any
 import torch
 from torch import nn
 
-from . import installation
+from . import devices, installation
 from .comparing import Run, errors_of, execute, relative_error, tolerance_for
 from .errors import Mismatch
 from .examples import Example, arguments_in, state_of, tensors_in
 from .exporting import export
-from .instance import arch_flag
-from .module import choose_device, load
+from .module import load
 from .probes import Probed, Recorder, Site
+from .structs import Backend
 
 
 class Verifier:
-    def __init__(self, flags: Sequence[str], device: str | None, tolerance: float) -> None:
+    def __init__(self, flags: Sequence[str], device: devices.Device, tolerance: float) -> None:
         self.flags, self.device, self.tolerance = flags, device, tolerance
 
     def eager(self, model: nn.Module, example: Any, roots: int | None = None) -> Run:
@@ -33,9 +33,9 @@ class Verifier:
         mode = "grad" if any(y.requires_grad for y in eager.outputs) else "infer"
         with tempfile.TemporaryDirectory() as folder:
             file = export(model, kwargs or args, Path(folder, "model.pt2"), check=False)
-            library, arch = file.with_suffix(".so"), arch_flag(choose_device(self.device))
+            library, arch = file.with_suffix(".so"), self.device.arch_flag
             installation.run(file, "-o", library, f"--mode={mode}", arch, *self.flags)
-            module = load(library, device=self.device)
+            module = load(library, device="sim" if self.device.backend == Backend.SIM else self.device.of_tensors)
         with torch.set_grad_enabled(mode == "grad"):
             return execute(
                 lambda a, k: module(*tensors_in((a, k))), example, lambda: state_of(module), roots
@@ -93,8 +93,10 @@ def verify(
     """Exports, compiles and runs the model. Returns the relative error of each output, gradient and
     buffer, or raises Mismatch if one is over `tolerance`. The model does not change."""
     given = arguments_in(example)
-    usual = tolerance_for([*model.parameters(), *tensors_in(given)])
-    verifier = Verifier(flags, device, usual if tolerance is None else tolerance)
+    tensors = [*model.parameters(), *tensors_in(given)]
+    usual = tolerance_for(tensors)
+    where = next((tensor.device for tensor in tensors if tensor.is_cuda), devices.HOST)
+    verifier = Verifier(flags, devices.for_tensors(where, device), usual if tolerance is None else tolerance)
     expected = verifier.eager(model, given)
     errors = errors_of(verifier.compiled(model, given, expected), expected)
     wrong = [name for name, error in errors.items() if error > verifier.tolerance]

@@ -52,7 +52,7 @@ def read_files(
         for port, shape in caller.shapes.items()
     }
     arguments = instance.model, (c_char_p * len(files))(*map(os.fsencode, files)), len(files)
-    if not instance.simulated:
+    if instance.on_gpu:
         torch.cuda.current_stream(instance.device).synchronize()
     with instance.holding(state, written=state, unset=set(ports)):
         if checks_weights(caller):

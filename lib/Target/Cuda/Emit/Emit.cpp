@@ -1,5 +1,6 @@
 #include "tcc/Target/Cuda/Emit.h"
 
+#include "tcc/Support/Error.h"
 #include "Attention/Parts.h"
 #include "Spaces.h"
 #include "tcc/Target/Cuda/Passes.h"
@@ -44,6 +45,9 @@ static void emitSpace(emit::Thread &thread, kernel::SpaceOp space, const Expr &b
   case kernel::Kind::Attention:
   case kernel::Kind::GroupedMatmul:
   case kernel::Kind::Sort:
+  case kernel::Kind::Contraction:
+  case kernel::Kind::Winograd:
+  case kernel::Kind::Panels:
     llvm_unreachable("the verifier allows no space of this kind");
   }
 }
@@ -104,7 +108,8 @@ static void emitBody(emit::Thread &thread, kernel::FuncOp kernel) {
     return emit::emitGroupedMatmul(thread, matmul);
   if (auto pass = dyn_cast<kernel::RadixPassOp>(kernel.getBody()->front()))
     return emit::emitRadixPass(thread, pass);
-  if (kernel.hasInstances())
+  require(!kernel.getBuiltin(), "a GPU cannot run a kernel of kind ", kernel.getKindName().str());
+if (kernel.hasInstances())
     return emitSideBySide(thread, kernel);
   auto spaces = llvm::to_vector(kernel.getOps<kernel::SpaceOp>());
   emitSpace(thread, spaces.front(), thread.blockId());

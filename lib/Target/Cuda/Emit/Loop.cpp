@@ -1,5 +1,5 @@
 #include "Spaces.h"
-#include "Stages.h"
+#include "Emit/Stages.h"
 
 namespace tcc::emit {
 
@@ -14,26 +14,6 @@ static Shape chunksOf(Thread &thread, kernel::SpaceOp space, const Expr &number)
                               floorDiv(space.getNumThreadGroups(), distance));
   Expr first = 2 * distance * pair + thread.variable(thread.value(mod(number, distance)), distance);
   return {first, first + distance};
-}
-
-/// Its only effect, if that is a store whose guards are the same at all points.
-static kernel::StoreOp switchedStoreOf(kernel::SpaceOp space) {
-  auto effects =
-      llvm::filter_to_vector(llvm::make_pointer_range(*space.getBody()),
-                             [](mlir::Operation *op) { return op->getNumResults() == 0; });
-  auto store = effects.size() == 1 ? llvm::dyn_cast<kernel::StoreOp>(effects.front()) : nullptr;
-  if (!store ||
-      llvm::any_of(store.getGuards(), [](const Expr &guard) { return guard.dependsOn("i"); }))
-    return nullptr;
-  llvm::SetVector<mlir::Value> needed(llvm::from_range, store.getBound());
-  for (size_t next = 0; next < needed.size(); ++next) {
-    if (mlir::Operation *op = needed[next].getDefiningOp()) {
-      if (mentions(op, "i"))
-        return nullptr;
-      needed.insert_range(op->getOperands());
-    }
-  }
-  return store;
 }
 
 static void emitPoints(Thread &thread, kernel::SpaceOp space, const Expr &number,

@@ -1,6 +1,7 @@
 #include "Point.h"
 
-#include "Philox.h"
+#include "Emit/Stages.h"
+#include "Emit/Philox.h"
 #include "ThreadGroup.h"
 #include "mlir/IR/Matchers.h"
 #include "tcc/Support/Error.h"
@@ -16,10 +17,6 @@ using namespace mlir;
 namespace tcc::emit {
 
 static constexpr int64_t widestAccess = 16;
-
-static Type elementOf(Value buffer) {
-  return cast<kernel::BufferType>(buffer.getType()).getElementType();
-}
 
 template <typename... Lists> static size_t countLanes(const Lists &...lists) {
   return std::max({size_t(1), lists.size()...});
@@ -340,22 +337,6 @@ PerLane<Value> Point::compute(kernel::SearchOp op) {
     result.push_back(range[0]);
   }
   return result;
-}
-
-/// The checks of the indices that the terms of a segment read.
-static SmallVector<Operation *> checksWithin(kernel::SegmentOp segment) {
-  DenseSet<Operation *> varying = {segment};
-  SmallVector<Operation *> checks;
-  for (Operation *op = segment->getNextNode(); op; op = op->getNextNode()) {
-    if (isa<kernel::SegmentSumOp>(op) || llvm::none_of(op->getOperands(), [&](Value v) {
-          return varying.contains(v.getDefiningOp());
-        }))
-      continue;
-    varying.insert(op);
-    if (isa<kernel::CheckOp>(op))
-      checks.push_back(op);
-  }
-  return checks;
 }
 
 PerLane<Value> Point::compute(kernel::SegmentSumOp op) {

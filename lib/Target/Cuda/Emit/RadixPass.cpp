@@ -15,8 +15,6 @@ namespace {
 
 constexpr int64_t warps = RadixPassOp::threads / warpSize;
 
-Type elementOf(Value buffer) { return cast<kernel::BufferType>(buffer.getType()).getElementType(); }
-
 class RadixPassEmitter {
 public:
   RadixPassEmitter(Thread &thread, RadixPassOp op)

@@ -10,7 +10,7 @@
 #include "OnePass.h"
 #include "Placement.h"
 #include "Spaces.h"
-#include "Stages.h"
+#include "Emit/Stages.h"
 #include "tcc/Support/Error.h"
 
 #include <deque>

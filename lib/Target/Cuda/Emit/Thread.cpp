@@ -1,4 +1,4 @@
-// A thread's parameters, control flow and memory. Its index arithmetic is in Indices.cpp.
+// A thread's parameters and memory.
 #include "Thread.h"
 
 #include "kernel/Variant.h"
@@ -8,7 +8,6 @@
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 using namespace mlir;
@@ -17,15 +16,13 @@ namespace tcc::emit {
 
 static constexpr unsigned globalSpace = 1, sharedSpace = 3;
 
-int64_t storedBytes(Type element) { return llvm::divideCeil(element.getIntOrFloatBitWidth(), 8); }
-
 /// LLVM stores neither a bool nor a float8 as such.
 static Type storedType(Type element) {
   return storedBytes(element) == 1 ? IntegerType::get(element.getContext(), 8) : element;
 }
 
 Thread::Thread(kernel::FuncOp kernel, gpu::GPUModuleOp module)
-    : b(kernel.getLoc(), OpBuilder::atBlockEnd(module.getBody())), target(prim::targetOf(kernel)),
+    : FunctionWriter(kernel.getLoc(), module.getBody(), kernel.getName().str(), globalSpace), target(prim::targetOf(kernel)),
       numThreads(kernel.getNumThreads()), numBlocks(kernel.getNumBlocks()) {
   require(numBlocks.range().min <= llvm::maxIntN(32), "a tensor is too large for one launch");
   if (kernel::narrowAttribute.isOn(kernel))
@@ -81,82 +78,12 @@ Thread::Thread(kernel::FuncOp kernel, gpu::GPUModuleOp module)
   block = variable(NVVM::BlockIdXOp::create(b, b.getI32Type()), min(numBlocks, llvm::maxIntN(32)));
 }
 
-Value Thread::both(Value x, Value y) {
-  if (!x || !y)
-    return x ? x : y;
-  return arith::AndIOp::create(b, x, y);
-}
-
-Value Thread::choose(Value condition, Value ifTrue, Value ifFalse) {
-  if (!condition || ifTrue == ifFalse)
-    return ifTrue;
-  return arith::SelectOp::create(b, condition, ifTrue, ifFalse);
-}
-
-void Thread::within(Region &region, llvm::function_ref<void()> body) {
-  OpBuilder::InsertionGuard restore(b);
-  b.setInsertionPointToStart(&region.front());
-  scopes.emplace_back();
-  body();
-  scopes.pop_back();
-}
-
-void Thread::when(Value condition, llvm::function_ref<void()> body) {
-  if (!condition)
-    return body();
-  within(scf::IfOp::create(b, condition, /*withElseRegion=*/false).getThenRegion(), body);
-}
-
-Values Thread::orZeros(Value condition, TypeRange types, llvm::function_ref<Values()> body) {
-  if (!condition)
-    return body();
-  auto zero = [&](Type type) -> Value { return arith::ConstantOp::create(b, b.getZeroAttr(type)); };
-  return orElse(condition, llvm::map_to_vector<8>(types, zero), body);
-}
-
-Values Thread::orElse(Value condition, const Values &otherwise, llvm::function_ref<Values()> body) {
-  if (!condition)
-    return body();
-  auto branch =
-      scf::IfOp::create(b, ValueRange(otherwise).getTypes(), condition, /*withElseRegion=*/true);
-  within(branch.getThenRegion(), [&] { scf::YieldOp::create(b, body()); });
-  within(branch.getElseRegion(), [&] { scf::YieldOp::create(b, otherwise); });
-  return Values(branch.getResults());
-}
-
-Values Thread::loop(Value begin, Value end, int64_t step, const Expr &extent, const Values &initial,
-                    llvm::function_ref<Values(const Expr &, Values)> body) {
-  auto repeat = scf::ForOp::create(b, begin, end, constant(step, end.getType()), initial);
-  within(repeat.getRegion(), [&] {
-    Values next = body(variable(repeat.getInductionVar(), extent),
-                       llvm::to_vector_of<Value, 8>(repeat.getRegionIterArgs()));
-    if (!initial.empty())
-      scf::YieldOp::create(b, next);
-  });
-  return Values(repeat.getResults());
-}
-
-Values Thread::loop(const Expr &begin, const Expr &end, int64_t step, const Values &initial,
-                    llvm::function_ref<Values(const Expr &, Values)> body) {
-  Type type = typeFor(end + step);
-  return loop(value(begin, type), value(end, type), step, end, initial, body);
+Type Thread::typeFor(const Expr &e) {
+  bool fits = llvm::isInt<32>(e.range().min) && llvm::isInt<32>(e.range().max);
+  return b.getIntegerType(fits || (narrow && narrow->assumeFits(e)) ? 32 : 64);
 }
 
 void Thread::barrier() { gpu::BarrierOp::create(b); }
-
-Value Thread::lookUp(DenseI32ArrayAttr table, Value position) {
-  Type element = b.getI32Type();
-  LLVM::GlobalOp &array = tables[table];
-  if (OpBuilder outside(function); !array)
-    array = LLVM::GlobalOp::create(
-        outside, b.getLoc(), LLVM::LLVMArrayType::get(element, table.size()), /*isConstant=*/true,
-        LLVM::Linkage::Internal, concatenate(function.getName().str(), "_table", tables.size()),
-        outside.getI32TensorAttr(table), /*alignment=*/16, globalSpace);
-  Value start = LLVM::AddressOfOp::create(b, array);
-  position = arith::MinUIOp::create(b, position, constant(table.size() - 1, position.getType()));
-  return LLVM::LoadOp::create(b, element,
-                              LLVM::GEPOp::create(b, start.getType(), element, start, position));
-}
 
 Value Thread::sharedArray(Type element, int64_t count) {
   OpBuilder outside(function);
@@ -175,15 +102,6 @@ Value Thread::dynamicSharedMemory() {
       LLVM::Linkage::External, concatenate(function.getName().str(), "_dynamic"), Attribute(),
       /*alignment=*/128, sharedSpace);
   return LLVM::AddressOfOp::create(b, memory);
-}
-
-Value Thread::addressOf(Value pointer, Type element, const Expr &index) {
-  // The constant goes last, where it becomes the instruction's offset.
-  for (const Expr &part : {index - index.constantTerm(), Expr(index.constantTerm())})
-    if (part != 0)
-      pointer = LLVM::GEPOp::create(b, pointer.getType(), element, pointer,
-                                    ValueRange(value(part, b.getI64Type())));
-  return pointer;
 }
 
 Values Thread::load(Value pointer, Type element, const Expr &index, int64_t count,

@@ -1,15 +1,9 @@
 #pragma once
 
+#include "Emit/Combine.h"
 #include "Thread.h"
 
 namespace tcc::emit {
-
-mlir::Value combine(mlir::ImplicitLocOpBuilder &b, kernel::Combiner combiner, mlir::Value x,
-                    mlir::Value y);
-/// Combines neighbours, then neighbouring pairs, and so on. The count is a power of two.
-mlir::Value combinePairwise(mlir::ImplicitLocOpBuilder &b, kernel::Combiner combiner,
-                            Values values);
-mlir::Value identityOf(mlir::ImplicitLocOpBuilder &b, kernel::Combiner combiner, mlir::Type type);
 
 /// One thread's share of a reduction.
 struct Partial {

@@ -92,15 +92,6 @@ std::optional<Deviations> deviationsOf(ReduceOp sum) {
   return Deviations{offset.getLhs(), repeated.getInput(), total};
 }
 
-/// The first of the neighbouring axes that end those of `op`.
-int64_t startOfInnermostAxes(ReduceOp op) {
-  int64_t first = op.getAxes().back();
-  while (first > op.getAxes().front() && (llvm::is_contained(op.getAxes(), first - 1) ||
-                                          op.getInput().getType().getSizes()[first - 1] == 1))
-    --first;
-  return first;
-}
-
 /// It looks at the whole program, so that any two reductions of one shape can share a kernel.
 class Orderer {
 public:

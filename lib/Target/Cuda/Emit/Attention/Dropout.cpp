@@ -1,6 +1,6 @@
 #include "Dropout.h"
 
-#include "../Philox.h"
+#include "Emit/Philox.h"
 
 #include <cmath>
 

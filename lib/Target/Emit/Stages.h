@@ -7,6 +7,12 @@ namespace tcc::emit {
 /// Whether an expression among the attributes of `op` depends on `variable`.
 bool mentions(mlir::Operation *op, llvm::StringRef variable);
 
+/// The only effect of a loop, if that is a store whose guards are the same at all points.
+kernel::StoreOp switchedStoreOf(kernel::SpaceOp space);
+
+/// The checks of the indices that the terms of a segment read.
+llvm::SmallVector<mlir::Operation *> checksWithin(kernel::SegmentOp segment);
+
 /// When each op of a reduction's body can run, and whether once or at every `r`. Stage s + 1 is
 /// what needs the reductions of stage s.
 class Stages {

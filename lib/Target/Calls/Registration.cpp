@@ -1,6 +1,6 @@
 #include "Lowering.h"
 #include "plan/Plan.h"
-#include "tcc/Target/Cuda/Calls.h"
+#include "tcc/Target/Calls.h"
 
 namespace tcc {
 
@@ -13,7 +13,7 @@ template <typename... Ops> static void attachCallsAmong(mlir::MLIRContext &conte
   (attachIfCall<Ops>(context), ...);
 }
 
-void registerCudaCalls(mlir::DialectRegistry &registry) {
+void registerCalls(mlir::DialectRegistry &registry) {
   // The passes before fusion already ask the primitives' models.
   registry.addExtension(+[](mlir::MLIRContext *context, prim::PrimDialect *) {
     context->loadDialect<plan::PlanDialect>();

@@ -9,7 +9,7 @@ namespace tcc::emit {
 
 using PhiloxWords = std::array<mlir::Value, 4>;
 
-/// Four i32 from an i64 key and the two i64 halves of the counter.
+/// Four i32 from an i64 key and the two i64 halves of the counter. The low half may be a vector.
 PhiloxWords philox(mlir::ImplicitLocOpBuilder &b, mlir::Value key, mlir::Value counterLow,
                    mlir::Value counterHigh);
 

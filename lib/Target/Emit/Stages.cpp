@@ -1,6 +1,6 @@
 #include "Stages.h"
 
-#include "Thread.h"
+#include "FunctionWriter.h"
 
 using namespace mlir;
 
@@ -14,6 +14,40 @@ bool mentions(Operation *op, StringRef variable) {
     auto one = dyn_cast<prim::ExprAttr>(attribute.getValue());
     return one && dependsOn(one.getValue());
   });
+}
+
+kernel::StoreOp switchedStoreOf(kernel::SpaceOp space) {
+  auto effects =
+      llvm::filter_to_vector(llvm::make_pointer_range(*space.getBody()),
+                             [](Operation *op) { return op->getNumResults() == 0; });
+  auto store = effects.size() == 1 ? llvm::dyn_cast<kernel::StoreOp>(effects.front()) : nullptr;
+  if (!store ||
+      llvm::any_of(store.getGuards(), [](const Expr &guard) { return guard.dependsOn("i"); }))
+    return nullptr;
+  llvm::SetVector<Value> needed(llvm::from_range, store.getBound());
+  for (size_t next = 0; next < needed.size(); ++next) {
+    if (Operation *op = needed[next].getDefiningOp()) {
+      if (mentions(op, "i"))
+        return nullptr;
+      needed.insert_range(op->getOperands());
+    }
+  }
+  return store;
+}
+
+SmallVector<Operation *> checksWithin(kernel::SegmentOp segment) {
+  DenseSet<Operation *> varying = {segment};
+  SmallVector<Operation *> checks;
+  for (Operation *op = segment->getNextNode(); op; op = op->getNextNode()) {
+    if (isa<kernel::SegmentSumOp>(op) || llvm::none_of(op->getOperands(), [&](Value v) {
+          return varying.contains(v.getDefiningOp());
+        }))
+      continue;
+    varying.insert(op);
+    if (isa<kernel::CheckOp>(op))
+      checks.push_back(op);
+  }
+  return checks;
 }
 
 Stages::Stages(Block &body) : body(body) {

@@ -1,6 +1,6 @@
 // Index arithmetic. Sums and products wrap, so each needs only the width of its own result; only
 // the operands of a division, a minimum or a maximum must be exact.
-#include "Thread.h"
+#include "FunctionWriter.h"
 
 #include "tcc/Support/Error.h"
 
@@ -8,12 +8,7 @@ using namespace mlir;
 
 namespace tcc::emit {
 
-Type Thread::typeFor(const Expr &e) {
-  bool fits = llvm::isInt<32>(e.range().min) && llvm::isInt<32>(e.range().max);
-  return b.getIntegerType(fits || (narrow && narrow->assumeFits(e)) ? 32 : 64);
-}
-
-Value Thread::constant(int64_t number, Type type) { return prim::scalarConstant(b, type, number); }
+Value FunctionWriter::constant(int64_t number, Type type) { return prim::scalarConstant(b, type, number); }
 
 static Value resize(ImplicitLocOpBuilder &b, Value integer, Type type, bool mayBeNegative) {
   if (integer.getType() == type)
@@ -25,17 +20,17 @@ static Value resize(ImplicitLocOpBuilder &b, Value integer, Type type, bool mayB
   return arith::ExtUIOp::create(b, type, integer);
 }
 
-Expr Thread::variable(Value integer, const Expr &extent) {
+Expr FunctionWriter::variable(Value integer, const Expr &extent) {
   std::string name = concatenate("%", symbols.size());
   symbols[name] = integer;
   return Expr::index(name, extent);
 }
 
-Expr Thread::clamp(const Expr &e, const Expr &extent) {
+Expr FunctionWriter::clamp(const Expr &e, const Expr &extent) {
   return provablyLess(e, extent) ? e : variable(value(min(e, extent - 1)), extent);
 }
 
-Value Thread::value(const Expr &e) {
+Value FunctionWriter::value(const Expr &e) {
   for (const Known &scope : scopes)
     if (auto found = scope.find(e); found != scope.end())
       return found->second;
@@ -44,13 +39,13 @@ Value Thread::value(const Expr &e) {
   return result;
 }
 
-Value Thread::value(const Expr &e, Type type) {
+Value FunctionWriter::value(const Expr &e, Type type) {
   if (e.isConstant())
     return constant(e.constantTerm(), type);
   return resize(b, value(e), type, e.range().min < 0);
 }
 
-Value Thread::compute(const Expr &e) {
+Value FunctionWriter::compute(const Expr &e) {
   Type type = typeFor(e);
   if (e.isConstant())
     return constant(e.constantTerm(), type);
@@ -73,7 +68,7 @@ Value Thread::compute(const Expr &e) {
   return sum;
 }
 
-Value Thread::compute(const Atom &atom) {
+Value FunctionWriter::compute(const Atom &atom) {
   if (atom.kind == Atom::Kind::Symbol) {
     Value bound = symbols.lookup(atom.name);
     require(bound != nullptr, "an index map uses '", atom.name, "', which is not defined there");
@@ -109,7 +104,7 @@ Value Thread::compute(const Atom &atom) {
   return arith::AddIOp::create(b, rest, arith::SelectOp::create(b, opposes, y, zero));
 }
 
-Value Thread::holds(ShapeRef guards) {
+Value FunctionWriter::holds(ShapeRef guards) {
   if (llvm::any_of(guards, [](const Expr &guard) { return guard.range().max < 0; }))
     return constant(0, b.getI1Type());
   Value all;

@@ -1,6 +1,7 @@
 // A routine's file says how its primitive is lowered in a subclass of LoweringOf.
 #pragma once
 
+#include "tcc/Target/Target.h"
 #include "tcc/Analysis/CallLowering.h"
 #include "tcc/Fusion/CallBuilder.h"
 
@@ -27,10 +28,17 @@ class LoweringModel
 
 public:
   OperandLayout operandLayout(mlir::Operation *op, unsigned operand) const {
-    return of(op).operandLayout(operand);
+    const OwnLowering *own = Target::of(op).loweringOf(op);
+    return own ? own->operandLayout(op, operand) : of(op).operandLayout(operand);
   }
-  const char *whyUnfused(mlir::Operation *op) const { return of(op).whyUnfused(); }
-  void lower(mlir::Operation *op, fusion::CallBuilder &b) const { of(op).lower(b); }
+  const char *whyUnfused(mlir::Operation *op) const {
+    const OwnLowering *own = Target::of(op).loweringOf(op);
+    return own ? own->whyUnfused() : of(op).whyUnfused();
+  }
+  void lower(mlir::Operation *op, fusion::CallBuilder &b) const {
+    const OwnLowering *own = Target::of(op).loweringOf(op);
+    own ? own->lower(op, b) : of(op).lower(b);
+  }
 };
 
 template <typename Lowering> void attachLowering(mlir::MLIRContext &context) {

@@ -1,0 +1,192 @@
+// The common functions of f32 are vectors of polynomials, and all others are calls of the C library.
+// MLIR's own polynomials err by up to 4.6 units in the last place, lose subnormals, and need FMA.
+// The coefficients here are minimax fits. docs/cpu.md states the accuracy, which a test holds.
+#include "Math.h"
+
+#include "Emit/NarrowFloat.h"
+#include "tcc/Support/Error.h"
+
+#include <numbers>
+
+using namespace mlir;
+
+namespace tcc::cpu {
+namespace {
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+/// The first part has few bits, so its product with an exponent is exact.
+constexpr double ln2High = 0.693359375, ln2Low = std::numbers::ln2 - ln2High;
+
+/// A NaN stays.
+Lanes atMost(Lanes x, double most) { return select(x > most, most, x); }
+Lanes atLeast(Lanes x, double least) { return select(x < least, least, x); }
+
+Lanes withSignOf(Lanes magnitude, Lanes x) { return magnitude.apply<math::CopySignOp>(x); }
+
+class Functions {
+public:
+  explicit Functions(const Isa &isa) : isa(isa) {}
+
+  Lanes exp(Lanes x) const {
+    constexpr double underflows = -104;
+    return scale(reduce(atMost(atLeast(x, underflows), 89)), x < underflows);
+  }
+
+  Lanes exp2(Lanes x) const {
+    constexpr double underflows = -151;
+    Lanes bounded = atMost(atLeast(x, underflows), 129), shifted = bounded + rounder;
+    return scale(reduced(shifted, (bounded - (shifted - rounder)) * std::numbers::ln2), x < underflows);
+  }
+
+  Lanes expm1(Lanes x) const {
+    constexpr double hidesOne = 18;
+    Lanes small = moderateExpm1(atMost(atLeast(x, -hidesOne), hidesOne));
+    return withSignOf(select(x > hidesOne, exp(x), small), x);
+  }
+
+  Lanes tanh(Lanes x) const {
+    Lanes excess = moderateExpm1(atMost(abs(x), 10) * 2);
+    return withSignOf(excess / (excess + 2), x);
+  }
+
+  Lanes erf(Lanes x) const {
+    Lanes size = abs(x);
+    Lanes near = fma(size, polynomial(size * size, {0.128379166, -0.37612626, 0.112836003, -0.0268544443,
+                                                    0.00518953567, -0.000802084222, 7.88912294e-05}), size);
+    // The logarithm of 1 - erf.
+    Lanes tail = polynomial(atMost(size, 4) - 1, {-1.84960556, -2.6389668, -0.84311831, -0.0415006876,
+                                                  0.00989089254, -0.0018261635, 0.00018557407});
+    return withSignOf(select(size < 1, near, moderateExpm1(tail)), x);
+  }
+
+  Lanes log(Lanes x) const {
+    constexpr uint32_t rootOfHalf = 0x3f3504f3;
+    Lanes isSubnormal = x < 0x1p-126;
+    Lanes offset = select(isSubnormal, x * 0x1p23, x).bits() - rootOfHalf;
+    Lanes whole = offset.apply<arith::ShRSIOp>(23).to<arith::SIToFPOp>(x.element());
+    Lanes exponent = select(isSubnormal, whole - 23, whole);
+    // log(1 + f) is 2 atanh(s), arranged so that its large terms are exact.
+    Lanes f = ((offset & 0x7fffff) + rootOfHalf).asFloat() - 1, s = f / (f + 2), z = s * s;
+    Lanes half = f * f * 0.5, series = polynomial(z, {2.0 / 3, 2.0 / 5, 2.0 / 7, 2.0 / 9}) * z;
+    Lanes small = fma(s, half + series, exponent * ln2Low);
+    Lanes result = fma(exponent, x.like(ln2High), f - (half - small));
+    result = select(x < infinity, result, x);
+    result = select(x < 0, std::numeric_limits<double>::quiet_NaN(), result);
+    return select(x.equals(0), -infinity, result);
+  }
+
+  Lanes log1p(Lanes x) const {
+    // The quotient makes up for the rounding of the sum.
+    Lanes sum = x + 1, result = log(sum) * (x / (sum - 1));
+    return select(sum.equals(1) | sum.equals(infinity), x, result);
+  }
+
+private:
+  /// Adding it rounds to an integer, and leaves that in the low bits.
+  static constexpr double rounder = 0x1.8p23;
+
+  /// A power of e, as 2^exponent * (1 + excess).
+  struct Power {
+    Lanes exponent, excess;
+  };
+
+  Lanes fma(Lanes x, Lanes y, Lanes z) const { return multiplyAdd(isa, x, y, z); }
+
+  /// The constant comes first.
+  Lanes polynomial(Lanes x, ArrayRef<double> coefficients) const {
+    Lanes sum = x.like(coefficients.back());
+    for (double coefficient : llvm::reverse(coefficients.drop_back()))
+      sum = fma(sum, x, x.like(coefficient));
+    return sum;
+  }
+
+  Power reduced(Lanes shifted, Lanes rest) const {
+    Lanes higher = polynomial(rest, {0.49999997, 0.166665435, 0.0416672006, 0.00836653821, 0.00138825178});
+    return {shifted.bits() - shifted.like(rounder).bits(), fma(rest * rest, higher, rest)};
+  }
+
+  Power reduce(Lanes x) const {
+    Lanes shifted = fma(x, x.like(std::numbers::log2e), x.like(rounder)), whole = shifted - rounder;
+    return reduced(shifted, fma(whole, x.like(-ln2Low), fma(whole, x.like(-ln2High), x)));
+  }
+
+  static Lanes twoTo(Lanes exponent) { return ((exponent + 127) << 23).asFloat(); }
+
+  /// Two factors reach the subnormals and infinity. An underflow is slow on some processors, and
+  /// masked scores would cause many, so those results come from a zero.
+  static Lanes scale(const Power &power, Lanes isZero) {
+    Lanes half = power.exponent.apply<arith::ShRSIOp>(1);
+    return (power.excess + 1) * twoTo(half) * select(isZero, 0, twoTo(power.exponent - half));
+  }
+
+  Lanes moderateExpm1(Lanes x) const {
+    Power power = reduce(x);
+    Lanes factor = twoTo(power.exponent);
+    return fma(factor, power.excess, factor - 1);
+  }
+
+  const Isa &isa;
+};
+
+} // namespace
+
+Lanes multiplyAdd(const Isa &isa, Lanes x, Lanes y, Lanes z) {
+  return isa.isModern ? x.apply<math::FmaOp>(y, z) : x * y + z;
+}
+
+Lanes larger(Lanes x, Lanes y) { return select(y.isNan(), y, select(y > x, y, x)); }
+
+Lanes exp(const Isa &isa, Lanes x) { return Functions(isa).exp(x); }
+
+Type computeTypeOf(Type element) {
+  return element.isF64() ? element : Float32Type::get(element.getContext());
+}
+
+Lanes widen(const Isa &isa, Lanes bits, Type element) {
+  ImplicitLocOpBuilder &b = bits.builder();
+  if (element == computeTypeOf(element))
+    return bits;
+  if (element.isF16() && isa.isModern)
+    return bits.to<arith::BitcastOp>(element).to<arith::ExtFOp>(b.getF32Type());
+  Lanes word = bits.to<arith::ExtUIOp>(b.getI32Type());
+  return element.isBF16() ? (word << 16).asFloat() : emit::NarrowFloat(element).decode(word);
+}
+
+Lanes narrow(const Isa &isa, Lanes x, Type element) {
+  if (element == computeTypeOf(element))
+    return x;
+  if (element.isF16() && isa.isModern)
+    return x.to<arith::TruncFOp>(element).to<arith::BitcastOp>(inRegisters(element));
+  if (!element.isBF16())
+    return emit::NarrowFloat(element).encode(x).to<arith::TruncIOp>(inRegisters(element));
+  Lanes bits = x.bits(), rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  return select(x.isNan(), 0x7fc0, rounded).to<arith::TruncIOp>(inRegisters(element));
+}
+
+std::optional<Lanes> computeFunction(Worker &worker, Operation *op, ArrayRef<Lanes> operands) {
+  auto special = dyn_cast<prim::ScalarSpecialOp>(op);
+  if (!special && !isa<math::MathDialect>(op->getDialect()))
+    return std::nullopt;
+  StringRef name = special ? stringifySpecialFunction(special.getFunction()) : op->getName().stripDialect();
+  Lanes x = operands.front();
+  bool isSingle = x.element().isF32();
+  using Function = Lanes (Functions::*)(Lanes) const;
+  static constexpr std::pair<StringLiteral, Function> polynomials[] = {
+      {"erf", &Functions::erf}, {"exp", &Functions::exp}, {"exp2", &Functions::exp2}, {"expm1", &Functions::expm1},
+      {"log", &Functions::log}, {"log1p", &Functions::log1p}, {"tanh", &Functions::tanh}};
+  for (auto [known, function] : polynomials)
+    if (isSingle && name == known)
+      return (Functions(worker.isa).*function)(x);
+  if (name == "copysign")
+    return withSignOf(x, operands[1]);
+  if (llvm::is_contained({"absf", "ceil", "floor", "fma", "roundeven", "rsqrt", "sqrt", "trunc"}, name))
+    return std::nullopt;
+  // lib/Runtime/Cpu/SpecialFunctions.cpp has those that the C library lacks.
+  if (llvm::is_contained({"cospi", "erfcx", "erfinv", "i0", "i1", "lgamma", "ndtri", "sinpi"}, name)) {
+    Lanes result = worker.call(("tcc_math_" + name).str(), isSingle ? x.to<arith::ExtFOp>(worker.b.getF64Type()) : x);
+    return isSingle ? result.to<arith::TruncFOp>(x.element()) : result;
+  }
+  return worker.call(concatenate(name == "powf" ? "pow" : name.str(), isSingle ? "f" : ""), operands);
+}
+
+} // namespace tcc::cpu

@@ -9,13 +9,14 @@ static bool anyDependsOn(ShapeRef maps, StringRef variable) {
 }
 
 LogicalResult ContractionOp::verify() {
-  if (getSizes().size() != 5 || getLhsMap().empty() || getRhsMap().empty() || getResultMap().empty())
+  if (getSizes().size() != 5 || getLhsMap().empty() || getRhsMap().empty() ||
+      getResultMap().empty())
     return emitOpError("needs five sizes, and a position in each map");
   if (!getSizes()[3].isConstant() && !getDepthwise())
     return emitOpError("needs a constant number of taps");
   if (anyDependsOn(getRhsMap(), rowVariable) ||
       (!getDepthwise() && anyDependsOn(getLhsMap(), columnVariable)))
-return emitOpError("has a map that depends on a variable that it may not");
+    return emitOpError("has a map that depends on a variable that it may not");
   return success();
 }
 

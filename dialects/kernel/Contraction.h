@@ -7,13 +7,14 @@
 namespace tcc::kernel {
 
 /// The variables of a kernel.contraction's maps. The first five are in the order of its sizes.
-inline constexpr llvm::StringLiteral batchVariable = "xg", rowVariable = "xm", columnVariable = "xn",
-                                     tapVariable = "xt", termVariable = "xk",
+inline constexpr llvm::StringLiteral batchVariable = "xg", rowVariable = "xm",
+                                     columnVariable = "xn", tapVariable = "xt", termVariable = "xk",
                                      startVariable = "xb", lengthVariable = "xl";
 
 inline bool isContractionVariable(llvm::StringRef name) {
   return llvm::is_contained({batchVariable, rowVariable, columnVariable, tapVariable, termVariable,
-                             startVariable, lengthVariable}, name);
+                             startVariable, lengthVariable},
+                            name);
 }
 
 struct ContractionSizes {

@@ -34,7 +34,8 @@ void KernelDialect::initialize() {
 LogicalResult KernelDialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
   return verifyAmong(op, attribute, maxVectorWidthAttribute, narrowAttribute, generalAttribute,
                      conditionsAttribute, argumentsAttribute, threadsAttribute, tilingAttribute,
-                     startsEarlyAttribute, winogradAttribute, packsWeightsAttribute, cachedAttribute);
+                     startsEarlyAttribute, winogradAttribute, packsWeightsAttribute,
+                     cachedAttribute);
 }
 
 LogicalResult OrderAttr::verify(function_ref<InFlightDiagnostic()> emitError, int64_t vectorWidth,
@@ -173,11 +174,14 @@ bool FuncOp::hasInstances() {
 }
 
 SpaceOp FuncOp::getLastBlockSpace() {
-  return getBuiltin() || hasInstances() || llvm::hasSingleElement(*getBody()) ? SpaceOp()
-                                                              : cast<SpaceOp>(getBody()->back());
+  return getBuiltin() || hasInstances() || llvm::hasSingleElement(*getBody())
+             ? SpaceOp()
+             : cast<SpaceOp>(getBody()->back());
 }
 
-SpaceOp FuncOp::getEpilogue() { return getBuiltin() ? dyn_cast<SpaceOp>(getBody()->back()) : SpaceOp(); }
+SpaceOp FuncOp::getEpilogue() {
+  return getBuiltin() ? dyn_cast<SpaceOp>(getBody()->back()) : SpaceOp();
+}
 
 StringRef FuncOp::getKindName() { return hasInstances() ? "pack" : stringifyKind(getKind()); }
 
@@ -228,7 +232,8 @@ bool SpaceOp::isVariable(StringRef name) {
     return llvm::any_of(llvm::seq_inclusive(0U, getMaxEnumValForKind()), [&](unsigned kind) {
       return variablesOf(static_cast<Kind>(kind)).contains(name);
     });
-  return name == flatSize || isContractionVariable(name) || (name.consume_front(boundPrefix) && llvm::all_of(name, llvm::isDigit));
+  return name == flatSize || isContractionVariable(name) ||
+         (name.consume_front(boundPrefix) && llvm::all_of(name, llvm::isDigit));
 }
 
 StringRef SpaceOp::variablesOf(Kind kind) {
@@ -252,7 +257,9 @@ static bool isAssociative(Combiner combiner) {
 
 LogicalResult SpaceOp::verifyRegions() {
   Kind kind = getKind();
-  if (llvm::is_contained({Kind::Attention, Kind::GroupedMatmul, Kind::Sort, Kind::Contraction, Kind::Winograd, Kind::Panels}, kind))
+  if (llvm::is_contained({Kind::Attention, Kind::GroupedMatmul, Kind::Sort, Kind::Contraction,
+                          Kind::Winograd, Kind::Panels},
+                         kind))
     return emitOpError("cannot be of kind ")
            << stringifyKind(kind) << ", which is an op of its own";
   if (getSizes().size() != variablesOf(kind).size())
@@ -292,8 +299,8 @@ LogicalResult SpaceOp::verifyRegions() {
     if ((isa<ReduceOp>(op) && !reduces) || (isa<ScanOp>(op) && kind != Kind::Scan))
       return op.emitOpError("cannot be in a space of kind ") << stringifyKind(kind);
     if (isa<ProductOp>(op) && cast<FuncOp>((*this)->getParentOp()).getEpilogue() != *this)
- return op.emitOpError("must be in an epilogue");
-if (auto store = dyn_cast<StoreOp>(op);
+      return op.emitOpError("must be in an epilogue");
+    if (auto store = dyn_cast<StoreOp>(op);
         store && !store.getGuards().empty() && kind == Kind::Tile)
       return op.emitOpError("cannot have guards in a tile");
     if (auto sum = dyn_cast<AccumulateOp>(op);

@@ -1,6 +1,7 @@
 #include "prim/Attention.h"
 
 #include "prim/Rules.h"
+#include "prim/Target.h"
 
 using namespace mlir;
 
@@ -175,8 +176,13 @@ bool fitsAttention(const Attention &arguments) {
   auto side = [](Tensor x) {
     return std::min(x.size(-2).range().max, leastSideInF32 * leastSideInF32);
   };
-  if (!isHalf(query.dtype()) && (side(query) < AttentionTile::size ||
-                                 side(query) * side(key) < leastSideInF32 * leastSideInF32))
+  bool isSmall = side(query) < AttentionTile::size ||
+                 side(query) * side(key) < leastSideInF32 * leastSideInF32;
+  // Where f32 is as fast as any type, the queries need only fill a vector.
+  if (TargetAttr target = targetOf(query.value().getParentRegion()->getParentOp());
+      target.getSingleGigaflops() == target.getHalfGigaflops())
+    isSmall = side(query) < 16;
+  if (!isHalf(query.dtype()) && isSmall)
     return false;
   if (arguments.bias && !llvm::is_contained({DType::F32, query.dtype()}, arguments.bias.dtype()))
     return false;

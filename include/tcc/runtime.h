@@ -50,12 +50,14 @@ typedef struct tcc_device tcc_device;
 typedef struct CUstream_st *tcc_stream;
 
 typedef enum tcc_backend {
-  /* What TCC_DEVICE says: cuda, cpu, sim or auto. When it is unset, as auto, but never the simulator. */
+  /* What TCC_DEVICE says: cuda, cpu, sim or auto. When it is unset, as auto, but never the
+     simulator. */
   TCC_BACKEND_DEFAULT = 0,
   TCC_BACKEND_CUDA = 1,
   TCC_BACKEND_SIM = 2,
-  /* The first that there is code for: a GPU if there is one, the CPU, or else the simulator. A model
-   * that opens its own device goes by its program, and tcc_device_open by all that are linked. */
+  /* The first that there is code for: a GPU if there is one, the CPU, or else the simulator. A
+   * model that opens its own device goes by its program, and tcc_device_open by all that are
+   * linked. */
   TCC_BACKEND_AUTO = 3,
   /* Any memory of the host is its device memory. It ignores streams: work is done on return. */
   TCC_BACKEND_CPU = 4

@@ -19,9 +19,12 @@ static std::string nameOf(prim::TargetAttr target) {
 const Target &chooseTarget(ModuleOp program, const CompileOptions &options, bool forCpu) {
   prim::TargetAttr own = prim::targetOf(program), chosen = own;
   if (forCpu || !options.archs.empty()) {
-    chosen = (forCpu ? cpuTarget() : cudaTarget()).describe(program.getContext(), llvm::map_to_vector(options.archs, std::mem_fn(&Arch::name)));
-    require(!prim::targetAttribute.isOn(program) || own.getName() == chosen.getName(), options.firstModel().string(),
-            " has been lowered for ", nameOf(own), ", and not for ", nameOf(chosen), "; give this --arch when the model is first compiled");
+    chosen = (forCpu ? cpuTarget() : cudaTarget())
+                 .describe(program.getContext(),
+                           llvm::map_to_vector(options.archs, std::mem_fn(&Arch::name)));
+    require(!prim::targetAttribute.isOn(program) || own.getName() == chosen.getName(),
+            options.firstModel().string(), " has been lowered for ", nameOf(own), ", and not for ",
+            nameOf(chosen), "; give this --arch when the model is first compiled");
     // The default description is that of any GPU, so --arch only narrows it.
     if (own != prim::KnownTargets::of(program.getContext()).byDefault &&
         own.withArchs(chosen.getArchs()) != chosen)

@@ -1,6 +1,5 @@
 #include "tcc/Driver/Compile.h"
 
-#include "tcc/Target/Cpu/CpuTarget.h"
 #include "ChooseTarget.h"
 #include "Entries/ImportFiles.h"
 #include "Entries/OwnSizes.h"
@@ -22,6 +21,7 @@
 #include "tcc/Plan/Passes.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Files.h"
+#include "tcc/Target/Cpu/CpuTarget.h"
 #include "tcc/Target/Identifiers.h"
 #include "tcc/Transforms/Glob.h"
 
@@ -116,20 +116,24 @@ private:
     const Target *target = nullptr;
   };
 
-  /// Reads the program, and takes it as far as the plan or the earlier form that --emit names. For GPUs and the CPU together it does so twice.
+  /// Reads the program, and takes it as far as the plan or the earlier form that --emit names. For
+  /// GPUs and the CPU together it does so twice.
   void lower() {
     load();
     requireReachable();
     bool isForBoth = options.forCpu && !options.archs.empty() && options.emit > Form::Aten;
-    require(!isForBoth || options.emit >= Form::Object, "--emit writes the text for one target; give --arch either cpu or GPUs");
+    require(!isForBoth || options.emit >= Form::Object,
+            "--emit writes the text for one target; give --arch either cpu or GPUs");
     if (isForBoth)
       lowered.push_back({program->clone()});
     lowered.push_back({std::move(program)});
     for (Lowered &each : lowered) {
       if (options.emit > Form::Aten)
-        each.target = &chooseTarget(*each.program, options, options.forCpu && &each == &lowered.back());
+        each.target =
+            &chooseTarget(*each.program, options, options.forCpu && &each == &lowered.back());
       if (tuning && &each == &lowered.front()) {
-        require(each.target != &cpuTarget(), "a tuning file is for a GPU, so --tuning needs one in --arch");
+        require(each.target != &cpuTarget(),
+                "a tuning file is for a GPU, so --tuning needs one in --arch");
         applyTuning(*each.program, *tuning, options);
       }
       session.runPasses(*each.program, [&](PassManager &passes) { addPasses(passes, each); }, "");
@@ -234,7 +238,8 @@ private:
     auto crosses = [&](Form next) { return form < next && next <= options.emit; };
     if (form == Form::Aten)
       passes.addPass(crosses(Form::Prim) ? createFunctionalizePass() : createFakePropPass());
-    if (form <= Form::Prim && Form::Prim <= options.emit && !hasEntry(*each.program, prim::EntryKind::Step))
+    if (form <= Form::Prim && Form::Prim <= options.emit &&
+        !hasEntry(*each.program, prim::EntryKind::Step))
       addPassesTo(Form::Prim, passes, options, *each.target);
     for (Form next : {Form::Kernel, Form::Plan})
       if (crosses(next))
@@ -247,18 +252,23 @@ private:
     std::string text;
     llvm::raw_string_ostream stream(text);
     session.stage("print", [&] {
-      lowered.front().program->print(stream, OpPrintingFlags().enableDebugInfo(options.printLocations));
+      lowered.front().program->print(stream,
+                                     OpPrintingFlags().enableDebugInfo(options.printLocations));
     });
     return text;
   }
 
   Compiled compileKernels(const Lowered &each) {
     return {plan::Signature(*each.program),
-            each.target->compile(*each.program,
-                {.model = options.firstModel(), .toolchain = &options.toolchain, .wantsText = options.emit == Form::Ptx,
+            each.target->compile(
+                *each.program,
+                {.model = options.firstModel(),
+                 .toolchain = &options.toolchain,
+                 .wantsText = options.emit == Form::Ptx,
                  .wantsBinaries = options.emit >= Form::Object || !options.report.empty(),
                  .deviceArch = each.target == &cpuTarget() ? options.cpuLevel : options.deviceArch,
-                 .sanitizes = options.sanitizes}, session)};
+                 .sanitizes = options.sanitizes},
+                session)};
   }
 
   void generateCode(Outputs &outputs) {
@@ -268,10 +278,12 @@ private:
     // The report is of the first.
     const auto &[signature, code] = compiled.front();
     ModuleOp first = signature.program;
-    require(!options.sanitizes || compiled.back().code.isForCpu, "--sanitize is for CPU code, so it needs --arch=cpu");
+    require(!options.sanitizes || compiled.back().code.isForCpu,
+            "--sanitize is for CPU code, so it needs --arch=cpu");
     auto isRandom = [](const auto &tensor) { return tensor.port.role == prim::Role::Random; };
     if (options.seed != 0 && llvm::none_of(signature.tensors, isRandom))
-      emitWarning(first.getLoc(), "--seed changes nothing, because the model draws no random numbers");
+      emitWarning(first.getLoc(),
+                  "--seed changes nothing, because the model draws no random numbers");
     if (tuning)
       warnIfTuningMisfits(first, *tuning, options);
     if (!options.report.empty())

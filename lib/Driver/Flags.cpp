@@ -166,7 +166,8 @@ private:
     } else if (command == Command::Inspect) {
       app.name("tcc inspect")->description("Prints a signature, state, architectures and memory.");
     } else {
-      app.name("tcc")->description("Compiles an exported PyTorch model for NVIDIA GPUs and for CPUs.");
+      app.name("tcc")->description(
+          "Compiles an exported PyTorch model for NVIDIA GPUs and for CPUs.");
       app.footer(
           "Other commands, each with its own --help:\n"
           "  tcc check MODEL               List what keeps it from compiling\n"
@@ -250,10 +251,11 @@ private:
                  options.archs.clear();
                  for (Text name : names)
                    options.archs.push_back(Arch::parse(name));
-                 require(options.forCpu || !names.empty(), "there is no architecture to compile for");
+                 require(options.forCpu || !names.empty(),
+                         "there is no architecture to compile for");
                }),
          flag("--sanitize", "Let AddressSanitizer check the CPU code", options.sanitizes),
-flag("--tf32", "Let float32 matmuls round their inputs to TF32", options.tf32),
+         flag("--tf32", "Let float32 matmuls round their inputs to TF32", options.tf32),
          flag("--exact-rounding", "Keep every rounding of eager PyTorch", options.exactRounding),
          flag("--allow-atomics", "Let tuning choose code whose last bits vary between runs",
               options.allowAtomics)});
@@ -397,8 +399,9 @@ flag("--tf32", "Let float32 matmuls round their inputs to TF32", options.tf32),
     require(!float8.coldStart || float8.recipe == "delayed",
             "--fp8-cold-start needs --fp8=delayed");
     train.parallel.isOn |= train.parallel.shardsOptimizer;
-    require(!train.parallel.isOn || !options.forCpu, "--data-parallel is for GPUs, so --arch cannot have cpu");
-require(!train.parallel.isOn || options.mode != Mode::Infer,
+    require(!train.parallel.isOn || !options.forCpu,
+            "--data-parallel is for GPUs, so --arch cannot have cpu");
+    require(!train.parallel.isOn || options.mode != Mode::Infer,
             "--data-parallel needs --mode=grad or --mode=train");
     require(train.batchWeight.kind == BatchWeight::Kind::Inferred || train.parallel.isOn ||
                 options.mode == Mode::Train,
@@ -419,7 +422,8 @@ require(!train.parallel.isOn || options.mode != Mode::Infer,
                                                     {"prim", Form::Prim},
                                                     {"kernel", Form::Kernel},
                                                     {"plan", Form::Plan},
-                                                    {"ptx", Form::Ptx}, {"asm", Form::Ptx}});
+                                                    {"ptx", Form::Ptx},
+                                                    {"asm", Form::Ptx}});
           });
     flag("--no-locations", "Leave source lines out of that text", noLocations);
     flag("--write-depfile", "Also -MD. Write the inputs as a Make rule to NAME.d", wantsDepfile);
@@ -431,7 +435,8 @@ require(!train.parallel.isOn || options.mode != Mode::Infer,
                  [&into](Text text) {
                    into = parseChoice<tcc_backend>(text, {{"auto", TCC_BACKEND_AUTO},
                                                           {"cuda", TCC_BACKEND_CUDA},
-                                                          {"cpu", TCC_BACKEND_CPU}, {"sim", TCC_BACKEND_SIM}});
+                                                          {"cpu", TCC_BACKEND_CPU},
+                                                          {"sim", TCC_BACKEND_SIM}});
                  });
   }
 

@@ -1,11 +1,11 @@
 // The pipelines that tcc-opt offers. Their options are the flags of tcc.
-#include "tcc/Target/Cpu/Passes.h"
-#include "tcc/Target/Cpu/CpuTarget.h"
 #include "Flags.h"
 #include "tcc/Driver/Pipeline.h"
 #include "tcc/Driver/Registration.h"
 #include "tcc/FakeProp/Passes.h"
 #include "tcc/Plan/Passes.h"
+#include "tcc/Target/Cpu/CpuTarget.h"
+#include "tcc/Target/Cpu/Passes.h"
 #include "tcc/Target/Cuda/CudaTarget.h"
 #include "tcc/Target/Cuda/Passes.h"
 
@@ -24,10 +24,11 @@ static void addNamedPipeline(Form form, OpPassManager &passes, StringRef flags) 
   const CompileOptions &options = request->options;
   refuseImportFlags(options);
 
-  require(!options.forCpu || options.archs.empty(), "a pipeline is for the CPU or for GPUs, not for both");
- if (options.forCpu)
- passes.addPass(createDescribeCpuPass());
-if (!options.archs.empty())
+  require(!options.forCpu || options.archs.empty(),
+          "a pipeline is for the CPU or for GPUs, not for both");
+  if (options.forCpu)
+    passes.addPass(createDescribeCpuPass());
+  if (!options.archs.empty())
     passes.addPass(
         createDescribeGpusPass({llvm::map_to_vector(options.archs, std::mem_fn(&Arch::name))}));
   if (form == Form::Prim)

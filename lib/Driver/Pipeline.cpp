@@ -13,7 +13,9 @@ using namespace mlir;
 namespace tcc {
 
 static Precision precisionOf(const CompileOptions &options) {
-  return {.tf32 = options.tf32, .exactRounding = options.exactRounding, .savesMemory = options.memoryBudget.has_value()};
+  return {.tf32 = options.tf32,
+          .exactRounding = options.exactRounding,
+          .savesMemory = options.memoryBudget.has_value()};
 }
 
 static void addGradientPasses(OpPassManager &passes, const CompileOptions &options) {

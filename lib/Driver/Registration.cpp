@@ -1,7 +1,5 @@
 #include "tcc/Driver/Registration.h"
 
-#include "tcc/Target/Cpu/Passes.h"
-#include "tcc/Target/Cpu/CpuTarget.h"
 #include "plan/Plan.h"
 #include "tcc/Autodiff/Passes.h"
 #include "tcc/Distributed/Passes.h"
@@ -10,6 +8,8 @@
 #include "tcc/Partition/Passes.h"
 #include "tcc/Plan/Passes.h"
 #include "tcc/Target/Calls.h"
+#include "tcc/Target/Cpu/CpuTarget.h"
+#include "tcc/Target/Cpu/Passes.h"
 #include "tcc/Target/Cuda/CudaTarget.h"
 #include "tcc/Target/Cuda/Passes.h"
 #include "tcc/Train/Passes.h"

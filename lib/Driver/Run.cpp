@@ -48,7 +48,8 @@ OpenDevice openDeviceToRun(const CompileOptions &options, tcc_backend backend) {
   if (!choosesDevice(backend))
     return open(backend, ordinal);
   // Text has often been lowered for a GPU already.
-  bool needsGpuCode = !options.archs.empty() || options.train.parallel.isOn || !options.tuning.empty() || hasEnding(options.firstModel(), ".mlir");
+  bool needsGpuCode = !options.archs.empty() || options.train.parallel.isOn ||
+                      !options.tuning.empty() || hasEnding(options.firstModel(), ".mlir");
   if (needsGpuCode && !options.forCpu)
     return open(TCC_BACKEND_AUTO, ordinal);
   if (options.isForCpuOnly())
@@ -68,7 +69,8 @@ void compileAndRun(CompileOptions &options, RunOptions &how, std::ostream &messa
   OpenDevice device = openDeviceToRun(options, how.backend);
   bool isCpu = tcc_device_backend(device.get()) == TCC_BACKEND_CPU;
   int arch = tcc_device_arch(device.get());
-  require(!isCpu || !options.train.parallel.isOn, "--data-parallel is for GPUs; test it with --device=sim");
+  require(!isCpu || !options.train.parallel.isOn,
+          "--data-parallel is for GPUs; test it with --device=sim");
   if (options.archs.empty() && !options.forCpu) {
     options.forCpu = isCpu;
     if (!isCpu)
@@ -90,7 +92,8 @@ void compileAndRun(CompileOptions &options, RunOptions &how, std::ostream &messa
 
 OpenDevice openDevice(tcc_backend backend, int ordinal) {
   OpenDevice device = open(choosesDevice(backend) ? TCC_BACKEND_AUTO : backend, ordinal);
-  require(tcc_device_backend(device.get()) != TCC_BACKEND_CPU, "this command is for GPU code; give --device=cuda or --device=sim");
+  require(tcc_device_backend(device.get()) != TCC_BACKEND_CPU,
+          "this command is for GPU code; give --device=cuda or --device=sim");
   return device;
 }
 

@@ -70,9 +70,11 @@ void Session::report(const Diagnostic &diagnostic) {
     return;
   }
   // An object for two targets goes through the passes twice.
-  if (diagnostic.getSeverity() == DiagnosticSeverity::Warning && options.forCpu && !warnings.insert(where + diagnostic.str()).second)
+  if (diagnostic.getSeverity() == DiagnosticSeverity::Warning && options.forCpu &&
+      !warnings.insert(where + diagnostic.str()).second)
     return;
-  if (brokenInvariant.empty()) printMessage(messages, where, nameOf(diagnostic.getSeverity()), diagnostic.str());
+  if (brokenInvariant.empty())
+    printMessage(messages, where, nameOf(diagnostic.getSeverity()), diagnostic.str());
 }
 
 void Session::giveUp() const {

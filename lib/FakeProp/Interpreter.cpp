@@ -308,8 +308,12 @@ OwningOpRef<func::FuncOp> interpret(func::FuncOp program) {
   constexpr int mostProblems = 50;
   for (int round = 0; round < mostProblems; ++round) {
     OwningOpRef<func::FuncOp> function = declareLike(program);
+    // A definition may ask for the module's target.
+    program->getBlock()->getOperations().insertAfter(program->getIterator(), *function);
     Interpreter interpreter(program, *function, table, faulty);
-    if (succeeded(interpreter.run()))
+    LogicalResult result = interpreter.run();
+    (*function)->remove();
+    if (succeeded(result))
       return function;
     if (!interpreter.failedOp() || faulty.contains(interpreter.failedOp()))
       break;

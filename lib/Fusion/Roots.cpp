@@ -187,7 +187,8 @@ private:
 
   bool isWorthRecomputing(Value value, const Expression &expression) const {
     Uses use = uses.lookup(value);
-    if (use.repeatedAcrossRows && static_cast<double>(expression.operations) > std::min<double>(mostToRepeatPerElement, instructionsPerByte))
+    if (use.repeatedAcrossRows && static_cast<double>(expression.operations) >
+                                      std::min<double>(mostToRepeatPerElement, instructionsPerByte))
       return false;
     if ((use.count > 1 || use.repeatedAlongRows) && expression.operations > mostToDuplicate)
       return false;

@@ -102,9 +102,10 @@ struct Parameter {
 class GroupWriter {
 public:
   GroupWriter(llvm::ArrayRef<Compiled> programs, StringRef name, size_t primary)
-      : programs(programs), signature(programs.front().signature), name(name), first(signature.entries[primary]),
-        savedBytes(most(&plan::MemoryOp::getSaved)), workspaceBytes(most(&plan::MemoryOp::getWorkspace)),
-prefix(signature.hasOnePrimary() ? name.str() : name.str() + "_" + first.name()) {
+      : programs(programs), signature(programs.front().signature), name(name),
+        first(signature.entries[primary]), savedBytes(most(&plan::MemoryOp::getSaved)),
+        workspaceBytes(most(&plan::MemoryOp::getWorkspace)),
+        prefix(signature.hasOnePrimary() ? name.str() : name.str() + "_" + first.name()) {
     for (const std::string &fixed : {name.lower() + "_model", std::string("model"),
                                      std::string("saved"), std::string("stream")})
       names.claim(fixed);
@@ -240,7 +241,8 @@ static inline tcc_status {1}_reserve({0}_model *model, {2}) {{
       for (mlir::Value argument : function.getArguments()) {
         const Signature::Tensor &tensor = signature.tensors[program.signature.indexOf(argument)];
         std::string buffer = "the buffer " + commentText(tensor.port.name);
-        if (tensor.port.role == Role::Buffer && tensor.updated && !argument.use_empty() && !llvm::is_contained(kept, buffer))
+        if (tensor.port.role == Role::Buffer && tensor.updated && !argument.use_empty() &&
+            !llvm::is_contained(kept, buffer))
           kept.push_back(buffer);
       }
     }
@@ -258,7 +260,7 @@ static inline tcc_status {1}_reserve({0}_model *model, {2}) {{
       parameters.push_back({"const void *", "saved", "as " + first.name() + " left it"});
     } else if (entry.backward) {
       std::string size = savedBytes.isConstant() ? StringRef(prefix).upper() + "_SAVED_BYTES"
-                                                        : "see " + prefix + "_memory";
+                                                 : "see " + prefix + "_memory";
       parameters.push_back({"void *", "saved", size + ", written"});
     }
 
@@ -293,7 +295,7 @@ static inline tcc_status {1}_reserve({0}_model *model, {2}) {{
 } // namespace
 
 std::string writeHeader(llvm::ArrayRef<Compiled> programs, StringRef name) {
- const Signature &signature = programs.front().signature;
+  const Signature &signature = programs.front().signature;
   llvm::StringMap<std::string> fields = {{"name", name.str()},
                                          {"version", std::to_string(abi::version)}};
   fields["start"] = generatedHeaderStart;

@@ -12,7 +12,9 @@ KernelRecords::KernelRecords(Tables &tables, mlir::ModuleOp program, const Devic
       auto kernel = symbols.lookup<kernel::FuncOp>(name);
       if (code.isForCpu) {
         const KernelTasks &tasks = code.tasks.at(name);
-        callees.try_emplace(name, Callee{callees.size(), tables.size(tasks.count), tables.size(tasks.perThread), tables.table<abi::Size>(kernel.getSizeSymbols())});
+        callees.try_emplace(name, Callee{callees.size(), tables.size(tasks.count),
+                                         tables.size(tasks.cycles),
+                                         tables.table<abi::Size>(kernel.getSizeSymbols())});
         continue;
       }
       std::optional<kernel::Variant> variant = kernel::Variant::of(kernel);
@@ -48,7 +50,8 @@ Record<abi::Table<abi::Kernel>> KernelRecords::kernels() {
               .set(&abi::Kernel::name, name)
               .set(&abi::Kernel::module, index)
               .set(&abi::Kernel::usesControl, kernel.usesControl())
-              .set(&abi::Kernel::sharedBytes, code.isForCpu ? code.tasks.at(name).scratchBytes : kernel.getDynamicSharedBytes())
+              .set(&abi::Kernel::sharedBytes, code.isForCpu ? code.tasks.at(name).scratchBytes
+                                                            : kernel.getDynamicSharedBytes())
               .set(&abi::Kernel::variants, variants[name])
               .set(&abi::Kernel::startsEarly, kernel::startsEarlyAttribute.isOn(kernel)));
     }
@@ -65,8 +68,11 @@ Record<abi::Table<abi::Module>> KernelRecords::modules() {
           .set(&abi::Image::archSpecific, image.archSpecific)
           .set(&abi::Image::data, tables.blob(image.bytes, llvm::Align(8)))
           .set(&abi::Image::bytes, image.bytes.size())
-.set(&abi::Image::functions, tables.table<abi::CpuKernel>(image.functions, [&](llvm::StringRef symbol) { return tables.external(symbol); }))
-.set(&abi::Image::isSanitized, image.isSanitized);
+          .set(
+              &abi::Image::functions,
+              tables.table<abi::CpuKernel>(
+                  image.functions, [&](llvm::StringRef symbol) { return tables.external(symbol); }))
+          .set(&abi::Image::isSanitized, image.isSanitized);
     });
     return tables.record<abi::Module>().set(&abi::Module::images, images);
   });

@@ -68,7 +68,9 @@ Record<abi::Program> describeProgram(Tables &tables, const Signature &signature,
   steps.setTablesOf(program);
   program.set(&Program::shards, signature.shards)
       .set(&Program::fewestReplicas, replication ? replication.getFewestRanks() : 0)
-      .set(&Program::cacheBytes, signature.cacheBytes()).set(&Program::isForCpu, code.isForCpu).set(&Program::neverFaults, neverFaults(signature.program))
+      .set(&Program::cacheBytes, signature.cacheBytes())
+      .set(&Program::isForCpu, code.isForCpu)
+      .set(&Program::neverFaults, neverFaults(signature.program))
       .set(&Program::settings,
            tables.table<abi::Setting>(prim::settingsAttribute.of(signature.program), setting));
   if (prim::TuningAttr tuning = prim::tuningAttribute.of(signature.program))
@@ -88,13 +90,14 @@ Constant *defineConstant(llvm::Module &module, const llvm::Twine &name, Constant
 } // namespace
 
 std::string writeObject(llvm::ArrayRef<Compiled> programs, const HostOptions &options) {
- llvm::LLVMContext context;
+  llvm::LLVMContext context;
   llvm::Module module(options.name, context);
   module.setPICLevel(llvm::PICLevel::BigPIC);
   auto machine = targetModule(module, llvm::sys::getProcessTriple(), "generic", "",
                               llvm::CodeGenOptLevel::None);
 
-  auto define = [&](const Record<abi::Program> &record, const llvm::Twine &name, llvm::GlobalValue::LinkageTypes linkage) {
+  auto define = [&](const Record<abi::Program> &record, const llvm::Twine &name,
+                    llvm::GlobalValue::LinkageTypes linkage) {
     return defineConstant(module, name, llvm::ConstantStruct::getAnon(record.words()), linkage);
   };
   std::deque<Tables> tables; // Each program has its own slots.
@@ -102,7 +105,8 @@ std::string writeObject(llvm::ArrayRef<Compiled> programs, const HostOptions &op
   for (const auto &[signature, code] : programs) {
     records.push_back(describeProgram(tables.emplace_back(module), signature, code, options));
     module.appendModuleInlineAsm(code.assembly);
-    defineConstant(module, code.isForCpu ? abi::cpuCodeSymbol : abi::gpuCodeSymbol, tables.back().integer(1), llvm::GlobalValue::WeakAnyLinkage);
+    defineConstant(module, code.isForCpu ? abi::cpuCodeSymbol : abi::gpuCodeSymbol,
+                   tables.back().integer(1), llvm::GlobalValue::WeakAnyLinkage);
   }
   Record<abi::Program> whole = records.front();
   if (records.size() == 2)

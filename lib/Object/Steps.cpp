@@ -48,8 +48,8 @@ Record<abi::Buffer> StepWriter::buffer(mlir::Value value) {
   if (auto saved = value.getDefiningOp<plan::SavedOp>())
     return in(abi::Space::Saved, abi::none, saved.getOffset());
   if (auto cached = value.getDefiningOp<plan::CachedOp>())
- return in(abi::Space::Cache, abi::none, cached.getOffset());
-return in(abi::Space::Port, static_cast<int64_t>(signature.indexOf(value)), 0);
+    return in(abi::Space::Cache, abi::none, cached.getOffset());
+  return in(abi::Space::Port, static_cast<int64_t>(signature.indexOf(value)), 0);
 }
 
 int64_t StepWriter::addLaunch(llvm::StringRef kernel, mlir::ValueRange buffers) {
@@ -93,7 +93,8 @@ Record<abi::Table<abi::Result>> StepWriter::resultsOf(plan::Step op) {
     return tables.record<abi::Result>()
         .set(&abi::Result::buffer, buffer(value))
         .set(&abi::Result::dtype, prim::typeOf(value).getDtype())
-        .set(&abi::Result::isFirstWrite, touched.insert(value).second && startsEmpty && !isCached(value));
+        .set(&abi::Result::isFirstWrite,
+             touched.insert(value).second && startsEmpty && !isCached(value));
   });
 }
 
@@ -114,7 +115,8 @@ Record<abi::Step> StepWriter::step(plan::Step op) {
       .set(&abi::Step::asserts, launch && launch.getAsserts())
       .set(&abi::Step::results, resultsOf(op))
       .set(&abi::Step::isOnBranch, launch && launch.getOnBranch())
-      .set(&abi::Step::isCached, llvm::any_of(op.getWrites(), isCached)).set(&abi::Step::offer, launch ? 0 : choice);
+      .set(&abi::Step::isCached, llvm::any_of(op.getWrites(), isCached))
+      .set(&abi::Step::offer, launch ? 0 : choice);
 }
 
 Record<abi::Table<abi::Step>> StepWriter::stepsOf(mlir::func::FuncOp entry) {

@@ -46,7 +46,8 @@ bool haveOneInterface(const Signature &a, const Signature &b) {
 } // namespace
 
 void alignInterfaces(ModuleOp first, ModuleOp second) {
-  for (auto [a, b] : llvm::zip_equal(prim::primaryEntriesOf(first), prim::primaryEntriesOf(second))) {
+  for (auto [a, b] :
+       llvm::zip_equal(prim::primaryEntriesOf(first), prim::primaryEntriesOf(second))) {
     if (!prim::backwardOf(a) || !prim::backwardOf(b))
       continue;
     addInputsOf(prim::backwardOf(b), prim::backwardOf(a), a);

@@ -1,8 +1,8 @@
 #include "Bufferize.h"
 
-#include "kernel/Contraction.h"
 #include "Loops.h"
 #include "Memory.h"
+#include "kernel/Contraction.h"
 #include "prim/Port.h"
 #include "tcc/Plan/Updates.h"
 #include "tcc/Support/Error.h"
@@ -38,8 +38,10 @@ using prim::Role;
 
 class Bufferizer {
 public:
-  Bufferizer(func::FuncOp pure, SavedBlock &saved, CacheBlock &cache, const SymbolTable &kernels, LoopBodies &bodies)
-      : pure(pure), saved(saved), cache(cache), kernels(kernels), bodies(bodies), builder(pure.getContext()) {}
+  Bufferizer(func::FuncOp pure, SavedBlock &saved, CacheBlock &cache, const SymbolTable &kernels,
+             LoopBodies &bodies)
+      : pure(pure), saved(saved), cache(cache), kernels(kernels), bodies(bodies),
+        builder(pure.getContext()) {}
 
   func::FuncOp run() {
     builder.setInsertionPoint(pure);
@@ -155,7 +157,8 @@ private:
     require(launch.getNumOperands() == 1 && isa<BlockArgument>(launch.getOperand(0)) &&
                 launch.getNumResults() == 1 && bytesOf(launch.getResult(0)).isConstant(),
             "a cached launch takes one argument, and has one result of a constant size");
-    Port source = prim::argumentPort(pure, cast<BlockArgument>(launch.getOperand(0)).getArgNumber());
+    Port source =
+        prim::argumentPort(pure, cast<BlockArgument>(launch.getOperand(0)).getArgNumber());
     return CachedOp::create(builder, launch.getLoc(), launch.getResult(0).getType(),
                             cache.offsetOf(launch, source));
   }
@@ -163,7 +166,8 @@ private:
   Value bufferFor(Value result) {
     if (Value bound = buffers.lookup(result))
       return bound;
-    if (auto launch = result.getDefiningOp<kernel::LaunchOp>(); launch && kernel::cachedAttribute.isOn(launch))
+    if (auto launch = result.getDefiningOp<kernel::LaunchOp>();
+        launch && kernel::cachedAttribute.isOn(launch))
       return buffers[result] = addCached(launch);
     Value spent = buffers.lookup(spentFor(result));
     return buffers[result] =
@@ -228,8 +232,8 @@ private:
 
 } // namespace
 
-func::FuncOp bufferize(func::FuncOp pure, SavedBlock &saved, CacheBlock &cache, const SymbolTable &kernels,
-                       LoopBodies &bodies) {
+func::FuncOp bufferize(func::FuncOp pure, SavedBlock &saved, CacheBlock &cache,
+                       const SymbolTable &kernels, LoopBodies &bodies) {
   return Bufferizer(pure, saved, cache, kernels, bodies).run();
 }
 

@@ -1,8 +1,8 @@
 // From values to buffers. Temporaries get their places later; see Memory.h.
 #pragma once
 
-#include "prim/Port.h"
 #include "plan/Plan.h"
+#include "prim/Port.h"
 
 namespace tcc::plan {
 

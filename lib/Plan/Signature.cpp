@@ -83,8 +83,8 @@ llvm::MapVector<StringRef, Expr> Signature::memoryParts() const {
   parts["saved"] = saved;
   parts["workspace"] = workspace;
   if (int64_t bytes = cacheBytes())
- parts["packed_weights"] = bytes;
-parts["control"] = sizeof(abi::ControlBlock);
+    parts["packed_weights"] = bytes;
+  parts["control"] = sizeof(abi::ControlBlock);
   return parts;
 }
 

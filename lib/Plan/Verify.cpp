@@ -132,8 +132,8 @@ LogicalResult verifyAccesses(func::FuncOp entry, const PortSet &readByBackward,
     if (auto temporary = dyn_cast<plan::TemporaryOp>(op))
       rules[temporary].name = "a temporary";
     else if (auto cached = dyn_cast<plan::CachedOp>(op))
- rules[cached].name = "a packed weight";
- else if (!isa<plan::Step, plan::SavedOp>(op))
+      rules[cached].name = "a packed weight";
+    else if (!isa<plan::Step, plan::SavedOp>(op))
       return op.emitError() << op.getName() << " does not belong in a plan";
     auto step = dyn_cast<plan::Step>(op);
     if (!step)

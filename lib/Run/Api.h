@@ -65,7 +65,8 @@ struct Api {
 
   /// The part whose steps and memory are those on `device`, which runs a model of the program.
   const tcc_program *programOn(const tcc_device *device) const {
-    return tcc_program_for_backend ? tcc_program_for_backend(program, tcc_device_backend(device)) : program;
+    return tcc_program_for_backend ? tcc_program_for_backend(program, tcc_device_backend(device))
+                                   : program;
   }
 
   bool usesRanks() const { return tcc_program_uses_ranks(program) != 0; }

@@ -30,8 +30,9 @@ void Model::openDevice() {
   if (!isAuto)
     return;
   tcc_backend backend = api.tcc_device_backend(opened);
-  notes << (backend == TCC_BACKEND_SIM ? "tcc: no GPU found; running in the simulator: "
-            : backend == TCC_BACKEND_CPU ? "tcc: running on the CPU: " : "tcc: running on the GPU: ")
+  notes << (backend == TCC_BACKEND_SIM   ? "tcc: no GPU found; running in the simulator: "
+            : backend == TCC_BACKEND_CPU ? "tcc: running on the CPU: "
+                                         : "tcc: running on the GPU: ")
         << api.tcc_device_description(opened) << "\n";
 }
 

@@ -26,8 +26,11 @@ Device::Code Device::Code::linked() {
 
 static tcc_backend backendFromEnvironment() {
   std::string name = variable("TCC_DEVICE");
-  for (auto [known, backend] : {std::pair("", TCC_BACKEND_DEFAULT), {"cuda", TCC_BACKEND_CUDA}, {"cpu", TCC_BACKEND_CPU},
-                                {"sim", TCC_BACKEND_SIM}, {"auto", TCC_BACKEND_AUTO}})
+  for (auto [known, backend] : {std::pair("", TCC_BACKEND_DEFAULT),
+                                {"cuda", TCC_BACKEND_CUDA},
+                                {"cpu", TCC_BACKEND_CPU},
+                                {"sim", TCC_BACKEND_SIM},
+                                {"auto", TCC_BACKEND_AUTO}})
     if (name == known)
       return backend;
   fail("TCC_DEVICE is '", name, "', but must be cuda, cpu, sim or auto");
@@ -41,7 +44,8 @@ std::shared_ptr<Device> Device::open(tcc_backend backend, int ordinal, Code code
     backend = backendFromEnvironment();
   if (backend == TCC_BACKEND_CUDA || backend == TCC_BACKEND_SIM)
     return openCudaDevice(backend, ordinal, isOfRank);
-  require(backend == TCC_BACKEND_DEFAULT || backend == TCC_BACKEND_AUTO || backend == TCC_BACKEND_CPU,
+  require(backend == TCC_BACKEND_DEFAULT || backend == TCC_BACKEND_AUTO ||
+              backend == TCC_BACKEND_CPU,
           "there is no backend ", static_cast<int>(backend));
   if (backend != TCC_BACKEND_CPU && code.forGpu) {
     try {

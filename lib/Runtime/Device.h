@@ -1,4 +1,5 @@
-/// What the runtime needs of a device. Cuda/ implements it for GPUs and for the simulator, and Cpu/ for the host.
+/// What the runtime needs of a device. Cuda/ implements it for GPUs and for the simulator, and Cpu/
+/// for the host.
 #pragma once
 
 #include "tcc/Runtime/Abi.h"
@@ -198,7 +199,8 @@ private:
   std::unordered_set<Address> allocations;
 };
 
-/// `backend` is cuda or sim. Throws TCC_NO_DEVICE if there is none. With `wraps`, an ordinal past the last device counts on from the first: a launcher may show each rank only its own GPU.
+/// `backend` is cuda or sim. Throws TCC_NO_DEVICE if there is none. With `wraps`, an ordinal past
+/// the last device counts on from the first: a launcher may show each rank only its own GPU.
 std::shared_ptr<Device> openCudaDevice(tcc_backend backend, int ordinal, bool wraps);
 std::shared_ptr<Device> openCpuDevice();
 

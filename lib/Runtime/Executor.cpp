@@ -7,7 +7,8 @@
 namespace tcc::runtime {
 
 Executor::Executor(const std::shared_ptr<Device> &device, const std::shared_ptr<Group> &group,
-                   const abi::Program &program, int64_t threads) : resources(device, group, program, threads) {
+                   const abi::Program &program, int64_t threads)
+    : resources(device, group, program, threads) {
   if (group) {
     require(group->device()->isSameAs(*device), "the model and its group are on different devices");
     if (group->size() < program.fewestReplicas)

@@ -7,15 +7,18 @@ namespace tcc::runtime {
 
 Model::Model(const abi::Program &tables, const std::shared_ptr<Device> &device,
              const std::shared_ptr<Group> &group, const tcc_options &options, const Model *donor)
-    : program(tables), deviceHandle{device}, groupHandle{group}, trustsWeights((options.flags & TCC_UNCHANGED_WEIGHTS) != 0), executor(device, group, program, options.threads),
-      portUse(program),
-      heldState(device, group, program, portUse, options.flags, donor ? &donor->heldState : nullptr),
+    : program(tables), deviceHandle{device}, groupHandle{group},
+      trustsWeights((options.flags & TCC_UNCHANGED_WEIGHTS) != 0),
+      executor(device, group, program, options.threads), portUse(program),
+      heldState(device, group, program, portUse, options.flags,
+                donor ? &donor->heldState : nullptr),
       callDispatcher(executor, options.flags, group ? group->rank() : 0),
       sizes(program, group ? group->rank() : 0, group ? group->size() : 1),
       portAddresses(program.ports.count), revisions(program.ports.count) {
   for (int64_t index = 0; index < program.entries.count; ++index) {
     entries.push_back(makeEntryPoint(index));
-    if (!(options.flags & TCC_EXTERNAL_WORKSPACE) && !hasSymbols(program, scopeOf(entries.back().record)))
+    if (!(options.flags & TCC_EXTERNAL_WORKSPACE) &&
+        !hasSymbols(program, scopeOf(entries.back().record)))
       reserveWorkspace(nullptr, index);
   }
 }
@@ -82,7 +85,9 @@ void Model::call(int64_t entry, void *const *arguments, const int64_t *symbols, 
       entry, {.sizes = sizes,
               .ports = portAddresses,
               .saved = saved,
-              .workspace = workspace, .cache = executor.cache(), .revisions = revisions,
+              .workspace = workspace,
+              .cache = executor.cache(),
+              .revisions = revisions,
               .scratch = workspace + sizes(record.memory.libraryWorkspaceOffset),
               .scratchBytes = static_cast<size_t>(sizes(record.memory.libraryWorkspaceBytes)),
               .stream = stream});

@@ -9,7 +9,8 @@ namespace tcc::runtime {
 PackedWeights::PackedWeights(const Resources &resources)
     : memory(resources.device, resources.program.cacheBytes, "packed weights") {}
 
-bool PackedWeights::isStale(int64_t offset, Revision revision, Address weight, size_t bytes, Kernels &kernels) {
+bool PackedWeights::isStale(int64_t offset, Revision revision, Address weight, size_t bytes,
+                            Kernels &kernels) {
   Origin now{revision.number};
   if (revision.isExposed)
     now.fingerprint = kernels.fingerprint(weight, bytes);

@@ -15,7 +15,7 @@ class Resources {
 public:
   Resources(std::shared_ptr<Device> device, std::shared_ptr<Group> group,
             const abi::Program &program, int64_t threads)
- : device(std::move(device)), group(std::move(group)), program(program), threads(threads) {}
+      : device(std::move(device)), group(std::move(group)), program(program), threads(threads) {}
   Resources(const Resources &) = delete;
   Resources &operator=(const Resources &) = delete;
   ~Resources() {

@@ -49,13 +49,13 @@ void State::Tensor::bind(Address address, size_t givenBytes, bool hasValue) {
           " is not aligned to ", abi::tensorAlignment, " bytes");
   // Replacing memory with itself must not free it.
   uint64_t revision = memory ? memory->revision.load() : 0;
- if (!memory || memory->address != address) {
+  if (!memory || memory->address != address) {
     memory = std::make_shared<Memory>();
     memory->address = address;
   }
   memory->hasValue = hasValue;
- memory->revision = revision + 1;
- memory->isExposed = true;
+  memory->revision = revision + 1;
+  memory->isExposed = true;
 }
 
 State::State(std::shared_ptr<Device> device, std::shared_ptr<Group> group,

@@ -4,8 +4,8 @@
 /// machine. A model then loads each step once, and runs it in every call that is not replayed.
 #pragma once
 
-#include "PackedWeights.h"
 #include "Device.h"
+#include "PackedWeights.h"
 #include "Sizes.h"
 
 namespace tcc::runtime {

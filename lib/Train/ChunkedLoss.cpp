@@ -1,6 +1,5 @@
 #include "ChunkedLoss.h"
 
-#include "tcc/Target/Target.h"
 #include "prim/Attributes.h"
 #include "prim/Rewrite.h"
 #include "prim/Rules.h"
@@ -9,6 +8,7 @@
 #include "prim/Vjp.h"
 #include "tcc/Autodiff/Sweep.h"
 #include "tcc/Support/Error.h"
+#include "tcc/Target/Target.h"
 
 using namespace mlir;
 using namespace tcc::prim;
@@ -100,7 +100,8 @@ int64_t chooseChunks(MatmulOp projection) {
   prim::TensorType logits = projection.getType();
   int64_t wanted = llvm::divideCeilSigned(logits.getNumBytes().hint(), bytesPerChunk);
   llvm::SmallSetVector<int64_t, 8> counts;
-  counts.insert(std::clamp<int64_t>(Target::of(projection).lossChunks(projection, wanted), 1, mostChunks));
+  counts.insert(
+      std::clamp<int64_t>(Target::of(projection).lossChunks(projection, wanted), 1, mostChunks));
   for (int64_t count = 1; count <= mostChunks; count *= 2)
     counts.insert(count);
   auto names = llvm::map_to_vector(counts, [](int64_t count) { return std::to_string(count); });

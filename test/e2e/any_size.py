@@ -20,8 +20,7 @@ class Library:
     def __init__(self, model, mode="grad", flags=(), vouches=True):
         flags = [*["--min-size=1"] * vouches, *flags]
         path = model.path.with_name(f"{mode}.so")
-        if model.tcc.device == "sim" or not torch.cuda.is_available():
-            flags = ["--arch=sm_80", *flags]
+        flags = [*model.tcc.arch_flags, *flags]
         model.tcc(model.path, "-o", path, f"--mode={mode}", *flags)
         self.model, self.mode = dataclasses.replace(model, path=path), mode
         self.flags = [f"--weights={model.path}"]

@@ -36,7 +36,10 @@ def global_races_checked(request, monkeypatch):
 
 @pytest.fixture(scope="session")
 def tcc(pytestconfig):
-    return Tcc(pytestconfig.getoption("tcc").absolute(), pytestconfig.getoption("device"))
+    device = pytestconfig.getoption("device")
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "sim"
+    return Tcc(pytestconfig.getoption("tcc").absolute(), device)
 
 
 @pytest.fixture(scope="session")
@@ -82,8 +85,8 @@ def simulator_in_process(tcc, monkeypatch):
 
 @pytest.fixture
 def place(tcc, monkeypatch):
-    """PyTorch's device beside tcc's: "cuda", or "cpu" for the simulator."""
-    if tcc.device == "sim" or (tcc.device == "auto" and not torch.cuda.is_available()):
+    """PyTorch's device beside tcc's: "cuda", or "cpu" for the CPU and the simulator."""
+    if tcc.device != "cuda":
         return "cpu"
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     return "cuda"
@@ -94,7 +97,7 @@ def package(tcc, place, monkeypatch, tmp_path_factory):
     """The Python package, with a cache that lasts for the session. It uses a GPU if there is one,
     so pass what it runs through `against_eager.on_device`."""
     monkeypatch.setenv("TCC_COMPILER", str(tcc.path))
-    monkeypatch.setenv("TCC_DEVICE", "cuda" if place == "cuda" else "sim")
+    monkeypatch.setenv("TCC_DEVICE", tcc.device)
     monkeypatch.setenv("TCC_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "objects"))
     torch._dynamo.reset()
     return importlib.import_module("tcc")

@@ -80,9 +80,16 @@ class Tcc:
     #: Turns a hang into a failure.
     seconds_allowed: int = 120
 
+    @property
+    def arch_flags(self):
+        """For a library that will run on the device."""
+        return {"sim": ["--arch=sm_80"], "cpu": ["--arch=cpu"]}.get(self.device, [])
+
     def __call__(self, *arguments, status=0, env=None, cwd=None):
         """Runs tcc, checks its exit status, and returns the process, with its stdout and stderr."""
         command = [str(word) for word in (self.path, *arguments)]
+        if "--device=cpu" in command:  # A test's choice among GPUs then means nothing.
+            command = [word for word in command if not word.startswith("--arch=sm_") or "cpu" in word]
         variables = os.environ | {name: str(value) for name, value in (env or {}).items()}
         process = subprocess.run(
             command,

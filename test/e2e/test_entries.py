@@ -57,7 +57,7 @@ def pair(tmp_path):
 
 
 def build(tcc, output, *words):
-    tcc(*words, "-o", output, *(["--arch=sm_80"] if tcc.device != "cuda" else []))
+    tcc(*words, "-o", output, *tcc.arch_flags)
     return output
 
 

@@ -11,10 +11,10 @@ from typing import Self
 import location  # noqa: F401
 import torch
 from tcc.program import Entry, Port, Program, Role
-from tcc.structs import CUDA, SIM, GroupOptions, MemoryInfo, Options
+from tcc.structs import Backend, GroupOptions, MemoryInfo, Options
 from torch import Tensor
 
-BACKENDS = {"cuda": CUDA, "sim": SIM}
+BACKENDS = {"cuda": Backend.CUDA, "sim": Backend.SIM}
 
 
 @dataclass(frozen=True)

@@ -217,7 +217,7 @@ struct Kernel {
 };
 
 /// A one-dimensional launch. It is skipped when the grid is 0. It may read and write the same
-/// buffer. On a CPU the grid counts tasks, and `block` of them are worth a thread.
+/// buffer. On a CPU the grid counts tasks, each of about `block` cycles.
 struct Launch {
   int64_t kernel;
   Size grid;
@@ -524,7 +524,8 @@ struct Program {
   int64_t cacheBytes; ///< Of Space::Cache.
   int64_t isForCpu;
   /// An object for both kinds of device has a program for each. They have the same ports, symbols,
-  /// entries and arguments, and steps and memory of their own. This one is then a copy of the first.
+  /// entries and arguments, and steps and memory of their own. This one is then a copy of the
+  /// first.
   const Program *forGpu;
   const Program *forCpu;
 };

@@ -1,8 +1,8 @@
 // What a target makes of a program's kernels, for the object and the report.
 #pragma once
 
-#include "tcc/Symbolic/Expr.h"
 #include "tcc/Runtime/Abi.h"
+#include "tcc/Symbolic/Expr.h"
 
 #include "llvm/ADT/StringMap.h"
 
@@ -38,8 +38,8 @@ struct DeviceModule {
 /// How the threads of a CPU share a kernel.
 struct KernelTasks {
   Expr count;
-  /// Fewer take less time than handing them to another thread does.
-  Expr perThread = 1;
+  /// A guess of the time that one takes.
+  Expr cycles;
   int64_t scratchBytes = 0;
 };
 

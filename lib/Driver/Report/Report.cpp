@@ -42,7 +42,8 @@ public:
                              : signature.hasBackward() ? "grad"
                                                        : "infer");
       json.attributeArray("archs", [&] {
-        for (const std::string &arch : code.archs) json.value(arch);
+        for (const std::string &arch : code.archs)
+          json.value(arch);
       });
       json.attributeObject("sizes", [&] {
         for (const Signature::Symbol &symbol : signature.symbols)
@@ -77,7 +78,9 @@ private:
   }
 
   /// On a CPU, its tasks.
-  Expr blocksOf(kernel::FuncOp kernel) const { return code.isForCpu ? code.tasks.at(kernel.getSymName()).count : kernel.getNumBlocks(); }
+  Expr blocksOf(kernel::FuncOp kernel) const {
+    return code.isForCpu ? code.tasks.at(kernel.getSymName()).count : kernel.getNumBlocks();
+  }
 
   void add(Totals &totals, plan::Step step) {
     if (auto launch = llvm::dyn_cast<plan::LaunchOp>(*step)) {
@@ -263,7 +266,9 @@ private:
         describeKernel(kernel);
         KernelResources resources = code.resources.lookup(kernel.getSymName());
         json.attribute("spill_bytes", resources.spillBytes);
-        json.attribute("shared_bytes", code.isForCpu ? code.tasks.at(kernel.getSymName()).scratchBytes : resources.sharedBytes + kernel.getDynamicSharedBytes());
+        json.attribute("shared_bytes",
+                       code.isForCpu ? code.tasks.at(kernel.getSymName()).scratchBytes
+                                     : resources.sharedBytes + kernel.getDynamicSharedBytes());
         json.number("blocks", kernel::inProgramSizes(kernel, blocksOf(kernel)));
         if (std::optional<kernel::Variant> variant = kernel::Variant::of(kernel))
           json.attribute("variant_of", variant->general.getValue());

@@ -12,8 +12,8 @@ namespace {
 
 tcc_options readOptions(const tcc_options *given) {
   auto options = overlay<tcc_options>(TCC_OPTIONS_INIT, given, "TCC_OPTIONS_INIT");
-  constexpr uint64_t known =
-      TCC_EXTERNAL_STATE | TCC_EXTERNAL_GRADIENTS | TCC_EXTERNAL_WORKSPACE | TCC_NO_GRAPHS | TCC_UNCHANGED_WEIGHTS;
+  constexpr uint64_t known = TCC_EXTERNAL_STATE | TCC_EXTERNAL_GRADIENTS | TCC_EXTERNAL_WORKSPACE |
+                             TCC_NO_GRAPHS | TCC_UNCHANGED_WEIGHTS;
   require((options.flags & ~known) == 0, "the options have flags that this runtime does not know");
   return options;
 }
@@ -21,9 +21,11 @@ tcc_options readOptions(const tcc_options *given) {
 const tcc_program *partFor(const tcc_program *program, const Device &device) {
   const tcc_program *part = tcc_program_for_backend(program, device.backend());
   if (!part && device.backend() == TCC_BACKEND_CPU)
-    failWith(TCC_INCOMPATIBLE, "the model has no code for the CPU; compile it with --arch=cpu, or set TCC_DEVICE=sim to run its GPU code in the simulator");
+    failWith(TCC_INCOMPATIBLE, "the model has no code for the CPU; compile it with --arch=cpu, or "
+                               "set TCC_DEVICE=sim to run its GPU code in the simulator");
   if (!part)
-    failWith(TCC_INCOMPATIBLE, "the model has code only for the CPU, and not for ", device.description(), "; set TCC_DEVICE=cpu, or add a GPU to --arch");
+    failWith(TCC_INCOMPATIBLE, "the model has code only for the CPU, and not for ",
+             device.description(), "; set TCC_DEVICE=cpu, or add a GPU to --arch");
   return part;
 }
 
@@ -45,13 +47,14 @@ tcc_status tcc_model_create(const tcc_program *program, const tcc_options *optio
       requireOneRank(group ? group->size() : Launcher::fromEnvironment().size);
     if (!group && usesRanks(tables))
       group = std::make_shared<Group>(tcc_group_options{.device = chosen.device});
-    std::shared_ptr<Device> device = chosen.device ? chosen.device->shared
-                                     : group       ? group->device()
-                                                   : Device::open(TCC_BACKEND_DEFAULT, 0, Device::Code::of(tables));
+    std::shared_ptr<Device> device =
+        chosen.device ? chosen.device->shared
+        : group       ? group->device()
+                      : Device::open(TCC_BACKEND_DEFAULT, 0, Device::Code::of(tables));
     require(!donor || donor->device().shared->isSameAs(*device),
             "models on different devices cannot share state");
-    *out_model =
-        new tcc_model(tablesOf(partFor(program, *device)), device, usesRanks(tables) ? group : nullptr, chosen, donor);
+    *out_model = new tcc_model(tablesOf(partFor(program, *device)), device,
+                               usesRanks(tables) ? group : nullptr, chosen, donor);
   });
 }
 

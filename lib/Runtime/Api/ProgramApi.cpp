@@ -38,7 +38,8 @@ void inferSizes(const abi::Program &tables, abi::Owner scope, const int *input_r
 }
 
 /// What is enough on each device that the program has code for.
-template <typename Measure> tcc_memory_info mostMemory(const tcc_program *program, Measure measure) {
+template <typename Measure>
+tcc_memory_info mostMemory(const tcc_program *program, Measure measure) {
   abi::Program tables = tablesOf(program);
   tcc_memory_info most = measure(tables);
   if (tables.forCpu) {
@@ -72,8 +73,10 @@ int tcc_program_uses_ranks(const tcc_program *program) {
 
 int tcc_program_can_fault(const tcc_program *program) {
   bool can = true;
-  guarded([&] { abi::Program tables = tablesOf(program);
- can = !tables.neverFaults || (tables.forCpu && !tables.forCpu->neverFaults); });
+  guarded([&] {
+    abi::Program tables = tablesOf(program);
+    can = !tables.neverFaults || (tables.forCpu && !tables.forCpu->neverFaults);
+  });
   return can;
 }
 
@@ -197,7 +200,10 @@ tcc_status tcc_program_memory(const tcc_program *program, const int64_t *sizes,
                               tcc_memory_info *out_info) {
   return guarded([&] {
     deliver(out_info, mostMemory(program, [&](const abi::Program &tables) {
-Sizes values(tables); values.bind(sizes); return values.largestMemory(); }));
+              Sizes values(tables);
+              values.bind(sizes);
+              return values.largestMemory();
+            }));
   });
 }
 
@@ -205,10 +211,13 @@ tcc_status tcc_program_entry_memory(const tcc_program *program, int entry, const
                                     tcc_memory_info *out_info) {
   return guarded([&] {
     deliver(out_info, mostMemory(program, [&](const abi::Program &tables) {
-abi::Entry found = entryOf(tables, entry); Sizes values(tables);
-    values.bind(sizes, scopeOf(found));
-    return tcc_memory_info{.workspace_bytes = static_cast<size_t>(values(found.memory.workspaceBytes)),
-                       .saved_bytes = static_cast<size_t>(values(found.memory.savedBytes))}; }));
+              abi::Entry found = entryOf(tables, entry);
+              Sizes values(tables);
+              values.bind(sizes, scopeOf(found));
+              return tcc_memory_info{
+                  .workspace_bytes = static_cast<size_t>(values(found.memory.workspaceBytes)),
+                  .saved_bytes = static_cast<size_t>(values(found.memory.savedBytes))};
+            }));
   });
 }
 

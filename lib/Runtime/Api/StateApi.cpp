@@ -14,8 +14,8 @@ State &stateOf(const tcc_model *model) { return const_cast<tcc_model *>(model)->
 
 void locate(const State::Tensor &tensor, void **out_memory, size_t *out_bytes) {
   *TCC_NOT_NULL(out_memory) = toPointer(tensor.address());
- if (tensor.memory)
- tensor.memory->isExposed = true;
+  if (tensor.memory)
+    tensor.memory->isExposed = true;
   if (out_bytes)
     *out_bytes = tensor.bytes;
 }

@@ -34,13 +34,15 @@ public:
 
 std::shared_ptr<Device> openCpuDevice() { return std::make_shared<CpuDevice>(); }
 
-CpuDevice::CpuDevice() : level(chooseCpuLevel()), fullName(concatenate(processorName(), " (", nameOf(level), ")")) {}
+CpuDevice::CpuDevice()
+    : level(chooseCpuLevel()), fullName(concatenate(processorName(), " (", nameOf(level), ")")) {}
 
 void *CpuDevice::allocateOnHost(size_t bytes, std::string_view purpose) {
   constexpr size_t hugePage = 2 << 20;
   void *memory = nullptr;
   if (posix_memalign(&memory, bytes >= hugePage ? hugePage : abi::workspaceAlignment, bytes) != 0)
-    failWith(TCC_OUT_OF_MEMORY, "cannot allocate ", bytes, " bytes for ", purpose, ": the host is out of memory");
+    failWith(TCC_OUT_OF_MEMORY, "cannot allocate ", bytes, " bytes for ", purpose,
+             ": the host is out of memory");
   // A matrix's rows would otherwise each miss the translation cache. It is only advice.
   if (bytes >= hugePage)
     madvise(memory, bytes / hugePage * hugePage, MADV_HUGEPAGE);
@@ -59,9 +61,13 @@ void CpuDevice::fill(Address to, uint8_t value, size_t bytes, tcc_stream) const 
     std::memset(toPointer(to), value, bytes);
 }
 
-void CpuDevice::store(Address to, uint64_t word, tcc_stream stream) const { copy(to, toAddress(&word), sizeof word, stream); }
+void CpuDevice::store(Address to, uint64_t word, tcc_stream stream) const {
+  copy(to, toAddress(&word), sizeof word, stream);
+}
 
-std::unique_ptr<Event> CpuDevice::createEvent(Event::Use) const { return std::make_unique<CpuEvent>(); }
+std::unique_ptr<Event> CpuDevice::createEvent(Event::Use) const {
+  return std::make_unique<CpuEvent>();
+}
 
 std::unique_ptr<Queue> CpuDevice::createQueue() const { return std::make_unique<CpuQueue>(); }
 

@@ -24,7 +24,8 @@ public:
 
   std::unique_ptr<Event> createEvent(Event::Use use) const override;
   std::unique_ptr<Queue> createQueue() const override;
-  std::unique_ptr<Kernels> loadKernels(const abi::Program &program, const KernelOptions &options) const override;
+  std::unique_ptr<Kernels> loadKernels(const abi::Program &program,
+                                       const KernelOptions &options) const override;
   std::unique_ptr<Replayer> createReplayer() const override { return nullptr; }
   bool isCapturing(tcc_stream) const override { return false; }
 
@@ -37,10 +38,16 @@ protected:
   void leave() const noexcept override {}
   int relaxCapture() const noexcept override { return 0; }
   void restoreCapture(int) const noexcept override {}
-  Address obtain(size_t bytes, std::string_view purpose) const override { return toAddress(allocateOnHost(bytes, purpose)); }
+  Address obtain(size_t bytes, std::string_view purpose) const override {
+    return toAddress(allocateOnHost(bytes, purpose));
+  }
   void release(Address address) const override;
-  void queueUpload(Address to, const void *from, size_t bytes, tcc_stream stream) const override { copy(to, toAddress(from), bytes, stream); }
-  void queueDownload(void *to, Address from, size_t bytes, tcc_stream stream) const override { copy(toAddress(to), from, bytes, stream); }
+  void queueUpload(Address to, const void *from, size_t bytes, tcc_stream stream) const override {
+    copy(to, toAddress(from), bytes, stream);
+  }
+  void queueDownload(void *to, Address from, size_t bytes, tcc_stream stream) const override {
+    copy(toAddress(to), from, bytes, stream);
+  }
 
 private:
   abi::CpuLevel level;

@@ -27,7 +27,8 @@ abi::Image chooseImage(const abi::Module &module, const Device &device) {
     if (image.kind == abi::ImageKind::Cpu && image.arch <= device.arch() && image.arch > best.arch)
       best = image;
   if (best.arch == 0)
-    failWith(TCC_INCOMPATIBLE, "the model has no code for ", device.description(), "; compile it with --arch=cpu");
+    failWith(TCC_INCOMPATIBLE, "the model has no code for ", device.description(),
+             "; compile it with --arch=cpu");
   return best;
 }
 
@@ -61,28 +62,35 @@ public:
     auto work = [&](size_t begin, size_t end, int) {
       for (size_t first = begin * piece; first < end * piece; first += piece) {
         // The odd factor tells the pieces apart, should two change places.
-        sum += XXH3_64bits(toPointer(address + first), std::min(piece, bytes - first)) * (2 * (first / piece) + 1);
+        sum += XXH3_64bits(toPointer(address + first), std::min(piece, bytes - first)) *
+               (2 * (first / piece) + 1);
       }
     };
-    pool->run(static_cast<int64_t>((bytes + piece - 1) / piece), 1, threads, std::ref(work));
+    pool->run(static_cast<int64_t>((bytes + piece - 1) / piece), piece / 8, threads,
+              std::ref(work));
     return sum;
   }
 
 private:
   /// Buffers lie side by side in the workspace, where AddressSanitizer would miss an access that
   /// strays from one into the next. So each gets an allocation of its own.
-  void launchApart(int64_t kernel, int64_t grid, std::span<uint64_t> arguments, std::span<const uint64_t> extents) const {
+  void launchApart(int64_t kernel, int64_t grid, std::span<uint64_t> arguments,
+                   std::span<const uint64_t> extents) const {
     std::map<std::pair<Address, size_t>, HostMemory> copies;
     for (size_t index = 0; index < extents.size(); ++index) {
-      auto [copy, isNew] = copies.try_emplace({arguments[index], extents[index]}, allocate(extents[index], "a buffer"));
+      auto [copy, isNew] = copies.try_emplace({arguments[index], extents[index]},
+                                              allocate(extents[index], "a buffer"));
       if (isNew && extents[index] > 0)
         std::memcpy(copy->second.get(), toPointer(arguments[index]), extents[index]);
       arguments[index] = toAddress(copy->second.get());
     }
     HostMemory own = allocate(program.kernels[kernel].sharedBytes, "scratch memory");
-    pool->run(grid, 1, 1, [&](int64_t begin, int64_t end, int) { image.functions[kernel](arguments.data(), begin, end, own.get()); });
+    pool->run(grid, 1, 1, [&](int64_t begin, int64_t end, int) {
+      image.functions[kernel](arguments.data(), begin, end, own.get());
+    });
     for (const auto &[place, copy] : copies)
-      if (auto [address, bytes] = place; bytes > 0 && std::memcmp(toPointer(address), copy.get(), bytes) != 0)
+      if (auto [address, bytes] = place;
+          bytes > 0 && std::memcmp(toPointer(address), copy.get(), bytes) != 0)
         std::memcpy(toPointer(address), copy.get(), bytes);
   }
 
@@ -96,7 +104,8 @@ private:
 
 } // namespace
 
-std::unique_ptr<Kernels> CpuDevice::loadKernels(const abi::Program &program, const KernelOptions &options) const {
+std::unique_ptr<Kernels> CpuDevice::loadKernels(const abi::Program &program,
+                                                const KernelOptions &options) const {
   return std::make_unique<CpuKernels>(*this, program, chooseThreads(options.threads));
 }
 

@@ -21,16 +21,20 @@ bool has(abi::CpuLevel level) {
   unsigned unused = 0, basic = 0, extended = 0;
   __get_cpuid(1, &unused, &unused, &basic, &unused);
   __get_cpuid(0x80000001, &unused, &unused, &extended, &unused);
-  bool hasAvx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi") &&
-                 __builtin_cpu_supports("bmi2") && (basic & bit_F16C) && (basic & bit_MOVBE) && (extended & bit_LZCNT);
+  bool hasAvx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+                 __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2") &&
+                 (basic & bit_F16C) && (basic & bit_MOVBE) && (extended & bit_LZCNT);
   bool hasAvx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-                   __builtin_cpu_supports("avx512cd") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+                   __builtin_cpu_supports("avx512cd") && __builtin_cpu_supports("avx512dq") &&
+                   __builtin_cpu_supports("avx512vl");
   return level == Baseline || (hasAvx2 && (level == Avx2 || hasAvx512));
 }
 
 int usableCores() {
   cpu_set_t allowed;
-  int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : static_cast<int>(std::thread::hardware_concurrency());
+  int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                  ? CPU_COUNT(&allowed)
+                  : static_cast<int>(std::thread::hardware_concurrency());
   // A container may see every core, and yet get the time of only a few.
   int64_t quota = 0, period = 0;
   if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && quota > 0 && period > 0)
@@ -46,7 +50,8 @@ const char *nameOf(abi::CpuLevel level) {
 
 abi::CpuLevel chooseCpuLevel() {
   std::string wanted = variable("TCC_CPU_ISA");
-  // The code for AVX-512 has not run on a processor that has it, so it is taken only when asked for.
+  // The code for AVX-512 has not run on a processor that has it, so it is taken only when asked
+  // for.
   if (wanted.empty())
     return has(Avx2) ? Avx2 : Baseline;
   for (abi::CpuLevel level : {Baseline, Avx2, Avx512}) {
@@ -62,7 +67,8 @@ abi::CpuLevel chooseCpuLevel() {
 std::string processorName() {
   std::array<unsigned, 13> words{};
   for (size_t part = 0; part < 3; ++part)
-    __get_cpuid(0x80000002 + part, &words[4 * part], &words[4 * part + 1], &words[4 * part + 2], &words[4 * part + 3]);
+    __get_cpuid(0x80000002 + part, &words[4 * part], &words[4 * part + 1], &words[4 * part + 2],
+                &words[4 * part + 3]);
   std::string name = reinterpret_cast<const char *>(words.data());
   name.erase(name.find_last_not_of(' ') + 1);
   return name.empty() ? "x86-64" : name.substr(name.find_first_not_of(' '));
@@ -70,7 +76,8 @@ std::string processorName() {
 
 int chooseThreads(int64_t wanted) {
   constexpr int most = 1024;
-  require(wanted >= 0 && wanted <= most, "the options ask for ", wanted, " threads, but must ask for 0 to ", most);
+  require(wanted >= 0 && wanted <= most, "the options ask for ", wanted,
+          " threads, but must ask for 0 to ", most);
   std::string text = variable("TCC_THREADS");
   if (wanted > 0 || text.empty())
     return wanted > 0 ? static_cast<int>(wanted) : std::min(usableCores(), most);

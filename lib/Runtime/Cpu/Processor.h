@@ -12,7 +12,8 @@ abi::CpuLevel chooseCpuLevel();
 const char *nameOf(abi::CpuLevel level);
 std::string processorName();
 
-/// `wanted` if it is not 0, or else TCC_THREADS, or else one for each core that the process may use.
+/// `wanted` if it is not 0, or else TCC_THREADS, or else one for each core that the process may
+/// use.
 int chooseThreads(int64_t wanted);
 
 /// Rounds to nearest and keeps subnormals on this thread, whatever the caller has set, so that a

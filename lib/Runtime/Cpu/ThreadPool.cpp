@@ -22,11 +22,20 @@ Registry &registry() {
   return one;
 }
 
+struct Job {
+  const ThreadPool::Work *work;
+  int64_t tasks;
+  /// The tasks in one claim.
+  int64_t fewest, most;
+  int threads;
+};
+
 /// Spins for about as long as waking a thread from sleep would cost a few times over.
 template <typename Condition> bool spinUntil(Condition isMet) {
   constexpr auto patience = std::chrono::microseconds(200);
   constexpr int pausesBetweenClocks = 32;
-  for (auto start = std::chrono::steady_clock::now(); std::chrono::steady_clock::now() - start < patience;) {
+  for (auto start = std::chrono::steady_clock::now();
+       std::chrono::steady_clock::now() - start < patience;) {
     for (int pause = 0; pause < pausesBetweenClocks; ++pause) {
       if (isMet())
         return true;
@@ -52,18 +61,17 @@ public:
   }
 
   /// Returns false, and does nothing, if it is at another job.
-  bool tryToRun(int64_t tasks, int64_t fewest, int threads, const Work &work) {
+  bool tryToRun(const Job &given) {
     if (isTaken.test_and_set(std::memory_order_acquire))
       return false;
-    hire(threads - 1);
-    // Large claims keep a thread's data together, and smaller ones at the end even the times out.
-    job = {&work, tasks, fewest, std::max(fewest, (tasks + 2 * int64_t{threads} - 1) / (2 * int64_t{threads})), threads};
+    hire(given.threads - 1);
+    job = given;
     // The caller has the first claim, so that it finds in its cache what it wrote in the last job.
     int64_t first = claimFrom(0);
     next.store(first, std::memory_order_relaxed);
     attendance.store(open, std::memory_order_release);
     announce();
-    work(0, first, 0);
+    (*job.work)(0, first, 0);
     claimAll(0);
     attendance.fetch_sub(open, std::memory_order_acq_rel);
     while (!spinUntil([&] { return attendance.load(std::memory_order_acquire) == 0; }))
@@ -73,12 +81,6 @@ public:
   }
 
 private:
-  struct Job {
-    const Work *work;
-    int64_t tasks, fewest, most;
-    int threads;
-  };
-
   /// In `attendance`, beside the number of workers that are at the job.
   static constexpr uint32_t open = 1U << 31;
   static constexpr size_t cacheLine = 64;
@@ -94,8 +96,10 @@ private:
     pthread_sigmask(SIG_SETMASK, &all, &earlier);
     try {
       while (workers.size() < count)
-        workers.emplace_back(&Crew::serve, this, static_cast<int>(workers.size()) + 1, announcements.load());
-    } catch (const std::system_error &) { // NOLINT(bugprone-empty-catch): fewer give the same results.
+        workers.emplace_back(&Crew::serve, this, static_cast<int>(workers.size()) + 1,
+                             announcements.load());
+    } catch (
+        const std::system_error &) { // NOLINT(bugprone-empty-catch): fewer give the same results.
     }
     pthread_sigmask(SIG_SETMASK, &earlier, nullptr);
   }
@@ -107,12 +111,14 @@ private:
   }
 
   int64_t claimFrom(int64_t begin) const {
-    return std::min(begin + std::clamp((job.tasks - begin) / job.threads, job.fewest, job.most), job.tasks);
+    return std::min(begin + std::clamp((job.tasks - begin) / job.threads, job.fewest, job.most),
+                    job.tasks);
   }
 
   void claimAll(int thread) {
     for (int64_t begin = next.load(std::memory_order_relaxed); begin < job.tasks;) {
-      if (int64_t end = claimFrom(begin); next.compare_exchange_weak(begin, end, std::memory_order_relaxed)) {
+      if (int64_t end = claimFrom(begin);
+          next.compare_exchange_weak(begin, end, std::memory_order_relaxed)) {
         (*job.work)(begin, end, thread);
         begin = next.load(std::memory_order_relaxed);
       }
@@ -177,10 +183,25 @@ std::shared_ptr<ThreadPool> ThreadPool::shared() {
   return pool;
 }
 
-void ThreadPool::run(int64_t tasks, int64_t fewest, int threads, const Work &work) {
+void ThreadPool::run(int64_t tasks, int64_t cycles, int threads, const Work &work) {
+  // A few times what it takes to start a thread that is spinning, and to wait for it.
+  constexpr double worthAThread = 12e3;
+  constexpr double shortShare = 1e6;
   DefaultRounding rounding;
-  threads = static_cast<int>(std::min<int64_t>(threads, tasks / fewest));
-  if (threads <= 1 || !crew->tryToRun(tasks, fewest, threads, work))
+  auto each = static_cast<double>(std::max<int64_t>(cycles, 1));
+  double total = each * static_cast<double>(tasks);
+  threads = static_cast<int>(
+      std::min({total / worthAThread, static_cast<double>(tasks), static_cast<double>(threads)}));
+  if (threads <= 1)
+    return work(0, tasks, 0);
+  // A short job gains most from each thread's data staying in its cache. In a long one, smaller
+  // claims at the end even the times out.
+  int64_t share = (tasks + threads - 1) / threads, fewest = share, most = share;
+  if (total > shortShare * threads) {
+    fewest = static_cast<int64_t>(worthAThread / each) + 1;
+    most = std::max(fewest, (share + 1) / 2);
+  }
+  if (!crew->tryToRun({&work, tasks, fewest, most, threads}))
     work(0, tasks, 0);
 }
 

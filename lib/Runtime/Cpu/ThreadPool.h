@@ -9,9 +9,9 @@
 
 namespace tcc::runtime {
 
-/// The threads that all models of the process share. They claim tasks from a counter, and the caller
-/// waits only for those that have been claimed. So a thread that is asleep, or whose core is busy with
-/// other work, delays nothing.
+/// The threads that all models of the process share. They claim tasks from a counter, and the
+/// caller waits only for those that have been claimed. So a thread that is asleep, or whose core is
+/// busy with other work, delays nothing.
 class ThreadPool {
 public:
   /// Does the tasks from `begin` to before `end`. The caller is thread 0. It must not throw.
@@ -25,9 +25,9 @@ public:
   ThreadPool &operator=(const ThreadPool &) = delete;
   ~ThreadPool();
 
-  /// Uses up to `threads` threads, but gives none fewer than `fewest` tasks. While another call is
-  /// under way, this one has only the caller's thread.
-  void run(int64_t tasks, int64_t fewest, int threads, const Work &work);
+  /// Uses up to `threads` threads, as many as tasks of about `cycles` each are worth. While another
+  /// call is under way, this one has only the caller's thread.
+  void run(int64_t tasks, int64_t cycles, int threads, const Work &work);
 
 private:
   class Crew;

@@ -83,7 +83,8 @@ SharedLibrary loadDriver(tcc_backend backend) {
   if (backend == TCC_BACKEND_SIM)
     return loadSimulator();
   return load("the NVIDIA driver", {"libcuda.so.1"},
-              "install it, or compile the model with --arch=cpu, or set TCC_DEVICE=sim to run in the simulator");
+              "install it, or compile the model with --arch=cpu, or set TCC_DEVICE=sim to run in "
+              "the simulator");
 }
 
 SharedLibrary loadCublasLt(tcc_backend backend) {

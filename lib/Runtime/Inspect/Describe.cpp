@@ -44,15 +44,15 @@ private:
     std::set<std::pair<abi::ImageKind, std::pair<int64_t, bool>>> images;
     for (abi::Module module : program.modules)
       for (abi::Image image : module.images)
- if (image.kind != abi::ImageKind::Cpu)
- images.insert({image.kind, {image.arch, image.archSpecific != 0}});
+        if (image.kind != abi::ImageKind::Cpu)
+          images.insert({image.kind, {image.arch, image.archSpecific != 0}});
     std::string list;
     for (auto [kind, arch] : images)
       list += concatenate(list.empty() ? "" : ", ", kind == abi::ImageKind::Ptx ? "PTX for " : "",
                           "sm_", arch.first, arch.second ? "a" : "");
     if (program.isForCpu || program.forCpu)
- list += list.empty() ? "cpu" : ", cpu";
-line("architectures: ", list.empty() ? "any, since it has no kernels" : list);
+      list += list.empty() ? "cpu" : ", cpu";
+    line("architectures: ", list.empty() ? "any, since it has no kernels" : list);
     if (usesRanks(program))
       line("ranks: ", isReplicated(program) ? "data-parallel" : "it has collectives");
     for (abi::CustomCall call : program.customCalls)
@@ -125,8 +125,10 @@ line("architectures: ", list.empty() ? "any, since it has no kernels" : list);
         (port.role == TCC_ROLE_OPTIMIZER ? optimizer : state) += sizes.bytesOf(port);
     }
     section("memory");
-    for (auto [name, bytes] :
-         {std::pair("state", state), {"optimizer", optimizer}, {"gradients", gradients}, {"packed weights", static_cast<size_t>(program.cacheBytes)}})
+    for (auto [name, bytes] : {std::pair("state", state),
+                               {"optimizer", optimizer},
+                               {"gradients", gradients},
+                               {"packed weights", static_cast<size_t>(program.cacheBytes)}})
       if (bytes > 0)
         line("  ", name, ": ", formatBytes(static_cast<int64_t>(bytes)));
     for (abi::Owner scope : primaries) {

@@ -1,5 +1,5 @@
-#include "Device.h"
 #include "Cuda/Libraries.h"
+#include "Device.h"
 #include "tcc/Runtime/Inspect.h"
 #include "tcc/Support/Error.h"
 
@@ -62,7 +62,7 @@ std::vector<Finding> surveyRuntime() {
   add("NCCL", ". Two or more ranks need it",
       [] { return versionThroughPointer(loadNccl(cuda), "ncclGetVersion"); });
   add("CPU", "", [] { return openCpuDevice()->description(); });
-add("simulator", "", [] { return fileOf(loadDriver(TCC_BACKEND_SIM).get<char>("cuInit")); });
+  add("simulator", "", [] { return fileOf(loadDriver(TCC_BACKEND_SIM).get<char>("cuInit")); });
   return findings;
 }
 

@@ -31,16 +31,16 @@ public:
 
   void load(Resources &resources) override {
     launcher = &resources.shared<KernelLauncher>();
- if (site.record.isCached)
- packed = &resources.shared<PackedWeights>();
+    if (site.record.isCached)
+      packed = &resources.shared<PackedWeights>();
     if (site.record.isOnBranch) {
       branch = &resources.shared<Branch>();
       branch->add(site.id);
     }
   }
   void run(const Frame &frame) override {
- if (packed && !isStale(frame))
- return;
+    if (packed && !isStale(frame))
+      return;
     auto launch = [&](const Frame &own) { launcher->launch(record, site.id, own); };
     branch && branch->isUsedIn(frame) ? branch->run(site.id, frame, launch) : launch(frame);
   }
@@ -48,7 +48,8 @@ public:
 private:
   bool isStale(const Frame &frame) {
     abi::Buffer weight = record.buffers[0];
-    return packed->isStale(record.buffers[1].offset, frame.revisions[weight.port], frame.addressOf(weight), frame.sizes(weight.bytes), launcher->loaded());
+    return packed->isStale(record.buffers[1].offset, frame.revisions[weight.port],
+                           frame.addressOf(weight), frame.sizes(weight.bytes), launcher->loaded());
   }
 
   StepSite site;
@@ -66,8 +67,9 @@ template <> std::unique_ptr<Step> makeStep<abi::StepKind::Launch>(const StepSite
 
 KernelLauncher::KernelLauncher(const Resources &resources)
     : resources(resources),
-      kernels(resources.device->loadKernels(resources.program,
-                                            {resources.shortcuts.allow(Shortcut::DependentLaunch), resources.threads})),
+      kernels(resources.device->loadKernels(
+          resources.program,
+          {resources.shortcuts.allow(Shortcut::DependentLaunch), resources.threads})),
       control(resources.device, sizeof(abi::ControlBlock), "the model's error flag") {
   resetControl(nullptr);
 }

@@ -13,7 +13,7 @@ public:
 
   Kernels &loaded() { return *kernels; }
 
-/// Queues the kernel, or its variant for these sizes. `id` is that of the step.
+  /// Queues the kernel, or its variant for these sizes. `id` is that of the step.
   void launch(const abi::Launch &general, uint32_t id, const Frame &frame);
   /// Waits for `stream`. The id of a step that met an index out of range, only once, or else 0.
   uint32_t takeFailedStep(tcc_stream stream) const;

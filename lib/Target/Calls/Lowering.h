@@ -1,9 +1,9 @@
 // A routine's file says how its primitive is lowered in a subclass of LoweringOf.
 #pragma once
 
-#include "tcc/Target/Target.h"
 #include "tcc/Analysis/CallLowering.h"
 #include "tcc/Fusion/CallBuilder.h"
+#include "tcc/Target/Target.h"
 
 namespace tcc::calls {
 

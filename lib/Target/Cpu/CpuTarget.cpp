@@ -69,8 +69,9 @@ public:
     bool loops = llvm::any_of(plan.members(), [](const fusion::Node *member) {
       return isa<prim::SearchOp, prim::SegmentSumOp>(member->op);
     });
-    return loops && plan.reduction() ? "a loop for each element would keep the reduction from vectors"
-                                     : nullptr;
+    return loops && plan.reduction()
+               ? "a loop for each element would keep the reduction from vectors"
+               : nullptr;
   }
 
   bool canRunInLastBlock(const fusion::KernelPlan &, const fusion::KernelPlan &) const override {

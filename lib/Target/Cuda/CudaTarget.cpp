@@ -46,10 +46,13 @@ public:
 
   int64_t lossChunks(prim::MatmulOp projection, int64_t wanted) const override {
     constexpr int64_t fewestChunks = 4;
-    // Each chunk reads and writes the weight's gradient in f32, which takes as long as multiplying so many rows.
-    double flopsPerByte = prim::targetOf(projection).getFlopsPerByte(projection.getLhs().getType().getDtype());
+    // Each chunk reads and writes the weight's gradient in f32, which takes as long as multiplying
+    // so many rows.
+    double flopsPerByte =
+        prim::targetOf(projection).getFlopsPerByte(projection.getLhs().getType().getDtype());
     auto fewestRows = std::max<int64_t>(std::llround(4 * flopsPerByte), 1);
-    return std::max(std::min(wanted, projection.getType().getSizes().front().hint() / fewestRows), fewestChunks);
+    return std::max(std::min(wanted, projection.getType().getSizes().front().hint() / fewestRows),
+                    fewestChunks);
   }
 
   const char *whyTooLarge(const fusion::KernelPlan &plan) const override {

@@ -11,7 +11,6 @@
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/TypeUtilities.h"
 
-
 using namespace mlir;
 
 namespace tcc {
@@ -36,19 +35,18 @@ public:
     SmallVector<Value, 2> lanes = {wide};
     if (pair)
       lanes = {vector::ExtractOp::create(b, wide, 0), vector::ExtractOp::create(b, wide, 1)};
-    Value both =
-        archs.rbegin()->hasFloat8() ? roundBoth(lanes.front(), lanes.back()) : Value();
+    Value both = archs.rbegin()->hasFloat8() ? roundBoth(lanes.front(), lanes.back()) : Value();
     for (auto [index, lane] : llvm::enumerate(lanes)) {
       Lanes x(b, lane);
-      Lanes byte = both ? Lanes(b, both) >> (8 * static_cast<int>(index)) : format.roundMagnitude(x);
+      Lanes byte =
+          both ? Lanes(b, both) >> (8 * static_cast<int>(index)) : format.roundMagnitude(x);
       if (both && !allHaveInstruction) {
         Lanes computed = format.roundMagnitude(x);
         byte = select(Lanes(b, hasInstruction(module)), byte, computed);
       }
       lane = format.finish(x, byte).to<arith::TruncIOp>(b.getI8Type()).to<arith::BitcastOp>(type);
     }
-    return pair ? vector::FromElementsOp::create(b, pair.clone(type), lanes)
-                : lanes.front();
+    return pair ? vector::FromElementsOp::create(b, pair.clone(type), lanes) : lanes.front();
   }
 
 private:
@@ -58,7 +56,8 @@ private:
   }
 
   Value roundBoth(Value low, Value high) {
-    StringRef name = isa<Float8E5M2Type>(type) ? "llvm.nvvm.ff.to.e5m2x2.rn" : "llvm.nvvm.ff.to.e4m3x2.rn";
+    StringRef name =
+        isa<Float8E5M2Type>(type) ? "llvm.nvvm.ff.to.e5m2x2.rn" : "llvm.nvvm.ff.to.e4m3x2.rn";
     auto call = LLVM::CallIntrinsicOp::create(b, b.getI16Type(), b.getStringAttr(name),
                                               ValueRange{high, low});
     return arith::ExtUIOp::create(b, b.getI32Type(), call.getResult(0));

@@ -11,7 +11,8 @@ Value combine(ImplicitLocOpBuilder &b, Combiner combiner, Value x, Value y) {
                                         Kind::minimumf, Kind::maximumf, Kind::minimumf};
   static constexpr std::array integers = {Kind::addi, Kind::muli, Kind::maxs,
                                           Kind::mins, Kind::maxu, Kind::minu};
-  Kind kind = (isa<FloatType>(getElementTypeOrSelf(x)) ? floats : integers).at(static_cast<size_t>(combiner));
+  Kind kind = (isa<FloatType>(getElementTypeOrSelf(x)) ? floats : integers)
+                  .at(static_cast<size_t>(combiner));
   return arith::getReductionOp(kind, b, b.getLoc(), x, y);
 }
 

@@ -37,14 +37,16 @@ void FunctionWriter::when(Value condition, llvm::function_ref<void()> body) {
   within(scf::IfOp::create(b, condition, /*withElseRegion=*/false).getThenRegion(), body);
 }
 
-Values FunctionWriter::orZeros(Value condition, TypeRange types, llvm::function_ref<Values()> body) {
+Values FunctionWriter::orZeros(Value condition, TypeRange types,
+                               llvm::function_ref<Values()> body) {
   if (!condition)
     return body();
   auto zero = [&](Type type) -> Value { return arith::ConstantOp::create(b, b.getZeroAttr(type)); };
   return orElse(condition, llvm::map_to_vector<8>(types, zero), body);
 }
 
-Values FunctionWriter::orElse(Value condition, const Values &otherwise, llvm::function_ref<Values()> body) {
+Values FunctionWriter::orElse(Value condition, const Values &otherwise,
+                              llvm::function_ref<Values()> body) {
   if (!condition)
     return body();
   auto branch =
@@ -54,8 +56,9 @@ Values FunctionWriter::orElse(Value condition, const Values &otherwise, llvm::fu
   return Values(branch.getResults());
 }
 
-Values FunctionWriter::loop(Value begin, Value end, int64_t step, const Expr &extent, const Values &initial,
-                    llvm::function_ref<Values(const Expr &, Values)> body) {
+Values FunctionWriter::loop(Value begin, Value end, int64_t step, const Expr &extent,
+                            const Values &initial,
+                            llvm::function_ref<Values(const Expr &, Values)> body) {
   auto repeat = scf::ForOp::create(b, begin, end, constant(step, end.getType()), initial);
   within(repeat.getRegion(), [&] {
     Values next = body(variable(repeat.getInductionVar(), extent),
@@ -67,7 +70,7 @@ Values FunctionWriter::loop(Value begin, Value end, int64_t step, const Expr &ex
 }
 
 Values FunctionWriter::loop(const Expr &begin, const Expr &end, int64_t step, const Values &initial,
-                    llvm::function_ref<Values(const Expr &, Values)> body) {
+                            llvm::function_ref<Values(const Expr &, Values)> body) {
   Type type = typeFor(end + step);
   return loop(value(begin, type), value(end, type), step, end, initial, body);
 }

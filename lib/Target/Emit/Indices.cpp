@@ -8,7 +8,9 @@ using namespace mlir;
 
 namespace tcc::emit {
 
-Value FunctionWriter::constant(int64_t number, Type type) { return prim::scalarConstant(b, type, number); }
+Value FunctionWriter::constant(int64_t number, Type type) {
+  return prim::scalarConstant(b, type, number);
+}
 
 static Value resize(ImplicitLocOpBuilder &b, Value integer, Type type, bool mayBeNegative) {
   if (integer.getType() == type)

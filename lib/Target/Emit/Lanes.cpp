@@ -26,8 +26,9 @@ Lanes Lanes::like(double number) const {
   if (isFloat())
     constant = b->getFloatAttr(element(), number);
   else
-    constant = b->getIntegerAttr(element(), APInt(64, static_cast<int64_t>(number), /*isSigned=*/true)
-                                     .trunc(element().getIntOrFloatBitWidth()));
+    constant =
+        b->getIntegerAttr(element(), APInt(64, static_cast<int64_t>(number), /*isSigned=*/true)
+                                         .trunc(element().getIntOrFloatBitWidth()));
   if (auto vector = dyn_cast<VectorType>(value.getType()))
     constant = DenseElementsAttr::get(vector, constant);
   return {*b, arith::ConstantOp::create(*b, constant)};

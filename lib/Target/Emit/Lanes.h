@@ -61,9 +61,15 @@ public:
   Lanes operator-() const { return apply<mlir::arith::NegFOp>(); }
 
   // With a NaN these are all false.
-  template <typename T> Lanes operator<(const T &y) const { return compare(F::OLT, I::slt, like(y)); }
-  template <typename T> Lanes operator>(const T &y) const { return compare(F::OGT, I::sgt, like(y)); }
-  template <typename T> Lanes operator>=(const T &y) const { return compare(F::OGE, I::sge, like(y)); }
+  template <typename T> Lanes operator<(const T &y) const {
+    return compare(F::OLT, I::slt, like(y));
+  }
+  template <typename T> Lanes operator>(const T &y) const {
+    return compare(F::OGT, I::sgt, like(y));
+  }
+  template <typename T> Lanes operator>=(const T &y) const {
+    return compare(F::OGE, I::sge, like(y));
+  }
   template <typename T> Lanes equals(const T &y) const { return compare(F::OEQ, I::eq, like(y)); }
   Lanes isNan() const { return compare(F::UNO, I::ne, *this); }
   bool isFloat() const { return llvm::isa<mlir::FloatType>(element()); }

@@ -10,7 +10,9 @@ static constexpr int f32Fraction = 23, f32Bias = 127;
 static constexpr uint32_t f32Infinity = 0x7f800000;
 
 NarrowFloat::NarrowFloat(Type type)
-    : dtype(type.isF16() ? DType::F16 : isa<Float8E5M2Type>(type) ? DType::F8E5M2 : DType::F8E4M3),
+    : dtype(type.isF16()                ? DType::F16
+            : isa<Float8E5M2Type>(type) ? DType::F8E5M2
+                                        : DType::F8E4M3),
       hasInfinity(dtype != DType::F8E4M3), width(static_cast<int>(type.getIntOrFloatBitWidth())),
       fraction(significantBits(dtype) - 1), bias((1 << (width - 2 - fraction)) - 1),
       sign(1U << (width - 1)), nan(sign - 1),

@@ -17,9 +17,8 @@ bool mentions(Operation *op, StringRef variable) {
 }
 
 kernel::StoreOp switchedStoreOf(kernel::SpaceOp space) {
-  auto effects =
-      llvm::filter_to_vector(llvm::make_pointer_range(*space.getBody()),
-                             [](Operation *op) { return op->getNumResults() == 0; });
+  auto effects = llvm::filter_to_vector(llvm::make_pointer_range(*space.getBody()),
+                                        [](Operation *op) { return op->getNumResults() == 0; });
   auto store = effects.size() == 1 ? llvm::dyn_cast<kernel::StoreOp>(effects.front()) : nullptr;
   if (!store ||
       llvm::any_of(store.getGuards(), [](const Expr &guard) { return guard.dependsOn("i"); }))

@@ -38,7 +38,7 @@ def parse_arguments():
     add("-v", "--verbose", action="store_true", help="describe every sample that is not right")
     add("-j", "--jobs", type=int, default=1, help="processes (default: 1)")
     add("--tcc", type=Path, default=ROOT / "build/bin/tcc")
-    add("--device", choices=["auto", "cuda", "sim"], default="sim")
+    add("--device", choices=["auto", "cuda", "cpu", "sim"], default="sim")
     add("--cache", type=Path, help="default: ~/.cache/tcc/conformance")
     return parser, parser.parse_args()
 

@@ -13,7 +13,8 @@ namespace tcc::cpu {
 
 Type inRegisters(Type element) {
   bool isNarrow = isa<FloatType>(element) && element.getIntOrFloatBitWidth() < 32;
-  return isNarrow ? IntegerType::get(element.getContext(), element.getIntOrFloatBitWidth()) : element;
+  return isNarrow ? IntegerType::get(element.getContext(), element.getIntOrFloatBitWidth())
+                  : element;
 }
 
 static Type inMemory(Type element) {
@@ -52,9 +53,9 @@ std::optional<Expr> Worker::strideOf(const Expr &e, int64_t lanes) const {
   if (!varies(e))
     return 0;
   Expr first = atLane(e, 0), stride = atLane(e, 1) - first;
-  bool isEven = e == first + stride * lane(lanes) || llvm::all_of(llvm::seq<int64_t>(2, lanes), [&](int64_t k) {
-    return atLane(e, k) == first + stride * k;
-  });
+  bool isEven = e == first + stride * lane(lanes) ||
+                llvm::all_of(llvm::seq<int64_t>(2, lanes),
+                             [&](int64_t k) { return atLane(e, k) == first + stride * k; });
   return isEven ? std::optional(stride) : std::nullopt;
 }
 
@@ -78,17 +79,21 @@ Lanes Worker::zeros(Type element, int64_t lanes) {
   return {b, arith::ConstantOp::create(b, b.getZeroAttr(vectorOf(inRegisters(element), lanes)))};
 }
 
-static Lanes multiplesOf(ImplicitLocOpBuilder &b, int64_t step, IntegerType element, int64_t lanes) {
+static Lanes multiplesOf(ImplicitLocOpBuilder &b, int64_t step, IntegerType element,
+                         int64_t lanes) {
   auto multiples = llvm::map_to_vector(llvm::seq(lanes), [&](int64_t k) {
     return APInt(element.getWidth(), k * step, /*isSigned=*/true);
   });
-  return {b, arith::ConstantOp::create(b, DenseElementsAttr::get(VectorType::get(lanes, element), multiples))};
+  return {b, arith::ConstantOp::create(
+                 b, DenseElementsAttr::get(VectorType::get(lanes, element), multiples))};
 }
 
 Lanes Worker::indices(const Expr &e, int64_t lanes) {
   if (std::optional<Expr> stride = strideOf(e, lanes)) {
     Lanes first(b, value(atLane(e, 0)));
-    return *stride == 0 ? first : multiplesOf(b, 1, b.getI64Type(), lanes) * Lanes(b, value(*stride)) + first;
+    return *stride == 0
+               ? first
+               : multiplesOf(b, 1, b.getI64Type(), lanes) * Lanes(b, value(*stride)) + first;
   }
   auto each = llvm::map_to_vector(llvm::seq(lanes), [&](int64_t k) { return value(atLane(e, k)); });
   return {b, vector::FromElementsOp::create(b, vectorOf(b.getI64Type(), lanes), each)};
@@ -127,16 +132,19 @@ Array Worker::offset(Array array, const Expr &index, Value condition) {
   auto global = module.lookupSymbol<LLVM::GlobalOp>(symbol);
   if (!global) {
     auto atTop = OpBuilder::atBlockBegin(module.getBody());
-    global = LLVM::GlobalOp::create(atTop, b.getLoc(), LLVM::LLVMArrayType::get(b.getI8Type(), mostZeroBytes),
+    global = LLVM::GlobalOp::create(
+        atTop, b.getLoc(), LLVM::LLVMArrayType::get(b.getI8Type(), mostZeroBytes),
         /*isConstant=*/false, LLVM::Linkage::Private, symbol,
         b.getStringAttr(std::string(mostZeroBytes, '\0')), /*alignment=*/64);
   }
-  return {LLVM::SelectOp::create(b, condition, address, LLVM::AddressOfOp::create(b, global)), array.element};
+  return {LLVM::SelectOp::create(b, condition, address, LLVM::AddressOfOp::create(b, global)),
+          array.element};
 }
 
 Lanes Worker::loadRun(Array array, const Expr &first, int64_t lanes, ShapeRef guards) {
   Value address = offset(array, first, holds(guards)).pointer;
-  return {b, LLVM::LoadOp::create(b, vectorOf(inMemory(array.element), lanes), address, bytesOf(array.element))};
+  return {b, LLVM::LoadOp::create(b, vectorOf(inMemory(array.element), lanes), address,
+                                  bytesOf(array.element))};
 }
 
 Lanes Worker::load(Array array, const Expr &index, int64_t lanes, ShapeRef guards) {
@@ -160,13 +168,16 @@ Lanes Worker::load(Array array, const Expr &index, int64_t lanes, ShapeRef guard
   Value mask = spread(b, areInside(guards, lanes), lanes);
   auto masked = [&]() -> Value {
     Value none = zeros(array.element, lanes);
-    return LLVM::MaskedLoadOp::create(b, none.getType(), offset(array, first).pointer, mask, none, bytesOf(array.element));
+    return LLVM::MaskedLoadOp::create(b, none.getType(), offset(array, first).pointer, mask, none,
+                                      bytesOf(array.element));
   };
   if (hasMasks(array.element))
     return {b, masked()};
   auto branch = scf::IfOp::create(b, vectorOf(inMemory(array.element), lanes),
-      vector::ReductionOp::create(b, vector::CombiningKind::AND, mask), /*withElseRegion=*/true);
-  within(branch.getThenRegion(), [&] { scf::YieldOp::create(b, Value(loadRun(array, first, lanes, {}))); });
+                                  vector::ReductionOp::create(b, vector::CombiningKind::AND, mask),
+                                  /*withElseRegion=*/true);
+  within(branch.getThenRegion(),
+         [&] { scf::YieldOp::create(b, Value(loadRun(array, first, lanes, {}))); });
   within(branch.getElseRegion(), [&] { scf::YieldOp::create(b, masked()); });
   return {b, branch.getResult(0)};
 }
@@ -183,14 +194,16 @@ void Worker::store(Value value, Array array, const Expr &index, int64_t lanes, S
       if (own.empty())
         LLVM::StoreOp::create(b, value, address, alignment);
       else
-        LLVM::MaskedStoreOp::create(b, value, address, spread(b, areInside(own, lanes), lanes), alignment);
+        LLVM::MaskedStoreOp::create(b, value, address, spread(b, areInside(own, lanes), lanes),
+                                    alignment);
       return;
     }
     for (int64_t k : llvm::seq(lanes))
-      when(holds(llvm::map_to_vector<4>(own, [&](const Expr &guard) { return atLane(guard, k); })), [&] {
-        Value address = offset(array, atLane(index, k)).pointer;
-        LLVM::StoreOp::create(b, vector::ExtractOp::create(b, value, k), address, alignment);
-      });
+      when(holds(llvm::map_to_vector<4>(own, [&](const Expr &guard) { return atLane(guard, k); })),
+           [&] {
+             Value address = offset(array, atLane(index, k)).pointer;
+             LLVM::StoreOp::create(b, vector::ExtractOp::create(b, value, k), address, alignment);
+           });
   });
 }
 

@@ -25,7 +25,8 @@ void collectDivisors(const Expr &map, Shape &divisors) {
     for (const AtomRef &atom : term.factors) {
       if (atom->kind == Atom::Kind::Symbol || !atom->lhs.dependsOn("i"))
         continue;
-      if ((atom->kind == Atom::Kind::FloorDiv || atom->kind == Atom::Kind::Mod) && !llvm::is_contained(divisors, atom->rhs))
+      if ((atom->kind == Atom::Kind::FloorDiv || atom->kind == Atom::Kind::Mod) &&
+          !llvm::is_contained(divisors, atom->rhs))
         divisors.push_back(atom->rhs);
       collectDivisors(atom->lhs, divisors);
     }
@@ -35,8 +36,10 @@ void collectDivisors(const Expr &map, Shape &divisors) {
 /// What follows from rows of one length.
 struct Rows {
   Rows(Worker &worker, kernel::SpaceOp space, const Expr &ofRow)
-      : length(ofRow), count(length == space.getSizes().front() ? 1 : floorDiv(space.getSizes().front(), length)) {
-    // In instructions, and for every instruction set as for AVX2, since all must have the same tasks.
+      : length(ofRow),
+        count(length == space.getSizes().front() ? 1 : floorDiv(space.getSizes().front(), length)) {
+    // In instructions, and for every instruction set as for AVX2, since all must have the same
+    // tasks.
     constexpr double lanes = 8, ofDivision = 4, ofStart = 12;
     Point point(worker, 1);
     Expr column = Expr::index(alongRow, length);
@@ -44,7 +47,8 @@ struct Rows {
     double perRow = ofStart, perVector = 0, perLane = 0;
     for (Operation &op : *space.getBody()) {
       Shape maps = point.resolve(mapsOf(&op));
-      bool onData = llvm::any_of(op.getOperands(), [&](Value x) { return varying.contains(x.getDefiningOp()); });
+      bool onData = llvm::any_of(op.getOperands(),
+                                 [&](Value x) { return varying.contains(x.getDefiningOp()); });
       llvm::erase_if(maps, [](const Expr &map) { return !map.dependsOn(alongRow); });
       if (!onData && maps.empty() && !isa<kernel::SegmentSumOp>(op)) {
         perRow += 1;
@@ -55,13 +59,17 @@ struct Rows {
       isScalar |= isa<kernel::SearchOp, kernel::SegmentOp>(op);
       perLane += isa<kernel::BindOp>(op) ? 3 : 0;
       for (const Expr &map : maps) {
-        Expr stride = map.substitute(alongRow, Expr::symbol("%next") + 1) - map.substitute(alongRow, Expr::symbol("%next"));
+        Expr stride = map.substitute(alongRow, Expr::symbol("%next") + 1) -
+                      map.substitute(alongRow, Expr::symbol("%next"));
         perRow += ofDivision;
-        perLane += stride.dependsOn("%next") ? 2 * ofDivision : stride == 1 || stride == -1 ? 0 : 1.5;
+        perLane += stride.dependsOn("%next")     ? 2 * ofDivision
+                   : stride == 1 || stride == -1 ? 0
+                                                 : 1.5;
       }
     }
     auto elements = static_cast<double>(std::max<int64_t>(length.hint(), 1));
-    cost = (perRow + perVector * (isScalar ? elements : std::ceil(elements / lanes))) / elements + perLane;
+    cost = (perRow + perVector * (isScalar ? elements : std::ceil(elements / lanes))) / elements +
+           perLane;
   }
 
   Expr length, count;
@@ -107,7 +115,8 @@ void emitLoop(Worker &worker, kernel::SpaceOp space) {
   DenseSet<Operation *> ofSomePoints;
   for (Operation &op : *space.getBody()) {
     if (op.getNumResults() == 0 || isa<kernel::SegmentOp>(op) || emit::mentions(&op, "i") ||
-        llvm::any_of(op.getOperands(), [&](Value x) { return ofSomePoints.contains(x.getDefiningOp()); }))
+        llvm::any_of(op.getOperands(),
+                     [&](Value x) { return ofSomePoints.contains(x.getDefiningOp()); }))
       ofSomePoints.insert(&op);
     else
       shared.emit(&op);
@@ -116,20 +125,22 @@ void emitLoop(Worker &worker, kernel::SpaceOp space) {
   kernel::StoreOp switched = emit::switchedStoreOf(space);
   worker.when(switched ? worker.holds(shared.resolve(switched.getGuards())) : Value(), [&] {
     constexpr int64_t mostPieces = 64;
-    worker.forEachRun(rows.count, isWhole ? 1 : ceilDiv(rows.length, pieceLength), mostPieces, cycles,
-        [&](const Expr &row, const Expr &first, const Expr &count) {
-          Point ofRow(worker, 1, &shared);
-          ofRow.bind("i", row * rows.length + Expr::index(alongRow, rows.length));
-          for (Operation &op : *space.getBody())
-            if (op.getNumResults() > 0 && !rows.varying.contains(&op))
-              ofRow.emit(&op);
-          Expr end = isWhole ? rows.length : min((first + count) * pieceLength, rows.length);
-          worker.forEachVector(first * pieceLength, end, rows.length, lanes, [&](const Expr &columns, int64_t own) {
-            Point point(worker, own, &ofRow);
-            point.bind("i", row * rows.length + columns);
-            point.emitAll(*space.getBody());
-          });
-        });
+    worker.forEachRun(rows.count, isWhole ? 1 : ceilDiv(rows.length, pieceLength), mostPieces,
+                      cycles, [&](const Expr &row, const Expr &first, const Expr &count) {
+                        Point ofRow(worker, 1, &shared);
+                        ofRow.bind("i", row * rows.length + Expr::index(alongRow, rows.length));
+                        for (Operation &op : *space.getBody())
+                          if (op.getNumResults() > 0 && !rows.varying.contains(&op))
+                            ofRow.emit(&op);
+                        Expr end =
+                            isWhole ? rows.length : min((first + count) * pieceLength, rows.length);
+                        worker.forEachVector(first * pieceLength, end, rows.length, lanes,
+                                             [&](const Expr &columns, int64_t own) {
+                                               Point point(worker, own, &ofRow);
+                                               point.bind("i", row * rows.length + columns);
+                                               point.emitAll(*space.getBody());
+                                             });
+                      });
   });
 }
 

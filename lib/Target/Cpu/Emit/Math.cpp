@@ -1,6 +1,7 @@
-// The common functions of f32 are vectors of polynomials, and all others are calls of the C library.
-// MLIR's own polynomials err by up to 4.6 units in the last place, lose subnormals, and need FMA.
-// The coefficients here are minimax fits. docs/cpu.md states the accuracy, which a test holds.
+// The common functions of f32 are vectors of polynomials, and all others are calls of the C
+// library. MLIR's own polynomials err by up to 4.6 units in the last place, lose subnormals, and
+// need FMA. The coefficients here are minimax fits. docs/cpu.md states the accuracy, which a test
+// holds.
 #include "Math.h"
 
 #include "Emit/NarrowFloat.h"
@@ -35,7 +36,8 @@ public:
   Lanes exp2(Lanes x) const {
     constexpr double underflows = -151;
     Lanes bounded = atMost(atLeast(x, underflows), 129), shifted = bounded + rounder;
-    return scale(reduced(shifted, (bounded - (shifted - rounder)) * std::numbers::ln2), x < underflows);
+    return scale(reduced(shifted, (bounded - (shifted - rounder)) * std::numbers::ln2),
+                 x < underflows);
   }
 
   Lanes expm1(Lanes x) const {
@@ -50,13 +52,12 @@ public:
   }
 
   Lanes erf(Lanes x) const {
-    Lanes size = abs(x);
-    Lanes near = fma(size, polynomial(size * size, {0.128379166, -0.37612626, 0.112836003, -0.0268544443,
-                                                    0.00518953567, -0.000802084222, 7.88912294e-05}), size);
-    // The logarithm of 1 - erf.
-    Lanes tail = polynomial(atMost(size, 4) - 1, {-1.84960556, -2.6389668, -0.84311831, -0.0415006876,
-                                                  0.00989089254, -0.0018261635, 0.00018557407});
-    return withSignOf(select(size < 1, near, moderateExpm1(tail)), x);
+    // The logarithm of 1 - erf, over x.
+    Lanes size = atMost(abs(x), 4);
+    Lanes slope =
+        polynomial(size, {-1.12837923, -0.636619389, -0.102777816, 0.0191530138, 0.000160482392,
+                          -0.00166710827, 0.000632878742, -0.000117652489, 9.25747008e-06});
+    return withSignOf(moderateExpm1(size * slope), x);
   }
 
   Lanes log(Lanes x) const {
@@ -92,16 +93,23 @@ private:
 
   Lanes fma(Lanes x, Lanes y, Lanes z) const { return multiplyAdd(isa, x, y, z); }
 
-  /// The constant comes first.
+  /// The constant comes first. The higher terms go in pairs, which halves the chain of waits.
   Lanes polynomial(Lanes x, ArrayRef<double> coefficients) const {
-    Lanes sum = x.like(coefficients.back());
-    for (double coefficient : llvm::reverse(coefficients.drop_back()))
-      sum = fma(sum, x, x.like(coefficient));
-    return sum;
+    auto pairAt = [&](size_t k) {
+      return k + 1 < coefficients.size()
+                 ? fma(x.like(coefficients[k + 1]), x, x.like(coefficients[k]))
+                 : x.like(coefficients[k]);
+    };
+    size_t k = (coefficients.size() - 2) | 1;
+    Lanes square = x * x, sum = pairAt(k);
+    while (k > 1)
+      sum = fma(sum, square, pairAt(k -= 2));
+    return fma(sum, x, x.like(coefficients.front()));
   }
 
   Power reduced(Lanes shifted, Lanes rest) const {
-    Lanes higher = polynomial(rest, {0.49999997, 0.166665435, 0.0416672006, 0.00836653821, 0.00138825178});
+    Lanes higher =
+        polynomial(rest, {0.49999997, 0.166665435, 0.0416672006, 0.00836653821, 0.00138825178});
     return {shifted.bits() - shifted.like(rounder).bits(), fma(rest * rest, higher, rest)};
   }
 
@@ -167,26 +175,32 @@ std::optional<Lanes> computeFunction(Worker &worker, Operation *op, ArrayRef<Lan
   auto special = dyn_cast<prim::ScalarSpecialOp>(op);
   if (!special && !isa<math::MathDialect>(op->getDialect()))
     return std::nullopt;
-  StringRef name = special ? stringifySpecialFunction(special.getFunction()) : op->getName().stripDialect();
+  StringRef name =
+      special ? stringifySpecialFunction(special.getFunction()) : op->getName().stripDialect();
   Lanes x = operands.front();
   bool isSingle = x.element().isF32();
   using Function = Lanes (Functions::*)(Lanes) const;
   static constexpr std::pair<StringLiteral, Function> polynomials[] = {
-      {"erf", &Functions::erf}, {"exp", &Functions::exp}, {"exp2", &Functions::exp2}, {"expm1", &Functions::expm1},
-      {"log", &Functions::log}, {"log1p", &Functions::log1p}, {"tanh", &Functions::tanh}};
+      {"erf", &Functions::erf},     {"exp", &Functions::exp}, {"exp2", &Functions::exp2},
+      {"expm1", &Functions::expm1}, {"log", &Functions::log}, {"log1p", &Functions::log1p},
+      {"tanh", &Functions::tanh}};
   for (auto [known, function] : polynomials)
     if (isSingle && name == known)
       return (Functions(worker.isa).*function)(x);
   if (name == "copysign")
     return withSignOf(x, operands[1]);
-  if (llvm::is_contained({"absf", "ceil", "floor", "fma", "roundeven", "rsqrt", "sqrt", "trunc"}, name))
+  if (llvm::is_contained({"absf", "ceil", "floor", "fma", "roundeven", "rsqrt", "sqrt", "trunc"},
+                         name))
     return std::nullopt;
   // lib/Runtime/Cpu/SpecialFunctions.cpp has those that the C library lacks.
-  if (llvm::is_contained({"cospi", "erfcx", "erfinv", "i0", "i1", "lgamma", "ndtri", "sinpi"}, name)) {
-    Lanes result = worker.call(("tcc_math_" + name).str(), isSingle ? x.to<arith::ExtFOp>(worker.b.getF64Type()) : x);
+  if (llvm::is_contained({"cospi", "erfcx", "erfinv", "i0", "i1", "lgamma", "ndtri", "sinpi"},
+                         name)) {
+    Lanes result = worker.call(("tcc_math_" + name).str(),
+                               isSingle ? x.to<arith::ExtFOp>(worker.b.getF64Type()) : x);
     return isSingle ? result.to<arith::TruncFOp>(x.element()) : result;
   }
-  return worker.call(concatenate(name == "powf" ? "pow" : name.str(), isSingle ? "f" : ""), operands);
+  return worker.call(concatenate(name == "powf" ? "pow" : name.str(), isSingle ? "f" : ""),
+                     operands);
 }
 
 } // namespace tcc::cpu

@@ -19,6 +19,7 @@ Lanes widen(const Isa &isa, Lanes bits, mlir::Type element);
 Lanes narrow(const Isa &isa, Lanes x, mlir::Type element);
 
 /// The result of an op of `math`, or of a prim.scalar_special. None if LLVM computes it well.
-std::optional<Lanes> computeFunction(Worker &worker, mlir::Operation *op, llvm::ArrayRef<Lanes> operands);
+std::optional<Lanes> computeFunction(Worker &worker, mlir::Operation *op,
+                                     llvm::ArrayRef<Lanes> operands);
 
 } // namespace tcc::cpu

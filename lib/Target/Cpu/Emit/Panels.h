@@ -19,7 +19,8 @@ std::optional<Expr> strideAlong(const Expr &position, llvm::StringRef variable);
 /// The part of a sum that one block has.
 struct SumBlock {
   /// `depth` is the number of terms in the batch.
-  SumBlock(Worker &worker, const Blocking &blocking, const Expr &allTaps, const Expr &depth, const Expr &termBlocks, const Expr &number);
+  SumBlock(Worker &worker, const Blocking &blocking, const Expr &allTaps, const Expr &depth,
+           const Expr &termBlocks, const Expr &number);
 
   Expr firstTap, taps, firstTerm, terms;
 };
@@ -27,12 +28,15 @@ struct SumBlock {
 /// Copies blocks of a contraction's right operand into panels, as [panel, tap, term, column].
 class Packer {
 public:
-  Packer(Worker &worker, Array source, ShapeRef map, const kernel::ContractionSizes &sizes, int64_t width);
+  Packer(Worker &worker, Array source, ShapeRef map, const kernel::ContractionSizes &sizes,
+         int64_t width);
 
   /// Of the batch of `place`.
-  void pack(const Place &place, const SumBlock &block, const Expr &firstPanel, const Expr &panels, Array to) const;
+  void pack(const Place &place, const SumBlock &block, const Expr &firstPanel, const Expr &panels,
+            Array to) const;
   /// Asks for some of the cache lines that one panel of a block will be packed from.
-  void prefetch(Place place, const Expr &firstTerm, const Expr &panel, const Expr &firstLine, int64_t lines) const;
+  void prefetch(Place place, const Expr &firstTerm, const Expr &panel, const Expr &firstLine,
+                int64_t lines) const;
   bool canPrefetch() const { return sizes.taps == 1 && (alongColumns == 1 || alongTerms == 1); }
 
 private:

@@ -17,7 +17,8 @@ Expr cyclesOf(kernel::SpaceOp space, const Expr &points) {
   int64_t perVector = 0;
   for (Operation &op : *space.getBody())
     perVector += isa<kernel::RandomOp, kernel::SearchOp, kernel::SegmentOp>(op) ? 40
-                 : isa<math::MathDialect>(op.getDialect()) ? 6 : 1;
+                 : isa<math::MathDialect>(op.getDialect())                      ? 6
+                                                                                : 1;
   return ceilDiv(points, 8) * (perVector / 2 + 1);
 }
 
@@ -33,7 +34,8 @@ std::optional<Expr> Point::findVariable(StringRef name) const {
 }
 
 Expr Point::resolve(const Expr &map) const {
-  return joinRemainders(map.substitute([&](const Atom &symbol) { return findVariable(symbol.name); }));
+  return joinRemainders(
+      map.substitute([&](const Atom &symbol) { return findVariable(symbol.name); }));
 }
 
 Shape Point::resolve(ShapeRef maps) const {
@@ -60,7 +62,8 @@ void Point::emit(Operation *op) {
   if (isWithinSegment && !isa<kernel::SegmentSumOp>(op)) {
     withinSegments.insert(op);
   } else if (auto store = dyn_cast<kernel::StoreOp>(op)) {
-    worker.store(get(store.getValue()), worker.arrayOf(store.getBuffer()), resolve(store.getMap()), lanes, resolve(store.getGuards()));
+    worker.store(get(store.getValue()), worker.arrayOf(store.getBuffer()), resolve(store.getMap()),
+                 lanes, resolve(store.getGuards()));
   } else if (auto check = dyn_cast<kernel::CheckOp>(op)) {
     Value fails = operand(check.getCondition()) ^ 1;
     if (lanesOf(fails) > 1)
@@ -73,14 +76,17 @@ void Point::emit(Operation *op) {
 }
 
 Lanes Point::clampedTo(Value integer, const Expr &most) {
-  return operand(integer).apply<arith::MaxSIOp>(0).apply<arith::MinSIOp>(Lanes(b, worker.value(most)));
+  return operand(integer).apply<arith::MaxSIOp>(0).apply<arith::MinSIOp>(
+      Lanes(b, worker.value(most)));
 }
 
 Value Point::compute(Operation *op) {
   return TypeSwitch<Operation *, Value>(op)
-      .Case<kernel::RandomOp, kernel::SearchOp, kernel::SegmentSumOp>([&](auto specific) { return compute(specific); })
+      .Case<kernel::RandomOp, kernel::SearchOp, kernel::SegmentSumOp>(
+          [&](auto specific) { return compute(specific); })
       .Case([&](kernel::LoadOp op) {
-        return worker.load(worker.arrayOf(op.getBuffer()), resolve(op.getMap()), lanes, resolve(op.getGuards()));
+        return worker.load(worker.arrayOf(op.getBuffer()), resolve(op.getMap()), lanes,
+                           resolve(op.getGuards()));
       })
       .Case([&](kernel::IndexOp op) { return worker.indices(resolve(op.getMap()), lanes); })
       .Case([&](kernel::InsideOp op) { return worker.areInside(resolve(op.getGuards()), lanes); })
@@ -102,7 +108,8 @@ Value Point::compute(Operation *op) {
 }
 
 Value Point::computeArithmetic(Operation *op) {
-  require(!isa<kernel::KernelDialect>(op->getDialect()), "a CPU cannot run this ", op->getName().getStringRef().str());
+  require(!isa<kernel::KernelDialect>(op->getDialect()), "a CPU cannot run this ",
+          op->getName().getStringRef().str());
   Type type = op->getResult(0).getType();
   auto operands = llvm::map_to_vector(op->getOperands(), [&](Value v) { return operand(v); });
   if (auto constant = dyn_cast<arith::ConstantOp>(op); constant && inRegisters(type) != type) {
@@ -115,7 +122,8 @@ Value Point::computeArithmetic(Operation *op) {
   }
   if (isa<arith::TruncFOp>(op)) {
     Lanes x = operands[0];
-    return narrow(worker.isa, x.element().isF32() ? x : x.to<arith::TruncFOp>(b.getF32Type()), type);
+    return narrow(worker.isa, x.element().isF32() ? x : x.to<arith::TruncFOp>(b.getF32Type()),
+                  type);
   }
   if (std::optional<Lanes> result = computeFunction(worker, op, operands))
     return *result;
@@ -137,7 +145,8 @@ Value Point::computeArithmetic(Operation *op) {
 
 Value Point::compute(kernel::RandomOp op) {
   Expr position = resolve(op.getMap());
-  emit::PhiloxWords words = emit::philox(b, get(op.getSeed()), worker.indices(position, lanes) >> 2, get(op.getOffset()));
+  emit::PhiloxWords words =
+      emit::philox(b, get(op.getSeed()), worker.indices(position, lanes) >> 2, get(op.getOffset()));
   Lanes which = worker.indices(mod(position, 4), lanes).to<arith::TruncIOp>(b.getI32Type());
   Lanes word(b, words[0]);
   for (int next = 1; next < 4; ++next)
@@ -148,14 +157,17 @@ Value Point::compute(kernel::RandomOp op) {
 Value Point::compute(kernel::SearchOp op) {
   Lanes key = operand(op.getKey());
   Values range = {clampedTo(op.getBegin(), op.getSize()), clampedTo(op.getEnd(), op.getSize())};
-  require(key.count() + lanesOf(range[0]) + lanesOf(range[1]) == 3, "a CPU searches for one key at a time");
+  require(key.count() + lanesOf(range[0]) + lanesOf(range[1]) == 3,
+          "a CPU searches for one key at a time");
   Value length = (Lanes(b, range[1]) - Lanes(b, range[0])).apply<arith::MaxSIOp>(0);
   // Halving the range this often empties it.
-  Expr steps = 64 - worker.variable(LLVM::CountLeadingZerosOp::create(b, length.getType(), length, false), 65);
+  Expr steps = 64 - worker.variable(
+                        LLVM::CountLeadingZerosOp::create(b, length.getType(), length, false), 65);
   return worker.forEach(0, steps, range, [&](const Expr &, Values now) -> Values {
     Lanes low(b, now[0]), high(b, now[1]), middle = (low + high) >> 1, isOpen = low < high;
     Array sorted = worker.arrayOf(op.getSorted());
-    Lanes there = worker.load(worker.offset(sorted, worker.variable(middle, op.getSize() + 1), isOpen), 0);
+    Lanes there =
+        worker.load(worker.offset(sorted, worker.variable(middle, op.getSize() + 1), isOpen), 0);
     Lanes isBefore = isOpen & (there < key);
     return {select(isBefore, middle + 1, low), select(isBefore, high, middle)};
   })[0];
@@ -163,17 +175,18 @@ Value Point::compute(kernel::SearchOp op) {
 
 Value Point::compute(kernel::SegmentSumOp op) {
   auto segment = op.getSegment().getDefiningOp<kernel::SegmentOp>();
-  Lanes begin = clampedTo(segment.getBegin(), segment.getSize()), end = clampedTo(segment.getEnd(), segment.getSize());
+  Lanes begin = clampedTo(segment.getBegin(), segment.getSize()),
+        end = clampedTo(segment.getEnd(), segment.getSize());
   require(begin.count() == 1 && end.count() == 1, "a CPU sums one segment at a time");
   return worker.loop(begin, end, 1, segment.getSize(), {worker.zeros(op.getType(), lanes)},
-      [&](const Expr &number, Values sum) -> Values {
-        Point term(worker, lanes, this);
-        term.set(segment, worker.value(number));
-        Value next = Lanes(b, sum[0]) + term.operand(op.getTerm());
-        for (Operation *check : emit::checksWithin(segment))
-          term.emit(check);
-        return {next};
-      })[0];
+                     [&](const Expr &number, Values sum) -> Values {
+                       Point term(worker, lanes, this);
+                       term.set(segment, worker.value(number));
+                       Value next = Lanes(b, sum[0]) + term.operand(op.getTerm());
+                       for (Operation *check : emit::checksWithin(segment))
+                         term.emit(check);
+                       return {next};
+                     })[0];
 }
 
 } // namespace tcc::cpu

@@ -12,13 +12,15 @@ public:
   Point(Worker &worker, int64_t lanes, const Point *outer = nullptr)
       : worker(worker), b(worker.b), lanes(lanes), outer(outer) {}
 
-  void bind(llvm::StringRef variable, const Expr &coordinates) { variables[variable] = coordinates; }
+  void bind(llvm::StringRef variable, const Expr &coordinates) {
+    variables[variable] = coordinates;
+  }
   /// A map of the body, in the coordinates that are bound.
   Expr resolve(const Expr &map) const;
   Shape resolve(ShapeRef maps) const;
 
-  /// Emits `op` and whatever it needs that is not there yet. Reductions, scans and products must have
-  /// been `set`. What varies within a kernel.segment is left to the sum over that.
+  /// Emits `op` and whatever it needs that is not there yet. Reductions, scans and products must
+  /// have been `set`. What varies within a kernel.segment is left to the sum over that.
   void emit(mlir::Operation *op);
   void emitAll(mlir::Block &body);
   mlir::Value get(mlir::Value value);

@@ -1,6 +1,6 @@
-// Row and column kernels. Each stage of the body is one pass along `r`, which computes what it needs
-// anew. The order of the arithmetic follows from the sizes alone, never from the maps, so that fusion
-// changes no bit. Sums have two levels, which keeps long ones accurate.
+// Row and column kernels. Each stage of the body is one pass along `r`, which computes what it
+// needs anew. The order of the arithmetic follows from the sizes alone, never from the maps, so
+// that fusion changes no bit. Sums have two levels, which keeps long ones accurate.
 #include "Emit/Combine.h"
 #include "Emit/Stages.h"
 #include "Kernels.h"
@@ -91,7 +91,8 @@ public:
         return llvm::map_to_vector<8>(totals, [&](Value total) -> Value {
           if (lanes == 2)
             return vector::ExtractOp::create(b, total, first);
-          return vector::ShuffleOp::create(b, total, total, llvm::to_vector(llvm::seq(first, first + lanes / 2)));
+          return vector::ShuffleOp::create(b, total, total,
+                                           llvm::to_vector(llvm::seq(first, first + lanes / 2)));
         });
       };
       Values low = half(0);
@@ -109,65 +110,75 @@ private:
 
 Values reduceRow(Worker &worker, const Pass &pass, const Point &row, const Expr &length) {
   constexpr int64_t pieceLength = 1024;
-  int64_t lanes = pass.reductions.empty() ? worker.lanesFor(worker.b.getF32Type()) : lanesToSum(worker.isa);
+  int64_t lanes =
+      pass.reductions.empty() ? worker.lanesFor(worker.b.getF32Type()) : lanesToSum(worker.isa);
   if (length.isConstant())
-    lanes = std::min(lanes, static_cast<int64_t>(llvm::PowerOf2Ceil(std::max<int64_t>(length.hint(), 1))));
+    lanes = std::min(lanes,
+                     static_cast<int64_t>(llvm::PowerOf2Ceil(std::max<int64_t>(length.hint(), 1))));
   auto along = [&](const Expr &begin, const Expr &end) {
     return worker.forEachVector(begin, end, length, lanes, pass.identities(lanes),
-        [&](const Expr &positions, int64_t own, const Values &totals) {
-          Point point(worker, own, &row);
-          point.bind("r", positions);
-          return pass.combine(totals, pass.padded(pass.visit(point, own), lanes));
-        });
+                                [&](const Expr &positions, int64_t own, const Values &totals) {
+                                  Point point(worker, own, &row);
+                                  point.bind("r", positions);
+                                  return pass.combine(totals,
+                                                      pass.padded(pass.visit(point, own), lanes));
+                                });
   };
   if (pass.reductions.empty() || length.range().max <= pieceLength)
     return pass.fold(along(0, length), lanes);
   return pass.fold(worker.forEach(0, ceilDiv(length, pieceLength), pass.identities(lanes),
-      [&](const Expr &piece, const Values &totals) {
-        return pass.combine(totals, along(piece * pieceLength, min((piece + 1) * pieceLength, length)));
-      }), lanes);
+                                  [&](const Expr &piece, const Values &totals) {
+                                    return pass.combine(
+                                        totals, along(piece * pieceLength,
+                                                      min((piece + 1) * pieceLength, length)));
+                                  }),
+                   lanes);
 }
 
-/// A task has some neighbouring columns. It goes down a few rows in each vector of them, and so reads
-/// memory in order, and keeps the totals in its scratch memory.
+/// A task has some neighbouring columns. It goes down a few rows in each vector of them, and so
+/// reads memory in order, and keeps the totals in its scratch memory.
 class ColumnEmitter {
 public:
   ColumnEmitter(Worker &worker, kernel::SpaceOp space)
-      : worker(worker), space(space), stages(*space.getBody()), length(space.getSizes()[1]), columns(space.getSizes()[2]) {
+      : worker(worker), space(space), stages(*space.getBody()), length(space.getSizes()[1]),
+        columns(space.getSizes()[2]) {
     for (auto reduction : space.getOps<kernel::ReduceOp>())
       totals[reduction] = worker.scratch(reduction.getType(), mostTasks * widestVector);
   }
 
   void emit() {
     worker.forEachRun(space.getSizes()[0], ceilDiv(columns, widestVector), mostTasks,
-        cyclesOf(space, length * widestVector) + 8, [&](const Expr &line, const Expr &first, const Expr &count) {
-          outer = line;
-          begin = first * widestVector;
-          end = min((first + count) * widestVector, columns);
-          for (int64_t stage : llvm::seq(stages.count()))
-            emitStage(stage);
-        });
+                      cyclesOf(space, length * widestVector) + 8,
+                      [&](const Expr &line, const Expr &first, const Expr &count) {
+                        outer = line;
+                        begin = first * widestVector;
+                        end = min((first + count) * widestVector, columns);
+                        for (int64_t stage : llvm::seq(stages.count()))
+                          emitStage(stage);
+                      });
   }
 
 private:
   static constexpr int64_t mostTasks = 32, rowsOfPiece = 32;
 
   /// The point has all that is known of its columns in this stage.
-  void forEachVector(int64_t stage, function_ref<void(Point &, const Expr &own, int64_t lanes)> body) {
-    worker.forEachVector(begin, end, columns, lanesToSum(worker.isa), [&](const Expr &positions, int64_t lanes) {
-      Point point(worker, lanes);
-      point.bind("o", outer);
-      point.bind("c", positions);
-      for (int64_t earlier = 0; earlier <= stage; ++earlier) {
-        for (Operation *op : stages.select(earlier, /*varies=*/false)) {
-          if (isa<kernel::ReduceOp>(op))
-            point.set(op->getResult(0), worker.load(totals.at(op), positions - begin, lanes));
-          else if (op->getNumResults() > 0)
-            point.emit(op);
-        }
-      }
-      body(point, positions - begin, lanes);
-    });
+  void forEachVector(int64_t stage,
+                     function_ref<void(Point &, const Expr &own, int64_t lanes)> body) {
+    worker.forEachVector(
+        begin, end, columns, lanesToSum(worker.isa), [&](const Expr &positions, int64_t lanes) {
+          Point point(worker, lanes);
+          point.bind("o", outer);
+          point.bind("c", positions);
+          for (int64_t earlier = 0; earlier <= stage; ++earlier) {
+            for (Operation *op : stages.select(earlier, /*varies=*/false)) {
+              if (isa<kernel::ReduceOp>(op))
+                point.set(op->getResult(0), worker.load(totals.at(op), positions - begin, lanes));
+              else if (op->getNumResults() > 0)
+                point.emit(op);
+            }
+          }
+          body(point, positions - begin, lanes);
+        });
   }
 
   void emitStage(int64_t stage) {
@@ -186,12 +197,13 @@ private:
     worker.forEach(ceilDiv(length, rowsOfPiece), [&](const Expr &piece) {
       Expr first = piece * rowsOfPiece;
       forEachVector(stage, [&](Point &column, const Expr &own, int64_t lanes) {
-        Values ofPiece = worker.loop(worker.value(first), worker.value(min(first + rowsOfPiece, length)), 1, length,
-            pass.identities(lanes), [&](const Expr &row, const Values &before) {
-              Point point(worker, lanes, &column);
-              point.bind("r", row);
-              return pass.combine(before, pass.visit(point, lanes));
-            });
+        Values ofPiece =
+            worker.loop(worker.value(first), worker.value(min(first + rowsOfPiece, length)), 1,
+                        length, pass.identities(lanes), [&](const Expr &row, const Values &before) {
+                          Point point(worker, lanes, &column);
+                          point.bind("r", row);
+                          return pass.combine(before, pass.visit(point, lanes));
+                        });
         Values earlier = llvm::map_to_vector<8>(pass.reductions, [&](kernel::ReduceOp op) -> Value {
           return worker.load(totals.at(op), own, lanes);
         });
@@ -221,7 +233,8 @@ void emitRows(Worker &worker, kernel::SpaceOp space) {
       for (Operation *op : stages.select(stage, /*varies=*/false))
         row.emit(op);
       if (Pass pass(worker, stages, stage); !pass.isEmpty())
-        for (auto [reduction, total] : llvm::zip_equal(pass.reductions, reduceRow(worker, pass, row, length)))
+        for (auto [reduction, total] :
+             llvm::zip_equal(pass.reductions, reduceRow(worker, pass, row, length)))
           row.set(reduction, total);
     }
   });

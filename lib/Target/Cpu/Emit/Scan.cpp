@@ -14,7 +14,9 @@ void emitScan(Worker &worker, kernel::SpaceOp space) {
   kernel::ScanOp scan = *space.getOps<kernel::ScanOp>().begin();
   ImplicitLocOpBuilder &b = worker.b;
   const Expr &length = space.getSizes()[1], &columns = space.getSizes()[2];
-  bool widens = scan.getType().isF32() && llvm::is_contained({kernel::Combiner::Sum, kernel::Combiner::Prod}, scan.getCombiner());
+  bool widens =
+      scan.getType().isF32() &&
+      llvm::is_contained({kernel::Combiner::Sum, kernel::Combiner::Prod}, scan.getCombiner());
   Type carried = widens ? b.getF64Type() : scan.getType();
 
   auto walk = [&](const Expr &outer, const Expr &positions, int64_t lanes) {
@@ -31,7 +33,8 @@ void emitScan(Worker &worker, kernel::SpaceOp space) {
       Lanes term = operand(scan.getValue()), next = term;
       // An infinite factor times nothing would be NaN.
       if (scan.getFactor())
-        next = select(worker.areInside(row - 1, 1), operand(scan.getFactor()) * Lanes(b, earlier[0]) + term, term);
+        next = select(worker.areInside(row - 1, 1),
+                      operand(scan.getFactor()) * Lanes(b, earlier[0]) + term, term);
       else
         next = {b, emit::combine(b, scan.getCombiner(), earlier[0], term)};
       point.set(scan, widens ? next.to<arith::TruncFOp>(scan.getType()) : next);
@@ -39,11 +42,16 @@ void emitScan(Worker &worker, kernel::SpaceOp space) {
       return {next};
     });
   };
-  worker.forEachRun(space.getSizes()[0], ceilDiv(columns, columnsOfTask), 1, cyclesOf(space, length * columnsOfTask) + 8,
-      [&](const Expr &outer, const Expr &first, const Expr &) {
-        worker.forEachVector(first * columnsOfTask, min((first + 1) * columnsOfTask, columns), columns,
-            worker.lanesFor(b.getF32Type()), [&](const Expr &positions, int64_t lanes) { walk(outer, positions, lanes); });
-      });
+  worker.forEachRun(space.getSizes()[0], ceilDiv(columns, columnsOfTask), 1,
+                    cyclesOf(space, length * columnsOfTask) + 8,
+                    [&](const Expr &outer, const Expr &first, const Expr &) {
+                      worker.forEachVector(first * columnsOfTask,
+                                           min((first + 1) * columnsOfTask, columns), columns,
+                                           worker.lanesFor(b.getF32Type()),
+                                           [&](const Expr &positions, int64_t lanes) {
+                                             walk(outer, positions, lanes);
+                                           });
+                    });
 }
 
 } // namespace tcc::cpu

@@ -7,8 +7,8 @@
 namespace tcc::cpu {
 
 /// A task *owns* 64 queries, or for the gradients of keys, values and bias 64 keys. Those lie along
-/// the lanes of every vector, so a softmax needs no sum across lanes. The *others* stream past, 64 at
-/// a time, and each is a row. All scratch arrays are f32.
+/// the lanes of every vector, so a softmax needs no sum across lanes. The *others* stream past, 64
+/// at a time, and each is a row. All scratch arrays are f32.
 class Scores {
 public:
   using Role = kernel::TensorRole;
@@ -31,7 +31,8 @@ public:
   void clear(Array array, int64_t rows);
   /// The task's own rows of a tensor, as the columns of an array.
   void loadOwn(Role role, Array to);
-  void storeOwn(Array from, Role role, llvm::function_ref<Lanes(const Expr &columns, int64_t lanes)> factor);
+  void storeOwn(Array from, Role role,
+                llvm::function_ref<Lanes(const Expr &columns, int64_t lanes)> factor);
   /// The others' rows of a tensor, dense.
   Array loadOthers(Role role);
   /// Gives each pair of an other and an own the product of their rows of a tensor of this role.

@@ -15,11 +15,14 @@ std::string symbolOf(kernel::FuncOp kernel, const Isa &isa) {
 }
 
 Worker::Worker(kernel::FuncOp kernel, ModuleOp module, const Isa &isa)
-    : FunctionWriter(UnknownLoc::get(module.getContext()), module.getBody(), kernel.getSymName().str(), /*addressSpace=*/0),
+    : FunctionWriter(UnknownLoc::get(module.getContext()), module.getBody(),
+                     kernel.getSymName().str(), /*addressSpace=*/0),
       isa(isa), module(module) {
   Type pointer = LLVM::LLVMPointerType::get(b.getContext()), word = b.getI64Type();
-  auto function = LLVM::LLVMFuncOp::create(b, symbolOf(kernel, isa),
-      LLVM::LLVMFunctionType::get(LLVM::LLVMVoidType::get(b.getContext()), {pointer, word, word, pointer}));
+  auto function =
+      LLVM::LLVMFuncOp::create(b, symbolOf(kernel, isa),
+                               LLVM::LLVMFunctionType::get(LLVM::LLVMVoidType::get(b.getContext()),
+                                                           {pointer, word, word, pointer}));
   b.setInsertionPointToStart(function.addEntryBlock(b));
   b.setInsertionPoint(LLVM::ReturnOp::create(b, ValueRange()));
   begin = function.getArgument(1);
@@ -47,17 +50,18 @@ Expr Worker::name(const Expr &e, const Expr &extent) {
   return variable(value(e), extent);
 }
 
-void Worker::forEachTask(const Expr &count, const Expr &cycles, function_ref<void(const Expr &)> body) {
-  forEachRun(count, 1, 1, cycles, [&](const Expr &task, const Expr &, const Expr &) { body(task); });
+void Worker::forEachTask(const Expr &count, const Expr &cycles,
+                         function_ref<void(const Expr &)> body) {
+  forEachRun(count, 1, 1, cycles,
+             [&](const Expr &task, const Expr &, const Expr &) { body(task); });
 }
 
-void Worker::forEachRun(const Expr &lines, const Expr &length, int64_t most, const Expr &cycles, RunBody body) {
-  // A few times what it takes to start a thread that is spinning, and to wait for it.
-  constexpr int64_t cyclesWorthAThread = 12000;
+void Worker::forEachRun(const Expr &lines, const Expr &length, int64_t most, const Expr &cycles,
+                        RunBody body) {
   tasks.count = lines * length;
   if (tasks.count == 0)
     return;
-  tasks.perThread = max(floorDiv(cyclesWorthAThread, max(cycles, 1)), 1);
+  tasks.cycles = cycles;
   if (tasks.count == 1)
     return body(0, 0, 1);
   if (length == 1 || most == 1) {
@@ -70,7 +74,8 @@ void Worker::forEachRun(const Expr &lines, const Expr &length, int64_t most, con
   }
   auto repeat = scf::WhileOp::create(b, begin.getType(), begin);
   Value next = repeat.getBefore().emplaceBlock().addArgument(begin.getType(), b.getLoc());
-  within(repeat.getBefore(), [&] { scf::ConditionOp::create(b, Lanes(b, next) < Lanes(b, end), next); });
+  within(repeat.getBefore(),
+         [&] { scf::ConditionOp::create(b, Lanes(b, next) < Lanes(b, end), next); });
   next = repeat.getAfter().emplaceBlock().addArgument(begin.getType(), b.getLoc());
   within(repeat.getAfter(), [&] {
     Expr task = variable(next, tasks.count), line = name(floorDiv(task, length), lines);
@@ -101,16 +106,18 @@ Values Worker::forEachVector(const Expr &begin, const Expr &end, const Expr &siz
   Expr whole = floorDiv(size, lanes), rest = mod(size, lanes);
   Values carried = initial;
   if (whole != 0)
-    carried = forEach(floorDiv(begin, lanes), floorDiv(end, lanes), carried, [&](const Expr &vector, Values before) {
-      // The name tells that it is a whole one.
-      Expr own = vector.isConstant() ? vector : variable(value(vector), whole);
-      return body(own * lanes + lane(lanes), lanes, std::move(before));
-    });
+    carried = forEach(floorDiv(begin, lanes), floorDiv(end, lanes), carried,
+                      [&](const Expr &vector, Values before) {
+                        // The name tells that it is a whole one.
+                        Expr own = vector.isConstant() ? vector : variable(value(vector), whole);
+                        return body(own * lanes + lane(lanes), lanes, std::move(before));
+                      });
   if (rest == 0)
     return carried;
   if (!rest.isConstant())
-    return loop(value(floorDiv(end, lanes) * lanes), value(end), 1, size, carried,
-                [&](const Expr &position, Values before) { return body(position, 1, std::move(before)); });
+    return loop(
+        value(floorDiv(end, lanes) * lanes), value(end), 1, size, carried,
+        [&](const Expr &position, Values before) { return body(position, 1, std::move(before)); });
   auto last = [&] { return body(whole * lanes + lane(rest.hint()), rest.hint(), carried); };
   if (carried.empty()) {
     when(holds(end - size), last);
@@ -121,10 +128,11 @@ Values Worker::forEachVector(const Expr &begin, const Expr &end, const Expr &siz
 
 void Worker::forEachVector(const Expr &begin, const Expr &end, const Expr &size, int64_t lanes,
                            function_ref<void(const Expr &, int64_t)> body) {
-  forEachVector(begin, end, size, lanes, {}, [&](const Expr &positions, int64_t own, const Values &) {
-    body(positions, own);
-    return Values();
-  });
+  forEachVector(begin, end, size, lanes, {},
+                [&](const Expr &positions, int64_t own, const Values &) {
+                  body(positions, own);
+                  return Values();
+                });
 }
 
 void Worker::reportBadIndex() {
@@ -137,14 +145,16 @@ Lanes Worker::call(StringRef function, ArrayRef<Lanes> arguments) {
   auto callee = module.lookupSymbol<LLVM::LLVMFuncOp>(function);
   if (!callee) {
     auto atTop = OpBuilder::atBlockBegin(module.getBody());
-    callee = LLVM::LLVMFuncOp::create(atTop, b.getLoc(), function,
+    callee = LLVM::LLVMFuncOp::create(
+        atTop, b.getLoc(), function,
         LLVM::LLVMFunctionType::get(element, SmallVector<Type>(arguments.size(), element)));
-    callee.setMemoryEffectsAttr(LLVM::MemoryEffectsAttr::get(b.getContext(),
-        SmallVector<LLVM::ModRefInfo>(6, LLVM::ModRefInfo::NoModRef)));
+    callee.setMemoryEffectsAttr(LLVM::MemoryEffectsAttr::get(
+        b.getContext(), SmallVector<LLVM::ModRefInfo>(6, LLVM::ModRefInfo::NoModRef)));
     callee.setNoUnwind(true);
     callee.setWillReturn(true);
   }
-  int64_t lanes = llvm::max_element(arguments, [](Lanes x, Lanes y) { return x.count() < y.count(); })->count();
+  int64_t lanes =
+      llvm::max_element(arguments, [](Lanes x, Lanes y) { return x.count() < y.count(); })->count();
   Values results;
   for (int64_t lane : llvm::seq(lanes)) {
     auto own = llvm::map_to_vector(arguments, [&](Lanes x) -> Value {
@@ -152,7 +162,9 @@ Lanes Worker::call(StringRef function, ArrayRef<Lanes> arguments) {
     });
     results.push_back(LLVM::CallOp::create(b, callee, own).getResult());
   }
-  return {b, lanes == 1 ? results.front() : vector::FromElementsOp::create(b, emit::vectorOf(element, lanes), results)};
+  return {b, lanes == 1
+                 ? results.front()
+                 : vector::FromElementsOp::create(b, emit::vectorOf(element, lanes), results)};
 }
 
 } // namespace tcc::cpu

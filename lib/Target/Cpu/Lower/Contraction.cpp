@@ -17,7 +17,8 @@ namespace {
 bool isStatic(ShapeRef maps) {
   bool hasSizes = false;
   for (const Expr &map : maps)
-    map.forEachSymbol([&](const AtomRef &symbol) { hasSizes |= !kernel::isContractionVariable(symbol->name); });
+    map.forEachSymbol(
+        [&](const AtomRef &symbol) { hasSizes |= !kernel::isContractionVariable(symbol->name); });
   return !hasSizes;
 }
 
@@ -26,7 +27,8 @@ class Packing {
 public:
   Packing(const Contraction &contraction, Operation *call, bool winograd)
       : contraction(contraction), sizes(contraction.sizes), winograd(winograd) {
-    if (llvm::none_of(contraction.rhsMap, [](const Expr &e) { return e.dependsOn(kernel::batchVariable); }))
+    if (llvm::none_of(contraction.rhsMap,
+                      [](const Expr &e) { return e.dependsOn(kernel::batchVariable); }))
       sizes[0] = 1;
     sizes[1] = 1;
     kernel::ContractionSizes named(sizes);
@@ -46,16 +48,20 @@ public:
     constexpr int64_t mostBytes = 32 << 20;
     if (contraction.ends || contraction.repeatsRhs)
       return false;
-    bool isReused = contraction.sizes[1].hint() * contraction.sizes[0].hint() > Blocking::mostRows * sizes[0].hint();
-    return isCached || contraction.isDepthwise || (isReused && type.getNumBytes().hint() <= mostBytes);
+    bool isReused = contraction.sizes[1].hint() * contraction.sizes[0].hint() >
+                    Blocking::mostRows * sizes[0].hint();
+    return isCached || contraction.isDepthwise ||
+           (isReused && type.getNumBytes().hint() <= mostBytes);
   }
 
   /// Returns a stored value.
   Value write(Location location, fusion::CallBuilder &b) const {
     ValueRange packed = calls::launchBuiltin(
         b, location, b.lowered(contraction.rhs), type, 2 * type.getNumBytes(),
-        "it is packed for the tiles that multiply it", [&](ImplicitLocOpBuilder &inside, ValueRange buffers) {
-          kernel::PanelsOp::create(inside, buffers[0], buffers[1], ShapeRef(sizes), ShapeRef(contraction.rhsMap), winograd);
+        "it is packed for the tiles that multiply it",
+        [&](ImplicitLocOpBuilder &inside, ValueRange buffers) {
+          kernel::PanelsOp::create(inside, buffers[0], buffers[1], ShapeRef(sizes),
+                                   ShapeRef(contraction.rhsMap), winograd);
         });
     if (isCached)
       kernel::cachedAttribute.set(packed.front().getDefiningOp<kernel::LaunchOp>());
@@ -88,7 +94,8 @@ void launch(const Contraction &contraction, Operation *call, fusion::CallBuilder
   Value total = kernel::ProductOp::create(inside, wide);
   auto add = [&](Value stored, const Expr &map) {
     Value addend = kernel::LoadOp::create(inside, scalarType(context, typeOf(stored).getDtype()),
-        writer.bufferFor(stored), ExprAttr::get(context, map), ExprsAttr(), ValueRange());
+                                          writer.bufferFor(stored), ExprAttr::get(context, map),
+                                          ExprsAttr(), ValueRange());
     if (addend.getType() != wide)
       addend = arith::ExtFOp::create(inside, wide, addend);
     total = arith::AddFOp::create(inside, total, addend);
@@ -99,12 +106,14 @@ void launch(const Contraction &contraction, Operation *call, fusion::CallBuilder
     add(contraction.sum, position);
   if (Type narrow = scalarType(context, type.getDtype()); narrow != wide)
     total = arith::TruncFOp::create(inside, narrow, total);
-  kernel::StoreOp::create(inside, total, writer.bufferFor(result), ExprAttr::get(context, position), ExprsAttr(), ValueRange());
+  kernel::StoreOp::create(inside, total, writer.bufferFor(result), ExprAttr::get(context, position),
+                          ExprsAttr(), ValueRange());
 
   auto inputs = llvm::map_to_vector(writer.inputs(), [&](Value v) { return b.lowered(v); });
   Expr bytes = plan::bytesOf(call->getOperands()) + type.getNumBytes();
-  auto step = kernel::LaunchOp::create(b, call->getLoc(), b.bufferType(result), b.kernels.add(writer.finish(bytes)), inputs,
-                                       b.getStrArrayAttr(StringRef(cast<CallLowering>(call).whyUnfused())));
+  auto step = kernel::LaunchOp::create(
+      b, call->getLoc(), b.bufferType(result), b.kernels.add(writer.finish(bytes)), inputs,
+      b.getStrArrayAttr(StringRef(cast<CallLowering>(call).whyUnfused())));
   b.replace(result, step.getResult(0));
 }
 
@@ -126,7 +135,8 @@ Expr positionIn(const StridedLayout &layout, ShapeRef index) {
 
 bool isFixedWeight(Value stored) {
   auto argument = dyn_cast<BlockArgument>(stored);
-  auto function = argument ? dyn_cast_or_null<func::FuncOp>(argument.getOwner()->getParentOp()) : nullptr;
+  auto function =
+      argument ? dyn_cast_or_null<func::FuncOp>(argument.getOwner()->getParentOp()) : nullptr;
   if (!function || !function.isPublic())
     return false;
   Port port = argumentPort(function, argument.getArgNumber());
@@ -147,13 +157,15 @@ void Contraction::write(Operation *call, fusion::CallBuilder &b) const {
   Value right = isPacked ? packing.write(call->getLoc(), b) : rhs;
   launch(*this, call, b, [&](ImplicitLocOpBuilder &inside, fusion::KernelWriter &writer) {
     Value first = writer.bufferFor(lhs), second = writer.bufferFor(right);
-    kernel::ContractionOp::create(inside, first, second, ends ? writer.bufferFor(ends) : Value(), ShapeRef(sizes),
-        rows.value_or(sizes[1]), depth.value_or(sizes[4]), ShapeRef(lhsMap), ShapeRef(rhsMap), ShapeRef(resultMap),
-        segments, divided, cast<Call>(call).flops(), isPacked, isDepthwise);
+    kernel::ContractionOp::create(
+        inside, first, second, ends ? writer.bufferFor(ends) : Value(), ShapeRef(sizes),
+        rows.value_or(sizes[1]), depth.value_or(sizes[4]), ShapeRef(lhsMap), ShapeRef(rhsMap),
+        ShapeRef(resultMap), segments, divided, cast<Call>(call).flops(), isPacked, isDepthwise);
   });
 }
 
-void Contraction::writeWinograd(Operation *call, fusion::CallBuilder &b, ShapeRef input, ShapeRef output) const {
+void Contraction::writeWinograd(Operation *call, fusion::CallBuilder &b, ShapeRef input,
+                                ShapeRef output) const {
   Value weights = Packing(*this, call, /*winograd=*/true).write(call->getLoc(), b);
   launch(*this, call, b, [&](ImplicitLocOpBuilder &inside, fusion::KernelWriter &writer) {
     Value image = writer.bufferFor(lhs);

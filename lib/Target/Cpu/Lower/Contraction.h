@@ -32,7 +32,8 @@ struct Contraction {
   /// Writes the steps that take the place of `call`.
   void write(mlir::Operation *call, fusion::CallBuilder &b) const;
   /// The same by Winograd's algorithm, for a 3 by 3 convolution. The sizes are [N, H, W, channels].
-  void writeWinograd(mlir::Operation *call, fusion::CallBuilder &b, ShapeRef input, ShapeRef output) const;
+  void writeWinograd(mlir::Operation *call, fusion::CallBuilder &b, ShapeRef input,
+                     ShapeRef output) const;
 };
 
 } // namespace tcc::cpu

@@ -22,14 +22,16 @@ void lowerMatmul(MatmulOp op, fusion::CallBuilder &b) {
   Contraction c{.lhs = lhs.base, .rhs = rhs.base};
   c.bias = op.getBias() ? bufferOf(op.getBias()) : Value();
   c.sum = op.getSum() ? bufferOf(op.getSum()) : Value();
-  c.sizes = {product(batches), result.end()[-2], result.back(), 1, op.getLhs().getType().getSizes().back()};
+  c.sizes = {product(batches), result.end()[-2], result.back(), 1,
+             op.getLhs().getType().getSizes().back()};
   Index batch = delinearize(c.batch, batches);
   c.lhsMap = {positionIn(lhs, followedBy(batch, c.row, c.term))};
   c.rhsMap = {positionIn(rhs, followedBy(batch, c.term, c.column))};
   c.resultMap = {(c.batch * c.sizes[1] + c.row) * c.sizes[2] + c.column};
   // Some batches may share a matrix, as heads share keys.
-  c.repeatsRhs = c.rhsMap.front().dependsOn(kernel::batchVariable) &&
-                 op.getRhs().getType().getNumElements().hint() > typeOf(rhs.base).getNumElements().hint();
+  c.repeatsRhs =
+      c.rhsMap.front().dependsOn(kernel::batchVariable) &&
+      op.getRhs().getType().getNumElements().hint() > typeOf(rhs.base).getNumElements().hint();
   c.write(op, b);
 }
 

@@ -27,8 +27,10 @@ public:
 
   void run() {
     for (auto function : llvm::to_vector(program.getOps<func::FuncOp>())) {
-      auto producers = llvm::filter_to_vector(function.getOps<kernel::LaunchOp>(),
-          [&](kernel::LaunchOp launch) { return kernelOf(launch).getEpilogue() != nullptr; });
+      auto producers =
+          llvm::filter_to_vector(function.getOps<kernel::LaunchOp>(), [&](kernel::LaunchOp launch) {
+            return kernelOf(launch).getEpilogue() != nullptr;
+          });
       // Of two that a loop reads, the later takes it.
       for (kernel::LaunchOp producer : llvm::reverse(producers))
         while (producer)
@@ -47,7 +49,8 @@ private:
   /// The store of a producer's result.
   kernel::StoreOp storeOf(kernel::LaunchOp producer, Value result) const {
     kernel::FuncOp kernel = kernelOf(producer);
-    Value buffer = kernel.getBody()->getArgument(kernel.getNumInputs() + cast<OpResult>(result).getResultNumber());
+    Value buffer = kernel.getBody()->getArgument(kernel.getNumInputs() +
+                                                 cast<OpResult>(result).getResultNumber());
     return buffer.hasOneUse() ? dyn_cast<kernel::StoreOp>(*buffer.user_begin()) : nullptr;
   }
 
@@ -57,14 +60,17 @@ private:
     auto loop = dyn_cast<kernel::SpaceOp>(kernel.getBody()->front());
     // An update runs faster as a loop of its own, which streams its state.
     if (!loop || loop.getKind() != kernel::Kind::Loop || loop.getSizes() != epilogue.getSizes() ||
-        kernel.getOverwrites() || llvm::any_of(*loop.getBody(), llvm::IsaPred<kernel::SearchOp, kernel::SegmentOp>) ||
+        kernel.getOverwrites() ||
+        llvm::any_of(*loop.getBody(), llvm::IsaPred<kernel::SearchOp, kernel::SegmentOp>) ||
         (!loop.getOps<kernel::BindOp>().empty() && !epilogue.getOps<kernel::BindOp>().empty()) ||
         llvm::range_size(*loop.getBody()) + llvm::range_size(*epilogue.getBody()) > mostOperations)
       return false;
     for (auto [input, buffer] : llvm::zip(reader.getInputs(), kernel.getBody()->getArguments()))
       if (input.getDefiningOp() == producer &&
           (!isAtOwnPoint(storeOf(producer, input)) ||
-           !llvm::all_of(buffer.getUsers(), [](Operation *user) { return isAtOwnPoint(dyn_cast<kernel::LoadOp>(user)); })))
+           !llvm::all_of(buffer.getUsers(), [](Operation *user) {
+             return isAtOwnPoint(dyn_cast<kernel::LoadOp>(user));
+           })))
         return false;
     return true;
   }
@@ -109,12 +115,14 @@ private:
     OpBuilder b(place);
     for (kernel::LaunchOp launch : {producer, reader}) {
       for (OpResult result : launch.getOutputs()) {
-        if (!result.use_empty() && llvm::all_of(result.getUsers(), [&](Operation *user) { return user == reader; })) {
+        if (!result.use_empty() &&
+            llvm::all_of(result.getUsers(), [&](Operation *user) { return user == reader; })) {
           bytes = bytes - prim::typeOf(result).getNumBytes();
           continue;
         }
         buffers.insert(result);
-        notes.push_back(launch.getNotes() ? launch.getNotesAttr()[result.getResultNumber()] : b.getStringAttr(""));
+        notes.push_back(launch.getNotes() ? launch.getNotesAttr()[result.getResultNumber()]
+                                          : b.getStringAttr(""));
       }
     }
 
@@ -122,7 +130,8 @@ private:
     if (!symbols.lookup(name.getAttr()))
       symbols.insert(&program.getBody()->back());
     ValueRange outputs = buffers.getArrayRef().drop_front(numInputs);
-    auto merged = kernel::LaunchOp::create(b, b.getFusedLoc({reader.getLoc(), producer.getLoc()}), outputs.getTypes(), name,
+    auto merged = kernel::LaunchOp::create(
+        b, b.getFusedLoc({reader.getLoc(), producer.getLoc()}), outputs.getTypes(), name,
         buffers.getArrayRef().take_front(numInputs), b.getArrayAttr(notes));
     merged.setAsserts(producer.getAsserts() || reader.getAsserts());
     for (auto [before, after] : llvm::zip_equal(outputs, merged.getOutputs()))
@@ -139,16 +148,19 @@ private:
                                           const Expr &bytes) const {
     MLIRContext *context = producer.getContext();
     ImplicitLocOpBuilder b(UnknownLoc::get(context), context);
-    OwningOpRef<kernel::FuncOp> fused = kernel::FuncOp::create(b, static_cast<int64_t>(numInputs), bytes);
+    OwningOpRef<kernel::FuncOp> fused =
+        kernel::FuncOp::create(b, static_cast<int64_t>(numInputs), bytes);
     Block *body = b.createBlock(&fused->getRegion());
     IRMapping arguments, mapping;
     for (Value buffer : buffers) {
       Type element = prim::scalarType(context, prim::typeOf(buffer).getDtype());
-      arguments.map(buffer, body->addArgument(kernel::BufferType::get(context, element), b.getLoc()));
+      arguments.map(buffer,
+                    body->addArgument(kernel::BufferType::get(context, element), b.getLoc()));
     }
     auto bindBuffers = [&](kernel::LaunchOp launch) {
-      for (auto [tensor, own] : llvm::zip(llvm::concat<Value>(launch.getInputs(), launch.getOutputs()),
-                                          kernelOf(launch).getBody()->getArguments()))
+      for (auto [tensor, own] :
+           llvm::zip(llvm::concat<Value>(launch.getInputs(), launch.getOutputs()),
+                     kernelOf(launch).getBody()->getArguments()))
         if (arguments.contains(tensor))
           mapping.map(own, arguments.lookup(tensor));
     };
@@ -165,7 +177,8 @@ private:
     bindBuffers(reader);
     for (Operation &op : cast<kernel::SpaceOp>(kernelOf(reader).getBody()->front()).getOps()) {
       auto load = dyn_cast<kernel::LoadOp>(op);
-      Value source = load ? reader.getOperand(cast<BlockArgument>(load.getBuffer()).getArgNumber()) : Value();
+      Value source =
+          load ? reader.getOperand(cast<BlockArgument>(load.getBuffer()).getArgNumber()) : Value();
       if (source && source.getDefiningOp() == producer)
         mapping.map(load.getResult(), mapping.lookup(storeOf(producer, source).getValue()));
       else

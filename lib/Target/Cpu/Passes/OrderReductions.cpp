@@ -29,8 +29,8 @@ int64_t partsFor(const ReductionSpace &space) {
   int64_t tasks = space.outer.hint() * llvm::divideCeilSigned(space.columns.hint(), columnsOfTask);
   if (4 * tasks >= enoughTasks)
     return 1;
-  int64_t most = std::min({space.numElements().hint() / leastElements, enoughTasks,
-                           space.length.hint() / shortest});
+  int64_t most = std::min(
+      {space.numElements().hint() / leastElements, enoughTasks, space.length.hint() / shortest});
   for (int64_t parts = most; 2 * parts > most && parts > 1; --parts)
     if (mod(space.length, parts) == 0)
       return parts;

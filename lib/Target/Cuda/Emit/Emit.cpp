@@ -1,8 +1,8 @@
 #include "tcc/Target/Cuda/Emit.h"
 
-#include "tcc/Support/Error.h"
 #include "Attention/Parts.h"
 #include "Spaces.h"
+#include "tcc/Support/Error.h"
 #include "tcc/Target/Cuda/Passes.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -109,7 +109,7 @@ static void emitBody(emit::Thread &thread, kernel::FuncOp kernel) {
   if (auto pass = dyn_cast<kernel::RadixPassOp>(kernel.getBody()->front()))
     return emit::emitRadixPass(thread, pass);
   require(!kernel.getBuiltin(), "a GPU cannot run a kernel of kind ", kernel.getKindName().str());
-if (kernel.hasInstances())
+  if (kernel.hasInstances())
     return emitSideBySide(thread, kernel);
   auto spaces = llvm::to_vector(kernel.getOps<kernel::SpaceOp>());
   emitSpace(thread, spaces.front(), thread.blockId());

@@ -1,5 +1,5 @@
-#include "Spaces.h"
 #include "Emit/Stages.h"
+#include "Spaces.h"
 
 namespace tcc::emit {
 

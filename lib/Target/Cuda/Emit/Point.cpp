@@ -1,7 +1,7 @@
 #include "Point.h"
 
-#include "Emit/Stages.h"
 #include "Emit/Philox.h"
+#include "Emit/Stages.h"
 #include "ThreadGroup.h"
 #include "mlir/IR/Matchers.h"
 #include "tcc/Support/Error.h"

@@ -7,10 +7,10 @@
 // A thread past the end of the space works on the last point again, with its stores and its
 // contributions turned off. That keeps the loads free of branches and every thread at the barriers.
 #include "ColumnTotals.h"
+#include "Emit/Stages.h"
 #include "OnePass.h"
 #include "Placement.h"
 #include "Spaces.h"
-#include "Emit/Stages.h"
 #include "tcc/Support/Error.h"
 
 #include <deque>

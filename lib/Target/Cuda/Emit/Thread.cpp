@@ -22,8 +22,9 @@ static Type storedType(Type element) {
 }
 
 Thread::Thread(kernel::FuncOp kernel, gpu::GPUModuleOp module)
-    : FunctionWriter(kernel.getLoc(), module.getBody(), kernel.getName().str(), globalSpace), target(prim::targetOf(kernel)),
-      numThreads(kernel.getNumThreads()), numBlocks(kernel.getNumBlocks()) {
+    : FunctionWriter(kernel.getLoc(), module.getBody(), kernel.getName().str(), globalSpace),
+      target(prim::targetOf(kernel)), numThreads(kernel.getNumThreads()),
+      numBlocks(kernel.getNumBlocks()) {
   require(numBlocks.range().min <= llvm::maxIntN(32), "a tensor is too large for one launch");
   if (kernel::narrowAttribute.isOn(kernel))
     narrow.emplace();

@@ -12,7 +12,8 @@
 
 namespace tcc::emit {
 
-/// Writes the code of one GPU thread. The ranges of thread and block numbers choose between indices of 32 and of 64 bits.
+/// Writes the code of one GPU thread. The ranges of thread and block numbers choose between indices
+/// of 32 and of 64 bits.
 class Thread : public FunctionWriter {
 public:
   /// Adds the `gpu.func` for `kernel`, and starts at its entry.

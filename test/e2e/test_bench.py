@@ -14,6 +14,9 @@ import torch
 from compile_time import Compiled, Cost, target_rows
 from contenders import PyTorch, compile_library
 from counts import Kernel, count, memory_table, sector_use, total
+from cpu_contenders import pytorch_step
+from cpu_race import find_faults, race, race_table
+from cpu_workloads import make_workload
 from estimate import BYTES_PER_SECOND, LAUNCH_SECONDS, collective_seconds, step_seconds
 from evidence import folder_name
 from float8_baseline import ScaledLinear
@@ -342,6 +345,18 @@ def test_tables_replace_only_their_part_of_the_page(tmp_path):
     page.write_text("a\n<!-- begin t -->\nold\n<!-- end t -->\nb\n")
     publish({"t": "new"}, page)
     assert page.read_text() == "a\n<!-- begin t -->\nnew\n<!-- end t -->\nb\n"
+
+
+def test_cpu_race_times_only_contenders_that_are_right(tcc):
+    result = race("mnist-train", tcc.path, ["eager"], torch.get_num_threads(), rounds=1)
+    header, _, row = race_table([result]).splitlines()
+    assert header == "| Workload | tcc | eager | Speed-up | tcc's compile time |"
+    assert (result.faults, row.count(" ms |")) == ({}, 2)
+
+    eager, right, scaled = (pytorch_step(make_workload("mnist-train"), "train") for _ in range(3))
+    frozen = pytorch_step(make_workload("mnist-train"), "infer")
+    steps = {"eager": eager, "right": right, "scaled": lambda: 1.001 * scaled(), "frozen": frozen}
+    assert find_faults(steps, "train") == {"scaled": "wrong result", "frozen": "wrong update"}
 
 
 @pytest.mark.slow

@@ -18,6 +18,7 @@ dependencies:
   - openblas
   - libxml2-devel
   - openssl
+  - xxhash
   - zlib
   - zstd
   - cuda-version 13.*

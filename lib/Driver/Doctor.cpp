@@ -37,7 +37,7 @@ bool doctor(const Toolchain &toolchain, std::ostream &text) {
   std::vector<Finding> needed = {
       seek("ptxas", [&] { return describePtxas(toolchain.findPtxas()); }),
       seek("libdevice", [&] { return toolchain.findLibdevice(); })};
-  print(text, "To compile", needed);
+  print(text, "To compile for a GPU; --arch=cpu needs neither", needed);
   print(text, "To link, as -o NAME.so and tcc run do",
         {seek("linker", findLinker), seek("runtime", findRuntimeArchive)});
   print(text, "To run", surveyRuntime());

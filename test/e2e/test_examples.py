@@ -31,7 +31,7 @@ def numbers(text):
 def test_classifier_demo(tcc, tmp_path):
     example = EXAMPLES / "classifier"
     printed = subprocess.check_output([example / "run", tcc.path.parents[1], tmp_path], text=True)
-    assert re.match(r"running (in the simulator|on the GPU): ", printed)
+    assert printed.startswith(f"running on the {'GPU' if torch.cuda.is_available() else 'CPU'}: ")
     expected = numbers((example / "expected.txt").read_text())
     assert expected.keys() == {"loss", "gradient norm"}
     assert numbers(printed) == pytest.approx(expected, rel=1e-5)

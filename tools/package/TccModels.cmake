@@ -21,8 +21,9 @@ function(_tcc_import compiler libraries headers)
     INTERFACE_LINK_LIBRARIES "-l:libstdc++.so.6;m;dl;-pthread")
 endfunction()
 
-# tcc_add_model(TARGET MODEL FILE [MODE infer|grad|train] [ARCH sm_NN...] [NAME NAME] [REPORT FILE]
-#               [FLAGS FLAG...] [DEPENDS FILE...] [TUNING FILE] [TUNE_FLAGS FLAG...] [SHARED_RUNTIME])
+# tcc_add_model(TARGET MODEL FILE [MODE infer|grad|train] [ARCH cpu|sm_NN...] [NAME NAME]
+#               [REPORT FILE] [FLAGS FLAG...] [DEPENDS FILE...] [TUNING FILE]
+#               [TUNE_FLAGS FLAG...] [SHARED_RUNTIME])
 function(tcc_add_model target)
   cmake_parse_arguments(PARSE_ARGV 1 ARG SHARED_RUNTIME "MODEL;MODE;NAME;REPORT;TUNING"
                         "ARCH;FLAGS;DEPENDS;TUNE_FLAGS")

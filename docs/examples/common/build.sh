@@ -12,6 +12,15 @@ mkdir -p "$2"
 cd "$2"
 shift 2
 
+# Code for the CPU goes beside that for GPUs, unless the flags choose the devices or need GPUs.
+arch=--arch=sm_80,sm_90,cpu
+for flag; do
+  case $flag in
+    --arch=*) arch=$flag && break ;;
+    --data-parallel* | --shard-optimizer | --float8* | --tuning*) arch= ;;
+  esac
+done
+
 show() {
   echo "+ $*" >&2
   "$@"

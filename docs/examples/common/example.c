@@ -33,10 +33,11 @@ tcc_device *open_device(void) {
   int rank;
   check(tcc_device_open(backend, TCC_RANK_DEVICE, &device));
   check(tcc_launcher_rank(&rank, NULL));
+  const char *const places[] = {[TCC_BACKEND_CUDA] = "on the GPU",
+                                [TCC_BACKEND_SIM] = "in the simulator",
+                                [TCC_BACKEND_CPU] = "on the CPU"};
   if (rank == 0)
-    printf("running %s: %s\n",
-           tcc_device_backend(device) == TCC_BACKEND_SIM ? "in the simulator" : "on the GPU",
-           tcc_device_description(device));
+    printf("running %s: %s\n", places[tcc_device_backend(device)], tcc_device_description(device));
   return device;
 }
 

@@ -72,6 +72,8 @@ class Caller:
         copy_back(state if writes else {}, lent)
 
     def match(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[Port, Any]:
+        if not kwargs and len(args) == len(self.group.inputs):
+            return dict(zip(self.group.inputs, args, strict=True))
         names = [port.name for port in self.group.inputs]
         given = dict(zip(names, args, strict=False))
         if len(args) > len(names) or sorted([*given, *kwargs]) != sorted(names):

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import torch
 
@@ -9,7 +10,7 @@ from .errors import Error
 from .program import Program
 from .structs import Backend
 
-Asked = torch.device | str | None
+Asked: TypeAlias = torch.device | str | None
 HOST = torch.device("cpu")
 
 

@@ -44,6 +44,14 @@ def all_dense(tensors: dict[Port, Tensor]) -> dict[Port, Tensor]:
     return {port: dense(tensor) for port, tensor in tensors.items()}
 
 
+def address_of(tensor: Tensor | None) -> int:
+    return 0 if tensor is None else tensor.data_ptr()
+
+
+def addresses_of(tensors: Mapping[Port, Tensor]) -> dict[Port, int]:
+    return {port: tensor.data_ptr() for port, tensor in tensors.items()}
+
+
 class Instance:
     """Any thread and any stream may use it."""
 
@@ -59,6 +67,7 @@ class Instance:
         )
         #: On the host, PyTorch would get new pages from the system for each call's workspace.
         self.keeps_workspace = place.backend == Backend.CPU
+        self.reserved: dict[Entry, Layout] = {}
         flags = EXTERNAL_STATE | EXTERNAL_GRADIENTS | EXTERNAL_WORKSPACE
         options = Options(sizeof(Options), self.opened, None, flags, None, threads)
         try:
@@ -106,12 +115,12 @@ class Instance:
         return torch.empty(size, dtype=torch.uint8, device=self.device)
 
     def lend(
-        self, loans: contextlib.ExitStack, tensor: Tensor, read: bool, write: bool
-    ) -> c_void_p:
-        """A GPU or the CPU uses the tensor's own memory. The simulator has memory of its own, so it copies."""
+        self, loans: contextlib.ExitStack, tensor: Tensor | None, read: bool, write: bool
+    ) -> int:
+        """The address of a copy in the simulator, which has memory of its own."""
+        if tensor is None or not tensor.nbytes:
+            return address_of(tensor)
         own, size, copy = c_void_p(tensor.data_ptr()), c_size_t(tensor.nbytes), c_void_p()
-        if not self.simulated or not tensor.nbytes:
-            return own
         self.program.call("device_allocate", self.opened, size, byref(copy))
         loans.callback(self.program.call, "device_free", self.opened, copy)
         if read:
@@ -122,7 +131,7 @@ class Instance:
                 self.program.call("device_download", self.opened, own, copy, size, None)
 
         loans.push(give_back)
-        return copy
+        return copy.value or 0
 
     @contextlib.contextmanager
     def holding(
@@ -130,17 +139,18 @@ class Instance:
     ) -> Iterator[contextlib.ExitStack]:
         """Binds parameters, buffers and their like, and parameters' gradients."""
         with self.lock, contextlib.ExitStack() as loans:
-            addresses = dict(zip(state, map(Tensor.data_ptr, state.values()), strict=True))
+            addresses = addresses_of(state)
             for port, tensor in state.items() if self.simulated else ():
                 is_read = port.role != Role.GRADIENT and port not in unset
-                addresses[port] = self.lend(loans, tensor, is_read, port in written).value or 0
-            if unset or not addresses.items() <= self.bound.items():
-                self.bind(state, addresses, unset)
+                addresses[port] = self.lend(loans, tensor, is_read, port in written)
+            self.bind(state, addresses, unset)
             yield loans
 
     def bind(
-        self, state: Mapping[Port, Tensor], addresses: Mapping[Port, int], unset: Collection[Port]
+        self, state: Mapping[Port, Tensor], addresses: dict[Port, int], unset: Collection[Port] = ()
     ) -> None:
+        if not unset and addresses.items() <= self.bound.items():
+            return
         program, bound, gradient = self.program, self.bound, Role.GRADIENT
         for port, address in addresses.items():
             if bound.get(port) == address and port not in unset:
@@ -165,31 +175,41 @@ class Instance:
     ) -> None:
         """`tensors` has the arguments and the state, all dense. With `check`, a model that can meet
         a bad index waits for its result."""
-        state = dict(tensors)
-        for port in self.passed[entry]:
-            state.pop(port, None)
+        passed = self.passed[entry]
+        state = {port: tensor for port, tensor in tensors.items() if port not in passed}
+        arguments = [tensors[port] for port in entry.arguments]
         workspace = None if self.keeps_workspace else self.block(layout.workspace_bytes)
+        if not self.simulated:
+            with self.lock:
+                self.bind(state, addresses_of(state))
+                pointers = list(map(Tensor.data_ptr, arguments))
+                self.launch(entry, layout, pointers, address_of(saved), address_of(workspace), check)
+            return
         with self.holding(state, written) as loans:
             pointers = [
-                self.lend(
-                    loans, tensors[p], p.role in (Role.INPUT, Role.OUTPUT_GRADIENT), p in written
-                )
-                for p in entry.arguments
+                self.lend(loans, t, p.role in (Role.INPUT, Role.OUTPUT_GRADIENT), p in written)
+                for p, t in zip(entry.arguments, arguments, strict=True)
             ]
             is_forward = entry.kind == Kind.FORWARD
-            kept = None if saved is None else self.lend(loans, saved, not is_forward, is_forward)
-            if workspace is None:
-                self.program.call("model_reserve_entry", self.model, entry.index, layout.sizes)
-            else:
-                room = self.lend(loans, workspace, read=False, write=False)
-                self.program.call("model_bind_workspace", self.model, room, c_size_t(workspace.nbytes))
-            array, stream = (c_void_p * len(pointers))(*pointers), self.stream()
-            self.program.call(
-                "model_call", self.model, entry.index, array, layout.sizes, kept, stream
-            )
-            may_wait = not self.on_gpu or not torch.cuda.is_current_stream_capturing()
-            if check and self.program.can_fault and may_wait:
-                self.check()
+            kept = self.lend(loans, saved, read=not is_forward, write=is_forward)
+            room = self.lend(loans, workspace, read=False, write=False)
+            self.launch(entry, layout, pointers, kept, room, check)
+
+    def launch(
+        self, entry: Entry, layout: Layout, pointers: list[int], saved: int, room: int, check: bool
+    ) -> None:
+        program, model = self.program, self.model
+        if not self.keeps_workspace:
+            size = c_size_t(layout.workspace_bytes)
+            program.call("model_bind_workspace", model, c_void_p(room), size)
+        elif layout is not self.reserved.get(entry):
+            program.call("model_reserve_entry", model, entry.index, layout.sizes)
+            self.reserved[entry] = layout
+        array, stream = (c_void_p * len(pointers))(*pointers), self.stream()
+        program.call("model_call", model, entry.index, array, layout.sizes, c_void_p(saved), stream)
+        may_wait = not self.on_gpu or not torch.cuda.is_current_stream_capturing()
+        if check and program.can_fault and may_wait:
+            program.call("model_check", model, stream)
 
     def check(self) -> None:
         with self.lock:

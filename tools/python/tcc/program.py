@@ -31,7 +31,9 @@ class Role(enum.IntEnum):
     OPTIMIZER, HYPERPARAMETER = 8, 9
 
 
-class Flag(enum.IntFlag):
+class Flag(enum.IntEnum):
+    """Bits of a port's flags. Testing an IntFlag would take a microsecond."""
+
     REQUIRES_GRAD, UPDATED, NOT_PERSISTENT, NUMBER, SIZES = 1, 2, 4, 8, 16
     MAY_BE_TIED = 64
 

@@ -97,11 +97,12 @@ private:
                                           Lanes score = scores.scoreOf(load(weights, row, columns),
                                                                        row, columns);
                                           store(score, weights, row, columns);
-                                          return {larger(Lanes(b, most[0]), score)};
+                                          // A NaN reaches the sum without being the largest.
+ return {select(score > Lanes(b, most[0]), score, Lanes(b, most[0]))};
                                         })[0]);
-        Lanes shift = orZero(largest), decay = exp(worker.isa, earlier - shift);
+        Lanes shift = orZero(largest), decay = softmaxWeight(worker.isa, earlier - shift);
         Lanes sum = sumOver(scores.numOthers(), [&](const Expr &row) {
-          Lanes weight = exp(worker.isa, load(weights, row, columns) - shift);
+          Lanes weight = softmaxWeight(worker.isa, load(weights, row, columns) - shift);
           store(scores.kept(weight, row, columns), weights, row, columns);
           return weight;
         });
@@ -152,7 +153,7 @@ private:
       body(columns, [&](const Expr &row) {
         auto [largest, reciprocal] = shared ? *shared : statisticsAt(row);
         Lanes weight =
-            exp(worker.isa, scores.scoreOf(load(weights, row, columns), row, columns) - largest) *
+            softmaxWeight(worker.isa, scores.scoreOf(load(weights, row, columns), row, columns) - largest) *
             reciprocal;
         Lanes gradient =
             ofValues.pointer

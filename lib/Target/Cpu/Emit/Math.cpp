@@ -33,6 +33,13 @@ public:
     return scale(reduce(atMost(atLeast(x, underflows), 89)), x < underflows);
   }
 
+  Lanes expUpToOne(Lanes x) const {
+    constexpr double isSubnormal = -86.9;
+    Power power = reduce(atLeast(x, isSubnormal));
+    Lanes factor = select(x < isSubnormal, 0, twoTo(power.exponent));
+    return fma(factor, power.excess, factor);
+  }
+
   Lanes exp2(Lanes x) const {
     constexpr double underflows = -151;
     Lanes bounded = atMost(atLeast(x, underflows), 129), shifted = bounded + rounder;
@@ -144,7 +151,9 @@ Lanes multiplyAdd(const Isa &isa, Lanes x, Lanes y, Lanes z) {
 
 Lanes larger(Lanes x, Lanes y) { return select(y.isNan(), y, select(y > x, y, x)); }
 
-Lanes exp(const Isa &isa, Lanes x) { return Functions(isa).exp(x); }
+Lanes softmaxWeight(const Isa &isa, Lanes difference) {
+  return Functions(isa).expUpToOne(difference);
+}
 
 Type computeTypeOf(Type element) {
   return element.isF64() ? element : Float32Type::get(element.getContext());

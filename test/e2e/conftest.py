@@ -18,8 +18,19 @@ def pytest_addoption(parser):
     parser.addoption(
         "--tcc", type=Path, default=ROOT / "build/bin/tcc", help="the compiler to test"
     )
-    parser.addoption("--device", choices=["auto", "cuda", "cpu", "sim"], default="auto", help="auto: a GPU, or the simulator")
+    parser.addoption(
+        "--device",
+        choices=["auto", "cuda", "cpu", "sim"],
+        default="auto",
+        help="auto: a GPU, or the simulator",
+    )
+    parser.addoption("--sanitize", action="store_true", help="CPU code under AddressSanitizer")
     parser.addoption("--programs", type=int, default=1000, help="how many random programs")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu_code") and item.config.getoption("device") == "cpu":
+        pytest.skip("it is about the code for a GPU")
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +50,8 @@ def tcc(pytestconfig):
     device = pytestconfig.getoption("device")
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "sim"
-    return Tcc(pytestconfig.getoption("tcc").absolute(), device)
+    path = pytestconfig.getoption("tcc").absolute()
+    return Tcc(path, device, sanitizes=pytestconfig.getoption("sanitize"))
 
 
 @pytest.fixture(scope="session")

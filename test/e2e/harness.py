@@ -6,6 +6,7 @@ def test_gelu(export):
 
 import contextlib
 import copy
+import functools
 import json
 import os
 import shlex
@@ -71,6 +72,13 @@ class Net(torch.nn.Module):
         return self.function(self, x)
 
 
+@functools.cache
+def sanitizer_variables():
+    """They let a program that was built without AddressSanitizer load code that has it."""
+    library = subprocess.check_output(["cc", "-print-file-name=libasan.so"], text=True).strip()
+    return {"LD_PRELOAD": library, "ASAN_OPTIONS": "detect_leaks=0:exitcode=99"}
+
+
 @dataclass(frozen=True)
 class Tcc:
     """The command under test."""
@@ -79,17 +87,25 @@ class Tcc:
     device: str
     #: Turns a hang into a failure.
     seconds_allowed: int = 120
+    #: Models that it compiles and runs on the CPU do so under AddressSanitizer.
+    sanitizes: bool = False
 
     @property
     def arch_flags(self):
         """For a library that will run on the device."""
-        return {"sim": ["--arch=sm_80"], "cpu": ["--arch=cpu"]}.get(self.device, [])
+        for_cpu = ["--arch=cpu", *["--sanitize"] * self.sanitizes]
+        return {"sim": ["--arch=sm_80"], "cpu": for_cpu}.get(self.device, [])
 
     def __call__(self, *arguments, status=0, env=None, cwd=None):
         """Runs tcc, checks its exit status, and returns the process, with its stdout and stderr."""
         command = [str(word) for word in (self.path, *arguments)]
         if "--device=cpu" in command:  # A test's choice among GPUs then means nothing.
-            command = [word for word in command if not word.startswith("--arch=sm_") or "cpu" in word]
+            command = [
+                word for word in command if not word.startswith("--arch=sm_") or "cpu" in word
+            ]
+            if self.sanitizes:
+                command += ["--sanitize"] * (not command[2].endswith(".so"))
+                env = (env or {}) | sanitizer_variables()
         variables = os.environ | {name: str(value) for name, value in (env or {}).items()}
         process = subprocess.run(
             command,

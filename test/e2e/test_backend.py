@@ -120,10 +120,11 @@ def test_index_out_of_range_is_an_error():
 
 
 def test_simulator_only_when_asked(monkeypatch):
+    monkeypatch.setenv("TCC_SIM_ARCH", "sm_1")  # The simulator would refuse it.
     monkeypatch.delenv("TCC_DEVICE")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    with pytest.raises(Exception, match="TCC_DEVICE=sim"):
-        compile_whole(lambda x: x + 1)(torch.ones(2))
+    assert compile_whole(lambda x: x - 1)(torch.ones(2)).tolist() == [0, 0]
+    monkeypatch.delenv("TCC_SIM_ARCH")
     compiled = torch.compile(lambda x: x + 1, backend="tcc", options={"device": "sim"})
     assert compiled(torch.ones(2)).tolist() == [2, 2]
     with pytest.raises(Exception, match="the options of tcc are"):

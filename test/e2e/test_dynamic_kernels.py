@@ -129,6 +129,7 @@ def launches_of(library, **inputs):
     return library.model.counters(inputs=inputs, flags=library.flags)["per_launch"]
 
 
+@pytest.mark.gpu_code
 def test_aligned_sizes_get_vector_accesses(export):
     def three_kinds(x, y, z):
         return x.softmax(1), y * y[:1], z.sum(0)

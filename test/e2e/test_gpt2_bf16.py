@@ -100,11 +100,11 @@ def small(tcc, tmp_path):
     return Run(tcc, tmp_path, save_random_gpt2(tmp_path / "random", **sizes), 2, 80, 2000)
 
 
-def test_small_gpt2_follows_pytorch(small, place, tmp_path):
+def test_small_gpt2_follows_pytorch(tcc, small, place, tmp_path):
     counters = tmp_path / "counters.json"
     ours = small.train(SMALL_RECIPE, env={"TCC_SIM_COUNTERS": counters})
     small.assert_follows_pytorch(ours, SMALL_RECIPE, place)
-    if place == "cpu":
+    if tcc.device == "sim":
         counted = json.loads(counters.read_text())
         assert counted["graph_launches"] == SMALL_RECIPE["steps"] - 1
         assert counted["mma_instructions"] > 0

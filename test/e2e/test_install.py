@@ -40,6 +40,16 @@ def assert_learns(folder, env):
     assert float(re.search(r"accuracy: ([\d.]+)", sh("./mnist --data=.", folder, env))[1]) > 40
 
 
+def assert_learns_without_cuda(folder, env):
+    """Any use of ptxas, libdevice or the simulator would fail."""
+    env = env | dict.fromkeys(["TCC_PTXAS", "TCC_LIBDEVICE", "TCC_SIM_LIBRARY"], "/nowhere")
+    del env["TCC_DEVICE"]
+    configure, build = BUILDS["ninja"]
+    sh(f"{configure} -DARCH=cpu && {build} && rm -f mnist.safetensors", folder, env)
+    assert sh("./mnist --data=. --stop-at=1", folder, env).startswith("running on the CPU")
+    assert_learns(folder, env)
+
+
 def products_in(folder):
     names = ("*.o", "trainer.h", "predictor.h", "mnist")
     files = (path for name in names for path in folder.rglob(name) if path.is_file())
@@ -63,6 +73,10 @@ def test_only_a_touched_model_is_compiled_again(installed, project, system):
 
     export_mnist.export(project, batch=50)
     assert {"trainer.h", "main.o" if system == "make" else "main.c.o"} <= remade(build)
+
+
+def test_the_cpu_needs_no_cuda(installed, project):
+    assert_learns_without_cuda(project, environment_of(installed))
 
 
 def test_nothing_of_the_build_is_needed(installed):
@@ -123,6 +137,7 @@ def test_tarball(packages, project):
     env = environment_of(project.parent / "tree")
     sh(" && ".join(BUILDS["ninja"]), project, env)
     assert_learns(project, env)
+    assert_learns_without_cuda(project, env)
 
 
 @pytest.mark.slow
@@ -159,6 +174,7 @@ def test_pip(packages, project, source):
     )
     sh(" && ".join(BUILDS["ninja"]), project, env)
     assert_learns(project, env)
+    assert_learns_without_cuda(project, env)
     without_import = (
         "import torch; print(torch.compile(lambda x: x + 1, backend='tcc')(torch.ones(1)))"
     )

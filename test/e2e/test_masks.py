@@ -171,6 +171,7 @@ def test_finfo_min_is_outweighed_where_the_scale_allows_it(export):
     assert results["output.1"][0, 0, 0].equal(inputs["v"][0, 0, -1])
 
 
+@pytest.mark.gpu_code
 def test_a_finite_mask_is_skipped_while_the_scores_are_small(export):
     def forward(q, k, v):
         return SDPA(q, k, v, torch.full((1024, 1024), -6e4, dtype=q.dtype).triu(1))

@@ -100,8 +100,9 @@ def test_the_error_names_the_least_budget(export, mode):
     model = export(*residual())
     message = model.run_error(mode, flags=["--memory-budget=1KiB"])
     least = int(re.search(r"the least that can is (\d+) bytes", message)[1])
-    assert re.search(r"state [\d.]+ KiB.*workspace [\d.]+ MiB", message)
-    assert report_of(model, [f"--memory-budget={least}"], mode)["peak_bytes"] == least
+    assert re.search(r"state [\d.]+ KiB.*workspace [\d.]+ [KM]iB", message)
+    flags = [f"--memory-budget={least}", *["--arch=cpu"] * (model.tcc.device == "cpu")]
+    assert report_of(model, flags, mode)["peak_bytes"] == least
     assert f"is {least} bytes" in model.run_error(mode, flags=[f"--memory-budget={least - 1}"])
 
 

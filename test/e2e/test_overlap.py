@@ -46,6 +46,7 @@ def small(export):
     )
 
 
+@pytest.mark.gpu_code
 def test_kernels_that_start_early_wait_first(small):
     assert "griddepcontrol" not in small.emit("ptx", "train", flags=HOPPER)
     flags = choosing(small, "train", {"programmatic dependent launch": "on"})

@@ -36,8 +36,9 @@ class Net(nn.Module):
 
 
 @pytest.fixture
-def library(export, place):
+def library(tcc, export, place):
     arch = "sm_{}{}".format(*torch.cuda.get_device_capability()) if place == "cuda" else "sm_90"
+    arch = "cpu" if tcc.device == "cpu" else arch
 
     def compile_library(module, inputs, *flags, **options):
         model = export(module, inputs, **options)
@@ -294,7 +295,7 @@ def test_mistakes_are_named(package, library, place, monkeypatch, tmp_path):
 
     monkeypatch.delenv("TCC_DEVICE")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    with pytest.raises(package.Error, match="TCC_DEVICE=sim"):
-        package.load(path)
     portable = library(table, {"input": rows.cpu()}, "--arch=sm_80")
+    with pytest.raises(package.Error, match=r'--arch=cpu, or give device="sim"'):
+        package.load(portable)
     assert_close(package.load(portable, device="sim")(rows.cpu()), table(rows.cpu()))

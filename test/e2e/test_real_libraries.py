@@ -106,6 +106,7 @@ def test_judge_of_convolutions_can_fail(judge, stem):
     assert all("bf16[256, 3, 224, 224]" in fault and "BAD_PARAM" in fault for fault in refused)
 
 
+@pytest.mark.gpu_code
 def test_judge_of_products_can_fail(export, judge, library_log):
     export(lambda x, w: x @ w, {"x": leaf(2, 8, 8), "w": leaf(2, 8, 8)}).run()
     [product] = read_log(library_log)

@@ -100,6 +100,7 @@ def test_refused_product_takes_the_next_candidate_then_the_plain_way_then_fails(
     )
 
 
+@pytest.mark.gpu_code
 def test_bias_gradient_is_turned_off(export, library_log):
     model = export(nn.Linear(16, 24).half(), {"input": leaf(40, 16, dtype=torch.float16)})
     runs = Runs(model, library_log, "grad")
@@ -107,6 +108,7 @@ def test_bias_gradient_is_turned_off(export, library_log):
     assert having(runs(TCC_DISABLE="bias-gradient"), "epilogue", *BIAS_GRADIENTS) == 0
 
 
+@pytest.mark.gpu_code
 def test_split_is_turned_off_or_refused(export, library_log):
     shapes = {"x": (256, 2048), "w": (1027, 2048)}
     inputs = {name: leaf(*shape, dtype=torch.bfloat16) for name, shape in shapes.items()}
@@ -132,6 +134,7 @@ def test_fast_accumulation_is_turned_off_or_refused(export, library_log):
         assert read_log(library_log)[-1]["fast_accumulation"] == fast
 
 
+@pytest.mark.gpu_code
 def test_kernel_variants_are_turned_off(export, library_log):
     model = export(lambda x: x * 2, {"x": torch.randn(4096)}, dynamic={"x": {0: Dim("n")}})
     runs = Runs(model, library_log, "infer")
@@ -141,6 +144,7 @@ def test_kernel_variants_are_turned_off(export, library_log):
     assert runs.counters["loads_128"] == 0
 
 
+@pytest.mark.gpu_code
 def test_convolution_without_tensor_cores_and_with_no_engine(export, library_log):
     module = nn.Conv2d(3, 8, 3, stride=2, bias=False, dtype=torch.bfloat16)
     model = export(module, {"input": torch.randn(3, 3, 9, 9).bfloat16()})

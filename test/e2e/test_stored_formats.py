@@ -41,20 +41,24 @@ def stored(tcc, tmp_path):
 
 
 @pytest.mark.parametrize(("batch", "length"), [(2, 24), (3, 70)])
+@pytest.mark.gpu_code
 def test_an_object_with_dynamic_sizes(stored, batch, length):
     model, flags = stored("language.o")
     model.check(inputs=text(batch, length), flags=flags)
 
 
 @pytest.mark.parametrize("length", [7, 64, 5001])
+@pytest.mark.gpu_code
 def test_an_object_that_chooses_among_kernels(stored, length):
     stored("variants.o")[0].check(inputs={"x": torch.randn(3, length)})
 
 
+@pytest.mark.gpu_code
 def test_an_object_with_loops(stored):
     stored("loops.o")[0].check()
 
 
+@pytest.mark.gpu_code
 def test_an_object_with_a_custom_op(stored):
     stored("custom.o", ROOT / "test/e2e/custom_ops.c")[0].check()
 
@@ -66,6 +70,7 @@ def test_an_object_with_float8_and_an_epilogue(stored, refusal):
 
 
 @pytest.mark.parametrize(("name", "micro_batches"), [("vision.o", 2), ("vision_library.so", 1)])
+@pytest.mark.gpu_code
 def test_a_training_step(stored, name, micro_batches):
     model, flags = stored(name)
     results, checkpoint = train(model, [*flags, f"--micro-batches={micro_batches}"])
@@ -87,6 +92,7 @@ def test_an_object_with_collectives(stored, tmp_path):
     assert_follows_pytorch(results, model.module, adamw(), [batches[::-1]] * STEPS)
 
 
+@pytest.mark.gpu_code
 def test_python_loads_a_library(package):
     module = STORED["vision_library.so"].module()
     batch = STORED["vision_library.so"].inputs()

@@ -26,6 +26,7 @@ def resuming(model):
     return f"--resume={model.path.with_name('checkpoint.safetensors')}"
 
 
+@pytest.mark.gpu_code
 def test_a_checkpoint_resumes_only_with_its_settings(model):
     fixed, chosen = ["--optimizer=sgd", "--momentum=0.9"], ["--nesterov", "--no-decay=*.bias"]
     train(model, [*fixed, *chosen], steps=1)

@@ -108,6 +108,7 @@ def test_a_file_for_another_model_or_arch_is_noticed(tuned, export, tmp_path):
     assert "was made for another model" in model.tcc(other.path, *flags).stderr
 
 
+@pytest.mark.gpu_code
 def test_bad_files_are_refused_and_kept(tuned, tmp_path):
     model, notes = tuned[0], tmp_path / "notes.json"
     notes.write_text('{"mine": 1}')

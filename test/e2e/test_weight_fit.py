@@ -43,7 +43,8 @@ class Library:
     def __init__(self, model, *flags):
         self.model, self.path = model, model.path.with_suffix(".so")
         self.inputs = write_tensors(self.path.with_name("in.safetensors"), model.inputs)
-        model.tcc(model.path, "-o", self.path, "--arch=sm_90", *flags)
+        arch = "sm_90,cpu" if model.tcc.device == "cpu" else "sm_90"
+        model.tcc(model.path, "-o", self.path, f"--arch={arch}", *flags)
 
     def call(self, weights, flags, status):
         files = [f"--weights={path}" for path in (self.model.path, *weights)]

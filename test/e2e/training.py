@@ -17,6 +17,7 @@ from tcc.program import Role
 from torch.utils._pytree import tree_leaves
 
 STEPS = 5
+GPU_FLAGS = ("--arch", "--data-parallel", "--shard-optimizer")
 MOMENTS = ("exp_avg", "exp_avg_sq", "momentum_buffer")
 
 
@@ -141,13 +142,17 @@ def report_of(model, flags=(), mode="train"):
 
 
 class Trainer(CompiledModel):
-    """A model compiled for training, called through the C API in the simulator."""
+    """A model compiled for training, called through the C API in the simulator, or on the
+    CPU if that is under test."""
 
     def __init__(self, model, flags, group=None):
         # dlopen would give an earlier library of the same name.
         library = Path(tempfile.mkdtemp(dir=model.path.parent), "model.so")
-        model.tcc(model.path, "-o", library, "--mode=train", "--arch=sm_80", *flags)
-        super().__init__(library, model.path, "sim", group=group)
+        needs_gpu = group or any(flag.startswith(GPU_FLAGS) for flag in flags)
+        on_cpu = model.tcc.device == "cpu" and not needs_gpu
+        arch, device = ("cpu", "cpu") if on_cpu else ("sm_80", "sim")
+        model.tcc(model.path, "-o", library, "--mode=train", f"--arch={arch}", *flags)
+        super().__init__(library, model.path, device, group=group)
         self.path = model.path.with_name("checkpoint.safetensors")
 
     def call(self, entry, batch):

@@ -14,7 +14,7 @@ from tcc.program import Entry, Port, Program, Role
 from tcc.structs import Backend, GroupOptions, MemoryInfo, Options
 from torch import Tensor
 
-BACKENDS = {"cuda": Backend.CUDA, "sim": Backend.SIM}
+BACKENDS = {"cuda": Backend.CUDA, "cpu": Backend.CPU, "sim": Backend.SIM}
 
 
 @dataclass(frozen=True)

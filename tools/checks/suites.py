@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
@@ -13,6 +14,17 @@ from linters import ROOT, run_linters
 from tally import Tally
 
 CORES = len(os.sched_getaffinity(0))
+#: The comparisons with PyTorch that CI has time to repeat on the CPU target.
+ON_CPU = (
+    *("architectures", "attention", "bad_calls", "convolution", "dynamic_sizes", "operators"),
+    *("ordering", "random_programs", "sorts_and_scatters", "training", "vision"),
+)
+#: Those whose slow tests are about results, on any device.
+SWEEPS = ("architectures", "convolution", "dynamic_models", "dynamic_operators", "random_programs")
+
+
+def files_of(subjects: Iterable[str]) -> list[str]:
+    return [f"test/e2e/test_{subject}.py" for subject in subjects]
 
 
 def fresh_report(build: Path, name: str) -> Path:
@@ -51,17 +63,27 @@ def run_unit(build: Path) -> Tally:
     return sum(tallies, Tally()) if programs else Tally(failed=1)
 
 
-def run_pytest(build: Path, slow: bool) -> Tally:
-    report = fresh_report(build, "slow" if slow else "e2e")
-    command = [sys.executable, "-m", "pytest", "-q", "test/e2e", f"--junitxml={report}"]
+def run_pytest(build: Path, name: str, *arguments: str, in_parallel: bool = True) -> Tally:
+    report = fresh_report(build, name)
+    command = [sys.executable, "-m", "pytest", "-q", f"--junitxml={report}", *arguments]
     command.append(f"--tcc={build / 'bin/tcc'}")
-    if slow:
-        process = subprocess.run([*command, "-m", "slow"], cwd=ROOT)
-    else:
+    variables = dict(os.environ)
+    if in_parallel:
         # Each worker pays for importing PyTorch, so more than a few do not help.
         command.append(f"--numprocesses={min(CORES, 8)}")
-        process = subprocess.run(command, cwd=ROOT, env=os.environ | {"OMP_NUM_THREADS": "1"})
-    return Tally.of_junit(report, process.returncode)
+        variables["OMP_NUM_THREADS"] = "1"
+    return Tally.of_junit(report, subprocess.run(command, cwd=ROOT, env=variables).returncode)
+
+
+def run_slow(build: Path) -> Tally:
+    on_cpu, sweeps = "--device=cpu", ["-m", "slow or not slow", *files_of(SWEEPS)]
+    tallies = [
+        run_pytest(build, "slow", "test/e2e", "-m", "slow", in_parallel=False),
+        run_pytest(build, "cpu-all", "test/e2e", on_cpu),
+        run_pytest(build, "cpu-sweeps", *sweeps, on_cpu),
+        run_pytest(build, "cpu-sanitized", *files_of(ON_CPU), on_cpu, "--sanitize"),
+    ]
+    return sum(tallies, Tally())
 
 
 def main() -> int:
@@ -74,8 +96,11 @@ def main() -> int:
     suites = {
         "lit": lambda: run_lit(build),
         "unit": lambda: run_unit(build),
-        "e2e": lambda: run_pytest(build, slow=False),
-        "slow": lambda: run_pytest(build, slow=True),
+        "e2e": lambda: run_pytest(build, "e2e", "test/e2e"),
+        "cpu": lambda: run_pytest(
+            build, "cpu", *files_of(ON_CPU), "--device=cpu", "--programs=100"
+        ),
+        "slow": lambda: run_slow(build),
         "lint": lambda: run_linters(build, args.cache, CORES),
     }
 

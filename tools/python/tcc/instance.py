@@ -56,15 +56,18 @@ class Instance:
     """Any thread and any stream may use it."""
 
     def __init__(self, program: Program, place: Device, threads: int = 0) -> None:
-        self.program, self.place, self.device, self.threads = program, place, place.of_tensors, threads
+        self.program, self.place, self.device, self.threads = (
+            program,
+            place,
+            place.of_tensors,
+            threads,
+        )
         self.simulated, self.on_gpu = place.backend == Backend.SIM, place.backend == Backend.CUDA
         simulator = installation.prefix() / "lib/libtcc_sim.so" if self.simulated else None
         if simulator and simulator.exists() and not os.environ.get("TCC_SIM_LIBRARY"):
             ctypes.CDLL(str(simulator))  # The runtime then finds it by its name.
         self.opened, self.model = c_void_p(), c_void_p()
-        program.call(
-            "device_open", place.backend, self.device.index or 0, byref(self.opened)
-        )
+        program.call("device_open", place.backend, self.device.index or 0, byref(self.opened))
         #: On the host, PyTorch would get new pages from the system for each call's workspace.
         self.keeps_workspace = place.backend == Backend.CPU
         self.reserved: dict[Entry, Layout] = {}
@@ -183,7 +186,9 @@ class Instance:
             with self.lock:
                 self.bind(state, addresses_of(state))
                 pointers = list(map(Tensor.data_ptr, arguments))
-                self.launch(entry, layout, pointers, address_of(saved), address_of(workspace), check)
+                self.launch(
+                    entry, layout, pointers, address_of(saved), address_of(workspace), check
+                )
             return
         with self.holding(state, written) as loans:
             pointers = [

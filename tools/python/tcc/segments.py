@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, fx
 
 from . import cache
+from .devices import Device
 from .errors import Error
 from .graphs import inverse, memory_order, value_of
-from .devices import Device
 from .instance import Instance, dense
 from .program import Layout, Program, Role, program_at
 from .pt2 import Writer

@@ -16,7 +16,7 @@ from torch import Tensor, fx
 from torch.utils._pytree import tree_leaves
 
 from . import devices, installation
-from .errors import CompileError, Error
+from .errors import CompileError
 from .graphs import (
     SYMBOLIC,
     aten,

@@ -35,7 +35,10 @@ class Verifier:
             file = export(model, kwargs or args, Path(folder, "model.pt2"), check=False)
             library, arch = file.with_suffix(".so"), self.device.arch_flag
             installation.run(file, "-o", library, f"--mode={mode}", arch, *self.flags)
-            module = load(library, device="sim" if self.device.backend == Backend.SIM else self.device.of_tensors)
+            module = load(
+                library,
+                device="sim" if self.device.backend == Backend.SIM else self.device.of_tensors,
+            )
         with torch.set_grad_enabled(mode == "grad"):
             return execute(
                 lambda a, k: module(*tensors_in((a, k))), example, lambda: state_of(module), roots
@@ -96,7 +99,9 @@ def verify(
     tensors = [*model.parameters(), *tensors_in(given)]
     usual = tolerance_for(tensors)
     where = next((tensor.device for tensor in tensors if tensor.is_cuda), devices.HOST)
-    verifier = Verifier(flags, devices.for_tensors(where, device), usual if tolerance is None else tolerance)
+    verifier = Verifier(
+        flags, devices.for_tensors(where, device), usual if tolerance is None else tolerance
+    )
     expected = verifier.eager(model, given)
     errors = errors_of(verifier.compiled(model, given, expected), expected)
     wrong = [name for name, error in errors.items() if error > verifier.tolerance]

@@ -92,14 +92,14 @@ private:
       scores.draw();
       scores.forEachVector([&](const Expr &columns) {
         Lanes earlier = load(running, 0, columns);
-        Lanes largest(b, worker.forEach(0, scores.numOthers(), {earlier},
-                                        [&](const Expr &row, Values most) -> Values {
-                                          Lanes score = scores.scoreOf(load(weights, row, columns),
-                                                                       row, columns);
-                                          store(score, weights, row, columns);
-                                          // A NaN reaches the sum without being the largest.
- return {select(score > Lanes(b, most[0]), score, Lanes(b, most[0]))};
-                                        })[0]);
+        Lanes largest(
+            b, worker.forEach(
+                   0, scores.numOthers(), {earlier}, [&](const Expr &row, Values most) -> Values {
+                     Lanes score = scores.scoreOf(load(weights, row, columns), row, columns);
+                     store(score, weights, row, columns);
+                     // A NaN reaches the sum without being the largest.
+                     return {select(score > Lanes(b, most[0]), score, Lanes(b, most[0]))};
+                   })[0]);
         Lanes shift = orZero(largest), decay = softmaxWeight(worker.isa, earlier - shift);
         Lanes sum = sumOver(scores.numOthers(), [&](const Expr &row) {
           Lanes weight = softmaxWeight(worker.isa, load(weights, row, columns) - shift);
@@ -153,7 +153,8 @@ private:
       body(columns, [&](const Expr &row) {
         auto [largest, reciprocal] = shared ? *shared : statisticsAt(row);
         Lanes weight =
-            softmaxWeight(worker.isa, scores.scoreOf(load(weights, row, columns), row, columns) - largest) *
+            softmaxWeight(worker.isa,
+                          scores.scoreOf(load(weights, row, columns), row, columns) - largest) *
             reciprocal;
         Lanes gradient =
             ofValues.pointer

@@ -9,8 +9,8 @@ namespace tcc::cpu {
 Lanes multiplyAdd(const Isa &isa, Lanes x, Lanes y, Lanes z);
 /// The larger, or NaN. Of two zeros it takes the first.
 Lanes larger(Lanes x, Lanes y);
-/// exp in f32, of a score less the largest one. A subnormal result becomes 0, which is lost in a sum
-/// that holds a 1.
+/// exp in f32, of a score less the largest one. A subnormal result becomes 0, which is lost in a
+/// sum that holds a 1.
 Lanes softmaxWeight(const Isa &isa, Lanes difference);
 
 /// The type in which elements of this type are multiplied and added.

@@ -102,7 +102,7 @@ def test_matmuls_at_the_edges_of_tiles_and_blocks(export, env):
 
 
 def convolutions():
-    """One for each kernel: a first layer, Winograd, strided, depthwise, grouped, 1 x 1, transposed."""
+    """A first layer, Winograd, strided, depthwise, grouped, 1 x 1 and transposed."""
     return nn.Sequential(
         nn.Conv2d(3, 64, 5, 2, 2),
         nn.Conv2d(64, 72, 3, padding=1, bias=False),

@@ -66,6 +66,16 @@ void optimize(llvm::TargetMachine &machine, llvm::Module &module, bool sanitizes
   passes.run(module, modules);
 }
 
+/// Every module numbers its local labels from 0. A line with a quote holds data, and no label.
+std::string numberLabels(StringRef assembly, size_t number) {
+  std::string text, prefix = concatenate(".L", number, "_");
+  for (StringRef line : llvm::split(assembly, '\n')) {
+    text += line.contains('"') ? line.str() : llvm::join(llvm::split(line, ".L"), prefix);
+    text += '\n';
+  }
+  return text;
+}
+
 std::string compileToAssembly(const Part &part, size_t number, bool sanitizes) {
   llvm::LLVMContext context;
   context.setDiscardValueNames(true);
@@ -81,11 +91,10 @@ std::string compileToAssembly(const Part &part, size_t number, bool sanitizes) {
     if (!function.isDeclaration())
       function.setLinkage(llvm::GlobalValue::InternalLinkage);
   }
-  // Every module numbers its local labels from 0.
-  std::string text = emitFile(*machine, *module, llvm::CodeGenFileType::AssemblyFile);
-  SmallVector<StringRef> pieces;
-  StringRef(text).split(pieces, ".L");
-  return llvm::join(pieces, concatenate(".L", number, "_"));
+  for (llvm::GlobalVariable &variable : module->globals())
+    if (variable.hasLocalLinkage())
+      variable.setLinkage(llvm::GlobalValue::PrivateLinkage);
+  return numberLabels(emitFile(*machine, *module, llvm::CodeGenFileType::AssemblyFile), number);
 }
 
 } // namespace

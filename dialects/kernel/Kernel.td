@@ -355,9 +355,9 @@ def Kernel_ContractionOp : Kernel_BuiltinOp<"contraction"> {
     epilogue then runs at the `i` that `result_map` gives, and reads the sum with `kernel.product`.
 
     Each map is a position, and then guards. Where one of those is negative, an operand is zero, and
-    a sum is dropped. The guards of the left operand do not depend on `xk`. Neither that operand
-    depends on `xn`, nor the right one on `xm`. A `depthwise` contraction is free of the first two
-    rules.
+    a sum is dropped. The right operand does not depend on `xm`. The left one does not depend on
+    `xn`, unless the contraction is `depthwise`. It is fastest if the guards of the left operand do
+    not depend on `xk`.
 
     Batch `xg` has `rows` rows and `depth` terms, at most M and K. With `ends`, all of these may also
     use `xb` and `xl`: the start and the length of segment `xg`, as in prim.grouped_matmul. One more

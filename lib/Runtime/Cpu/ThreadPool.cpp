@@ -98,8 +98,8 @@ private:
       while (workers.size() < count)
         workers.emplace_back(&Crew::serve, this, static_cast<int>(workers.size()) + 1,
                              announcements.load());
-    } catch (
-        const std::system_error &) { // NOLINT(bugprone-empty-catch): fewer give the same results.
+    } catch (const std::system_error &) { // NOLINT(bugprone-empty-catch)
+      // Fewer threads give the same results.
     }
     pthread_sigmask(SIG_SETMASK, &earlier, nullptr);
   }

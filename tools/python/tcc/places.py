@@ -49,7 +49,9 @@ class Places:
 
 
 def member(owner: nn.Module, name: str) -> Tensor:
-    """nn.Module's own look-up is ten times as slow. It serves buffers, and a parameter that pruning
-    or a parametrization has replaced."""
-    parameter = owner._parameters.get(name)
-    return getattr(owner, name) if parameter is None else parameter
+    """nn.Module's own look-up is ten times as slow. It serves a parameter that pruning or a
+    parametrization has replaced."""
+    found: Tensor | None = owner._parameters.get(name)
+    if found is None:
+        found = owner._buffers.get(name)
+    return getattr(owner, name) if found is None else found

@@ -273,6 +273,7 @@ private:
 
   void generateCode(Outputs &outputs) {
     std::vector<Compiled> compiled;
+    compiled.reserve(lowered.size());
     for (const Lowered &each : lowered)
       compiled.push_back(compileKernels(each));
     // The report is of the first.

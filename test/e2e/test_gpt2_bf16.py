@@ -45,7 +45,7 @@ class Run:
         compile_example(self.tcc.path.parents[1], self.folder, "--report=report.json")
 
     def train(self, recipe, wrapper=(), env=None):
-        """Returns the losses, once it is sure that all steps but the first were replayed."""
+        """Returns the losses, once it is sure that a GPU replayed all steps but the first."""
         program, *arguments = *wrapper, self.folder / "finetune"
         arguments += [f"--{name.replace('_', '-')}={value}" for name, value in recipe.items()]
         printed = Tcc(program, self.tcc.device, seconds_allowed=3600)(
@@ -55,7 +55,8 @@ class Run:
             cwd=self.folder,
         ).stdout
         replayed = re.search(r"^(\d+) of (\d+) steps were one launch", printed, re.M)
-        assert tuple(map(int, replayed.groups())) == (recipe["steps"] - 1, recipe["steps"])
+        graphs = 0 if self.tcc.device == "cpu" else recipe["steps"] - 1
+        assert tuple(map(int, replayed.groups())) == (graphs, recipe["steps"])
         return losses(printed)
 
     def assert_follows_pytorch(self, ours, recipe, place):

@@ -279,6 +279,7 @@ class Dot(nn.Module):
         return (self.weight * x).float().sum()
 
 
+@pytest.mark.gpu_code
 def test_master_weights_keep_the_files_precision(export, package, tmp_path):
     inputs, exact = {"x": torch.ones(5000).bfloat16()}, torch.randn(5000)
     flags = ["--shard-optimizer", "--master-weights", "--lr=0"]

@@ -43,6 +43,20 @@ std::unique_ptr<llvm::TargetMachine> targetModule(llvm::Module &module, llvm::St
   return machine;
 }
 
+void runLlvmPasses(llvm::PassBuilder &builder, llvm::ModulePassManager passes,
+                   llvm::Module &module) {
+  llvm::LoopAnalysisManager loops;
+  llvm::FunctionAnalysisManager functions;
+  llvm::CGSCCAnalysisManager components;
+  llvm::ModuleAnalysisManager modules;
+  builder.registerLoopAnalyses(loops);
+  builder.registerFunctionAnalyses(functions);
+  builder.registerCGSCCAnalyses(components);
+  builder.registerModuleAnalyses(modules);
+  builder.crossRegisterProxies(loops, functions, components, modules);
+  passes.run(module, modules);
+}
+
 std::string emitFile(llvm::TargetMachine &machine, llvm::Module &module,
                      llvm::CodeGenFileType type) {
   llvm::SmallString<0> bytes;

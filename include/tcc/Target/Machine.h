@@ -1,6 +1,7 @@
 #pragma once
 
 #include "llvm/IR/Module.h"
+#include "llvm/Passes/PassBuilder.h"
 #include "llvm/Target/TargetMachine.h"
 
 namespace tcc {
@@ -11,6 +12,10 @@ std::unique_ptr<llvm::TargetMachine> targetModule(llvm::Module &module, llvm::St
                                                   llvm::StringRef processor,
                                                   llvm::StringRef features,
                                                   llvm::CodeGenOptLevel level);
+
+/// Runs passes that `builder` made, with the analyses that they need.
+void runLlvmPasses(llvm::PassBuilder &builder, llvm::ModulePassManager passes,
+                   llvm::Module &module);
 
 std::string emitFile(llvm::TargetMachine &machine, llvm::Module &module,
                      llvm::CodeGenFileType type);

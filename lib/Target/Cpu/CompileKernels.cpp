@@ -44,15 +44,6 @@ void requireOwnSteps(ModuleOp program, const std::string &model) {
 /// The emitters have chosen the vectors and the loops, so little is left to do.
 void optimize(llvm::TargetMachine &machine, llvm::Module &module, bool sanitizes) {
   llvm::PassBuilder builder(&machine);
-  llvm::LoopAnalysisManager loops;
-  llvm::FunctionAnalysisManager functions;
-  llvm::CGSCCAnalysisManager components;
-  llvm::ModuleAnalysisManager modules;
-  builder.registerLoopAnalyses(loops);
-  builder.registerFunctionAnalyses(functions);
-  builder.registerCGSCCAnalyses(components);
-  builder.registerModuleAnalyses(modules);
-  builder.crossRegisterProxies(loops, functions, components, modules);
   llvm::ModulePassManager passes;
   llvm::cantFail(builder.parsePassPipeline(
       passes, "function(early-cse,simplifycfg,reassociate,loop-mssa(loop-rotate,licm),"
@@ -63,7 +54,7 @@ void optimize(llvm::TargetMachine &machine, llvm::Module &module, bool sanitizes
     passes.addPass(llvm::AddressSanitizerPass({}, /*UseGlobalGC=*/false, /*UseOdrIndicator=*/false,
                                               llvm::AsanDtorKind::None, llvm::AsanCtorKind::None));
   }
-  passes.run(module, modules);
+  runLlvmPasses(builder, std::move(passes), module);
 }
 
 /// Every module numbers its local labels from 0. A line with a quote holds data, and no label.

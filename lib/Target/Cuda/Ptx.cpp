@@ -87,16 +87,8 @@ void optimize(llvm::TargetMachine &machine, llvm::Module &module) {
   tuning.LoopVectorization = false; // The emitters choose the vectors.
   tuning.LoopInterleaving = false;
   llvm::PassBuilder builder(&machine, tuning);
-  llvm::LoopAnalysisManager loops;
-  llvm::FunctionAnalysisManager functions;
-  llvm::CGSCCAnalysisManager components;
-  llvm::ModuleAnalysisManager modules;
-  builder.registerLoopAnalyses(loops);
-  builder.registerFunctionAnalyses(functions);
-  builder.registerCGSCCAnalyses(components);
-  builder.registerModuleAnalyses(modules);
-  builder.crossRegisterProxies(loops, functions, components, modules);
-  builder.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O3).run(module, modules);
+  runLlvmPasses(builder, builder.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O3),
+                module);
 }
 
 void answerHasFloat8(llvm::Module &module, Arch arch) {

@@ -25,8 +25,8 @@ def test_the_check_notices_a_cache_that_forgets():
             self.prefill()
 
     model, task = Source("tiny").load("cpu"), Task(8, 4)
-    assert error_in(Eager(model), task, model) < text_race.MOST_ERROR[16]
-    assert error_in(Forgetful(model), task, model) > text_race.MOST_ERROR[16]
+    assert error_in(Eager(model), task, model) < text_race.MOST_ERROR
+    assert error_in(Forgetful(model), task, model) > text_race.MOST_ERROR
 
 
 @pytest.mark.slow

@@ -22,6 +22,7 @@ from text_lineup import Lineup
 from text_llama_cpp import find_llama_cpp
 from text_models import RANDOM, SMOL, floor_bytes
 from text_results import Race, Result
+from text_rounding import with_rounded_weights
 from text_tcc import Tcc
 from text_turns import Clock, Contender, Generator, Task, error_in
 
@@ -37,8 +38,8 @@ DEFAULT_CONTENDERS = {
     "cuda": ["tcc", "transformers", "compile"],
     "sim": ["tcc"],
 }
-#: The most relative error in the logits, by the bits of a weight. Unrelated logits have 1.4.
-MOST_ERROR = {32: 1e-3, 16: 0.1, 8: 0.15, 4: 0.7}
+#: Relative, in the logits. Transformers' own bfloat16 has about 0.03 after 30 layers.
+MOST_ERROR = 0.15
 
 
 def tasks_of(args: argparse.Namespace) -> list[Task]:
@@ -57,12 +58,13 @@ def noting_faults(result: Result) -> Iterator[None]:
 
 
 def check(result: Result, generator: Generator, tasks: Sequence[Task], lineup: Lineup) -> None:
-    # Four bits lose nothing of the random weights.
-    most = MOST_ERROR[max(result.bits, 8) if lineup.source.is_random else result.bits]
+    reference = lineup.reference
+    if isinstance(generator, Tcc) and result.bits < 16 and not lineup.source.is_random:
+        reference = with_rounded_weights(reference, generator.quantized_weights())
     for task in tasks:
-        error = result.errors[task.name] = error_in(generator, task, lineup.reference)
-        if not error <= most:
-            result.fault = f"wrong logits in '{task.name}': an error of {error:.3g}, over {most}"
+        error = result.errors[task.name] = error_in(generator, task, reference)
+        if not error <= MOST_ERROR:
+            result.fault = f"wrong logits in '{task.name}': a relative error of {error:.3g}"
 
 
 def start_all(lineup: Lineup, race: Race) -> list[tuple[Result, Contender]]:

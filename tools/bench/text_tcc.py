@@ -27,6 +27,7 @@ from text_turns import Generator, Task
 from torch import Tensor, nn
 
 ENTRIES = ("prefill", "decode")
+PORT_QUANTIZED = 128
 
 
 class StepInfo(Structure):
@@ -115,6 +116,17 @@ class Tcc(Generator):
                 host[: weight.nbytes].copy_(weight.flatten().view(torch.uint8))
                 name, size = self.program.ports[port].name.encode(), c_size_t(weight.nbytes)
                 self.api("model_write_state", self.model, name, c_void_p(host.data_ptr()), size)
+
+    def quantized_weights(self) -> dict[str, Tensor]:
+        """The bytes of each, under its name in Transformers."""
+        weights = {}
+        for port in self.program.ports:
+            if port.flags & PORT_QUANTIZED:
+                host = torch.empty(self.bytes_of(port), dtype=torch.uint8)
+                to, size = c_void_p(host.data_ptr()), c_size_t(host.nbytes)
+                self.api("model_read_state", self.model, port.name.encode(), to, size)
+                weights[port.name.removeprefix("model.")] = host
+        return weights
 
     def restart(self, prompt: Tensor) -> None:
         starts, counts = torch.tensor([0]), torch.tensor([prompt.shape[1]])

@@ -100,9 +100,13 @@ LogicalResult FuncOp::verifyRegions() {
   if (!llvm::all_of(body.getArgumentTypes(), llvm::IsaPred<BufferType>) || getNumInputs() < 0 ||
       getNumInputs() > body.getNumArguments())
     return emitOpError("takes buffers only, its inputs first");
-  if (!body.empty() && isa<ContractionOp, WinogradOp>(body.front())) {
-    if (!llvm::hasNItems(body, 2) || !getEpilogue() || getEpilogue().getKind() != Kind::Loop)
+  if (!body.empty() && isa<ContractionOp, MatvecOp, WinogradOp>(body.front())) {
+    bool stages = body.front().getNumResults() > 0;
+    if (!llvm::hasNItems(body, stages ? 3 : 2) || !getEpilogue() ||
+        getEpilogue().getKind() != Kind::Loop)
       return emitOpError("needs one loop as its epilogue");
+    if (stages && (!getPrologue() || getPrologue().getKind() != Kind::Row))
+      return emitOpError("needs rows as its prologue");
     return verifyTies(*this);
   }
   if (llvm::hasSingleElement(body) && getBuiltin())
@@ -179,6 +183,12 @@ SpaceOp FuncOp::getLastBlockSpace() {
              : cast<SpaceOp>(getBody()->back());
 }
 
+SpaceOp FuncOp::getPrologue() {
+  return getBuiltin() && llvm::hasNItems(*getBody(), 3)
+             ? dyn_cast<SpaceOp>(getBuiltin()->getNextNode())
+             : SpaceOp();
+}
+
 SpaceOp FuncOp::getEpilogue() {
   return getBuiltin() ? dyn_cast<SpaceOp>(getBody()->back()) : SpaceOp();
 }
@@ -189,9 +199,13 @@ Kind FuncOp::getKind() {
   return getBuiltin() ? getBuiltin().getKind() : mainSpace(*this).getKind();
 }
 
-bool FuncOp::usesControl() {
+bool FuncOp::countsArrivals() {
+  auto attention = dyn_cast<DecodeAttentionOp>(getBody()->front());
+  return getLastBlockSpace() || (attention && attention.getSplits() > 1);
+}
 
-  return getLastBlockSpace() || llvm::any_of(getOps<SpaceOp>(), [](SpaceOp space) {
+bool FuncOp::usesControl() {
+  return countsArrivals() || llvm::any_of(getOps<SpaceOp>(), [](SpaceOp space) {
            return !space.getOps<CheckOp>().empty();
          });
 }
@@ -258,7 +272,7 @@ static bool isAssociative(Combiner combiner) {
 LogicalResult SpaceOp::verifyRegions() {
   Kind kind = getKind();
   if (llvm::is_contained({Kind::Attention, Kind::GroupedMatmul, Kind::Sort, Kind::Contraction,
-                          Kind::Winograd, Kind::Panels},
+                          Kind::Winograd, Kind::Panels, Kind::Matvec},
                          kind))
     return emitOpError("cannot be of kind ")
            << stringifyKind(kind) << ", which is an op of its own";

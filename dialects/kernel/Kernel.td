@@ -55,7 +55,8 @@ def Kernel_Kind : Kernel_Enum<"Kind", [
   I32EnumAttrCase<"Scan", 4, "scan">, I32EnumAttrCase<"Attention", 5, "attention">,
   I32EnumAttrCase<"Tile", 6, "tile">, I32EnumAttrCase<"GroupedMatmul", 7, "grouped_matmul">,
   I32EnumAttrCase<"Sort", 8, "sort">, I32EnumAttrCase<"Contraction", 9, "contraction">,
-  I32EnumAttrCase<"Winograd", 10, "winograd">, I32EnumAttrCase<"Panels", 11, "panels">]>;
+  I32EnumAttrCase<"Winograd", 10, "winograd">, I32EnumAttrCase<"Panels", 11, "panels">,
+  I32EnumAttrCase<"Matvec", 12, "matvec">]>;
 
 def Kernel_Combiner : Kernel_Enum<"Combiner", [
   I32EnumAttrCase<"Sum", 0, "sum">, I32EnumAttrCase<"Prod", 1, "prod">,
@@ -129,7 +130,8 @@ def Kernel_FuncOp : Kernel_Op<"func", [IsolatedFromAbove, Symbol, SingleBlock, N
     control block and a u32 launch id; then `getSizeSymbols()` as i64.
 
     In place of spaces it may hold one builtin, such as `kernel.attention`. After a
-    `kernel.contraction` or a `kernel.winograd` comes a loop, its epilogue.
+    `kernel.contraction`, a `kernel.winograd` or a `kernel.matvec` comes a loop, its epilogue. A
+    `kernel.matvec` may have a prologue before that.
 
     `overwrites` ties each output to the input that may be the same memory, or to none with -1. The
     outputs that `partial` lists are written only in part: the rest is the tied input, which must be
@@ -156,8 +158,9 @@ def Kernel_FuncOp : Kernel_Op<"func", [IsolatedFromAbove, Symbol, SingleBlock, N
     Kind getKind();
     /// Whether its spaces run side by side, each instance on a range of blocks.
     bool hasInstances();
-    /// These two are null if it has none.
+    /// These three are null if it has none.
     SpaceOp getLastBlockSpace();
+    SpaceOp getPrologue();
     SpaceOp getEpilogue();
     /// The kind as reports and kernels' names spell it.
     ::llvm::StringRef getKindName();
@@ -168,6 +171,8 @@ def Kernel_FuncOp : Kernel_Op<"func", [IsolatedFromAbove, Symbol, SingleBlock, N
     int64_t getDynamicSharedBytes();
     /// Those that give the same bits, the default first. None if it has only the default.
     ::llvm::SmallVector<int64_t> getPossibleBlockSizes();
+    /// Whether the last of some blocks to arrive reads what the others wrote.
+    bool countsArrivals();
     /// Whether it may set the error flag, or counts arriving blocks.
     bool usesControl();
     /// The run-time sizes that it needs, sorted by name.
@@ -296,6 +301,42 @@ def Kernel_TensorOp : Kernel_Op<"tensor", [HasParent<"AttentionOp">]> {
   let arguments = (ins Kernel_TensorRole:$role, Kernel_Buffer:$buffer, Prim_ExprAttr:$offset,
                        Prim_ExprsAttr:$strides);
   let assemblyFormat = "$role $buffer `at` `` $offset `strides` `` $strides attr-dict `:` type($buffer)";
+}
+
+def Kernel_DecodeAttentionOp : Kernel_BuiltinOp<"decode_attention", [AttrSizedOperandSegments]> {
+  let summary = "prim.attention for one query of each head, with the keys divided among blocks";
+  let description = [{
+    `sizes` is [B, H, G, N, D, E]. A layout is an offset and the four strides of `kernel.tensor`. The
+    output is dense.
+
+    A *team* is some heads of one batch that share their keys. It has `splits` blocks, which take the
+    tiles of 64 keys in turn, and read nothing of a tile that `tiles` says to skip. With more than one,
+    each writes its sums to `partials`, and the last to arrive joins them in their order.
+  }];
+  let arguments = (ins Kernel_Buffer:$query, Kernel_Buffer:$key, Kernel_Buffer:$value,
+                       Optional<Kernel_Buffer>:$mask, Optional<Kernel_Buffer>:$bias,
+                       Optional<Kernel_Buffer>:$tiles, Kernel_Buffer:$output, Optional<Kernel_Buffer>:$partials,
+                       Prim_ExprsAttr:$sizes, Prim_ExprsAttr:$query_layout, Prim_ExprsAttr:$key_layout,
+                       Prim_ExprsAttr:$value_layout, Prim_ExprsAttr:$mask_layout, Prim_ExprsAttr:$bias_layout,
+                       Prim_ExprsAttr:$tiles_layout, F64Attr:$scale, Prim_IntAttr:$splits);
+  let assemblyFormat = "operands attr-dict `:` type(operands)";
+  let hasVerifier = 1;
+}
+
+def Kernel_MatvecOp : Kernel_BuiltinOp<"matvec", [AttrSizedOperandSegments]> {
+  let summary = "The kernel of prim.matvec";
+  let description = [{
+    It multiplies `rows` rows of `depth` elements by weights that have `outputs` rows each. Let U be the
+    greatest common divisor of those. Each U rows of a weight, in order, give one `kernel.product`, and
+    the epilogue runs at `i` = row * U + unit with all the products of that unit.
+
+    Without `lhs`, each block first runs the prologue, which writes the rows to `staged`, on the chip.
+  }];
+  let arguments = (ins Optional<Kernel_Buffer>:$lhs, Variadic<Kernel_Buffer>:$weights, Prim_IntAttr:$rows,
+                       Prim_IntAttr:$depth, DenseI64ArrayAttr:$outputs, Prim_IntAttr:$bits);
+  let results = (outs Optional<Kernel_Buffer>:$staged);
+  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
 }
 
 def Kernel_GroupedMatmulOp : Kernel_BuiltinOp<"grouped_matmul"> {
@@ -463,6 +504,8 @@ def Kernel_CheckOp : Kernel_BodyOp<"check"> {
 
 def Kernel_ProductOp : Kernel_BodyOp<"product", [Pure]> {
   let summary = "In an epilogue, the sum that the builtin has computed for this `i`";
+  let description = "A `kernel.matvec` has several, which `number` tells apart.";
+  let arguments = (ins DefaultValuedOptionalAttr<Prim_IntAttr, "0">:$number);
   let results = (outs AnyTypeOf<[F32, F64]>:$result);
   let assemblyFormat = "attr-dict `:` type($result)";
 }

@@ -182,7 +182,9 @@ bool fitsAttention(const Attention &arguments) {
   if (TargetAttr target = targetOf(query.value().getParentRegion()->getParentOp());
       target.getSingleGigaflops() == target.getHalfGigaflops())
     isSmall = side(query) < 16;
-  if (!isHalf(query.dtype()) && isSmall)
+  // One query needs no tensor cores, and a mask may spare it most of a cache.
+  bool decodes = query.size(-2) == 1 && side(key) > AttentionTile::size;
+  if (!isHalf(query.dtype()) && isSmall && !decodes)
     return false;
   if (arguments.bias && !llvm::is_contained({DType::F32, query.dtype()}, arguments.bias.dtype()))
     return false;

@@ -38,6 +38,27 @@ def Prim_MatmulOp : Prim_MultiResultOp<"matmul", [Pure, IsCall, Differentiable, 
   }];
 }
 
+def Prim_MatvecOp : Prim_MultiResultOp<"matvec", [Pure, IsCall, AttrSizedOperandSegments]> {
+  let summary = "A few rows, [M, K], times the transpose of each weight, [N, K]";
+  let description = [{
+    Each weight gives one result, [M, N], which is summed in f32 and rounded once. `biased` numbers the
+    weights to whose results the `biases` are added. All sizes are constant, and 32 divides K.
+
+    The rows are f16, bf16 or f32. The weights all have one of those types, or i8. With `bits`, each is
+    instead the input of a prim.dequantize, whose elements are not rounded.
+  }];
+  let arguments = (ins Prim_Tensor:$lhs, Variadic<Prim_Tensor>:$weights, Variadic<Prim_Tensor>:$biases,
+                       DefaultValuedOptionalAttr<DenseI64ArrayAttr, "{}">:$biased,
+                       DefaultValuedOptionalAttr<Prim_IntAttr, "0">:$bits);
+  let results = (outs Variadic<Prim_Tensor>:$products);
+}
+
+def Prim_DequantizeOp : Prim_Op<"dequantize", [Composite]> {
+  let summary = "The matrix that the bytes of a quantized weight stand for";
+  let description = "The input is a vector of u8, laid out as include/tcc/Support/Quantization.h says.";
+  let arguments = (ins Prim_Tensor:$input, Prim_IntAttr:$bits);
+}
+
 def Prim_GroupedMatmulOp : Prim_Op<"grouped_matmul", [IsCall, Differentiable]> {
   let summary = "One matmul for each segment of rows, or of terms, as in a mixture of experts";
   let description = [{

@@ -26,6 +26,8 @@ Port read(PortAttr port) {
       fields.aliases.push_back(alias.str());
   if (DenseI64ArrayAttr whole = port.getShardOf())
     llvm::append_range(fields.wholeSizes, whole.asArrayRef());
+  if (DenseI64ArrayAttr matrix = port.getQuantized())
+    fields.quantized = {matrix[0], matrix[1], matrix[2], matrix[3] != 0};
   return fields;
 }
 
@@ -33,6 +35,7 @@ PortAttr write(MLIRContext *context, const Port &port) {
   mlir::Builder b(context);
   bool belongsToArgument = port.role == Role::Update || port.role == Role::Gradient;
   bool hasPosition = port.role == Role::Output || port.role == Role::OutputGradient;
+  auto [bits, rows, columns, isTransposed] = port.quantized;
   return PortAttr::get(
       context, port.role, b.getStringAttr(port.name),
       port.aliases.empty() ? nullptr
@@ -40,7 +43,8 @@ PortAttr write(MLIRContext *context, const Port &port) {
       port.requiresGrad, belongsToArgument ? port.of : Role::Input, hasPosition ? port.position : 0,
       port.reason.empty() ? nullptr : b.getStringAttr(port.reason),
       port.initial == 0 ? nullptr : b.getF64FloatAttr(port.initial), port.persistent, port.meaning,
-      port.isLate, port.isSharded() ? b.getDenseI64ArrayAttr(port.wholeSizes) : nullptr);
+      port.isLate, port.isSharded() ? b.getDenseI64ArrayAttr(port.wholeSizes) : nullptr,
+      bits != 0 ? b.getDenseI64ArrayAttr({bits, rows, columns, isTransposed}) : nullptr);
 }
 
 LogicalResult verifyPort(Operation *function, NamedAttribute attribute) {
@@ -51,7 +55,9 @@ LogicalResult verifyPort(Operation *function, NamedAttribute attribute) {
 
 LogicalResult PortAttr::verify(function_ref<InFlightDiagnostic()> emitError, Role, StringAttr name,
                                ArrayAttr aliases, bool, Role, int64_t, StringAttr, FloatAttr, bool,
-                               Meaning, bool, DenseI64ArrayAttr) {
+                               Meaning, bool, DenseI64ArrayAttr, DenseI64ArrayAttr quantized) {
+  if (quantized && quantized.size() != 4)
+    return emitError() << "`quantized` has four numbers";
   if (aliases && !llvm::all_of(aliases, llvm::IsaPred<StringAttr>))
     return emitError() << "the aliases of " << name << " must be strings";
   return success();

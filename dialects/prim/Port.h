@@ -12,6 +12,7 @@
 #pragma once
 
 #include "prim/Entry.h"
+#include "tcc/Support/Quantization.h"
 
 namespace tcc::prim {
 
@@ -30,6 +31,7 @@ struct Port {
   Meaning meaning = Meaning::Tensor;
   bool isLate = false;
   llvm::SmallVector<int64_t, 0> wholeSizes;
+  QuantizedMatrix quantized;
 
   bool isResultOfBackward() const { return role == Role::Gradient || isLate; }
   bool isSharded() const { return !wholeSizes.empty(); }

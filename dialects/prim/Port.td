@@ -52,10 +52,11 @@ def Prim_PortAttr : AttrDef<Prim_Dialect, "Port"> {
     DefaultValuedParameter<"bool", "true", "of a buffer: a checkpoint holds it">:$persistent,
     DefaultValuedParameter<"Meaning", "Meaning::Tensor", "tensor, number or sizes">:$meaning,
     Prim_Flag<"of an update: backward makes it">:$late,
-    OptionalParameter<"::mlir::DenseI64ArrayAttr", "of sharded state: the sizes of the whole">:$shard_of);
+    OptionalParameter<"::mlir::DenseI64ArrayAttr", "of sharded state: the sizes of the whole">:$shard_of,
+    OptionalParameter<"::mlir::DenseI64ArrayAttr", "of a quantized weight: its bits, rows and columns, and 1 if files have its transpose">:$quantized);
   let assemblyFormat = [{
     `<` $role $name (`,` struct($aliases, $requires_grad, $of, $position, $reason, $initial,
-                                $persistent, $meaning, $late, $shard_of)^)? `>`
+                                $persistent, $meaning, $late, $shard_of, $quantized)^)? `>`
   }];
   let genVerifyDecl = 1;
 }

@@ -170,7 +170,9 @@ enum {
   /* Optimizer state of which each rank holds a shard. The shape is that of the whole. */
   TCC_PORT_SHARDED = 32,
   /* A trained matrix from a file without weights, which cannot say if another is tied to it. */
-  TCC_PORT_MAY_BE_TIED = 64
+  TCC_PORT_MAY_BE_TIED = 64,
+  /* A weight that tcc_model_load_weights quantizes. The port is a vector of its bytes. */
+  TCC_PORT_QUANTIZED = 128
 };
 
 /* In every struct that starts with struct_size, the caller sets that field to sizeof the struct,

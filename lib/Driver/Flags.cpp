@@ -67,6 +67,7 @@ public:
     addTrainingFlags();
     addHyperparameterFlags();
     addFloat8Flags();
+    addQuantizationFlags();
     addParallelFlags();
     if (command == Command::Compile)
       addOutputFlags();
@@ -362,6 +363,18 @@ private:
               float8.coldStart)});
   }
 
+  void addQuantizationFlags() {
+    group = "Quantization";
+    compileOnly.insert(
+        compileOnly.end(),
+        {value("--quantize", "int8|int4", "Keep the weights of linear layers in so many bits",
+               [&](Text text) {
+                 options.quantizedBits = parseChoice<int64_t>(text, {{"int8", 8}, {"int4", 4}});
+               }),
+         value("--quantize-layers", "GLOB", "The layers to quantize (default: all linear ones)",
+               [&](Text text) { options.quantizedLayers.push_back(text); })});
+  }
+
   void addParallelFlags() {
     group = "Many GPUs";
     ParallelOptions &parallel = options.train.parallel;
@@ -398,6 +411,10 @@ private:
     require(float8.layers.empty() || !float8.recipe.empty(), "--fp8-layers needs --fp8");
     require(!float8.coldStart || float8.recipe == "delayed",
             "--fp8-cold-start needs --fp8=delayed");
+    require(options.quantizedLayers.empty() || options.quantizedBits != 0,
+            "--quantize-layers needs --quantize");
+    require(options.quantizedBits == 0 || float8.recipe.empty(),
+            "--quantize and --fp8 both change the linear layers; give only one");
     train.parallel.isOn |= train.parallel.shardsOptimizer;
     require(!train.parallel.isOn || !options.forCpu,
             "--data-parallel is for GPUs, so --arch cannot have cpu");

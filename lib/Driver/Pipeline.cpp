@@ -70,9 +70,14 @@ static void addPrimPasses(OpPassManager &passes, const CompileOptions &options,
         createConvertToFloat8Pass({recipe, llvm::to_vector(layers), coldStart, withGradients}));
   target.addPrimPasses(passes, PrimPhase::BeforeAutodiff, precisionOf(options));
   addGradientPasses(passes, options);
+  if (options.quantizedBits != 0)
+    passes.addPass(createQuantizeWeightsPass(
+        {options.quantizedBits, llvm::to_vector(options.quantizedLayers)}));
+  passes.addPass(createNarrowMatmulsPass());
   passes.addPass(createUpdateSlicesPass());
   passes.addPass(createPadSizesPass());
   passes.addPass(createGuardStatePass());
+  passes.addPass(createUseMatvecsPass());
   target.addPrimPasses(passes, PrimPhase::BeforeDecompose, precisionOf(options));
   passes.addPass(createDecomposePass());
   passes.addPass(createEmulateFloat8Pass({.always = false}));

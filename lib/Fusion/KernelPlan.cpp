@@ -103,6 +103,11 @@ const char *KernelPlan::whyIllegal(const Target &target) const {
       return "it would read state that another thread overwrites";
     if (isa<TransposedCopyOp>(member->op) && (space || domainOf(member->op) != *transposedSizes()))
       return "a transposed copy is written in tiles of its own shape";
+    if (space && !member->space && llvm::any_of(member->reads, [&](const Read &read) {
+          return read.source.getDefiningOp<MatvecOp>() &&
+                 read.address == flatPosition(member->points);
+        }))
+      return "it is the epilogue of a matrix-vector product";
     if (isa<CumulativeOp>(member->op))
       return "a scan is a kernel of its own";
     if (member->points != numPoints && (!space || member->points != space->numResults()))

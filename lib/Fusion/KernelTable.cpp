@@ -26,6 +26,14 @@ bool areEqual(kernel::FuncOp a, kernel::FuncOp b) {
                                                     ignoreLocations);
 }
 
+KernelTable::KernelTable(ModuleOp program) : program(program) {
+  for (auto kernel : program.getOps<kernel::FuncOp>()) {
+    size_t number = 0;
+    llvm::to_integer(kernel.getSymName().rsplit('_').second, number);
+    earlier = std::max(earlier, number) + 1;
+  }
+}
+
 FlatSymbolRefAttr KernelTable::add(OwningOpRef<kernel::FuncOp> kernel) {
   size_t hash = hashOf(*kernel);
   for (auto &[key, known] : llvm::make_range(byHash.equal_range(hash)))

@@ -74,7 +74,8 @@ Record<abi::Port> describePort(Tables &tables, const Signature &signature,
                   (port.meaning == prim::Meaning::Number ? TCC_PORT_NUMBER : 0) |
                   (port.meaning == prim::Meaning::Sizes ? TCC_PORT_SIZES : 0) |
                   (mayBeTied(signature, tensor) ? TCC_PORT_MAY_BE_TIED : 0) |
-                  (port.isSharded() ? TCC_PORT_SHARDED : 0);
+                  (port.isSharded() ? TCC_PORT_SHARDED : 0) |
+ (port.quantized.bits != 0 ? TCC_PORT_QUANTIZED : 0);
   Shape sizes = port.isSharded() ? llvm::to_vector_of<Expr, 4>(port.wholeSizes)
                                  : Shape(tensor.type.getSizes());
   return tables.record<abi::Port>()
@@ -87,7 +88,11 @@ Record<abi::Port> describePort(Tables &tables, const Signature &signature,
       .set(&abi::Port::primal, tensor.primal ? static_cast<int64_t>(*tensor.primal) : abi::none)
       .set(&abi::Port::position, port.position)
       .set(&abi::Port::initial, llvm::bit_cast<uint64_t>(port.initial))
-      .set(&abi::Port::entry, abiOwnerOf(tensor.owner));
+      .set(&abi::Port::entry, abiOwnerOf(tensor.owner))
+      .set(&abi::Port::quantizedBits, port.quantized.bits)
+      .set(&abi::Port::quantizedRows, port.quantized.rows)
+      .set(&abi::Port::quantizedColumns, port.quantized.columns)
+      .set(&abi::Port::isQuantizedTransposed, port.quantized.isTransposed);
 }
 
 Record<abi::Symbol> describeSymbol(Tables &tables, const Signature::Symbol &symbol) {

@@ -23,3 +23,6 @@ endforeach()
 add_library(TccInspect STATIC Inspect/Describe.cpp Inspect/Survey.cpp)
 target_include_directories(TccInspect PRIVATE .)
 target_link_libraries(TccInspect PUBLIC TccSupport tcc_runtime)
+
+# Billions of weights pass through its loops, which -O1 leaves without vectors.
+set_source_files_properties(Weights/Quantize.cpp PROPERTIES COMPILE_OPTIONS -O3)

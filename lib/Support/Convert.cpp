@@ -131,6 +131,8 @@ template <typename Body> void withType(DType type, Body body) {
 template <typename To, typename From> To convert(From value, DType to) {
   if constexpr (std::is_same_v<To, From>) {
     return value;
+  } else if constexpr (std::is_same_v<To, float> && std::is_same_v<From, Float16<7>>) {
+    return std::bit_cast<float>(uint32_t{value.bits} << 16);
   } else if constexpr (isExactType<From>) {
     auto integer = static_cast<int64_t>(value); // NOLINT(bugprone-signed-char-misuse): i8 is signed
     if constexpr (isExactType<To>) {

@@ -151,6 +151,9 @@ Tensor simplify(prim::Builder &b, Operation *op) {
       .Case([&](SubOp) { return dropNeutral(b, op, 0.0, /*commutes=*/false); })
       .Case([&](MulOp) { return dropNeutral(b, op, 1.0, /*commutes=*/true); })
       .Case([&](DivOp) { return dropNeutral(b, op, 1.0, /*commutes=*/false); })
+      .Case<AndOp, OrOp>([&](auto) {
+        return op->getOperand(0) == op->getOperand(1) ? b.use(op->getOperand(0)) : Tensor();
+      })
       .Case([&](SelectOp op) {
         if (!constantOf(op.getCondition()))
           return Tensor();

@@ -2,6 +2,7 @@
 // anew. If the tensor is state, the rest is there already: a row of a KV cache should cost that
 // row.
 #include "prim/Rewrite.h"
+#include "prim/Sorting.h"
 #include "tcc/Analysis/Formulas.h"
 #include "tcc/Analysis/Layout.h"
 #include "tcc/Ops/DeviceValues.h"
@@ -42,6 +43,8 @@ struct Write {
   /// What the model has computed of the result: all of it, and views that it wrote through. The
   /// innermost is first.
   SmallVector<Part, 2> results;
+  /// Each slice has an index of its own, as each sequence of a batch has its length.
+  bool isScattered = false;
 };
 
 Write wholeOf(Value result, Value base, Value update, int64_t axis, const Expr &count) {
@@ -103,9 +106,11 @@ private:
     // If the check fails, the state is guarded, and so it does not matter where the rest would go.
     auto check = sourceOfElements(indices).getDefiningOp<CheckIndexOp>();
     write.indices = indices;
-    if (count == 1 || (check && check.getSize() == size && isRun(check.getInput())))
-      return write;
-    return std::nullopt;
+    write.isScattered =
+        count != 1 && !(check && check.getSize() == size && isRun(check.getInput()));
+    if (write.isScattered && !provablyLessOrEqual(count, size))
+      return std::nullopt;
+    return write;
   }
 
   /// The first of these indices, if it is known at compile time and each other is one more.
@@ -188,7 +193,7 @@ private:
     auto results = llvm::map_to_vector<2>(inner->results, inOuter);
     results.append(outer.results);
     return {outer.base, inOuter(inner->update), inner->indices,
-            inner->indices ? (*axes)[inner->axis] : outer.axis, std::move(results)};
+            inner->indices ? (*axes)[inner->axis] : outer.axis, std::move(results), inner->isScattered};
   }
 
   Block &body;
@@ -201,6 +206,13 @@ bool hasOneStart(const Write &write) {
          llvm::count_if(write.update.offsets, ops::dependsOnData) + (write.indices ? 1 : 0) <= 1;
 }
 
+/// Of equal indices the last wins, so the others become -1.
+Tensor withoutRepeatedIndices(Tensor indices, const Expr &limit) {
+  auto [sorted, order] = sortIndices(indices, limit);
+  Tensor next = pad(sorted, 0, -1, 1, /*value=*/-1);
+  return place(convert(select(equal(sorted, next), -1, sorted), DType::I64), order);
+}
+
 /// Returns what stands for the write's result.
 Value rewrite(const Write &write, Value before) {
   Operation *innermost = write.results.front().value.getDefiningOp();
@@ -208,10 +220,13 @@ Value rewrite(const Write &write, Value before) {
   Tensor start;
   if (write.indices) {
     Tensor indices = b.use(write.indices);
-    Tensor first = reshape(slice(reshape(indices, indices.numElements()), 0, 0, 1), {});
+    indices = reshape(indices, indices.numElements());
+    const Expr &limit = write.results.front().sizes[write.axis];
     // A scatter clamps its indices.
-    start =
-        minimum(maximum(first, 0), b.size(write.results.front().sizes[write.axis] - 1, DType::I64));
+    start = minimum(maximum(write.isScattered ? indices : reshape(slice(indices, 0, 0, 1), {}), 0),
+                    b.size(limit - 1, DType::I64));
+    if (write.isScattered)
+      start = withoutRepeatedIndices(start, limit);
   }
   Shape fixed = write.update.offsets;
   int64_t moving = write.axis;

@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
+import turns
 from compiled_model import CompiledModel
 from contenders import Contender, Graphed, PyTorch, Ranks, Tcc, compile_library, output_gradient
 from machine import Setup
@@ -92,7 +93,9 @@ class Race:
         self.record.contenders[name] = outcome
 
     def time(self, gpu: Gpu, moved: int) -> None:
-        for name, samples in time_side_by_side(gpu, self.right, moved).items():
+        with turns.alone():
+            times = time_side_by_side(gpu, self.right, moved)
+        for name, samples in times.items():
             # tcc skips the update after a loss that is not finite, which would flatter it.
             output = self.right[name].results().get("output")
             if output is None or output.isfinite().all():
@@ -169,7 +172,9 @@ def profile(job: Job, workload: Workload, file: Path, setup: Setup) -> str | Non
     steps = PROFILED_STEPS if setup.device == "cuda" else 1
     command = [setup.tcc, "run", str(file.with_suffix(".so")), f"--weights={file}"]
     command += [f"--inputs={inputs}", f"--device={setup.device}", f"--steps={steps}"]
-    status = subprocess.run([*command, f"--profile={file.with_name('profile.json')}"]).returncode
+    command += [f"--profile={file.with_name('profile.json')}"]
+    with turns.alone():
+        status = subprocess.run(command).returncode
     return f"the profiled run ended with status {status}" if status else None
 
 
@@ -202,7 +207,9 @@ def main() -> str | None:
         torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.
         torch.backends.cudnn.allow_tf32 = False  # For the reference.
         torch.backends.cudnn.benchmark = True
-        ceilings = measure_ceilings(Gpu()) if args.ceilings else None
+        if args.ceilings:
+            with turns.alone():
+                ceilings = measure_ceilings(Gpu())
     file = compile_library(
         Path(setup.tcc),
         workload,

@@ -9,6 +9,7 @@ Exit status: 0 if all passed, 1 if something failed, 3 if nothing failed and job
 """
 
 import argparse
+import itertools
 import math
 import signal
 import sys
@@ -62,6 +63,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--results", type=Path, metavar="FOLDER", help="keep them here, and go on from them")
     add("--minutes", type=float, help=f"default: {MINUTES_IN_A_PIECE} with --results on a GPU")
     add("--job-seconds", type=float, metavar="N", help="one time limit for every job")
+    add("--jobs", type=int, default=1, metavar="N", help="prepare N at once, and time each alone")
     add("--retry", action="store_true", help="run again what failed")
     add("--list", action="store_true", help="print the jobs in order, and run nothing")
     add("--show", type=Path, metavar="FOLDER", help="print those results, and run nothing")
@@ -69,8 +71,9 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args()
     if unknown := sorted(set(args.workloads) - set(WORKLOAD_NAMES)):
         parser.error(f"no workload is called {unknown[0]}; there are {', '.join(WORKLOAD_NAMES)}")
-    if any(limit is not None and not limit > 0 for limit in (args.minutes, args.job_seconds)):
-        parser.error("--minutes and --job-seconds must be more than 0")
+    limits = args.minutes, args.jobs, args.job_seconds
+    if any(limit is not None and not limit > 0 for limit in limits):
+        parser.error("--minutes, --jobs and --job-seconds must be more than 0")
     if args.sanitize and (args.contender or args.only == "tests" or args.k):
         parser.error("--sanitize runs only tcc, and only on workloads")
     if not args.show and not args.tcc.is_file():
@@ -105,8 +108,14 @@ def choose_tasks(args: argparse.Namespace, setup: Setup, results: Results) -> li
         jobs = rehearsal_jobs()
     elif args.only == "tests":
         jobs = []
+    started = itertools.count()
+
+    def measures_ceilings() -> bool:
+        """Of the jobs that start together, only the first."""
+        return next(started) % args.jobs == 0 and results.ceilings is None
+
     ranked: list[tuple[float, Task]] = [
-        (job.rank, job_task(job, setup, wrapper, lambda: results.ceilings is None)) for job in jobs
+        (job.rank, job_task(job, setup, wrapper, measures_ceilings)) for job in jobs
     ]
     if everything:
         ranked.append((-math.inf, self_test_task(setup)))
@@ -150,7 +159,7 @@ def main() -> int:
         sys.exit(f"error: cannot write to {folder}: {error.strerror}")
     in_pieces = args.results and setup.device == "cuda"
     minutes = args.minutes or (MINUTES_IN_A_PIECE if in_pieces else math.inf)
-    left = run_piece(tasks, results, folder, start + 60 * minutes)
+    left = run_piece(tasks, results, folder, start + 60 * minutes, args.jobs)
 
     print(f"\n{summarize(results)}\n")
     statuses = [results.records[task.name].status for task in tasks if task.name in results.records]

@@ -48,6 +48,9 @@ struct CompileOptions {
   std::vector<std::string> freeze;
   TrainOptions train;
   Float8Options float8;
+  /// 4 or 8 to quantize weights, and globs of the layers; by default, all linear ones.
+  int64_t quantizedBits = 0;
+  std::vector<std::string> quantizedLayers;
   /// The most device memory, in bytes; 0 asks for the least that is possible.
   std::optional<int64_t> memoryBudget;
   /// Each gets a cubin and PTX. If it is empty they are `defaultArchs`, unless `forCpu`.

@@ -15,8 +15,7 @@ bool areEqual(kernel::FuncOp a, kernel::FuncOp b);
 /// Keeps one copy of each kernel in a program, so that equal layers compile once.
 class KernelTable {
 public:
-  explicit KernelTable(mlir::ModuleOp program)
-      : program(program), earlier(llvm::range_size(program.getOps<kernel::FuncOp>())) {}
+  explicit KernelTable(mlir::ModuleOp program);
 
   /// The name of the program's kernel that equals this one, which is added if it is the first.
   mlir::FlatSymbolRefAttr add(mlir::OwningOpRef<kernel::FuncOp> kernel);
@@ -24,7 +23,7 @@ public:
 private:
   mlir::ModuleOp program;
   /// How many kernels the program had already; numbers go on from there.
-  size_t earlier;
+  size_t earlier = 0;
   std::unordered_multimap<size_t, kernel::FuncOp> byHash;
 };
 

@@ -9,3 +9,11 @@ def FusePass : ProgramPass<"tcc-fuse"> {
   }];
   let dependentDialects = ["::tcc::kernel::KernelDialect"];
 }
+
+def FuseEpiloguesPass : ProgramPass<"tcc-fuse-epilogues"> {
+  let summary = "Run a loop on each tile of the product or convolution that it reads";
+  let description = [{
+    A loop that reads such a result element by element joins its epilogue. The result then stays
+    out of memory, unless something else needs it. No bit changes.
+  }];
+}

@@ -151,6 +151,11 @@ struct Port {
   /// converted from when the model is created.
   uint64_t initial;
   Owner entry; ///< everyEntry for state and for its gradients.
+  /// Only for a weight that is quantized as it loads: the fields of its QuantizedMatrix.
+  int64_t quantizedBits;
+  int64_t quantizedRows;
+  int64_t quantizedColumns;
+  int64_t isQuantizedTransposed;
 };
 
 enum class Space : int64_t { Null = 0, Port = 1, Saved = 2, Workspace = 3, Cache = 4 };
@@ -188,10 +193,13 @@ struct Module {
   Table<Image> images;
 };
 
+constexpr int64_t arrivalCounters = 255;
+
 /// Kernels share this with the runtime. A model has one, in device memory, zeroed at creation.
 struct ControlBlock {
   uint32_t failedLaunch; ///< The id of a launch that met an index out of range.
-  uint32_t arrivals;     ///< For a kernel to count its blocks in. It leaves zero.
+  /// For a kernel to count its blocks in, or those of each team. It leaves zeros.
+  uint32_t arrivals[arrivalCounters]; // NOLINT(modernize-avoid-c-arrays)
 };
 
 /// Another kernel for the same work, with the same buffers, control and block, that assumes

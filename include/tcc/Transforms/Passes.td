@@ -85,6 +85,34 @@ def EmulateFloat8Pass : ProgramPass<"tcc-emulate-float8"> {
   ];
 }
 
+def QuantizeWeightsPass : ProgramPass<"tcc-quantize-weights"> {
+  let summary = "Keep the weights of linear layers in 8 or 4 bits";
+  let description = [{
+    Replaces each such parameter that no entry point changes with its quantized bytes, which the runtime
+    makes as it loads the weight. Its readers get a `prim.dequantize`.
+  }];
+  let options = [
+    Option<"bits", "bits", "int64_t", "8", "4 or 8">,
+    ListOption<"layers", "layers", "std::string", "Globs of the layers (default: all linear ones)">
+  ];
+}
+
+def NarrowMatmulsPass : ProgramPass<"tcc-narrow-matmuls"> {
+  let summary = "Multiply only the rows that are used";
+  let description = [{
+    In inference, moves a slice or a gather of a linear layer's rows before the layer. A language model
+    then computes logits only for the positions that it samples from.
+  }];
+}
+
+def UseMatvecsPass : ProgramPass<"tcc-use-matvecs"> {
+  let summary = "Multiply a few rows by a weight as it streams from memory";
+  let description = [{
+    In inference, replaces the linear layers that have only a few rows with `prim.matvec`, which reads
+    quantized weights as they are. Layers with the same input share one.
+  }];
+}
+
 def PadSizesPass : ProgramPass<"tcc-pad-sizes"> {
   let summary = "Grow sizes that depend on data to their bounds";
   let description = [{

@@ -2,6 +2,7 @@
 
 #include "Failure.h"
 #include "LostTies.h"
+#include "Quantize.h"
 #include "WeightFit.h"
 #include "WeightSource.h"
 #include "tcc/Support/Convert.h"
@@ -22,6 +23,10 @@ struct Assignment {
   bool isMissing() const { return !source && !tensor->isReady(); }
   bool isGiven() const { return source && !isFromExport; }
   TensorView values() const { return source->read(names[0]); }
+  /// A model's own checkpoint has the bytes of a quantized weight.
+  bool needsQuantizing() const {
+    return port().quantizedBits != 0 && values().layout.sizes != shape();
+  }
 };
 
 /// Ignoring a wrong file would leave the model with the weights of an earlier one.
@@ -73,13 +78,20 @@ std::vector<std::string> assignFrom(const std::shared_ptr<WeightSource> &source,
 /// Throws if the value cannot be loaded. Converts only what it must to find out.
 void verify(const Assignment &assignment) {
   DType dtype = dtypeOf(assignment.port());
+  std::vector<int64_t> wanted = assignment.shape();
+  if (assignment.source && assignment.needsQuantizing()) {
+    TensorView view = assignment.values();
+    requireQuantizable(quantizationOf(assignment.port()), view);
+    dtype = view.layout.dtype;
+    wanted = view.layout.sizes;
+  }
   std::string firstScratch, scratch;
   std::optional<std::string_view> first;
   for (const std::string &name : assignment.names) {
     TensorView view = assignment.source->read(name);
     const std::vector<int64_t> &shape = view.layout.sizes;
-    require(shape == assignment.shape(), "it has shape ", formatShape(shape), " there and ",
-            formatShape(assignment.shape()), " in the model");
+    require(shape == wanted, "it has shape ", formatShape(shape), " there and ",
+            formatShape(wanted), " in the model");
     require(!isFloat(dtype) || !isInteger(view.layout.dtype), "it is ", nameOf(view.layout.dtype),
             " there and ", nameOf(dtype), " in the model, and quantized weights are not supported");
     // Such a file keeps a scale beside each weight, and loading it alone would drop that.
@@ -232,10 +244,15 @@ void loadWeights(State &state, const abi::Program &program,
   });
 
   std::string scratch;
-  for (const Assignment &assignment : assignments)
-    if (assignment.source)
-      state.write(*assignment.tensor,
-                  denseAs(dtypeOf(assignment.port()), assignment.values(), scratch));
+  for (const Assignment &assignment : assignments) {
+    if (!assignment.source)
+      continue;
+    const abi::Port &port = assignment.port();
+    if (assignment.needsQuantizing())
+      state.write(*assignment.tensor, quantize(quantizationOf(port), assignment.values()));
+    else
+      state.write(*assignment.tensor, denseAs(dtypeOf(port), assignment.values(), scratch));
+  }
   loadMasters(state, assignments);
 }
 

@@ -198,6 +198,14 @@ void convertAddress(Translator &t) {
   t.setResult(t.b.CreateAdd(t.read(1, ptx::kU64), t.b.getInt64(t.take("to") ? -window : window)));
 }
 
+/// It changes nothing that a program can see.
+void prefetch(Translator &t) {
+  if (t.takeSpace() != Space::Global)
+    t.refuse("it prefetches only global memory");
+  t.requireOneOf({"L2"});
+  t.addressIn(Space::Global, t.operand(0), Space::Global);
+}
+
 void fence(Translator &t) {
   Ordering ordering(t, /*isFence=*/true);
   ordering.acquire();
@@ -214,6 +222,7 @@ void addMemoryInstructions(InstructionSet &set) {
   set.general["red"] = atomic<false>;
   set.general["cp"] = copyAsync;
   set.general["cvta"] = convertAddress;
+  set.general["prefetch"] = prefetch;
   set.general["membar"] = fence;
   set.general["fence"] = fence;
 }

@@ -273,6 +273,9 @@ template <typename Op> struct AttentionLowering final : LoweringOf<Op> {
 
   void lower(fusion::CallBuilder &b) override {
     Op op = *this;
+    if constexpr (std::is_same_v<Op, AttentionOp>)
+      if (lowerForOneQuery(op, b))
+        return;
     CallWriter(op, b).write(op);
   }
 };

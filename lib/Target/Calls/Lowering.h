@@ -48,7 +48,11 @@ template <typename Lowering> void attachLowering(mlir::MLIRContext &context) {
 // These are lowered to launches of tcc's builtin kernels, so they have no op in the plan dialect.
 void attachAttention(mlir::MLIRContext &context);
 void attachGroupedMatmul(mlir::MLIRContext &context);
+void attachMatvec(mlir::MLIRContext &context);
 void attachSort(mlir::MLIRContext &context);
+
+/// Returns false, and writes nothing, unless `op` suits a kernel.decode_attention.
+bool lowerForOneQuery(prim::AttentionOp op, fusion::CallBuilder &b);
 
 using WriteBuiltin = llvm::function_ref<void(mlir::ImplicitLocOpBuilder &, mlir::ValueRange)>;
 

@@ -21,6 +21,7 @@ void registerCalls(mlir::DialectRegistry &registry) {
   registry.addExtension(+[](mlir::MLIRContext *context, prim::PrimDialect *, plan::PlanDialect *) {
     calls::attachAttention(*context);
     calls::attachGroupedMatmul(*context);
+    calls::attachMatvec(*context);
     calls::attachSort(*context);
     attachCallsAmong<
 #define GET_OP_LIST

@@ -4,6 +4,7 @@
 #include "CompileKernels.h"
 #include "Lower/Lowerings.h"
 #include "tcc/Fusion/KernelPlan.h"
+#include "tcc/Fusion/Passes.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Target/Cpu/Passes.h"
 #include "tcc/Transforms/Passes.h"

@@ -3,6 +3,7 @@
 #include "CompileKernels.h"
 #include "Description.h"
 #include "Schedule.h"
+#include "tcc/Fusion/Passes.h"
 #include "tcc/Target/Cuda/Passes.h"
 #include "tcc/Transforms/Passes.h"
 
@@ -67,6 +68,8 @@ public:
   }
 
   void addKernelPasses(OpPassManager &passes) const override {
+    passes.addPass(createFuseEpiloguesPass());
+    passes.addPass(createFuseProloguesPass());
     passes.addPass(createFuseHorizontallyPass());
   }
 

@@ -25,11 +25,3 @@ def OrderCpuReductionsPass : ProgramPass<"tcc-order-cpu-reductions"> {
     follow from the sizes alone, so the number of threads changes no bit.
   }];
 }
-
-def FuseEpiloguesPass : ProgramPass<"tcc-fuse-epilogues"> {
-  let summary = "Run a loop on each tile of the matmul or convolution that it reads";
-  let description = [{
-    A loop that reads such a result element by element joins its epilogue. The result then stays
-    out of memory, unless something else needs it. No bit changes.
-  }];
-}

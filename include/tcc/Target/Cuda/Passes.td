@@ -89,3 +89,11 @@ def EmitKernelsPass : ProgramPass<"tcc-emit-kernels"> {
     Leaves a `gpu.module` with a function for each kernel, to read or to test the emitters.
   }];
 }
+
+def FuseProloguesPass : ProgramPass<"tcc-fuse-prologues"> {
+  let summary = "Run a norm in the matrix-vector kernel that reads it";
+  let description = [{
+    Each block of a `kernel.matvec` computes the few rows for itself, in shared memory, while its first
+    weights are on their way. That saves a launch, and changes no bit.
+  }];
+}

@@ -43,6 +43,8 @@ KernelTasks emitKernel(kernel::FuncOp kernel, ModuleOp module, const Isa &isa) {
       .Case([&](kernel::ContractionOp op) {
         (op.getDepthwise() ? emitDepthwise : emitContraction)(worker, op);
       })
+      .Case([&](kernel::DecodeAttentionOp op) { emitDecodeAttention(worker, op); })
+      .Case([&](kernel::MatvecOp op) { op.getStaged() ? refuse(kernel) : emitMatvec(worker, op); })
       .Case([&](kernel::PanelsOp op) {
         (op.getWinograd() ? emitWinogradPanels : emitPanels)(worker, op);
       })

@@ -17,6 +17,8 @@ void emitScan(Worker &worker, kernel::SpaceOp space);
 
 void emitAttention(Worker &worker, kernel::AttentionOp op);
 void emitContraction(Worker &worker, kernel::ContractionOp op);
+void emitDecodeAttention(Worker &worker, kernel::DecodeAttentionOp op);
+void emitMatvec(Worker &worker, kernel::MatvecOp op);
 void emitDepthwise(Worker &worker, kernel::ContractionOp op);
 void emitPanels(Worker &worker, kernel::PanelsOp op);
 void emitRadixPass(Worker &worker, kernel::RadixPassOp op);

@@ -9,6 +9,8 @@
 
 #include <numbers>
 
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
 using namespace mlir;
 
 namespace tcc::cpu {
@@ -153,6 +155,21 @@ Lanes larger(Lanes x, Lanes y) { return select(y.isNan(), y, select(y > x, y, x)
 
 Lanes softmaxWeight(const Isa &isa, Lanes difference) {
   return Functions(isa).expUpToOne(difference);
+}
+
+Lanes foldLanes(Lanes x, function_ref<Lanes(Lanes, Lanes)> combine) {
+  ImplicitLocOpBuilder &b = x.builder();
+  while (x.count() > 1) {
+    int64_t half = x.count() / 2;
+    auto from = [&](int64_t first) -> Lanes {
+      if (half == 1)
+        return {b, vector::ExtractOp::create(b, x, first)};
+      return {b, vector::ShuffleOp::create(b, x, x, llvm::to_vector(llvm::seq(first, first + half)))};
+    };
+    Lanes low = from(0);
+    x = combine(low, from(half));
+  }
+  return x;
 }
 
 Type computeTypeOf(Type element) {

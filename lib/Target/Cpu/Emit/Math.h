@@ -13,6 +13,10 @@ Lanes larger(Lanes x, Lanes y);
 /// sum that holds a 1.
 Lanes softmaxWeight(const Isa &isa, Lanes difference);
 
+/// Combines the lanes half with half, in an order that no instruction set changes.
+Lanes foldLanes(Lanes x, llvm::function_ref<Lanes(Lanes, Lanes)> combine);
+inline Lanes sumOfLanes(Lanes x) { return foldLanes(x, std::plus<>()); }
+
 /// The type in which elements of this type are multiplied and added.
 mlir::Type computeTypeOf(mlir::Type element);
 /// Between elements of a float type and their compute type.

@@ -52,16 +52,8 @@ public:
   }
 
   Values combine(Values totals, const Values &terms) const {
-    for (auto [reduction, total, term] : llvm::zip_equal(reductions, totals, terms)) {
-      Combiner combiner = kernel::ReduceOp(reduction).getCombiner();
-      Lanes x(b, total), y(b, term);
-      if (x.isFloat() && combiner == Combiner::Max)
-        total = larger(x, y);
-      else if (x.isFloat() && combiner == Combiner::Min)
-        total = select(y.isNan(), y, select(y < x, y, x));
-      else
-        total = emit::combine(b, combiner, total, term);
-    }
+    for (auto [reduction, total, term] : llvm::zip_equal(reductions, totals, terms))
+      total = combine(reduction, {b, total}, {b, term});
     return totals;
   }
 
@@ -84,26 +76,25 @@ public:
     return terms;
   }
 
-  /// Combines the lanes of each total, half with half.
-  Values fold(Values totals, int64_t lanes) const {
-    for (; lanes > 1; lanes /= 2) {
-      auto half = [&](int64_t first) {
-        return llvm::map_to_vector<8>(totals, [&](Value total) -> Value {
-          if (lanes == 2)
-            return vector::ExtractOp::create(b, total, first);
-          return vector::ShuffleOp::create(b, total, total,
-                                           llvm::to_vector(llvm::seq(first, first + lanes / 2)));
-        });
-      };
-      Values low = half(0);
-      totals = combine(low, half(lanes / 2));
-    }
+  /// Combines the lanes of each total.
+  Values fold(Values totals) const {
+    for (auto [reduction, total] : llvm::zip_equal(reductions, totals))
+      total = foldLanes({b, total}, [&](Lanes x, Lanes y) { return combine(reduction, x, y); });
     return totals;
   }
 
   SmallVector<kernel::ReduceOp> reductions;
 
 private:
+  Lanes combine(kernel::ReduceOp reduction, Lanes x, Lanes y) const {
+    Combiner combiner = reduction.getCombiner();
+    if (x.isFloat() && combiner == Combiner::Max)
+      return larger(x, y);
+    if (x.isFloat() && combiner == Combiner::Min)
+      return select(y.isNan(), y, select(y < x, y, x));
+    return {b, emit::combine(b, combiner, x, y)};
+  }
+
   ImplicitLocOpBuilder &b;
   SmallVector<Operation *> effects;
 };
@@ -125,14 +116,13 @@ Values reduceRow(Worker &worker, const Pass &pass, const Point &row, const Expr 
                                 });
   };
   if (pass.reductions.empty() || length.range().max <= pieceLength)
-    return pass.fold(along(0, length), lanes);
+    return pass.fold(along(0, length));
   return pass.fold(worker.forEach(0, ceilDiv(length, pieceLength), pass.identities(lanes),
                                   [&](const Expr &piece, const Values &totals) {
                                     return pass.combine(
                                         totals, along(piece * pieceLength,
                                                       min((piece + 1) * pieceLength, length)));
-                                  }),
-                   lanes);
+                                  }));
 }
 
 /// A task has some neighbouring columns. It goes down a few rows in each vector of them, and so

@@ -140,6 +140,17 @@ void Worker::reportBadIndex() {
                                 LLVM::AtomicOrdering::monotonic, LLVM::AtomicOrdering::monotonic);
 }
 
+Value Worker::isLastOf(int64_t count, const Expr &counter) {
+  constexpr int64_t first = offsetof(abi::ControlBlock, arrivals) / sizeof(uint32_t);
+  Array arrivals = offset({control, b.getI32Type()}, first + counter);
+  Lanes earlier(b, LLVM::AtomicRMWOp::create(b, LLVM::AtomicBinOp::add, arrivals.pointer,
+                                             constant(1, arrivals.element),
+                                             LLVM::AtomicOrdering::acq_rel));
+  Value isLast = earlier.equals(static_cast<double>(count - 1));
+  when(isLast, [&] { store(earlier.like(0), arrivals, 0); });
+  return isLast;
+}
+
 Lanes Worker::call(StringRef function, ArrayRef<Lanes> arguments) {
   Type element = arguments.front().element();
   auto callee = module.lookupSymbol<LLVM::LLVMFuncOp>(function);

@@ -48,6 +48,7 @@ static void emitSpace(emit::Thread &thread, kernel::SpaceOp space, const Expr &b
   case kernel::Kind::Contraction:
   case kernel::Kind::Winograd:
   case kernel::Kind::Panels:
+  case kernel::Kind::Matvec:
     llvm_unreachable("the verifier allows no space of this kind");
   }
 }
@@ -102,6 +103,11 @@ static void emitSideBySide(emit::Thread &thread, kernel::FuncOp kernel) {
 }
 
 static void emitBody(emit::Thread &thread, kernel::FuncOp kernel) {
+  if (auto matvec = dyn_cast<kernel::MatvecOp>(kernel.getBody()->front()))
+    return emit::emitMatvec(thread, matvec);
+  thread.waitForEarlierKernels();
+  if (auto attention = dyn_cast<kernel::DecodeAttentionOp>(kernel.getBody()->front()))
+    return emit::emitDecodeAttention(thread, attention);
   if (kernel::AttentionOp attention = kernel.getAttention())
     return emit::attention::emitPart(thread, attention);
   if (auto matmul = dyn_cast<kernel::GroupedMatmulOp>(kernel.getBody()->front()))

@@ -15,6 +15,9 @@ void emitTranspose(Thread &thread, kernel::SpaceOp space, const Expr &block);
 void emitTile(Thread &thread, kernel::SpaceOp space, const Expr &block);
 
 // The builtins, apart from attention.
+void emitDecodeAttention(Thread &thread, kernel::DecodeAttentionOp op);
+/// It waits for earlier kernels itself.
+void emitMatvec(Thread &thread, kernel::MatvecOp op);
 void emitGroupedMatmul(Thread &thread, kernel::GroupedMatmulOp op);
 void emitRadixPass(Thread &thread, kernel::RadixPassOp op);
 

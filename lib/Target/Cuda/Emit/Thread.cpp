@@ -24,6 +24,7 @@ static Type storedType(Type element) {
 Thread::Thread(kernel::FuncOp kernel, gpu::GPUModuleOp module)
     : FunctionWriter(kernel.getLoc(), module.getBody(), kernel.getName().str(), globalSpace),
       target(prim::targetOf(kernel)), numThreads(kernel.getNumThreads()),
+      startsEarly(kernel::startsEarlyAttribute.isOn(kernel)),
       numBlocks(kernel.getNumBlocks()) {
   require(numBlocks.range().min <= llvm::maxIntN(32), "a tensor is too large for one launch");
   if (kernel::narrowAttribute.isOn(kernel))
@@ -41,11 +42,10 @@ Thread::Thread(kernel::FuncOp kernel, gpu::GPUModuleOp module)
   function.setKnownBlockSize(ArrayRef<int32_t>{static_cast<int32_t>(numThreads), 1, 1});
   // LLVM may move a `noalias` access across a fence, and a last-block reduction reads what other
   // blocks wrote.
-  bool hasLastBlockSpace = kernel.getLastBlockSpace() != nullptr;
-  // It also reads such inputs through a cache that need not see writes after the kernel's start.
-  bool startsEarly = kernel::startsEarlyAttribute.isOn(kernel);
+  bool readsOutputs = kernel.countsArrivals();
   for (auto [index, buffer] : llvm::enumerate(buffers)) {
     pointers.map(buffer, function.getArgument(index));
+    // It also reads such inputs through a cache that need not see writes after the kernel's start.
     if (startsEarly)
       continue;
     bool isInput = std::cmp_less(index, kernel.getNumInputs());
@@ -53,7 +53,7 @@ Thread::Thread(kernel::FuncOp kernel, gpu::GPUModuleOp module)
                                      static_cast<int64_t>(index))
                 : kernel.getOverwrittenInput(index - kernel.getNumInputs()).has_value())
       continue;
-    if (isInput || !hasLastBlockSpace)
+    if (isInput || !readsOutputs)
       function.setArgAttr(index, LLVM::LLVMDialect::getNoAliasAttrName(), b.getUnitAttr());
     if (isInput)
       function.setArgAttr(index, LLVM::LLVMDialect::getReadonlyAttrName(), b.getUnitAttr());
@@ -70,11 +70,7 @@ Thread::Thread(kernel::FuncOp kernel, gpu::GPUModuleOp module)
   b.setInsertionPoint(gpu::ReturnOp::create(b));
   // The next kernel may start as soon as this one has, since it waits in the same way.
   if (startsEarly)
-    for (const char *instruction : {"griddepcontrol.launch_dependents;", "griddepcontrol.wait;"})
-      LLVM::InlineAsmOp::create(b, Type(), ValueRange(), instruction, "~{memory}",
-                                /*has_side_effects=*/true, /*is_align_stack=*/false,
-                                LLVM::tailcallkind::TailCallKind::None, LLVM::AsmDialectAttr(),
-                                ArrayAttr());
+    writePtx("griddepcontrol.launch_dependents;", "~{memory}");
   thread = variable(NVVM::ThreadIdXOp::create(b, b.getI32Type()), numThreads);
   block = variable(NVVM::BlockIdXOp::create(b, b.getI32Type()), min(numBlocks, llvm::maxIntN(32)));
 }
@@ -82,6 +78,22 @@ Thread::Thread(kernel::FuncOp kernel, gpu::GPUModuleOp module)
 Type Thread::typeFor(const Expr &e) {
   bool fits = llvm::isInt<32>(e.range().min) && llvm::isInt<32>(e.range().max);
   return b.getIntegerType(fits || (narrow && narrow->assumeFits(e)) ? 32 : 64);
+}
+
+void Thread::writePtx(StringRef instruction, StringRef constraints, ValueRange operands) {
+  LLVM::InlineAsmOp::create(b, Type(), operands, instruction, constraints,
+                            /*has_side_effects=*/true, /*is_align_stack=*/false,
+                            LLVM::tailcallkind::TailCallKind::None, LLVM::AsmDialectAttr(),
+                            ArrayAttr());
+}
+
+void Thread::waitForEarlierKernels() {
+  if (startsEarly)
+    writePtx("griddepcontrol.wait;", "~{memory}");
+}
+
+void Thread::prefetch(Value pointer, Type element, const Expr &index) {
+  writePtx("prefetch.global.L2 [$0];", "l", addressOf(pointer, element, index));
 }
 
 void Thread::barrier() { gpu::BarrierOp::create(b); }
@@ -149,8 +161,9 @@ void Thread::reportBadIndex() {
                                 "device");
 }
 
-Value Thread::isLastBlock() {
-  constexpr int64_t counter = offsetof(abi::ControlBlock, arrivals) / sizeof(uint32_t);
+Value Thread::isLastOf(const Expr &blocks, const Expr &number) {
+  constexpr int64_t first = offsetof(abi::ControlBlock, arrivals) / sizeof(uint32_t);
+  Expr counter = first + number;
   Type word = b.getI32Type();
   Value verdict = sharedArray(b.getI1Type(), 1);
   auto fence = [&] { LLVM::FenceOp::create(b, LLVM::AtomicOrdering::acq_rel, "device"); };
@@ -162,7 +175,7 @@ Value Thread::isLastBlock() {
                                   constant(1, word), LLVM::AtomicOrdering::monotonic, "device");
     fence();
     Value isLast =
-        arith::CmpIOp::create(b, arith::CmpIPredicate::eq, earlier, value(numBlocks - 1, word));
+        arith::CmpIOp::create(b, arith::CmpIPredicate::eq, earlier, value(blocks - 1, word));
     when(isLast, [&] { store(constant(0, word), control, counter); });
     store(isLast, verdict, 0);
   });

@@ -47,14 +47,24 @@ public:
   /// Records this launch in the error flag, unless an earlier one is there.
   void reportBadIndex();
   /// Whether this block is the last to get here. If so, it sees all that the others wrote.
-  mlir::Value isLastBlock();
+  mlir::Value isLastBlock() { return isLastOf(numBlocks, 0); }
+  /// The same among the `blocks` that share the arrival counter with this number.
+  mlir::Value isLastOf(const Expr &blocks, const Expr &number);
+
+  /// Only prefetches may come before this.
+  void waitForEarlierKernels();
+  /// Brings the line of an element, which must exist, into the L2 cache.
+  void prefetch(mlir::Value pointer, mlir::Type element, const Expr &index);
 
 private:
   /// An i32 if the range allows, or a narrow variant assumes so; else an i64.
   mlir::Type typeFor(const Expr &e) override;
+  void writePtx(llvm::StringRef instruction, llvm::StringRef constraints,
+                mlir::ValueRange operands = {});
 
   mlir::gpu::GPUFuncOp function;
   int64_t numThreads;
+  bool startsEarly;
   Expr numBlocks, thread, block;
   mlir::IRMapping pointers;
   mlir::Value control, launchId;

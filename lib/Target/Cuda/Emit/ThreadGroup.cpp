@@ -89,6 +89,11 @@ void ThreadGroup::reduce(MutableArrayRef<Partial> partials) {
   }
 }
 
+void ThreadGroup::reduceAcrossWarp(MutableArrayRef<Partial> partials) {
+  for (Partial &partial : partials)
+    reduceInWarp(partial, warpSize / members, members);
+}
+
 std::pair<Values, Values> ThreadGroup::scan(Values own, Join join) {
   auto fromMember = [&](NVVM::ShflKind kind, int64_t which) {
     return llvm::map_to_vector<8>(

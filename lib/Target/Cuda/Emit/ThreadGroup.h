@@ -27,6 +27,8 @@ public:
 
   /// Replaces each partial with the whole thread group's result.
   void reduce(llvm::MutableArrayRef<Partial> partials);
+  /// The same among the thread groups of a warp, for each member apart.
+  void reduceAcrossWarp(llvm::MutableArrayRef<Partial> partials);
   /// Gives what two neighbouring runs of members come to, from what each does.
   using Join = llvm::function_ref<Values(const Values &earlier, const Values &later)>;
   /// What the members up to this one come to, and what all do. The thread group must be within one

@@ -2,14 +2,14 @@
 #include "kernel/Kernel.h"
 #include "prim/Rewrite.h"
 #include "tcc/Fusion/KernelTable.h"
-#include "tcc/Target/Cpu/Passes.h"
+#include "tcc/Fusion/Passes.h"
 
 using namespace mlir;
 
 namespace tcc {
 
 #define GEN_PASS_DEF_FUSEEPILOGUESPASS
-#include "tcc/Target/Cpu/Passes.h.inc"
+#include "tcc/Fusion/Passes.h.inc"
 
 namespace {
 
@@ -60,6 +60,7 @@ private:
     auto loop = dyn_cast<kernel::SpaceOp>(kernel.getBody()->front());
     // An update runs faster as a loop of its own, which streams its state.
     if (!loop || loop.getKind() != kernel::Kind::Loop || loop.getSizes() != epilogue.getSizes() ||
+        kernelOf(producer).getPrologue() || kernel.hasInstances() ||
         kernel.getOverwrites() ||
         llvm::any_of(*loop.getBody(), llvm::IsaPred<kernel::SearchOp, kernel::SegmentOp>) ||
         (!loop.getOps<kernel::BindOp>().empty() && !epilogue.getOps<kernel::BindOp>().empty()) ||

@@ -1,6 +1,7 @@
 """Language models from tcc.text, against Transformers."""
 
 import copy
+import itertools
 import json
 import shutil
 import subprocess
@@ -362,7 +363,7 @@ def test_whisper_transcribes_as_in_transformers(fast_tcc, package, tmp_path):
     prompt = "<|startoftranscript|><|en|><|transcribe|><|notimestamps|>"
     texts = generator.generate([prompt] * 2, features=features)
     assert texts == processor.batch_decode(wanted, skip_special_tokens=True)
-    assert "weather" in texts[0]
+    assert "we will go" in texts[0]
 
 
 @pytest.mark.slow
@@ -379,4 +380,7 @@ def test_llama_7b_decodes_by_reading_its_weights_and_cache_once(tcc, tmp_path):
     layers = config.num_hidden_layers
     floor = 2 * (model.num_parameters() + 2 * layers * context * config.hidden_size)
     assert 0.95 * floor <= sum(step["bytes"] for step in steps) <= 1.05 * floor
-    assert len(steps) <= 6 * layers
+    attentions = [place for place, step in enumerate(steps) if step["kind"] == "attention"]
+    assert len(attentions) == layers
+    assert max(after - before for before, after in itertools.pairwise(attentions)) <= 6
+    assert len(steps) <= 6 * (layers + 1)  # The embedding, the head and argmax count as a layer.

@@ -96,6 +96,8 @@ def twin_of(model: nn.Module, dtype: torch.dtype | None, device: str = "meta") -
     for module in twin.modules():
         if hasattr(getattr(module, "config", None), "_attn_implementation"):
             module.config._attn_implementation = ATTENTION
+    if twin.dtype != torch.bfloat16:  # PyTorch traces a grouped matmul in no other type.
+        twin.set_experts_implementation("batched_mm")
     for module, _ in changing_rotations(twin):  # The context ends before they change.
         module.rope_type, module.inv_freq = "default", module.original_inv_freq.clone()
     return twin

@@ -73,11 +73,13 @@ Tensor DequantizeOp::decompose(Builder &b) {
   };
   Tensor scales = part(matrix.scalesOffset(), QuantizedMatrix::scaleBytes);
   scales = bitcast((slice(scales, 2, 1, 1) * 256 + slice(scales, 2, 0, 1)) * 65536, DType::F32);
-  Tensor integers = part(0, matrix.groupBytes());
+  // Each integer moves to the top of a word, where it has its sign.
+  int64_t below = int64_t(1) << (32 - getBits());
+  Tensor shift = b.constant(below, DType::I32);
   if (getBits() == 4)
-    integers = select(equal(b.iota({2, 1}, 0), 0), integers & 15, integers / 16);
-  int64_t sign = int64_t(1) << (getBits() - 1);
-  Tensor elements = convert((integers ^ sign) - sign, DType::F32) * scales;
+    shift = select(equal(b.iota({2, 1}, 0), 0), shift, below / 16);
+  Tensor words = (part(0, matrix.groupBytes()) * shift) & -below;
+  Tensor elements = convert(words, DType::F32) * (1 / static_cast<double>(below)) * scales;
   return reshape(convert(elements, getType().getDtype()), getType().getSizes());
 }
 

@@ -31,29 +31,54 @@ struct Update {
   /// What the model computed, if the rest of the call can read the guarded value in its place.
   /// Otherwise both would be stored, and a cache of keys and values is large.
   Operation *replaced;
-  /// If these make all of the change, the latest first, they are switched off in its place.
+  /// If these make all of the change, the latest first, they are switched off in its place. If they
+  /// cannot wait for the checks, they are undone.
   SmallVector<UpdateSliceOp, 1> slices;
 };
 
-/// None unless they lead from `before` to `next`, and can all wait for the checks.
-SmallVector<UpdateSliceOp, 1> slicesBetween(Value before, Value next,
-                                            const llvm::SetVector<Operation *> &neededByChecks) {
+/// None unless they lead from `before` to `next`.
+SmallVector<UpdateSliceOp, 1> slicesBetween(Value before, Value next) {
   SmallVector<UpdateSliceOp, 1> slices;
   next = bufferOf(next);
   while (auto slice = next.getDefiningOp<UpdateSliceOp>()) {
-    if (neededByChecks.contains(slice))
-      return {};
     slices.push_back(slice);
     next = bufferOf(slice.getBase());
   }
   return next == before ? slices : SmallVector<UpdateSliceOp, 1>();
 }
 
+Tensor startOf(prim::Builder &b, UpdateSliceOp slice) {
+  return slice.getStart() ? b.use(slice.getStart()) : b.constant(0, DType::I64);
+}
+
 void writeOnlyIf(Tensor passes, UpdateSliceOp slice) {
   prim::Builder &b = passes.builder();
   b.setInsertionPoint(slice);
-  Tensor start = slice.getStart() ? b.use(slice.getStart()) : b.constant(0, DType::I64);
-  slice.getStartMutable().assign(select(passes, start, -1).value());
+  slice.getStartMutable().assign(select(passes, startOf(b, slice), -1).value());
+}
+
+/// A copy, made before `write`, of the elements that it replaces.
+Tensor overwrittenBy(prim::Builder &b, UpdateSliceOp write) {
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPoint(write);
+  ShapeRef sizes = write.getUpdate().getType().getSizes(), offsets = write.getOffsets();
+  Tensor old = b.use(write.getBase());
+  for (int64_t axis : llvm::seq(old.rank()))
+    if (axis != write.getAxis())
+      old = slice(old, axis, offsets[axis], sizes[axis]);
+  Tensor places = startOf(b, write) + b.size(offsets[write.getAxis()], DType::I64);
+  if (!write.hasStartForEachSlice())
+    places = places + b.iota(sizes[write.getAxis()], 0);
+  return materialize(gather(old, places, write.getAxis()));
+}
+
+Tensor undoUnless(Tensor passes, ArrayRef<UpdateSliceOp> slices, Tensor state) {
+  prim::Builder &b = passes.builder();
+  Shape sizes(state.sizes());
+  for (UpdateSliceOp write : slices)
+    state = updateSlice(reshape(state, write.getType().getSizes()), overwrittenBy(b, write),
+                        write.getOffsets(), select(passes, -1, startOf(b, write)), write.getAxis());
+  return reshape(state, sizes);
 }
 
 /// It has gradients that no caller starts. Its optimizer will guard the state.
@@ -85,15 +110,13 @@ void guard(func::FuncOp function) {
     if (!isGuarded(port) || port.isLate)
       continue;
     Operation *op = result.get().getDefiningOp();
-    bool isReplaced = mayReorder && op && !isa<ConstantOp>(op) && !needed.contains(op);
     Value before = arguments.at({port.of, port.name});
-    Update &update = updates.emplace_back(Update{&result, before, isReplaced ? op : nullptr});
-    if (isReplaced)
-      update.slices = slicesBetween(before, result.get(), needed);
-    if (!update.slices.empty())
-      op = update.slices.back();
-    if (isReplaced && op->isBeforeInBlock(first))
-      first = op;
+    SmallVector<UpdateSliceOp, 1> slices = slicesBetween(before, result.get());
+    Operation *earliest = slices.empty() ? op : slices.back();
+    bool isReplaced = mayReorder && op && !isa<ConstantOp>(op) && !needed.contains(earliest);
+    updates.push_back({&result, before, isReplaced ? op : nullptr, std::move(slices)});
+    if (isReplaced && earliest->isBeforeInBlock(first))
+      first = earliest;
   }
   if (updates.empty())
     return;
@@ -106,12 +129,15 @@ void guard(func::FuncOp function) {
   for (const auto &[result, before, replaced, slices] : updates) {
     Value next = result->get();
     b.setLoc(next.getLoc());
-    for (UpdateSliceOp slice : slices)
-      writeOnlyIf(passes, slice);
-    if (!slices.empty())
+    if (replaced && !slices.empty()) {
+      for (UpdateSliceOp slice : slices)
+        writeOnlyIf(passes, slice);
       continue;
+    }
     b.setInsertionPoint(replaced ? replaced->getNextNode() : exit);
-    Value guarded = select(passes, b.use(next), b.use(before)).value();
+    Value guarded = (slices.empty() ? select(passes, b.use(next), b.use(before))
+                                    : undoUnless(passes, slices, b.use(next)))
+                        .value();
     if (replaced)
       next.replaceUsesWithIf(guarded, [&](OpOperand &use) {
         return use.getOwner() != exit && guarded.getDefiningOp()->isBeforeInBlock(use.getOwner());

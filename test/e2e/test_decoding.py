@@ -118,3 +118,27 @@ def test_each_sequence_writes_its_own_row_in_place(export):
     model.check("infer", exact=True, inputs=given([1, 0, 1], [7, -1, 7]))  # The last one wins.
     assert model.report()["kernel_bytes"] < 4096
     assert "out of range" in model.run_error(inputs=given([0, 1, 2], [7, 500, 0]))
+
+
+class LooksUpLate(Cache):
+    """Its index is known only after the write, as an expert's or a sampled token's is."""
+
+    def forward(self, sequences, positions, new):
+        self.rows[2, 3:5] = new[:2]
+        chosen = super().forward(sequences, positions, new).amax().long()
+        return new[0, 0][chosen[None]]
+
+
+def test_a_check_after_the_write_undoes_it(export, tcc, package, place):
+    indices = {"sequences": torch.arange(3), "positions": torch.tensor([7, 499, 3])}
+    model = export(LooksUpLate(), indices | {"new": torch.randn(3, 2, 16)})
+    model.check("infer", exact=True)
+    assert model.report()["kernel_bytes"] < 8192
+
+    library = model.path.with_suffix(".so")
+    tcc(model.path, "-o", library, *tcc.arch_flags)
+    loaded = package.load(library, device=tcc.device)
+    with pytest.raises(package.Error, match="out of range"):
+        loaded(*(x.to(place) for x in (*indices.values(), torch.full((3, 2, 16), 99.0))))
+        loaded.check()
+    assert torch.equal(loaded.rows.cpu(), model.module.rows)

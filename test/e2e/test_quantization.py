@@ -33,7 +33,7 @@ class Tiny(nn.Module):
 
 @pytest.mark.parametrize(
     ("bits", "rows", "dtype"),
-    [(4, 1, torch.bfloat16), (4, 7, torch.float32), (8, 2, torch.float32), (4, 20, torch.float32), (8, 20, torch.float16)],
+    [(4, 1, torch.bfloat16), (8, 3, torch.float16), (4, 7, torch.float32), (8, 2, torch.float32), (4, 20, torch.float32), (8, 20, torch.float16)],
     ids=str,
 )
 def test_weights_on_the_grid_give_the_same_result(export, bits, rows, dtype):

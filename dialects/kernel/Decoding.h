@@ -7,7 +7,10 @@
 
 namespace tcc::kernel {
 
-inline int64_t knob(const char *name, int64_t usual) { const char *v = std::getenv(name); return v ? std::atoll(v) : usual; }
+inline int64_t knob(const char *name, int64_t usual) {
+  const char *v = std::getenv(name);
+  return v ? std::atoll(v) : usual;
+}
 
 struct MatvecSizes {
   explicit MatvecSizes(MatvecOp op);
@@ -50,7 +53,8 @@ struct DecodeSizes {
   static constexpr int64_t keysPerTile = 64, threads = 256, warps = threads / 32;
   Expr teams() const { return batch * floorDiv(heads, headsPerTeam); }
   Expr tiles() const { return ceilDiv(keys, keysPerTile); }
-  /// A partial result is a weighted sum of values, the largest score, the sum of weights and padding.
+  /// A partial result is a weighted sum of values, the largest score, the sum of weights and
+  /// padding.
   int64_t floatsPerPartial() const { return valueSize + 4; }
 
   Expr batch, heads, keys;

@@ -43,6 +43,8 @@ public:
             [&](auto) { return of(op->getOperand(0)); })
         .Case([&](ConvertOp op) {
           Known from = of(op.getInput());
+          if (!from && op.getInput().getType().getDtype() == DType::I16)
+            from = Bounds{llvm::minIntN(16), llvm::maxIntN(16)};
           return from && fits(*from, op.getType().getDtype()) ? from : std::nullopt;
         })
         .Case([&](NotOp op) -> Known {

@@ -244,6 +244,29 @@ void addAttention(std::vector<Rung> &rungs) {
   rungs.back().steps.emplace_back("part", "bias");
 }
 
+void addDecoding(std::vector<Rung> &rungs) {
+  auto feedForward = [](Trace &t) {
+    Tensor x = t.input("x", BF16, {2, 256});
+    return Tensors{
+        t.add(x, layer(t, "down", t.gelu(layer(t, "up", norm(t, "norm", x), 1056)), 256))};
+  };
+  auto attend = [](Trace &t) {
+    Tensor q = t.input("q", BF16, {2, 4, 1, 64}), k = t.input("k", BF16, {2, 4, 300, 64});
+    Tensor v = t.input("v", BF16, {2, 4, 300, 64});
+    return Tensors{t.attention(q, k, v, false, t.integers("mask", Bool, {1, 300}, 2))};
+  };
+  rungs.push_back({"decode-matvec",
+                   "matrix-vector kernels, with a norm and a residual",
+                   feedForward,
+                   Mode::Infer,
+                   {{"kind", "matvec"}}});
+  rungs.push_back({"decode-attention",
+                   "attention for one query, with the keys split among blocks",
+                   attend,
+                   Mode::Infer,
+                   {{"kind", "attention"}}});
+}
+
 Tensors perceptron(Trace &t) {
   Tensor hidden = t.tanh(layer(t, "hidden", t.input("x", F32, {24, 40}), 56));
   return {loss(t, layer(t, "head", hidden, 10))};
@@ -321,7 +344,7 @@ void addSpeeds(std::vector<Rung> &rungs, bool isSimulated) {
 std::vector<Rung> ladder(bool isSimulated) {
   std::vector<Rung> rungs;
   for (auto *add : {addKernels, addMatmuls, addEpilogues, addFloat8, addConvolutions, addAttention,
-                    addTraining})
+                    addDecoding, addTraining})
     add(rungs);
   addSpeeds(rungs, isSimulated);
   return rungs;

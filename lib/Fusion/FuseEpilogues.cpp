@@ -60,8 +60,7 @@ private:
     auto loop = dyn_cast<kernel::SpaceOp>(kernel.getBody()->front());
     // An update runs faster as a loop of its own, which streams its state.
     if (!loop || loop.getKind() != kernel::Kind::Loop || loop.getSizes() != epilogue.getSizes() ||
-        kernelOf(producer).getPrologue() || kernel.hasInstances() ||
-        kernel.getOverwrites() ||
+        kernelOf(producer).getPrologue() || kernel.hasInstances() || kernel.getOverwrites() ||
         llvm::any_of(*loop.getBody(), llvm::IsaPred<kernel::SearchOp, kernel::SegmentOp>) ||
         (!loop.getOps<kernel::BindOp>().empty() && !epilogue.getOps<kernel::BindOp>().empty()) ||
         llvm::range_size(*loop.getBody()) + llvm::range_size(*epilogue.getBody()) > mostOperations)

@@ -75,7 +75,7 @@ Record<abi::Port> describePort(Tables &tables, const Signature &signature,
                   (port.meaning == prim::Meaning::Sizes ? TCC_PORT_SIZES : 0) |
                   (mayBeTied(signature, tensor) ? TCC_PORT_MAY_BE_TIED : 0) |
                   (port.isSharded() ? TCC_PORT_SHARDED : 0) |
- (port.quantized.bits != 0 ? TCC_PORT_QUANTIZED : 0);
+                  (port.quantized.bits != 0 ? TCC_PORT_QUANTIZED : 0);
   Shape sizes = port.isSharded() ? llvm::to_vector_of<Expr, 4>(port.wholeSizes)
                                  : Shape(tensor.type.getSizes());
   return tables.record<abi::Port>()

@@ -12,9 +12,12 @@ Tensor orderKeys(Tensor x) {
   if (!isFloat(x.dtype()))
     return convert(x, keyType);
   Tensor wide = widen(detach(x));
+  if (byteWidth(x.dtype()) == 2) // Narrow keys sort in half the passes.
+    keyType = DType::I16;
   prim::Scalar largest = identityOf(prim::Reduction::Min, keyType);
-  Tensor magnitude = bitcast(abs(wide), keyType);
-  return select(isNan(wide), largest, select(wide < 0, -magnitude, magnitude));
+  Tensor magnitude = bitcast(abs(keyType == DType::I16 ? detach(x) : wide), keyType);
+  Tensor keys = select(isNan(wide), largest, select(wide < 0, -magnitude, magnitude));
+  return keyType == DType::I16 ? convert(keys, DType::I32) : keys;
 }
 
 Tensor takeInRows(Tensor matrix, Tensor positions) {

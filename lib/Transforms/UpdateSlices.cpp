@@ -192,8 +192,9 @@ private:
     };
     auto results = llvm::map_to_vector<2>(inner->results, inOuter);
     results.append(outer.results);
-    return {outer.base, inOuter(inner->update), inner->indices,
-            inner->indices ? (*axes)[inner->axis] : outer.axis, std::move(results), inner->isScattered};
+    return {outer.base,         inOuter(inner->update),
+            inner->indices,     inner->indices ? (*axes)[inner->axis] : outer.axis,
+            std::move(results), inner->isScattered};
   }
 
   Block &body;

@@ -22,8 +22,11 @@ from torch.export import Dim
 from torch.testing import assert_close
 from training import adamw, assert_follows_pytorch, moments_in, train
 
-SSE2 = {"TCC_CPU_ISA": "sse2"}
-LEVELS = pytest.mark.parametrize("env", [{}, SSE2], ids=["best", "sse2"])
+#: Without AVX-512, the best is AVX2 or less.
+BELOW_BEST = ["avx2", "sse2"] if torch.backends.cpu.get_cpu_capability() == "AVX512" else ["sse2"]
+LEVELS = pytest.mark.parametrize(
+    "env", [{}, *({"TCC_CPU_ISA": name} for name in BELOW_BEST)], ids=["best", *BELOW_BEST]
+)
 EXTERNAL_STATE, UNCHANGED_WEIGHTS = 1, 16
 
 

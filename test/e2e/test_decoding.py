@@ -42,7 +42,9 @@ def test_only_the_rows_that_are_used_are_multiplied(export):
     def last_logits(m, x):
         return m.head(x).float()[:, -1]
 
-    model = export(Net(last_logits, head=nn.Linear(128, 301).half()), {"x": torch.randn(2, 40, 128).half()})
+    model = export(
+        Net(last_logits, head=nn.Linear(128, 301).half()), {"x": torch.randn(2, 40, 128).half()}
+    )
     model.check("infer")
     assert model.report()["matmul_flops"] == 2 * 2 * 128 * 301
 
@@ -52,7 +54,11 @@ def attend(q, k, v, mask):
 
 
 def cache_of(batch, heads, key_heads, keys, size, value_size, dtype):
-    sizes = {"q": (heads, 1, size), "k": (key_heads, keys, size), "v": (key_heads, keys, value_size)}
+    sizes = {
+        "q": (heads, 1, size),
+        "k": (key_heads, keys, size),
+        "v": (key_heads, keys, value_size),
+    }
     return {name: torch.randn(batch, *own, dtype=dtype) for name, own in sizes.items()}
 
 

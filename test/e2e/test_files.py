@@ -143,7 +143,7 @@ def test_recurrent_layer_that_is_too_long_to_unroll(tcc, export):
 
 
 @pytest.mark.parametrize(
-    "first", [pytest.param(n, marks=[pytest.mark.slow] * (n >= 200)) for n in range(0, 1000, 100)]
+    "first", [pytest.param(n, marks=[pytest.mark.slow] * (n >= 100)) for n in range(0, 1000, 100)]
 )
 def test_corruptions_end_in_success_or_a_message(tcc, good, tmp_path, first):
     bad, statuses = [], set()

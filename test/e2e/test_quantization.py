@@ -33,7 +33,14 @@ class Tiny(nn.Module):
 
 @pytest.mark.parametrize(
     ("bits", "rows", "dtype"),
-    [(4, 1, torch.bfloat16), (8, 3, torch.float16), (4, 7, torch.float32), (8, 2, torch.float32), (4, 20, torch.float32), (8, 20, torch.float16)],
+    [
+        (4, 1, torch.bfloat16),
+        (8, 3, torch.float16),
+        (4, 7, torch.float32),
+        (8, 2, torch.float32),
+        (4, 20, torch.float32),
+        (8, 20, torch.float16),
+    ],
     ids=str,
 )
 def test_weights_on_the_grid_give_the_same_result(export, bits, rows, dtype):
@@ -57,7 +64,9 @@ def test_the_error_of_normal_weights(export, bits, allowed):
     """Rounding to the nearest step, with the largest element at the end, gives 0.0054 and 0.086."""
     layer = nn.Linear(64, 512, bias=False)
     nn.init.normal_(layer.weight)
-    restored = export(layer, {"input": torch.eye(64)}).run(flags=[f"--quantize=int{bits}"])["output.0"]
+    restored = export(layer, {"input": torch.eye(64)}).run(flags=[f"--quantize=int{bits}"])[
+        "output.0"
+    ]
     assert 0 < (restored.T - layer.weight).norm() / layer.weight.norm() < allowed
 
 
@@ -77,7 +86,9 @@ def test_torchao_int8_weights_take_the_same_kernel(export):
 
 
 def test_what_cannot_be_quantized_is_refused(export, tmp_path):
-    model = export(nn.Sequential(nn.Linear(64, 40), nn.Linear(40, 8)), {"input": torch.randn(1, 64)})
+    model = export(
+        nn.Sequential(nn.Linear(64, 40), nn.Linear(40, 8)), {"input": torch.randn(1, 64)}
+    )
 
     def refusal(*flags, mode="infer"):
         return model.run_error(mode, flags=["--quantize=int8", *flags])
@@ -92,3 +103,15 @@ def test_what_cannot_be_quantized_is_refused(export, tmp_path):
     ):
         weights = model.module.state_dict() | {"0.weight": weight}
         assert cause in refusal(f"--weights={write_tensors(tmp_path / 'w.safetensors', weights)}")
+
+
+def test_a_loaded_module_keeps_the_bytes_and_loads_them_again(export, tcc, package, place):
+    model = export(Tiny(4), {"tokens": torch.tensor([3, 44])})
+    library, tokens = model.path.with_suffix(".so"), model.inputs["tokens"].to(place)
+    tcc(model.path, "-o", library, "--quantize=int4", *tcc.arch_flags)
+    loaded = package.load(library, device=tcc.device)
+    assert (loaded.up.weight.dtype, loaded.up.weight.shape) == (torch.uint8, (1120 * 54,))
+    torch.testing.assert_close(loaded(tokens).cpu(), model.module(**model.inputs))
+
+    saved = write_tensors(library.with_suffix(".safetensors"), loaded.state_dict())
+    assert torch.equal(package.load(library, saved, device=tcc.device)(tokens), loaded(tokens))

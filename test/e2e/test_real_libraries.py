@@ -32,9 +32,14 @@ def compile_for_any_batch(tcc, folder, name, dtype):
     return folder / "model.so"
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=["bf16", "tf32"])
 @pytest.mark.parametrize(
-    ("name", "shapes", "depthwise"), [("resnet50", 23, 0), ("convnext_tiny", 8, 4)]
+    "dtype",
+    [torch.bfloat16, pytest.param(torch.float32, marks=pytest.mark.slow)],
+    ids=["bf16", "tf32"],
+)
+@pytest.mark.parametrize(
+    ("name", "shapes", "depthwise"),
+    [("resnet50", 23, 0), pytest.param("convnext_tiny", 8, 4, marks=pytest.mark.slow)],
 )
 def test_whole_model_keeps_the_tensor_cores(tcc, judge, tmp_path, name, shapes, depthwise, dtype):
     library = compile_for_any_batch(tcc, tmp_path, name, dtype)

@@ -151,6 +151,7 @@ def test_a_bad_prefill_changes_nothing(generator):
         {"rows": [[1, 2, 3], [-1, 5]]},
         {"starts": [CONTEXT - 2, 0]},
         {"starts": [0, -1]},
+        {"starts": [5, 0]},
         {"counts": [3, 0]},
         {"counts": [4, 2]},
         {"temperature": -1.0},

@@ -1,8 +1,8 @@
 // How a quantized weight lies in memory. The loader writes this, and kernels read it.
 //
-// Each 32 neighbours in a row form a group, whose elements are signed integers times one bf16 scale.
-// The integers of all rows come first, and then the scales. With 4 bits, byte b of a group has
-// element b in its low half, and element b + 16 in its high half.
+// Each 32 neighbours in a row form a group, whose elements are signed integers times one bf16
+// scale. The integers of all rows come first, and then the scales. With 4 bits, byte b of a group
+// has element b in its low half, and element b + 16 in its high half.
 #pragma once
 
 #include <cstdint>

@@ -50,10 +50,8 @@ const char *nameOf(abi::CpuLevel level) {
 
 abi::CpuLevel chooseCpuLevel() {
   std::string wanted = variable("TCC_CPU_ISA");
-  // The code for AVX-512 has not run on a processor that has it, so it is taken only when asked
-  // for.
   if (wanted.empty())
-    return has(Avx2) ? Avx2 : Baseline;
+    return has(Avx512) ? Avx512 : has(Avx2) ? Avx2 : Baseline;
   for (abi::CpuLevel level : {Baseline, Avx2, Avx512}) {
     if (wanted != nameOf(level))
       continue;

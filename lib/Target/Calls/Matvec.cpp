@@ -38,10 +38,10 @@ struct MatvecLowering final : LoweringOf<MatvecOp> {
 
     Expr bytes = plan::bytesOf(getOperands()) + plan::bytesOf(results);
     auto inputs = llvm::map_to_vector(writer.inputs(), [&](Value v) { return b.lowered(v); });
-    b.replaceResults(*this, kernel::LaunchOp::create(b, getLoc(), b.bufferTypesOf(*this),
-                                                     b.kernels.add(writer.finish(bytes)), inputs,
-                                                     b.getStrArrayAttr(SmallVector<StringRef>(
-                                                         results.size(), whyUnfused()))));
+    b.replaceResults(
+        *this, kernel::LaunchOp::create(
+                   b, getLoc(), b.bufferTypesOf(*this), b.kernels.add(writer.finish(bytes)), inputs,
+                   b.getStrArrayAttr(SmallVector<StringRef>(results.size(), whyUnfused()))));
   }
 
 private:

@@ -42,9 +42,11 @@ public:
   void addPrimPasses(OpPassManager &passes, PrimPhase phase, Precision precision) const override {
     switch (phase) {
     case PrimPhase::BeforeAutodiff:
-      passes.addPass(createPrepareCpuCallsPass({!precision.exactRounding, !precision.savesMemory}));
+      passes.addPass(createPrepareCpuCallsPass({!precision.exactRounding}));
       return;
     case PrimPhase::BeforeDecompose:
+      if (!precision.savesMemory)
+        passes.addPass(createAllowPackedWeightsPass());
       return;
     case PrimPhase::BeforePartition:
       passes.addPass(createKeepChannelsLastPass());

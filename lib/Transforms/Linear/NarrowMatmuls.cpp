@@ -18,9 +18,9 @@ bool keepsRows(Operation *op) {
     return slice.getAxis() + 1 < from.getRank();
   if (auto lookup = dyn_cast<GatherOp>(op))
     return lookup.getAxis() + 1 < from.getRank();
-  return isa<ConvertOp>(op) || (isa<ReshapeOp>(op) && typeOf(op->getResult(0)).getRank() > 0 &&
-                                typeOf(op->getResult(0)).getSizes().back() ==
-                                    from.getSizes().back());
+  return isa<ConvertOp>(op) ||
+         (isa<ReshapeOp>(op) && typeOf(op->getResult(0)).getRank() > 0 &&
+          typeOf(op->getResult(0)).getSizes().back() == from.getSizes().back());
 }
 
 /// Does to the rows of `x` what `op` does to those of its operand, but converts nothing.

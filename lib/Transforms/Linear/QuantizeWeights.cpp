@@ -107,8 +107,9 @@ Choices chooseByName(const Candidates &candidates, int64_t bits, ArrayRef<std::s
       isUsed = true;
     }
     require(isUsed, "--quantize-layers=", text, " matches no linear layer or embedding",
-            candidates.empty() ? ""
-                               : "; a glob covers a whole name, such as " + candidates.begin()->first);
+            candidates.empty()
+                ? ""
+                : "; a glob covers a whole name, such as " + candidates.begin()->first);
   }
   return chosen;
 }

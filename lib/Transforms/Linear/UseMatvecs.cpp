@@ -19,6 +19,8 @@ namespace {
 constexpr int64_t mostRowsForFloats = 4, mostRowsForIntegers = 8;
 /// Shorter rows of weights would leave most of a warp idle.
 constexpr int64_t leastDepthForFloats = 128;
+/// One thread block sums a whole row of a weight, so a few long rows would leave most cores idle.
+constexpr int64_t mostDepthForFewOutputs = 16384, fewOutputs = 512;
 /// These keep the sums of one unit in registers. Llama 2 70B's queries, keys and values are 10.
 constexpr int64_t mostProducts = 10, mostSums = 32;
 
@@ -35,10 +37,12 @@ std::optional<Layer> layerOf(MatmulOp op) {
   prim::TensorType lhs = op.getLhs().getType();
   if (!weight || !weight->hasRowForEachOutput || !weight->isExact || !op.isLinear() ||
       !llvm::is_contained({DType::F16, DType::BF16, DType::F32}, lhs.getDtype()) ||
-      !(lhs.getNumElements() * op.getType().getNumElements()).isConstant() ||
-      op.flops() == 0 || mod(lhs.getSizes()[1], QuantizedMatrix::groupSize) != 0)
+      !(lhs.getNumElements() * op.getType().getNumElements()).isConstant() || op.flops() == 0 ||
+      mod(lhs.getSizes()[1], QuantizedMatrix::groupSize) != 0)
     return std::nullopt;
   int64_t rows = lhs.getSizes()[0].hint(), depth = lhs.getSizes()[1].hint();
+  if (depth > mostDepthForFewOutputs && op.getType().getSizes()[1].hint() < fewOutputs)
+    return std::nullopt;
   if (auto quantized = weight->source.getDefiningOp<DequantizeOp>();
       quantized && rows <= mostRowsForIntegers)
     return Layer{op, quantized.getInput(), quantized.getBits()};

@@ -12,9 +12,17 @@ def PrepareCpuCallsPass : ProgramPass<"tcc-prepare-cpu-calls"> {
     that each row of the window is one run of neighbouring elements.
   }];
   let options = [
-    Option<"winograd", "winograd", "bool", "true", "Allow Winograd's algorithm">,
-    Option<"packsWeights", "pack-weights", "bool", "true", "Allow packed copies of weights">
+    Option<"winograd", "winograd", "bool", "true", "Allow Winograd's algorithm">
   ];
+  let dependentDialects = ["::tcc::kernel::KernelDialect"];
+}
+
+def AllowPackedWeightsPass : ProgramPass<"tcc-allow-packed-weights"> {
+  let summary = "Let the model keep a packed copy of each weight";
+  let description = [{
+    It does not if there are several entry points, and matrix-vector products read more than half of the
+    weights, as in a language model. The copies would double its memory, and serve only the prefill.
+  }];
   let dependentDialects = ["::tcc::kernel::KernelDialect"];
 }
 

@@ -27,8 +27,8 @@ public:
 
   void emit() {
     int64_t splits = op.getSplits();
-    Expr cycles = ceilDiv(sizes.keys, splits) * sizes.headsPerTeam *
-                  (sizes.headSize + sizes.valueSize);
+    Expr cycles =
+        ceilDiv(sizes.keys, splits) * sizes.headsPerTeam * (sizes.headSize + sizes.valueSize);
     worker.forEachTask(sizes.teams() * splits, floorDiv(cycles, 8) + 100, [&](const Expr &task) {
       team = worker.name(floorDiv(task, splits), sizes.teams());
       Expr teamsPerBatch = floorDiv(sizes.heads, sizes.headsPerTeam);
@@ -129,8 +129,8 @@ private:
     largest = foldLanes(largest, larger);
     Values total = worker.forEach(0, keysPerTile / lanes, {worker.zeros(b.getF32Type(), lanes)},
                                   [&](const Expr &part, const Values &sum) -> Values {
-                                    Lanes weights =
-                                        weightOf(worker.load(scores, placeOf(part), lanes), largest);
+                                    Lanes weights = weightOf(
+                                        worker.load(scores, placeOf(part), lanes), largest);
                                     worker.store(weights, scores, placeOf(part), lanes);
                                     return {weights + Lanes(b, sum[0])};
                                   });

@@ -164,7 +164,8 @@ Lanes foldLanes(Lanes x, function_ref<Lanes(Lanes, Lanes)> combine) {
     auto from = [&](int64_t first) -> Lanes {
       if (half == 1)
         return {b, vector::ExtractOp::create(b, x, first)};
-      return {b, vector::ShuffleOp::create(b, x, x, llvm::to_vector(llvm::seq(first, first + half)))};
+      return {b,
+              vector::ShuffleOp::create(b, x, x, llvm::to_vector(llvm::seq(first, first + half)))};
     };
     Lanes low = from(0);
     x = combine(low, from(half));

@@ -1,10 +1,10 @@
-// Reads each weight once, as it lies in memory, and widens it in registers. A run of units takes one
-// product after another, and then runs the epilogue. It works on a row from each quarter of the run
-// at once: on a Xeon, four streams get a quarter more bandwidth than one.
+// Reads each weight once, as it lies in memory, and widens it in registers. A run of units takes
+// one product after another, and then runs the epilogue. It works on a row from each quarter of the
+// run at once: on a Xeon, four streams get a quarter more bandwidth than one.
 //
-// Integer weights take half the instructions if the left operand is in integers too. So a 16-bit one
-// becomes fixed-point numbers, with a power of two for each group. That errs by at most 2^-15 of the
-// group's largest element, and not at all for the larger ones.
+// Integer weights take half the instructions if the left operand is in integers too. So a 16-bit
+// one becomes fixed-point numbers, with a power of two for each group. That errs by at most 2^-15
+// of the group's largest element, and not at all for the larger ones.
 #include "Kernels.h"
 #include "Math.h"
 #include "Point.h"
@@ -56,7 +56,8 @@ public:
                         begin = first * unitsPerTask;
                         end = min((first + count) * unitsPerTask, sizes.units);
                         turns = worker.name(ceilDiv(end - begin, rowsAtOnce), mostUnits);
-                        worker.forEach(sizes.rows * steps, [&](const Expr &step) { prepare(step); });
+                        worker.forEach(sizes.rows * steps,
+                                       [&](const Expr &step) { prepare(step); });
                         multiplyAll();
                         finish();
                       });
@@ -191,7 +192,8 @@ private:
         return next;
       });
       for (auto [total, unit] : llvm::zip_equal(totals, units))
-        worker.store(sumOfLanes({b, total}) * (sizes.bits == 4 ? 1.0 / 16 : 1), sums, placeOfSum(number, row, unit));
+        worker.store(sumOfLanes({b, total}) * (sizes.bits == 4 ? 1.0 / 16 : 1), sums,
+                     placeOfSum(number, row, unit));
     });
   }
 
@@ -200,9 +202,8 @@ private:
       const Product &product = sizes.products[number];
       int64_t parts = product.matrix.rows / sizes.units;
       worker.forEach(parts, [&](const Expr &part) {
-        worker.forEach(turns, [&](const Expr &turn) {
-          multiply(product, part, number + part, turn);
-        });
+        worker.forEach(turns,
+                       [&](const Expr &turn) { multiply(product, part, number + part, turn); });
       });
       number += parts;
     }

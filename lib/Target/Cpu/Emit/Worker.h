@@ -86,8 +86,8 @@ public:
 
   /// Records this launch in the error flag, unless an earlier one is there.
   void reportBadIndex();
-  /// Whether this is the last of the `count` tasks that share an arrival counter to get here. If so,
-  /// it sees all that the others wrote.
+  /// Whether this is the last of the `count` tasks that share an arrival counter to get here. If
+  /// so, it sees all that the others wrote.
   mlir::Value isLastOf(int64_t count, const Expr &counter);
   /// Calls a pure function of the C library, or of the runtime, for each lane.
   Lanes call(llvm::StringRef function, llvm::ArrayRef<Lanes> arguments);

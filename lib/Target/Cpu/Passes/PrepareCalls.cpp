@@ -8,6 +8,7 @@ using namespace tcc::prim;
 
 namespace tcc {
 
+#define GEN_PASS_DEF_ALLOWPACKEDWEIGHTSPASS
 #define GEN_PASS_DEF_PREPARECPUCALLSPASS
 #include "tcc/Target/Cpu/Passes.h.inc"
 
@@ -33,8 +34,6 @@ struct PrepareCpuCalls : impl::PrepareCpuCallsPassBase<PrepareCpuCalls> {
   void run(ModuleOp program) override {
     if (winograd)
       kernel::winogradAttribute.set(program);
-    if (packsWeights)
-      kernel::packsWeightsAttribute.set(program);
     rewriteEachOp(program, [&](prim::Builder &b, Operation *op) {
       auto convolution = dyn_cast<ConvolutionOp>(op);
       if (!convolution || convolution.getChannelsLast())
@@ -42,6 +41,27 @@ struct PrepareCpuCalls : impl::PrepareCpuCallsPassBase<PrepareCpuCalls> {
       Tensor padded = withPaddedRows(b, convolution);
       return padded ? padded : withChannelsLast(b, convolution);
     });
+  }
+};
+
+struct AllowPackedWeights : impl::AllowPackedWeightsPassBase<AllowPackedWeights> {
+  void run(ModuleOp program) override {
+    llvm::StringMap<int64_t> all, streamed;
+    for (func::FuncOp entry : entryPointsOf(program)) {
+      Ports ports = portsOf(entry);
+      for (auto [argument, port] : llvm::zip_equal(entry.getArguments(), ports.arguments)) {
+        if (port.role != Role::Parameter)
+          continue;
+        all[port.name] = typeOf(argument).getNumBytes().hint();
+        if (llvm::any_of(argument.getUsers(), llvm::IsaPred<MatvecOp>))
+          streamed[port.name] = all[port.name];
+      }
+    }
+    auto bytesOf = [](const llvm::StringMap<int64_t> &weights) {
+      return llvm::sum_of(llvm::map_range(weights, [](auto &weight) { return weight.second; }));
+    };
+    if (entryPointsOf(program).size() == 1 || 2 * bytesOf(streamed) <= bytesOf(all))
+      kernel::packsWeightsAttribute.set(program);
   }
 };
 

@@ -38,9 +38,10 @@ public:
     Values sums(weightRows.size() * tiling.rows, zero());
     int64_t step = tiling.unroll * group.size(), inWholeTurns = tiling.chunks() / step * step;
     if (inWholeTurns > 0)
-      sums = thread.loop(Expr(0), inWholeTurns / step, 1, sums, [&](const Expr &turn, Values before) {
-        return multiply(turn * step, tiling.unroll, std::move(before));
-      });
+      sums =
+          thread.loop(Expr(0), inWholeTurns / step, 1, sums, [&](const Expr &turn, Values before) {
+            return multiply(turn * step, tiling.unroll, std::move(before));
+          });
     sums = multiply(inWholeTurns,
                     llvm::divideCeilSigned(tiling.chunks() - inWholeTurns, group.size()), sums);
 

@@ -24,8 +24,7 @@ static Type storedType(Type element) {
 Thread::Thread(kernel::FuncOp kernel, gpu::GPUModuleOp module)
     : FunctionWriter(kernel.getLoc(), module.getBody(), kernel.getName().str(), globalSpace),
       target(prim::targetOf(kernel)), numThreads(kernel.getNumThreads()),
-      startsEarly(kernel::startsEarlyAttribute.isOn(kernel)),
-      numBlocks(kernel.getNumBlocks()) {
+      startsEarly(kernel::startsEarlyAttribute.isOn(kernel)), numBlocks(kernel.getNumBlocks()) {
   require(numBlocks.range().min <= llvm::maxIntN(32), "a tensor is too large for one launch");
   if (kernel::narrowAttribute.isOn(kernel))
     narrow.emplace();

@@ -118,9 +118,8 @@ class Prefill(Entry):
         top_p: Tensor | None = None,
     ) -> dict[str, Tensor]:
         width = tokens.shape[1]
-        is_valid = (
-            (starts >= 0) & (starts < self.options.context) & (counts > 0) & (counts <= width)
-        )
+        # Past its length, a sequence's cache still holds an earlier conversation.
+        is_valid = (starts >= 0) & (starts <= self.lengths) & (counts > 0) & (counts <= width)
         torch._assert_async(is_valid.all(), "a start or a count is out of range")
         if temperature is not None and top_k is not None and top_p is not None:
             is_valid = (temperature >= 0) & (top_k >= 0) & (top_p >= 0) & (top_p <= 1)

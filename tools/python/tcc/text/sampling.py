@@ -1,7 +1,7 @@
 """Draws a token from logits.
 
-Nothing here indexes with a value that depends on the logits. tcc would check that index, every
-write to a cache would have to wait for the check, and so each cache would be copied.
+Nothing here indexes with a value that depends on the logits. tcc would check that index, and so would
+have to save each row of a cache before it overwrites it.
 """
 
 import math
@@ -25,7 +25,6 @@ class Candidates(NamedTuple):
 def candidates(logits: Tensor, temperature: Tensor, top_k: Tensor, top_p: Tensor) -> Candidates:
     """Keeps what Transformers' warpers do, in their order: temperature, top-k, top-p."""
     temperature, top_k, top_p = temperature[:, None], top_k[:, None], top_p[:, None]
-    # A radix sort of 16-bit logits takes half the launches, so they are widened afterwards.
     scores, tokens = logits.sort(dim=-1, descending=True, stable=True)
     scores = scores.float()
     rank = torch.arange(scores.shape[-1], device=scores.device)

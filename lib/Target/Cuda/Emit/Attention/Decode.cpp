@@ -1,6 +1,6 @@
-// A few neighbouring threads share each key, 8 elements to a thread, and keep a running softmax over
-// their keys for every head of the team. Those sums are joined within each warp, then through shared
-// memory, and last among the team's blocks.
+// A few neighbouring threads share each key, 8 elements to a thread, and keep a running softmax
+// over their keys for every head of the team. Those sums are joined within each warp, then through
+// shared memory, and last among the team's blocks.
 #include "Cuda/Emit/Spaces.h"
 #include "Cuda/Emit/ThreadGroup.h"
 #include "Emit/Lanes.h"
@@ -20,7 +20,8 @@ constexpr int64_t elementsPerThread = 8;
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
 /// For one head, a thread holds its part of the weighted sum, and then these.
-constexpr int64_t largestAt = elementsPerThread, totalAt = largestAt + 1, valuesPerHead = totalAt + 1;
+constexpr int64_t largestAt = elementsPerThread, totalAt = largestAt + 1,
+                  valuesPerHead = totalAt + 1;
 
 int64_t threadsPerKey(const DecodeSizes &sizes) {
   auto needed = llvm::PowerOf2Ceil(std::max(sizes.headSize, sizes.valueSize) / elementsPerThread);
@@ -45,16 +46,15 @@ public:
   void emit() {
     Values state;
     for (int64_t head : llvm::seq(sizes.headsPerTeam)) {
-      queries.push_back(widen(
-          loadPart(op.getQuery(), op.getQueryLayout(), firstHead + head, 0, sizes.headSize)));
+      queries.push_back(
+          widen(loadPart(op.getQuery(), op.getQueryLayout(), firstHead + head, 0, sizes.headSize)));
       state.append(elementsPerThread, number(0));
       state.append({number(-infinity), number(0)});
     }
-    state = thread.loop(split, sizes.tiles(), op.getSplits(), state,
-                        [&](const Expr &tile, const Values &before) {
-                          return thread.orElse(isLive(tile), before,
-                                               [&] { return attend(tile, before); });
-                        });
+    state = thread.loop(
+        split, sizes.tiles(), op.getSplits(), state, [&](const Expr &tile, const Values &before) {
+          return thread.orElse(isLive(tile), before, [&] { return attend(tile, before); });
+        });
 
     Value ofWarps = thread.dynamicSharedMemory();
     for (int64_t head : llvm::seq(sizes.headsPerTeam))
@@ -100,7 +100,8 @@ private:
   }
 
   /// This thread's elements of a row, or zeros if the row is too short to have any.
-  Values loadPart(Value buffer, ShapeRef layout, const Expr &head, const Expr &row, int64_t length) {
+  Values loadPart(Value buffer, ShapeRef layout, const Expr &head, const Expr &row,
+                  int64_t length) {
     Type element = elementOf(buffer);
     Expr first = group.member() * elementsPerThread;
     return thread.orZeros(
@@ -136,8 +137,8 @@ private:
     Lanes score = Lanes(b, product.value) * op.getScale().convertToDouble();
     Expr column = thread.clamp(wanted, sizes.keys);
     if (op.getBias())
-      score =
-          score + Lanes(b, widen({loadForScore(op.getBias(), op.getBiasLayout(), head, column)})[0]);
+      score = score +
+              Lanes(b, widen({loadForScore(op.getBias(), op.getBiasLayout(), head, column)})[0]);
     Value isVisible = thread.holds(sizes.keys - 1 - wanted);
     if (op.getMask())
       isVisible =
@@ -217,7 +218,8 @@ private:
                   Lanes largest = number(-infinity), sum = number(0), total = sum;
                   for (int64_t part : llvm::seq(count)) {
                     Expr start = startOf(first + part, head);
-                    parts.push_back(thread.load(memory, b.getF32Type(), start + sizes.valueSize, 2));
+                    parts.push_back(
+                        thread.load(memory, b.getF32Type(), start + sizes.valueSize, 2));
                     parts.back().append(thread.load(memory, b.getF32Type(), start + element));
                     largest = larger(largest, parts.back()[0]);
                   }

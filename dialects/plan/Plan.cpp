@@ -1,7 +1,9 @@
 #include "plan/Plan.h"
 
 #include "plan/PlanDialect.cpp.inc"
+#include "plan/PlanEnums.cpp.inc"
 #include "plan/PlanInterfaces.cpp.inc"
+#include "prim/Port.h"
 #include "tcc/Support/Error.h"
 
 using namespace mlir;
@@ -56,6 +58,28 @@ Expr bytesOf(ValueRange buffers) {
   for (Value buffer : buffers)
     bytes = bytes + bytesOf(buffer);
   return bytes;
+}
+
+bool isOnHost(Value buffer) {
+  if (auto argument = dyn_cast<BlockArgument>(buffer))
+    return prim::argumentPortAttr(cast<func::FuncOp>(argument.getOwner()->getParentOp()),
+                                  argument.getArgNumber())
+        .getOnHost();
+  auto temporary = buffer.getDefiningOp<TemporaryOp>();
+  return temporary && temporary.getOnHost();
+}
+
+std::optional<Lane> laneOf(Operation *step) {
+  if (isa<CollectiveOp>(step))
+    return Lane::Ranks;
+  if (auto launch = dyn_cast<LaunchOp>(step); launch && launch.getOnBranch())
+    return Lane::Branch;
+  auto copy = dyn_cast<CopyOp>(step);
+  if (copy && isOnHost(copy.getInput()))
+    return Lane::ToDevice;
+  if (copy && isOnHost(copy.getOutput()))
+    return Lane::ToHost;
+  return std::nullopt;
 }
 
 bool isFusedStep(Operation &op) {

@@ -23,6 +23,7 @@ struct RecordIndex {
 } // namespace tcc::plan
 
 #include "plan/PlanDialect.h.inc"
+#include "plan/PlanEnums.h.inc"
 #include "plan/PlanInterfaces.h.inc"
 #define GET_OP_CLASSES
 #include "plan/PlanOps.h.inc"
@@ -35,6 +36,11 @@ MemoryOp memoryOf(mlir::func::FuncOp primary);
 
 inline Expr bytesOf(mlir::Value buffer) { return prim::typeOf(buffer).getNumBytes(); }
 Expr bytesOf(mlir::ValueRange buffers);
+
+/// Whether a buffer lies in the host's memory.
+bool isOnHost(mlir::Value buffer);
+/// Nothing for a step of the caller's stream.
+std::optional<Lane> laneOf(mlir::Operation *step);
 
 /// Whether `op` is a step as fusion writes it, with results and not yet with buffers.
 bool isFusedStep(mlir::Operation &op);

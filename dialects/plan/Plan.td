@@ -1,5 +1,6 @@
 include "prim/PrimBase.td"
 include "plan/Interfaces.td"
+include "mlir/IR/EnumAttr.td"
 include "mlir/IR/SymbolInterfaces.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
@@ -18,6 +19,12 @@ def Plan_Dialect : Dialect {
   let dependentDialects = ["::tcc::kernel::KernelDialect"];
 }
 
+def Plan_Lane : I32Enum<"Lane", "a stream whose steps run beside the others", [
+    I32EnumCase<"Ranks", 0, "ranks">, I32EnumCase<"Branch", 1, "branch">,
+    I32EnumCase<"ToDevice", 2, "to_device">, I32EnumCase<"ToHost", 3, "to_host">]> {
+  let cppNamespace = "::tcc::plan";
+}
+
 class Plan_Op<string mnemonic, list<Trait> traits = []> : Op<Plan_Dialect, mnemonic, traits>;
 class Plan_EntryOp<string mnemonic, list<Trait> traits = []>
     : Plan_Op<mnemonic, !listconcat([HasParent<"::mlir::func::FuncOp">], traits)>;
@@ -31,18 +38,21 @@ def Plan_MemoryOp : Plan_Op<"memory", [HasParent<"::mlir::ModuleOp">]> {
   let description = [{
     The workspace holds the temporaries, then the library's scratch space. `entry` is the forward or
     step that this is for, with its backward or accumulate. A program with only one leaves it out.
+    `host` is the block of the host's memory that offloaded temporaries take.
   }];
   let arguments = (ins Prim_ExprAttr:$saved, Prim_ExprAttr:$temporaries, Prim_ExprAttr:$library,
-                       OptionalAttr<FlatSymbolRefAttr>:$entry);
+                       OptionalAttr<FlatSymbolRefAttr>:$entry, OptionalAttr<Prim_ExprAttr>:$host);
   let assemblyFormat = [{
-    ($entry^)? `saved` `` $saved `temporaries` `` $temporaries `library` `` $library attr-dict
+    ($entry^)? `saved` `` $saved `temporaries` `` $temporaries `library` `` $library
+    (`host` `` $host^)? attr-dict
   }];
   let extraClassDeclaration = "Expr getWorkspace() { return getTemporaries() + getLibrary(); }";
 }
 
 def Plan_TemporaryOp : Plan_EntryOp<"temporary"> {
   let summary = "A buffer in the workspace, live from the first step that uses it to the last";
-  let arguments = (ins Prim_ExprAttr:$offset);
+  let description = "One `on_host` is in a block of the host's memory, and only copies use it.";
+  let arguments = (ins Prim_ExprAttr:$offset, UnitAttr:$on_host);
   let results = (outs Prim_Tensor:$result);
   let assemblyFormat = "`at` `` $offset attr-dict `:` qualified(type($result))";
 }
@@ -88,13 +98,14 @@ def Plan_LaunchOp : Plan_EntryOp<"launch", [Plan_Step, AttrSizedOperandSegments,
 include "plan/Calls.td"
 
 def Plan_WaitOp : Plan_EntryOp<"wait", [Plan_Step]> {
-  let summary = "Later steps wait for all collectives so far but the last `pending`";
+  let summary = "Later steps wait for all steps of a lane so far but the last `pending`";
   let description = [{
-    With `branch` it counts the launches on the branch in their place. It names the buffers of those
-    that it ends, which keeps them live until now.
+    The lane `ranks` has the collectives, `branch` the launches `on_branch`, and `to_device` and
+    `to_host` the copies from and to the host's memory. The wait names the buffers of the steps that
+    it ends, which keeps them live until now.
   }];
-  let arguments = (ins Variadic<Prim_Tensor>:$kept, Prim_IntAttr:$pending, UnitAttr:$branch);
-  let assemblyFormat = "`pending` $pending `(` $kept `)` attr-dict `:` type($kept)";
+  let arguments = (ins Variadic<Prim_Tensor>:$kept, Prim_IntAttr:$pending, EnumProp<Plan_Lane>:$lane);
+  let assemblyFormat = "$lane `pending` $pending `(` $kept `)` attr-dict `:` type($kept)";
   let extraClassDeclaration = "unsigned getNumWrites() { return 0; }";
 }
 
@@ -115,6 +126,7 @@ def Plan_RepeatOp : Plan_EntryOp<"repeat", [Plan_Step]> {
 
 def Plan_CopyOp : Plan_EntryOp<"copy", [Plan_Step]> {
   let summary = "Copies one buffer to another of the same size";
+  let description = "If one is in the host's memory, the copy runs in a lane; see plan.wait.";
   let arguments = (ins Prim_Tensor:$input, Prim_Tensor:$output);
   let assemblyFormat = [{
     $input `into` $output attr-dict `:` qualified(type($input)) `->` qualified(type($output))

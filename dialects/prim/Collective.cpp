@@ -67,6 +67,16 @@ Tensor meanOfShard(Tensor x, int64_t fewestRanks) {
 
 Tensor gatherShards(Tensor x) { return exchange(GatherShards, x, 0, 0); }
 
+Tensor unshard(Tensor shard, ShapeRef sizes) {
+  return shard.builder().make<CollectiveOp>(shard.type().with(sizes), Unshard, shard.value(),
+                                            RankReduction::Sum, int64_t(0), int64_t(0));
+}
+
+CollectiveOp asUnshard(Operation *op) {
+  auto collective = dyn_cast_if_present<CollectiveOp>(op);
+  return collective && collective.getKind() == Unshard ? collective : nullptr;
+}
+
 TensorType CollectiveOp::typeRule() {
   TensorType type = getInput().getType();
   require(!reduces(getKind()) || combinedAs(type.getDtype()) == type.getDtype(),
@@ -74,8 +84,10 @@ TensorType CollectiveOp::typeRule() {
   require(getRoot() >= 0 && getRanks() >= 0, "a rank cannot be negative");
   if (worksInPlace(getKind()))
     return type;
-  if (getKind() == ReduceShards) {
-    require(type.getNumElements().isConstant() && getType().getRank() == 1,
+  if (getKind() == ReduceShards || getKind() == Unshard) {
+    auto [whole, shard] =
+        getKind() == Unshard ? std::pair(getType(), type) : std::pair(type, getType());
+    require(whole.getNumElements().isConstant() && shard.getRank() == 1,
             "a shard is a vector, of a tensor whose size is fixed");
     return getType().with(type.getDtype());
   }

@@ -27,6 +27,10 @@ Shard shardOf(int64_t elements, int64_t fewestRanks);
 Tensor meanOfShard(Tensor x, int64_t fewestRanks);
 /// Each shard as the rank that owns it has it in `x`.
 Tensor gatherShards(Tensor x);
+/// The tensor of which each rank has its `shard`.
+Tensor unshard(Tensor shard, ShapeRef sizes);
+/// Null unless `op` does that.
+CollectiveOp asUnshard(mlir::Operation *op);
 
 inline bool isReplicated(mlir::ModuleOp program) { return replicationAttribute.isOn(program); }
 

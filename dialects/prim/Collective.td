@@ -3,7 +3,7 @@ def Prim_CollectiveKind : Prim_Enum<"CollectiveKind", [
   I32EnumAttrCase<"AllReduce", 0, "all_reduce">, I32EnumAttrCase<"AllGather", 1, "all_gather">,
   I32EnumAttrCase<"ReduceScatter", 2, "reduce_scatter">, I32EnumAttrCase<"Broadcast", 3, "broadcast">,
   I32EnumAttrCase<"AllToAll", 4, "all_to_all">, I32EnumAttrCase<"ReduceShards", 5, "reduce_shares">,
-  I32EnumAttrCase<"GatherShards", 6, "gather_shares">]>;
+  I32EnumAttrCase<"GatherShards", 6, "gather_shares">, I32EnumAttrCase<"Unshard", 7, "unshard">]>;
 
 def Prim_RankReduction : Prim_Enum<"RankReduction", [
   I32EnumAttrCase<"Sum", 0, "sum">, I32EnumAttrCase<"Prod", 1, "prod">,
@@ -22,6 +22,7 @@ def Prim_CollectiveOp : Prim_Op<"collective", [IsCall, Differentiable], MayWrite
     | `all_to_all`     | its part along axis 0 of each operand, one after another                |
     | `reduce_shares`  | its shard of the `reduction`, as a vector; see Shard in Collective.h    |
     | `gather_shares`  | a tensor with each shard as the operand of the rank that owns it has it |
+    | `unshard`        | the tensor of which each rank's operand is the shard                    |
 
     `ranks` is the number of ranks that the sizes assume, or 0 if any will do. One that the model
     calls is `awaited` by other ranks. It has a write effect, so it is neither erased nor merged.

@@ -20,7 +20,8 @@ Port read(PortAttr port) {
               .initial = port.getInitial() ? port.getInitial().getValueAsDouble() : 0,
               .persistent = port.getPersistent(),
               .meaning = port.getMeaning(),
-              .isLate = port.getLate()};
+              .isLate = port.getLate(),
+              .isOnHost = port.getOnHost()};
   if (ArrayAttr aliases = port.getAliases())
     for (StringRef alias : aliases.getAsValueRange<StringAttr>())
       fields.aliases.push_back(alias.str());
@@ -44,7 +45,8 @@ PortAttr write(MLIRContext *context, const Port &port) {
       port.reason.empty() ? nullptr : b.getStringAttr(port.reason),
       port.initial == 0 ? nullptr : b.getF64FloatAttr(port.initial), port.persistent, port.meaning,
       port.isLate, port.isSharded() ? b.getDenseI64ArrayAttr(port.wholeSizes) : nullptr,
-      bits != 0 ? b.getDenseI64ArrayAttr({bits, rows, columns, isTransposed}) : nullptr);
+      bits != 0 ? b.getDenseI64ArrayAttr({bits, rows, columns, isTransposed}) : nullptr,
+      port.isOnHost);
 }
 
 LogicalResult verifyPort(Operation *function, NamedAttribute attribute) {
@@ -55,7 +57,7 @@ LogicalResult verifyPort(Operation *function, NamedAttribute attribute) {
 
 LogicalResult PortAttr::verify(function_ref<InFlightDiagnostic()> emitError, Role, StringAttr name,
                                ArrayAttr aliases, bool, Role, int64_t, StringAttr, FloatAttr, bool,
-                               Meaning, bool, DenseI64ArrayAttr, DenseI64ArrayAttr quantized) {
+                               Meaning, bool, DenseI64ArrayAttr, DenseI64ArrayAttr quantized, bool) {
   if (quantized && quantized.size() != 4)
     return emitError() << "`quantized` has four numbers";
   if (aliases && !llvm::all_of(aliases, llvm::IsaPred<StringAttr>))
@@ -94,6 +96,19 @@ Port argumentPort(FunctionOpInterface function, unsigned index) {
 
 Port resultPort(FunctionOpInterface function, unsigned index) {
   return read(resultPortAttr(function, index));
+}
+
+static FunctionOpInterface functionOf(BlockArgument argument) {
+  return cast<FunctionOpInterface>(argument.getOwner()->getParentOp());
+}
+
+Port portOf(BlockArgument argument) {
+  return argumentPort(functionOf(argument), argument.getArgNumber());
+}
+
+void setPort(BlockArgument argument, const Port &port) {
+  functionOf(argument).setArgAttr(argument.getArgNumber(), portAttribute.name,
+                                  write(argument.getContext(), port));
 }
 
 DictionaryAttr portAttributes(MLIRContext *context, const Port &port) {

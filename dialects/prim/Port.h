@@ -32,6 +32,7 @@ struct Port {
   bool isLate = false;
   llvm::SmallVector<int64_t, 0> wholeSizes;
   QuantizedMatrix quantized;
+  bool isOnHost = false;
 
   bool isResultOfBackward() const { return role == Role::Gradient || isLate; }
   bool isSharded() const { return !wholeSizes.empty(); }
@@ -43,6 +44,9 @@ PortAttr argumentPortAttr(mlir::FunctionOpInterface function, unsigned index);
 PortAttr resultPortAttr(mlir::FunctionOpInterface function, unsigned index);
 Port argumentPort(mlir::FunctionOpInterface function, unsigned index);
 Port resultPort(mlir::FunctionOpInterface function, unsigned index);
+/// Of the function whose argument this is.
+Port portOf(mlir::BlockArgument argument);
+void setPort(mlir::BlockArgument argument, const Port &port);
 
 /// The attribute dictionary of an argument or result with this port.
 mlir::DictionaryAttr portAttributes(mlir::MLIRContext *context, const Port &port);

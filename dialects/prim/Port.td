@@ -53,10 +53,11 @@ def Prim_PortAttr : AttrDef<Prim_Dialect, "Port"> {
     DefaultValuedParameter<"Meaning", "Meaning::Tensor", "tensor, number or sizes">:$meaning,
     Prim_Flag<"of an update: backward makes it">:$late,
     OptionalParameter<"::mlir::DenseI64ArrayAttr", "of sharded state: the sizes of the whole">:$shard_of,
-    OptionalParameter<"::mlir::DenseI64ArrayAttr", "of a quantized weight: its bits, rows and columns, and 1 if files have its transpose">:$quantized);
+    OptionalParameter<"::mlir::DenseI64ArrayAttr", "of a quantized weight: its bits, rows and columns, and 1 if files have its transpose">:$quantized,
+    Prim_Flag<"of the optimizer's: it lies in the host's memory between calls">:$on_host);
   let assemblyFormat = [{
     `<` $role $name (`,` struct($aliases, $requires_grad, $of, $position, $reason, $initial,
-                                $persistent, $meaning, $late, $shard_of, $quantized)^)? `>`
+                                $persistent, $meaning, $late, $shard_of, $quantized, $on_host)^)? `>`
   }];
   let genVerifyDecl = 1;
 }

@@ -167,12 +167,14 @@ enum {
   TCC_PORT_NUMBER = 8,
   /* An i64 output with the real sizes of the padded output that has the same position. */
   TCC_PORT_SIZES = 16,
-  /* Optimizer state of which each rank holds a shard. The shape is that of the whole. */
+  /* State of which each rank holds a shard. The shape is that of the whole. */
   TCC_PORT_SHARDED = 32,
   /* A trained matrix from a file without weights, which cannot say if another is tied to it. */
   TCC_PORT_MAY_BE_TIED = 64,
   /* A weight that tcc_model_load_weights quantizes. The port is a vector of its bytes. */
-  TCC_PORT_QUANTIZED = 128
+  TCC_PORT_QUANTIZED = 128,
+  /* Optimizer state that --offload keeps in pinned host memory. */
+  TCC_PORT_ON_HOST = 256
 };
 
 /* In every struct that starts with struct_size, the caller sets that field to sizeof the struct,
@@ -226,6 +228,7 @@ typedef struct tcc_memory_info {
   size_t struct_size;
   size_t workspace_bytes;
   size_t saved_bytes; /* What one forward call leaves for its backward call. */
+  size_t host_bytes;  /* Pinned host memory for the temporaries that --offload moves there. */
 } tcc_memory_info;
 
 /* The part of a program that runs on this backend, or NULL if it has no code for that. Where an
@@ -371,6 +374,10 @@ TCC_API tcc_status tcc_model_save_checkpoint(const tcc_model *model, const char 
  * other training flags, nothing changes.
  * Constants still come from tcc_model_load_weights, so call that first. Waits for the device. */
 TCC_API tcc_status tcc_model_load_checkpoint(tcc_model *model, const char *path);
+
+/* Writes the trained LoRA weights to a folder, as PEFT's save_pretrained does. It is called as
+ * tcc_model_save_checkpoint is. */
+TCC_API tcc_status tcc_model_save_adapter(const tcc_model *model, const char *folder);
 
 /* These make later calls use the caller's device memory. State bound with has_value 0 still has
  * to be loaded or written. Models that shared the state keep the earlier memory. */

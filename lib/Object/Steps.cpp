@@ -44,7 +44,8 @@ Record<abi::Buffer> StepWriter::buffer(mlir::Value value) {
   if (!value)
     return in(abi::Space::Null, abi::none, 0);
   if (auto temporary = value.getDefiningOp<plan::TemporaryOp>())
-    return in(abi::Space::Workspace, abi::none, temporary.getOffset());
+    return in(temporary.getOnHost() ? abi::Space::Host : abi::Space::Workspace, abi::none,
+              temporary.getOffset());
   if (auto saved = value.getDefiningOp<plan::SavedOp>())
     return in(abi::Space::Saved, abi::none, saved.getOffset());
   if (auto cached = value.getDefiningOp<plan::CachedOp>())
@@ -63,8 +64,8 @@ plan::RecordIndex StepWriter::addRecordOf(plan::Step op) {
     return {StepKind::Launch, addLaunch(launch.getKernel(), launch.getOperands())};
   if (auto call = llvm::dyn_cast<plan::LibraryCall>(*op))
     return call.writeRecord(*this);
-  if (auto wait = llvm::dyn_cast<plan::WaitOp>(*op); wait && wait.getBranch())
-    return {StepKind::Join, onBranch.rbegin()[wait.getPending()]};
+  if (auto wait = llvm::dyn_cast<plan::WaitOp>(*op); wait && wait.getLane() != plan::Lane::Ranks)
+    return {StepKind::Join, inLane[wait.getLane()].rbegin()[wait.getPending()]};
   if (auto wait = llvm::dyn_cast<plan::WaitOp>(*op))
     return {StepKind::Wait,
             rowsByField[wordOf(&Program::collectives)].count - 1 - wait.getPending()};
@@ -103,8 +104,10 @@ Record<abi::Step> StepWriter::step(plan::Step op) {
   auto launch = llvm::dyn_cast<plan::LaunchOp>(*op);
   llvm::SmallVector<llvm::Constant *> lines = linesOf(tables, op.getLoc());
   int64_t choice = choices.lookup(stepsOfEarlierEntries + position);
-  if (launch && launch.getOnBranch())
-    onBranch.push_back(position);
+  // A collective finds its stream by itself. The other lanes have the numbers of abi::Lane.
+  plan::Lane lane = plan::laneOf(op).value_or(plan::Lane::Ranks);
+  if (lane != plan::Lane::Ranks)
+    inLane[lane].push_back(position);
   ++position;
   return tables.record<abi::Step>()
       .set(&abi::Step::kind, kind)
@@ -114,7 +117,7 @@ Record<abi::Step> StepWriter::step(plan::Step op) {
       .set(&abi::Step::lines, lines)
       .set(&abi::Step::asserts, launch && launch.getAsserts())
       .set(&abi::Step::results, resultsOf(op))
-      .set(&abi::Step::isOnBranch, launch && launch.getOnBranch())
+      .set(&abi::Step::lane, static_cast<abi::Lane>(lane))
       .set(&abi::Step::isCached, llvm::any_of(op.getWrites(), isCached))
       .set(&abi::Step::offer, launch ? 0 : choice);
 }
@@ -122,7 +125,7 @@ Record<abi::Step> StepWriter::step(plan::Step op) {
 Record<abi::Table<abi::Step>> StepWriter::stepsOf(mlir::func::FuncOp entry) {
   jumpTargets = plan::jumpTargetsIn(entry);
   touched.clear();
-  onBranch.clear();
+  inLane.clear();
   stepsOfEarlierEntries += std::exchange(position, 0);
   return tables.table<abi::Step>(entry.getOps<plan::Step>(),
                                  [&](plan::Step op) { return step(op); });

@@ -38,7 +38,8 @@ struct PlanProgram : impl::PlanPassBase<PlanProgram> {
                : builder.setInsertionPointToStart(program.getBody());
       previous = plan::MemoryOp::create(
           builder, program.getLoc(), saved.bytes(), temporaries, plan::libraryWorkspaceOf(group),
-          primaries.size() > 1 ? FlatSymbolRefAttr::get(group.front()) : FlatSymbolRefAttr());
+          primaries.size() > 1 ? FlatSymbolRefAttr::get(group.front()) : FlatSymbolRefAttr(),
+          /*host=*/prim::ExprAttr());
     });
     for (auto &body : bodies)
       body.second.erase();

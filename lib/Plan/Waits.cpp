@@ -15,12 +15,9 @@ namespace {
 /// The steps that have started on one other stream and that nothing has waited for, oldest first.
 class InFlight {
 public:
-  explicit InFlight(bool isBranch) : isBranch(isBranch) {}
+  explicit InFlight(Lane lane) : lane(lane) {}
 
-  bool takes(Operation *op) const {
-    auto launch = dyn_cast<LaunchOp>(op);
-    return isBranch ? launch && launch.getOnBranch() : isa<CollectiveOp>(op);
-  }
+  bool takes(Operation *op) const { return laneOf(op) == lane; }
 
   void start(Step step) {
     running.push_back(step);
@@ -37,8 +34,9 @@ public:
       return count();
     auto step = dyn_cast<Step>(op);
     auto wait = dyn_cast<WaitOp>(op);
-    // A branch must end within its graph, and these steps may lie between two graphs.
-    if (isBranch && (isa<CollectiveOp, CustomOp>(op) || (wait && !wait.getBranch())))
+    // Any other lane must end within its graph, and these steps may lie between two graphs.
+    if (lane != Lane::Ranks &&
+        (isa<CollectiveOp, CustomOp>(op) || (wait && wait.getLane() == Lane::Ranks)))
       return count();
     if (!step || wait || takes(op))
       return 0;
@@ -67,10 +65,10 @@ public:
       return;
     OpBuilder b(op);
     llvm::SetVector<Value> buffers = endOldest(number);
-    WaitOp::create(b, op->getLoc(), buffers.getArrayRef(), static_cast<int64_t>(count()), isBranch);
+    WaitOp::create(b, op->getLoc(), buffers.getArrayRef(), static_cast<int64_t>(count()), lane);
   }
 
-  const bool isBranch;
+  const Lane lane;
 
 private:
   SmallVector<Step> running;
@@ -124,7 +122,7 @@ bool isUpdate(Operation *op, const SymbolTable &kernels) {
 } // namespace
 
 void insertWaits(func::FuncOp entry) {
-  InFlight collectives(/*isBranch=*/false);
+  InFlight collectives(Lane::Ranks);
   for (Operation &op : entry.front()) {
     collectives.waitBefore(&op, collectives.blocking(&op));
     if (collectives.takes(&op))
@@ -137,7 +135,7 @@ void branchUpdates(func::FuncOp entry, const SymbolTable &kernels) {
   constexpr int64_t longestOverlap = 8;
   Headroom memory(entry);
   auto canOverlap = [&](Step update) {
-    InFlight alone(/*isBranch=*/true);
+    InFlight alone(Lane::Branch);
     alone.start(update);
     for (Operation *op = update->getNextNode(); !alone.blocking(op); op = op->getNextNode()) {
       if (!isa<Step>(op))
@@ -150,7 +148,7 @@ void branchUpdates(func::FuncOp entry, const SymbolTable &kernels) {
     return false;
   };
 
-  InFlight branch(/*isBranch=*/true);
+  InFlight branch(Lane::Branch);
   for (Operation &op : entry.front()) {
     if (isUpdate(&op, kernels) && canOverlap(cast<Step>(op)) &&
         prim::switchByTuning(entry, "updates beside backward", /*byDefault=*/true))
@@ -166,14 +164,16 @@ void branchUpdates(func::FuncOp entry, const SymbolTable &kernels) {
 }
 
 static LogicalResult verifyWaits(func::FuncOp entry, InFlight beside) {
-  StringRef what = beside.isBranch ? "launch on the branch" : "collective";
+  StringRef what = beside.lane == Lane::Ranks    ? "collective"
+                   : beside.lane == Lane::Branch ? "launch on the branch"
+                                                 : "copy";
   for (Operation &op : entry.front()) {
     if (beside.blocking(&op) > 0)
       return op.emitError("this step does not wait for a ") << what << " that may still be running";
     if (beside.takes(&op))
       beside.start(cast<Step>(op));
     auto wait = dyn_cast<WaitOp>(op);
-    if (!wait || wait.getBranch() != beside.isBranch)
+    if (!wait || wait.getLane() != beside.lane)
       continue;
     if (wait.getPending() < 0 || std::cmp_greater_equal(wait.getPending(), beside.count()))
       return wait.emitError("this step waits for no ") << what;
@@ -191,8 +191,9 @@ LogicalResult verifyWaits(func::FuncOp entry) {
         SymbolTable::lookupNearestSymbolFrom<kernel::FuncOp>(launch, launch.getKernelAttr())
             .usesControl())
       return launch.emitError("a kernel that uses the control block cannot run on the branch");
-  return success(succeeded(verifyWaits(entry, InFlight(/*isBranch=*/false))) &&
-                 succeeded(verifyWaits(entry, InFlight(/*isBranch=*/true))));
+  return success(
+      llvm::all_of(std::array{Lane::Ranks, Lane::Branch, Lane::ToDevice, Lane::ToHost},
+                   [&](Lane lane) { return succeeded(verifyWaits(entry, InFlight(lane))); }));
 }
 
 } // namespace tcc::plan

@@ -27,6 +27,7 @@ struct Frame {
   tcc_stream stream;
   /// Steps that are timed or checked run one at a time, those of the branch included.
   bool isSerial = false;
+  Address host = 0;
 
   Address addressOf(const abi::Buffer &buffer) const {
     switch (buffer.space) {
@@ -38,6 +39,8 @@ struct Frame {
       return workspace + sizes(buffer.offset);
     case abi::Space::Cache:
       return cache + sizes(buffer.offset);
+    case abi::Space::Host:
+      return host + sizes(buffer.offset);
     case abi::Space::Null:
       break;
     }

@@ -27,7 +27,8 @@ template <typename Pass> TrainOptions trainOptionsOf(const Pass &pass) {
                        .wideState = pass.wideState,
                        .masterWeights = pass.masterWeights,
                        .keepOutputs = {pass.keptOutputs.begin(), pass.keptOutputs.end()},
-                       .parallel = {pass.dataParallel, pass.shardsOptimizer, pass.fewestRanks}};
+                       .parallel = {pass.dataParallel, pass.shardsOptimizer, pass.shardsParameters,
+                                    pass.fewestRanks}};
   for (llvm::StringRef entry : pass.hyperparameters) {
     auto [name, value] = entry.split(':');
     options.hyperparameters[name.str()] = parseReal(value);
@@ -50,6 +51,7 @@ template <typename Flat> Flat flatten(const TrainOptions &options) {
             .keptOutputs = llvm::to_vector(options.keepOutputs),
             .dataParallel = options.parallel.isOn,
             .shardsOptimizer = options.parallel.shardsOptimizer,
+            .shardsParameters = options.parallel.shardsParameters,
             .fewestRanks = options.parallel.fewestRanks};
   for (const auto &[name, value] : options.hyperparameters)
     flat.hyperparameters.push_back(name + ":" + printReal(value));

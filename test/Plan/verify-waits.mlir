@@ -8,7 +8,7 @@ func.func @forward(%x: !t) {
   plan.collective "all_reduce" by "sum"(%x) into(%sum) : (!t) -> (!t)
   // expected-error @+1 {{does not wait for a collective that may still be running}}
   plan.copy %sum into %copy : !t -> !t
-  plan.wait pending 0(%x, %sum) : !t, !t
+  plan.wait ranks pending 0(%x, %sum) : !t, !t
   return
 }
 
@@ -32,6 +32,6 @@ func.func @forward(%x: !t) {
   %sum = plan.temporary at<0> : !t
   plan.collective "all_reduce" by "sum"(%x) into(%sum) : (!t) -> (!t)
   // expected-error @+1 {{must keep every buffer of each collective that it ends}}
-  plan.wait pending 0(%x) : !t
+  plan.wait ranks pending 0(%x) : !t
   return
 }

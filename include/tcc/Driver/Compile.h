@@ -53,6 +53,8 @@ struct CompileOptions {
   std::vector<std::string> quantizedLayers;
   /// The most device memory, in bytes; 0 asks for the least that is possible.
   std::optional<int64_t> memoryBudget;
+  /// The budget may be met by moving tensors to the host's memory.
+  bool offloads = false;
   /// Each gets a cubin and PTX. If it is empty they are `defaultArchs`, unless `forCpu`.
   std::vector<Arch> archs;
   bool forCpu = false;

@@ -51,9 +51,9 @@ private:
   llvm::DenseMap<mlir::Operation *, int64_t> jumpTargets;
   /// The buffers that its steps so far have read or written.
   llvm::DenseSet<mlir::Value> touched;
-  /// How many steps it has so far, and the positions of those on the branch.
+  /// How many steps it has so far, and the positions of those in each lane.
   int64_t position = 0;
-  llvm::SmallVector<int64_t> onBranch;
+  std::map<plan::Lane, llvm::SmallVector<int64_t>> inLane;
   /// What tuning chose, by the number of the step among those of all entries.
   llvm::DenseMap<int64_t, int64_t> choices;
   int64_t stepsOfEarlierEntries = 0;

@@ -13,7 +13,7 @@ inline int64_t runs(const Expr &work) { return work.hint() > 0 ? 1 : 0; }
 /// The sums over all steps.
 struct Totals {
   Expr launches, libraryCalls, copies, kernelBytes, libraryBytes, copyBytes, matmulFlops;
-  Expr float8Matmuls, collectives, collectiveBytes;
+  Expr float8Matmuls, collectives, collectiveBytes, bytesToDevice, bytesToHost;
 
   void addCalls(int64_t calls, const Expr &bytes, const Expr &flops) {
     libraryCalls = libraryCalls + calls;

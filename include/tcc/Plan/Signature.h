@@ -65,6 +65,8 @@ struct Signature {
   std::string qualifiedName(size_t tensor) const;
   /// All the device memory of a run that calls each entry, by what it holds.
   llvm::MapVector<llvm::StringRef, Expr> memoryParts() const;
+  /// The pinned memory of the host that such a run takes.
+  Expr hostBytes() const;
   /// Of the block that holds each plan.cached.
   int64_t cacheBytes() const;
 

@@ -158,9 +158,10 @@ struct Port {
   int64_t isQuantizedTransposed;
 };
 
-enum class Space : int64_t { Null = 0, Port = 1, Saved = 2, Workspace = 3, Cache = 4 };
+enum class Space : int64_t { Null = 0, Port = 1, Saved = 2, Workspace = 3, Cache = 4, Host = 5 };
 
-/// Some bytes of a port, the saved block, the workspace or the model's packed weights.
+/// Some bytes of a port, the saved block, the workspace, the model's packed weights, or its block of
+/// pinned host memory.
 struct Buffer {
   Space space;
   int64_t port; ///< Only in Space::Port.
@@ -394,7 +395,8 @@ enum class CollectiveKind : int64_t {
   Broadcast = 3,
   AllToAll = 4,
   ReduceShards = 5,
-  GatherShards = 6
+  GatherShards = 6,
+  Unshard = 7
 };
 enum class RankReduction : int64_t { Sum = 0, Prod = 1, Max = 2, Min = 3, Mean = 4 };
 
@@ -422,7 +424,7 @@ enum class StepKind : int64_t {
   Jump = 5,
   Collective = 6,
   Wait = 7, ///< Later steps come after the collective with this index.
-  Join = 8, ///< Later steps come after the step on the branch at this position of the entry.
+  Join = 8, ///< Later steps come after the step in a lane at this position of the entry.
   Fused = 9
 };
 
@@ -433,6 +435,10 @@ struct Result {
   int64_t isFirstWrite; ///< It holds nothing of use before the step.
 };
 
+/// A stream of the model's own. A step there runs after the steps before it, and beside the next
+/// until a Join.
+enum class Lane : int64_t { None = 0, Branch = 1, ToDevice = 2, ToHost = 3 };
+
 struct Step {
   StepKind kind;
   int64_t index;      ///< In the program's table for that kind.
@@ -442,8 +448,7 @@ struct Step {
   Table<const char *> lines;
   int64_t asserts; ///< It checks an assertion of the model.
   Table<Result> results;
-  /// It runs on a stream of its own, after the steps before it, and beside the next until a Join.
-  int64_t isOnBranch;
+  Lane lane;
   /// Which of its library's offers tuning chose, from 0. See Program::tunedDevice.
   int64_t offer;
   /// It is a launch from a port to Space::Cache, which runs only if the port may have changed.
@@ -481,6 +486,7 @@ struct Entry {
   int64_t primary;
   int64_t hasOwnMemory; ///< If not, the Program has its memory plan.
   MemoryPlan memory;
+  Size hostBytes; ///< Of Space::Host.
 };
 
 /// A flag that shapes the updates. A checkpoint resumes only with the same ones.

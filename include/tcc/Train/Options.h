@@ -15,6 +15,8 @@ struct ParallelOptions {
   bool isOn = false;
   /// Each rank keeps, and updates, only a shard of the optimizer's state.
   bool shardsOptimizer = false;
+  /// Each rank also keeps only a shard of the parameters, and gathers one when it needs it.
+  bool shardsParameters = false;
   /// The memory is planned for this many ranks, and fewer are refused.
   int64_t fewestRanks = 1;
   /// Gradients wait for others until this much can be sent. DistributedDataParallel has the same.

@@ -26,6 +26,7 @@ defvar TrainingOptions = !listconcat(BatchWeightOptions, [
   ListOption<"keptOutputs", "keep-outputs", "int64_t", "Outputs to return beside the loss">,
   Option<"dataParallel", "data-parallel", "bool", "false", "Train all ranks as one large batch">,
   Option<"shardsOptimizer", "shard-optimizer", "bool", "false", "Shard the optimizer's state">,
+  Option<"shardsParameters", "shard-parameters", "bool", "false", "Shard the parameters too">,
   Option<"fewestRanks", "min-ranks", "int64_t", "1", "Plan memory for at least this many ranks">
 ]);
 

@@ -290,7 +290,7 @@ private:
     } else if (auto call = llvm::dyn_cast<plan::LibraryCall>(*step)) {
       call.describe(json);
     } else if (auto wait = llvm::dyn_cast<plan::WaitOp>(*step)) {
-      json.attribute("kind", wait.getBranch() ? "join" : "wait");
+      json.attribute("kind", wait.getLane() == plan::Lane::Ranks ? "wait" : "join");
       json.number("bytes", 0);
       json.attribute("pending", wait.getPending());
     } else if (llvm::isa<plan::LoopOp, plan::RepeatOp>(*step)) {

@@ -33,7 +33,7 @@ public:
     launcher = &resources.shared<KernelLauncher>();
     if (site.record.isCached)
       packed = &resources.shared<PackedWeights>();
-    if (site.record.isOnBranch) {
+    if (site.record.lane != abi::Lane::None) {
       branch = &resources.shared<Branch>();
       branch->add(site.id);
     }

@@ -57,7 +57,8 @@ LogicalResult verifyPort(Operation *function, NamedAttribute attribute) {
 
 LogicalResult PortAttr::verify(function_ref<InFlightDiagnostic()> emitError, Role, StringAttr name,
                                ArrayAttr aliases, bool, Role, int64_t, StringAttr, FloatAttr, bool,
-                               Meaning, bool, DenseI64ArrayAttr, DenseI64ArrayAttr quantized, bool) {
+                               Meaning, bool, DenseI64ArrayAttr, DenseI64ArrayAttr quantized,
+                               bool) {
   if (quantized && quantized.size() != 4)
     return emitError() << "`quantized` has four numbers";
   if (aliases && !llvm::all_of(aliases, llvm::IsaPred<StringAttr>))
@@ -98,17 +99,14 @@ Port resultPort(FunctionOpInterface function, unsigned index) {
   return read(resultPortAttr(function, index));
 }
 
-static FunctionOpInterface functionOf(BlockArgument argument) {
-  return cast<FunctionOpInterface>(argument.getOwner()->getParentOp());
-}
-
 Port portOf(BlockArgument argument) {
-  return argumentPort(functionOf(argument), argument.getArgNumber());
+  auto function = dyn_cast<FunctionOpInterface>(argument.getOwner()->getParentOp());
+  return function ? argumentPort(function, argument.getArgNumber()) : Port();
 }
 
 void setPort(BlockArgument argument, const Port &port) {
-  functionOf(argument).setArgAttr(argument.getArgNumber(), portAttribute.name,
-                                  write(argument.getContext(), port));
+  cast<FunctionOpInterface>(argument.getOwner()->getParentOp())
+      .setArgAttr(argument.getArgNumber(), portAttribute.name, write(argument.getContext(), port));
 }
 
 DictionaryAttr portAttributes(MLIRContext *context, const Port &port) {

@@ -18,6 +18,8 @@ using plan::CollectiveOp;
 /// Keeps a group well under the 2,048 operations that NCCL allows, with a part for each of 8 ranks.
 constexpr size_t mostTensors = 128;
 
+bool isGather(CollectiveOp op) { return op.getKind() == prim::CollectiveKind::Unshard; }
+
 void startEarly(CollectiveOp op) {
   Operation *last = nullptr;
   for (Value input : op.getInputs()) {
@@ -38,8 +40,7 @@ struct Bucket {
     members.push_back(op);
     llvm::append_range(inputs, op.getInputs());
     llvm::append_range(outputs, op.getResults());
-    for (Value input : op.getInputs())
-      bytes += prim::typeOf(input).getNumBytes().hint();
+    bytes += plan::bytesOf(isGather(op) ? ValueRange(op.getResults()) : op.getInputs()).hint();
   }
 
   bool isNeededBy(Operation &step) const {
@@ -79,7 +80,7 @@ void fillBuckets(Block &body, int64_t bucketBytes) {
       if (bucket.isNeededBy(step))
         bucket.send();
     auto op = dyn_cast<CollectiveOp>(step);
-    if (!op)
+    if (!op || isGather(op))
       continue;
     Bucket &bucket = open[{op.getKind(), op.getReduction(), op.getRoot(), op.getRanks()}];
     if (bucket.inputs.size() + op.getNumOperands() > mostTensors)
@@ -87,6 +88,33 @@ void fillBuckets(Block &body, int64_t bucketBytes) {
     bucket.add(op);
     if (bucket.bytes >= bucketBytes)
       bucket.send();
+  }
+}
+
+/// Each bucket of parameters is gathered while the steps use the ones before it.
+void gatherAhead(Block &body, int64_t bucketBytes) {
+  // With one, a large parameter would have only the time of a small one's steps.
+  constexpr size_t bucketsOfLead = 2;
+  std::vector<Bucket> buckets;
+  SmallVector<Operation *> firstUsers;
+  DenseSet<Operation *> seen;
+  for (Operation &step : body) {
+    for (Value operand : step.getOperands()) {
+      auto gather = operand.getDefiningOp<CollectiveOp>();
+      if (!gather || !isGather(gather) || !seen.insert(gather).second)
+        continue;
+      if (buckets.empty() || buckets.back().bytes >= bucketBytes ||
+          buckets.back().inputs.size() >= mostTensors) {
+        buckets.emplace_back();
+        firstUsers.push_back(&step);
+      }
+      buckets.back().add(gather);
+    }
+  }
+  for (auto [index, bucket] : llvm::enumerate(buckets)) {
+    for (CollectiveOp member : bucket.members)
+      member->moveBefore(firstUsers[index - std::min(index, bucketsOfLead)]);
+    bucket.send();
   }
 }
 
@@ -101,6 +129,7 @@ struct FillBuckets : impl::FillBucketsPassBase<FillBuckets> {
     for (auto entry : program.getOps<func::FuncOp>()) {
       require(entry.getBody().hasOneBlock(), "an entry point must have one block");
       fillBuckets(entry.front(), replication.getBucketBytes());
+      gatherAhead(entry.front(), replication.getBucketBytes());
     }
   }
 };

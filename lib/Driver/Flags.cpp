@@ -239,6 +239,7 @@ private:
                [&](Text text) { options.freeze.push_back(text); }),
          value("--memory-budget", "BYTES|min", "Recompute until the peak fits, such as 41GiB",
                [&](Text text) { options.memoryBudget = text == "min" ? 0 : parseBytes(text); }),
+         flag("--offload", "Also meet the budget with the host's memory", options.offloads),
          value("--grad-outputs", "N,...", "The outputs that take a gradient (default: all)",
                [&](Text text) {
                  options.gradOutputs.emplace();
@@ -382,6 +383,9 @@ private:
         flag("--data-parallel", "Train all ranks as one large batch", parallel.isOn));
     trainingOnly.push_back(flag("--shard-optimizer", "Also divide the optimizer's state among them",
                                 parallel.shardsOptimizer));
+    compileOnly.push_back(trainingOnly.back());
+    trainingOnly.push_back(flag("--shard-parameters", "Divide the parameters and gradients as well",
+                                parallel.shardsParameters));
     parallelOnly = {value("--min-ranks", "N", "Plan memory for at least N ranks (default: 1)",
                           [&](Text text) { parallel.fewestRanks = parseNumber<int32_t>(text, 1); }),
                     value("--bucket-size", "BYTES",
@@ -415,7 +419,14 @@ private:
             "--quantize-layers needs --quantize");
     require(options.quantizedBits == 0 || float8.recipe.empty(),
             "--quantize and --fp8 both change the linear layers; give only one");
-    train.parallel.isOn |= train.parallel.shardsOptimizer;
+    require(!options.offloads || options.mode == Mode::Train, "--offload needs --mode=train");
+    require(!options.offloads || options.memoryBudget,
+            "--offload needs --memory-budget, which says how much may stay on the device");
+    require(!options.offloads || !options.forCpu,
+            "--offload moves tensors from a GPU to the host, so it is not for the CPU");
+    // A sharded parameter's state is sharded with it.
+    train.parallel.shardsOptimizer &= !train.parallel.shardsParameters;
+    train.parallel.isOn |= train.parallel.shardsOptimizer || train.parallel.shardsParameters;
     require(!train.parallel.isOn || !options.forCpu,
             "--data-parallel is for GPUs, so --arch cannot have cpu");
     require(!train.parallel.isOn || options.mode != Mode::Infer,

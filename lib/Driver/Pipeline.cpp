@@ -47,12 +47,13 @@ static void addPartitionPasses(OpPassManager &passes, const CompileOptions &opti
   }
 }
 
-static void addPlanPasses(OpPassManager &passes, const Target &target) {
+static void addPlanPasses(OpPassManager &passes, const CompileOptions &options,
+                          const Target &target) {
   passes.addPass(createSchedulePass());
   passes.addPass(createFillBucketsPass());
   passes.addPass(createScheduleUpdatesPass());
   target.addKernelPasses(passes);
-  passes.addPass(createPlanPass());
+  passes.addPass(createPlanPass({options.offloads, options.memoryBudget.value_or(0)}));
 }
 
 static void addPrimPasses(OpPassManager &passes, const CompileOptions &options,
@@ -74,6 +75,8 @@ static void addPrimPasses(OpPassManager &passes, const CompileOptions &options,
     passes.addPass(createQuantizeWeightsPass(
         {options.quantizedBits, llvm::to_vector(options.quantizedLayers)}));
   passes.addPass(createNarrowMatmulsPass());
+  if (const ParallelOptions &ranks = options.train.parallel; ranks.shardsParameters)
+    passes.addPass(createShardParametersPass({ranks.fewestRanks}));
   passes.addPass(createUpdateSlicesPass());
   passes.addPass(createPadSizesPass());
   passes.addPass(createGuardStatePass());
@@ -91,8 +94,8 @@ static void addPrimPasses(OpPassManager &passes, const CompileOptions &options,
     OpPassManager rest(ModuleOp::getOperationName());
     addPartitionPasses(rest, options, target);
     rest.addPass(createFusePass());
-    addPlanPasses(rest, target);
-    passes.addPass(createFitBudgetPass({*options.memoryBudget, {rest}}));
+    addPlanPasses(rest, options, target);
+    passes.addPass(createFitBudgetPass({*options.memoryBudget, {rest}, options.offloads}));
   }
   addPartitionPasses(passes, options, target);
 }
@@ -104,7 +107,7 @@ void addPassesTo(Form form, OpPassManager &passes, const CompileOptions &options
   else if (form == Form::Kernel)
     passes.addPass(createFusePass());
   else
-    addPlanPasses(passes, target);
+    addPlanPasses(passes, options, target);
 }
 
 } // namespace tcc

@@ -60,7 +60,8 @@ abi::Owner abiOwnerOf(std::optional<size_t> primary) {
 bool mayBeTied(const Signature &signature, const Signature::Tensor &tensor) {
   return prim::untoldTiesAttribute.isOn(signature.program) &&
          (signature.trains() || signature.hasBackward()) && tensor.port.role == Role::Parameter &&
-         tensor.port.requiresGrad && tensor.type.getSizes().size() >= 2;
+         tensor.port.requiresGrad &&
+         std::max(tensor.type.getSizes().size(), tensor.port.wholeSizes.size()) >= 2;
 }
 
 } // namespace
@@ -68,14 +69,14 @@ bool mayBeTied(const Signature &signature, const Signature::Tensor &tensor) {
 Record<abi::Port> describePort(Tables &tables, const Signature &signature,
                                const Signature::Tensor &tensor) {
   const prim::Port &port = tensor.port;
-  int64_t flags = (port.requiresGrad ? TCC_PORT_REQUIRES_GRAD : 0) |
-                  (tensor.updated ? TCC_PORT_UPDATED : 0) |
-                  (port.persistent ? 0 : TCC_PORT_NOT_PERSISTENT) |
-                  (port.meaning == prim::Meaning::Number ? TCC_PORT_NUMBER : 0) |
-                  (port.meaning == prim::Meaning::Sizes ? TCC_PORT_SIZES : 0) |
-                  (mayBeTied(signature, tensor) ? TCC_PORT_MAY_BE_TIED : 0) |
-                  (port.isSharded() ? TCC_PORT_SHARDED : 0) |
-                  (port.quantized.bits != 0 ? TCC_PORT_QUANTIZED : 0);
+  int64_t flags =
+      (port.requiresGrad ? TCC_PORT_REQUIRES_GRAD : 0) | (tensor.updated ? TCC_PORT_UPDATED : 0) |
+      (port.persistent ? 0 : TCC_PORT_NOT_PERSISTENT) |
+      (port.meaning == prim::Meaning::Number ? TCC_PORT_NUMBER : 0) |
+      (port.meaning == prim::Meaning::Sizes ? TCC_PORT_SIZES : 0) |
+      (mayBeTied(signature, tensor) ? TCC_PORT_MAY_BE_TIED : 0) |
+      (port.isSharded() ? TCC_PORT_SHARDED : 0) |
+      (port.quantized.bits != 0 ? TCC_PORT_QUANTIZED : 0) | (port.isOnHost ? TCC_PORT_ON_HOST : 0);
   Shape sizes = port.isSharded() ? llvm::to_vector_of<Expr, 4>(port.wholeSizes)
                                  : Shape(tensor.type.getSizes());
   return tables.record<abi::Port>()
@@ -140,7 +141,8 @@ Record<abi::Entry> describeEntry(Tables &tables, StepWriter &steps, const Signat
       .set(&abi::Entry::kind, abiKindOf(entry.kind))
       .set(&abi::Entry::primary, entry.primary)
       .set(&abi::Entry::hasOwnMemory, true)
-      .set(&abi::Entry::memory, memory);
+      .set(&abi::Entry::memory, memory)
+      .set(&abi::Entry::hostBytes, blocks.getHost().value_or(0).range().max);
 }
 
 } // namespace tcc

@@ -4,6 +4,7 @@
 #include "tcc/Autodiff/Sweep.h"
 #include "tcc/Partition/Passes.h"
 #include "tcc/Partition/SavedValues.h"
+#include "tcc/Plan/Duration.h"
 #include "tcc/Plan/Signature.h"
 #include "tcc/Support/Units.h"
 
@@ -37,6 +38,8 @@ struct Trial {
   double price = 0;
   int64_t peak = 0;
   std::string parts;
+  /// Only with offloading.
+  double seconds = 0;
 };
 
 } // namespace
@@ -54,7 +57,9 @@ struct FitBudget : impl::FitBudgetPassBase<FitBudget> {
     require(!rest.empty(), "tcc-fit-budget needs the option rest");
     Trial best = attempt(program, 0);
     int64_t unlimited = best.peak;
-    if (!fits(best) && !jointEntriesOf(program).empty()) {
+    if (offloads) {
+      best = fastestThatFits(program, best);
+    } else if (!fits(best) && !jointEntriesOf(program).empty()) {
       for (double price : {middlePrice, highPrice}) {
         if (Trial trial = attempt(program, price); trial.peak < best.peak)
           best = trial;
@@ -70,8 +75,10 @@ struct FitBudget : impl::FitBudgetPassBase<FitBudget> {
     if (best.price == 0)
       return;
     setPrice(program, best.price);
-    prim::addNote(program, concatenate("recomputation lowers the peak from ",
-                                       formatBytes(unlimited), " to ", formatBytes(best.peak)));
+    prim::addNote(program,
+                  offloads ? "some values are recomputed, in place of offloading them"
+                           : concatenate("recomputation lowers the peak from ",
+                                         formatBytes(unlimited), " to ", formatBytes(best.peak)));
   }
 
 private:
@@ -94,6 +101,18 @@ private:
     return fitting;
   }
 
+  /// The plan offloads whatever is still too much, so most prices fit. They differ in how long
+  /// the step computes, and how long it waits for the bus.
+  Trial fastestThatFits(ModuleOp program, Trial best) {
+    auto rank = [&](const Trial &trial) {
+      return std::pair(std::max(trial.peak, budget.getValue()), trial.seconds);
+    };
+    for (double price : {lowPrice, 0.5, 1.0, 2.0, middlePrice, 16.0, highPrice})
+      if (Trial trial = attempt(program, price); rank(trial) < rank(best))
+        best = trial;
+    return best;
+  }
+
   Trial attempt(ModuleOp program, double price) {
     // Most prices save the same values as one that was tried.
     std::vector<const void *> saved;
@@ -103,7 +122,9 @@ private:
     auto [known, isNew] = trials.try_emplace(std::move(saved));
     if (isNew)
       known->second = measure(program, price);
-    return {price, known->second.peak, known->second.parts};
+    Trial trial = known->second;
+    trial.price = price;
+    return trial;
   }
 
   Trial measure(ModuleOp program, double price) const {
@@ -115,7 +136,7 @@ private:
       static_cast<OpPassManager &>(passes) = pipeline;
       require(succeeded(passes.run(*copy)), "cannot plan the program to measure its memory");
     }
-    Trial trial{price};
+    Trial trial{.price = price, .seconds = offloads ? plan::secondsOf(*copy) : 0};
     plan::Signature signature(*copy);
     std::string remedy = flagsToBoundSizes(signature);
     // `min` only compares plans, which it can do at the example's sizes.

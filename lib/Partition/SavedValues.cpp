@@ -11,6 +11,7 @@
 
 #include "Checkpoints.h"
 #include "MinCut.h"
+#include "prim/Collective.h"
 #include "prim/Rewrite.h"
 #include "prim/Target.h"
 #include "tcc/Analysis/Layout.h"
@@ -27,7 +28,7 @@ namespace {
 const char *whyCostly(Operation *op) {
   if (isa<MatmulOp, ScaledMatmulOp, GroupedMatmulOp>(op))
     return "it is the result of a matmul";
-  if (isa<CollectiveOp>(op))
+  if (isa<CollectiveOp>(op) && !asUnshard(op))
     return "it comes from other ranks";
   if (isa<CustomOp>(op))
     return "it is the result of a custom op";
@@ -63,6 +64,7 @@ class Chooser {
 public:
   explicit Chooser(func::FuncOp joint)
       : body(joint.front()), ports(portsOf(joint)), target(targetOf(joint)) {
+    findExpandedWeights();
     findForwardValues();
     findBackwardValues();
     pinOverwrittenArguments();
@@ -71,7 +73,8 @@ public:
   }
 
   void keepCheckpoints() {
-    auto forward = llvm::to_vector(llvm::make_first_range(timeOf));
+    auto forward = llvm::filter_to_vector(llvm::make_first_range(timeOf),
+                                          [&](Value value) { return !expanded.contains(value); });
     for (Value value : chooseCheckpoints(forward, choose(0)))
       keep(value, "it is a checkpoint, from which backward recomputes the next segment");
   }
@@ -141,6 +144,8 @@ private:
   }
 
   int64_t costOfSaving(Value value, double price) const {
+    if (expanded.contains(value) && !kept.contains(value))
+      return uncuttable;
     // A view costs nothing to recompute, but a slice may be much smaller than its base.
     if (Operation *op = value.getDefiningOp(); isa_and_nonnull<View>(op) && !kept.contains(value) &&
                                                (!isa<SliceOp>(op) || feedsMatmul(op)))
@@ -163,6 +168,25 @@ private:
     return capacityOf(cost * (1 + 0.5 * static_cast<double>(timeOf.lookup(value)) / timeOf.size()));
   }
 
+  void findExpandedWeights() {
+    DenseSet<Value> ofBatch;
+    for (auto [argument, port] : llvm::zip_equal(body.getArguments(), ports.arguments)) {
+      if (port.isSharded() || port.quantized.bits != 0)
+        expanded.insert(argument);
+      else if (llvm::is_contained({Role::Input, Role::Random, Role::OutputGradient}, port.role))
+        ofBatch.insert(argument);
+    }
+    for (Operation &op : body.without_terminator()) {
+      auto readsOneOf = [&](const DenseSet<Value> &values) {
+        return llvm::any_of(op.getOperands(), [&](Value v) { return values.contains(v); });
+      };
+      if (readsOneOf(ofBatch) || isa<HandoffOp>(op))
+        ofBatch.insert_range(op.getResults());
+      else if (readsOneOf(expanded) && (!whyCostly(&op) || isa<MaterializeOp>(op)))
+        expanded.insert_range(op.getResults());
+    }
+  }
+
   void findForwardValues() {
     for (auto [value, port] : returned())
       if (!port.isResultOfBackward())
@@ -179,10 +203,10 @@ private:
     for (WhileOp loop : body.getOps<WhileOp>())
       inForward.insert_range(loop.getResults());
     for (MaterializeOp copy : body.getOps<MaterializeOp>())
-      if (copy.getEarly())
+      if (copy.getEarly() && !expanded.contains(copy))
         inForward.insert(copy);
     for (TransposedCopyOp copy : body.getOps<TransposedCopyOp>()) {
-      if (copy.getEarly()) {
+      if (copy.getEarly() && !expanded.contains(copy)) {
         inForward.insert(copy);
         pin(copy, "a weight's gradient reads it in float8");
       }
@@ -231,7 +255,7 @@ private:
   }
 
   void pin(Value value, const char *reason) {
-    if (value.getDefiningOp() && inForward.contains(value))
+    if (value.getDefiningOp() && inForward.contains(value) && !expanded.contains(value))
       pinned.try_emplace(value, reason);
   }
 
@@ -290,6 +314,9 @@ private:
   Ports ports;
   TargetAttr target;
   DenseSet<Value> inForward, backwardOnly;
+  /// Sharded and quantized weights, and the whole ones that are made from them. Saving those would
+  /// put the whole model in memory after all.
+  DenseSet<Value> expanded;
   /// The results of the ops in forward, in order.
   llvm::MapVector<Value, size_t> timeOf;
   /// The values that backward does not recompute while memory is free, and why.

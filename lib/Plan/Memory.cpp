@@ -87,14 +87,14 @@ Footprint footprintOf(Value buffer) {
   return {ceilDiv(bytes, alignment) * alignment, 1};
 }
 
-std::vector<Lifetime> lifetimesIn(ArrayRef<func::FuncOp> entries) {
+std::vector<Lifetime> lifetimesIn(ArrayRef<func::FuncOp> entries, Side side) {
   std::vector<Lifetime> lifetimes;
   DenseMap<Value, size_t> indexOf;
   int64_t time = 0;
   auto visit = [&](Step step) {
     for (Value operand : step->getOperands()) {
       auto buffer = operand.getDefiningOp<TemporaryOp>();
-      if (!buffer)
+      if (!buffer || buffer.getOnHost() != (side == Side::Host))
         continue;
       auto [index, isNew] = indexOf.try_emplace(operand, lifetimes.size());
       if (isNew)
@@ -108,10 +108,10 @@ std::vector<Lifetime> lifetimesIn(ArrayRef<func::FuncOp> entries) {
   return lifetimes;
 }
 
-Expr placeTemporaries(ArrayRef<func::FuncOp> entries) {
+Expr placeTemporaries(ArrayRef<func::FuncOp> entries, Side side) {
   auto precedes = [](const Expr &a, const Expr &b) { return compareStructure(a, b) < 0; };
   std::map<Expr, std::vector<Slot>, decltype(precedes)> arenas;
-  for (Lifetime life : lifetimesIn(entries))
+  for (Lifetime life : lifetimesIn(entries, side))
     if (Footprint footprint = footprintOf(life.buffer); footprint.count > 0)
       arenas[footprint.unit].push_back({life, footprint.count});
 

@@ -20,6 +20,8 @@ struct Footprint {
 
 Footprint footprintOf(mlir::Value buffer);
 
+enum class Side : uint8_t { Device, Host };
+
 /// The first and last step, counted from 0, that use a temporary.
 struct Lifetime {
   TemporaryOp buffer;
@@ -29,9 +31,10 @@ struct Lifetime {
 
 /// Of each temporary that is used, ordered by first step. Entry points never run at once, so their
 /// steps are counted one after another.
-std::vector<Lifetime> lifetimesIn(llvm::ArrayRef<mlir::func::FuncOp> entries);
+std::vector<Lifetime> lifetimesIn(llvm::ArrayRef<mlir::func::FuncOp> entries,
+                                  Side side = Side::Device);
 
 /// Sets the offset of each temporary, and returns the bytes that they span.
-Expr placeTemporaries(llvm::ArrayRef<mlir::func::FuncOp> entries);
+Expr placeTemporaries(llvm::ArrayRef<mlir::func::FuncOp> entries, Side side = Side::Device);
 
 } // namespace tcc::plan

@@ -1,6 +1,7 @@
 #include "Bufferize.h"
 #include "LibraryWorkspace.h"
 #include "Memory.h"
+#include "Offload/Offload.h"
 #include "Projections.h"
 #include "Waits.h"
 #include "prim/Port.h"
@@ -14,6 +15,8 @@ namespace tcc {
 #include "tcc/Plan/Passes.h.inc"
 
 struct PlanProgram : impl::PlanPassBase<PlanProgram> {
+  using Base::Base;
+
   void run(ModuleOp program) override {
     require(!plan::isPlanned(program), "the program is planned already");
     SymbolTable kernels(program);
@@ -28,9 +31,10 @@ struct PlanProgram : impl::PlanPassBase<PlanProgram> {
       for (func::FuncOp &entry : group) {
         require(entry.getBody().hasOneBlock(), "an entry point must have one block");
         entry = plan::bufferize(entry, saved, cache, kernels, bodies);
-        plan::insertWaits(entry);
-        if (llvm::is_contained({prim::EntryKind::Step, prim::EntryKind::Accumulate},
-                               prim::kindOf(entry)))
+        plan::insertWaits(entry, plan::Lane::Ranks);
+        // An update on the branch would keep its offloaded state on the device for longer.
+        if (!offloads && llvm::is_contained({prim::EntryKind::Step, prim::EntryKind::Accumulate},
+                                            prim::kindOf(entry)))
           plan::branchUpdates(entry, kernels);
       }
       Expr temporaries = plan::placeTemporaries(group);
@@ -43,6 +47,8 @@ struct PlanProgram : impl::PlanPassBase<PlanProgram> {
     });
     for (auto &body : bodies)
       body.second.erase();
+    if (offloads)
+      plan::offload(program, budget);
     plan::batchProjections(program);
   }
 };

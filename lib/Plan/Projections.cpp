@@ -16,8 +16,7 @@ std::string parameterName(Value value) {
   auto argument = dyn_cast<BlockArgument>(value);
   if (!argument)
     return "";
-  prim::Port port = prim::argumentPort(cast<func::FuncOp>(argument.getOwner()->getParentOp()),
-                                       argument.getArgNumber());
+  prim::Port port = prim::portOf(argument);
   return port.role == prim::Role::Parameter ? port.name : "";
 }
 

@@ -83,7 +83,8 @@ void hoistFinalUpdates(Block &body, const plan::Updates &updates, bool isReplica
   for (auto [place, step] : llvm::enumerate(steps))
     runs[step] = ends[step] = place;
   auto buckets = llvm::filter_to_vector(steps, [&](Operation *step) {
-    return isReplicated && isCollective(step) && !updates.isFinal(step);
+    return isReplicated && isCollective(step) && !updates.isFinal(step) &&
+           cast<plan::CollectiveOp>(step).getKind() != prim::CollectiveKind::Unshard;
   });
   for (auto [index, bucket] : llvm::enumerate(buckets))
     ends[bucket] =

@@ -69,7 +69,7 @@ llvm::MapVector<StringRef, Expr> Signature::memoryParts() const {
     parts[category] = 0;
   for (const Tensor &tensor : tensors) {
     Expr &part = parts[categoryOf(tensor.port.role)];
-    part = part + tensor.type.getNumBytes();
+    part = tensor.port.isOnHost ? part : part + tensor.type.getNumBytes();
   }
   // Entries take turns in the workspace, but each forward's saved block waits for its backward.
   Expr saved, workspace;
@@ -86,6 +86,15 @@ llvm::MapVector<StringRef, Expr> Signature::memoryParts() const {
     parts["packed_weights"] = bytes;
   parts["control"] = sizeof(abi::ControlBlock);
   return parts;
+}
+
+Expr Signature::hostBytes() const {
+  Expr bytes;
+  for (Entry entry : entries)
+    bytes = max(bytes, entry.memory.getHost().value_or(0).range().max);
+  for (const Tensor &tensor : tensors)
+    bytes = tensor.port.isOnHost ? bytes + tensor.type.getNumBytes() : bytes;
+  return bytes;
 }
 
 int64_t Signature::cacheBytes() const {
@@ -115,6 +124,8 @@ void Signature::addEntry(Entry entry) {
     require(seen.insert(index).second, "the ", prim::nameOf(port.role).str(), " ", port.name,
             " appears twice");
     indices[argument] = index;
+    if (port.isSharded())
+      shards.insert(llvm::product_of(port.wholeSizes));
     bool written = isWritten(argument);
     if (written && port.role != Role::Output && port.role != Role::Gradient)
       tensors[index].updated = true;

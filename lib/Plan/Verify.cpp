@@ -61,10 +61,10 @@ private:
   std::vector<Span> spans;
 };
 
-LogicalResult verifyTemporaries(const prim::Entries &group, plan::MemoryOp memory) {
-  DisjointBuffers live("workspace", memory.getTemporaries());
+LogicalResult verifyTemporaries(const prim::Entries &group, plan::Side side, const Expr &bytes) {
+  DisjointBuffers live(side == plan::Side::Host ? "host's block" : "workspace", bytes);
   DenseMap<Value, int64_t> lastStep;
-  for (plan::Lifetime life : plan::lifetimesIn(group)) {
+  for (plan::Lifetime life : plan::lifetimesIn(group, side)) {
     live.removeIf([&](Value other) { return lastStep.at(other) < life.first; });
     lastStep[life.buffer] = life.last;
     if (failed(live.add(life.buffer, life.buffer.getOffset())))
@@ -141,6 +141,9 @@ LogicalResult verifyAccesses(func::FuncOp entry, const PortSet &readByBackward,
 
     if (op.getNumResults() > 0)
       return step.emitError("this step has results, but in a plan it needs outputs");
+    if (auto onHost = llvm::count_if(op.getOperands(), plan::isOnHost);
+        !isa<plan::WaitOp>(op) && onHost > (isa<plan::CopyOp>(op) ? 1 : 0))
+      return step.emitError("only a copy to or from the device can use the host's memory");
     for (Value read : step.getReads())
       if (!rules[read].holdsValue)
         return step.emitError() << "this step reads " << rules[read].name
@@ -185,7 +188,8 @@ LogicalResult verifyGroup(func::FuncOp primary, const SymbolTable &kernels) {
   for (func::FuncOp entry : group)
     if (failed(verifyAccesses(entry, entry == primary ? readByBackward : PortSet(), kernels)))
       return failure();
-  if (failed(verifyTemporaries(group, memory)))
+  if (failed(verifyTemporaries(group, plan::Side::Device, memory.getTemporaries())) ||
+      failed(verifyTemporaries(group, plan::Side::Host, memory.getHost().value_or(0))))
     return failure();
   return verifySavedBlock(primary, backward, memory);
 }

@@ -121,12 +121,16 @@ bool isUpdate(Operation *op, const SymbolTable &kernels) {
 
 } // namespace
 
-void insertWaits(func::FuncOp entry) {
-  InFlight collectives(Lane::Ranks);
+void insertWaits(func::FuncOp entry, Lane lane, const Deadlines &deadlines) {
+  InFlight beside(lane);
   for (Operation &op : entry.front()) {
-    collectives.waitBefore(&op, collectives.blocking(&op));
-    if (collectives.takes(&op))
-      collectives.start(cast<Step>(op));
+    size_t needed = beside.blocking(&op);
+    if (Operation *due = deadlines.lookup(&op))
+      for (auto [index, step] : llvm::enumerate(beside.steps()))
+        needed = step == due ? std::max(needed, index + 1) : needed;
+    beside.waitBefore(&op, needed);
+    if (beside.takes(&op))
+      beside.start(cast<Step>(op));
   }
 }
 

@@ -36,6 +36,7 @@ struct Api {
   TCC_IMPORT(tcc_model_save_checkpoint);
   TCC_IMPORT(tcc_model_load_checkpoint);
   TCC_IMPORT(tcc_model_state);
+  TCC_IMPORT(tcc_model_read_state);
   TCC_IMPORT(tcc_model_gradient);
   TCC_IMPORT(tcc_model_reserve);
   TCC_IMPORT(tcc_model_call);

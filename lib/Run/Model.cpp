@@ -144,7 +144,9 @@ void Model::upload(const Port &port, std::string_view bytes) const {
 
 std::string Model::download(const Port &port) const {
   std::string bytes(port.bytes, '\0');
-  if (port.memory)
+  if (port.info.flags & TCC_PORT_SHARDED)
+    api.check(api.tcc_model_read_state(handle(), port.info.name, bytes.data(), port.bytes));
+  else if (port.memory)
     api.check(api.tcc_device_download(device(), bytes.data(), port.memory, port.bytes, nullptr));
   return bytes;
 }

@@ -54,6 +54,8 @@ public:
       api.check(api.tcc_model_save_checkpoint(model.handle(), options.checkpoint.c_str()));
     if (!options.outputs.empty() && (isFirst || options.outputsAreOwn))
       writeResults(options.outputs, model, entries, ports);
+    else if (!options.outputs.empty() && std::ranges::any_of(ports, isSharded))
+      writeResults("/dev/null", model, entries, ports); // Rank 0 needs this rank's shards.
     if (options.profile && (isFirst || options.profileIsOwn))
       writeProfile();
     tcc_call_counts counts{sizeof counts};

@@ -62,33 +62,36 @@ std::shared_ptr<Device> Device::open(tcc_backend backend, int ordinal, Code code
   return openCpuDevice();
 }
 
-Address Device::allocate(size_t bytes, std::string_view purpose) {
+Address Device::allocate(size_t bytes, std::string_view purpose, Side side) {
   if (bytes == 0)
     return 0;
   Scope scope(*this);
-  Address address = obtain(bytes, purpose);
+  Address address = obtain(bytes, purpose, side);
   std::scoped_lock lock(mutex);
-  allocations.insert(address);
+  allocations.emplace(address, side);
   return address;
 }
 
-bool Device::forget(Address address) {
+std::optional<Side> Device::forget(Address address) {
   std::scoped_lock lock(mutex);
-  return allocations.erase(address) != 0;
+  auto found = allocations.extract(address);
+  return found ? std::optional(found.mapped()) : std::nullopt;
 }
 
 void Device::free(Address address) {
   if (address == 0)
     return;
   Scope scope(*this);
-  require(forget(address), "the memory to free did not come from this device, or is already free");
+  std::optional<Side> side = forget(address);
+  if (!side)
+    fail("the memory to free did not come from this device, or is already free");
   drain(); // A failure shows in the next call.
-  release(address);
+  release(address, *side);
 }
 
-void Device::tryToRelease(Address address) const noexcept {
+void Device::tryToRelease(Address address, Side side) const noexcept {
   try {
-    release(address);
+    release(address, side);
   } catch (const std::exception &) {
     return; // A destructor has no one to tell.
   }
@@ -96,8 +99,8 @@ void Device::tryToRelease(Address address) const noexcept {
 
 void Device::releaseAll() noexcept {
   cleanUp([&] {
-    for (Address address : allocations)
-      tryToRelease(address);
+    for (auto [address, side] : allocations)
+      tryToRelease(address, side);
   });
 }
 
@@ -120,10 +123,10 @@ void Device::download(void *to, Address from, size_t bytes, tcc_stream stream) c
 }
 
 Allocation::~Allocation() {
-  if (device->forget(start))
+  if (std::optional<Side> side = device->forget(start))
     device->cleanUp([&] {
       device->drain(); // Queued work may still use the memory.
-      device->tryToRelease(start);
+      device->tryToRelease(start, *side);
     });
 }
 

@@ -7,9 +7,10 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
-#include <unordered_set>
+#include <unordered_map>
 
 namespace tcc::runtime {
 
@@ -19,6 +20,9 @@ inline Address toAddress(const void *memory) { return reinterpret_cast<Address>(
 inline void *toPointer(Address address) {
   return reinterpret_cast<void *>(address); // NOLINT(performance-no-int-to-ptr)
 }
+
+/// The host's memory is pinned, so that the device can copy to and from it beside its other work.
+enum class Side : uint8_t { Device, Host };
 
 // What a device makes must not outlive it, and is used within a Device::Scope.
 
@@ -139,7 +143,7 @@ public:
   // These make the device current by themselves.
 
   /// What is not freed lasts as long as the device. `purpose` is for the message on failure.
-  Address allocate(size_t bytes, std::string_view purpose);
+  Address allocate(size_t bytes, std::string_view purpose, Side side = Side::Device);
   void free(Address address);
   /// These two wait until the copy is complete.
   void upload(Address to, const void *from, size_t bytes, tcc_stream stream) const;
@@ -157,7 +161,7 @@ public:
 
   // The rest need a Scope.
 
-  /// These three only queue their work.
+  /// These three only queue their work. Either end of a copy may be pinned memory of the host.
   virtual void copy(Address to, Address from, size_t bytes, tcc_stream stream) const = 0;
   virtual void fill(Address to, uint8_t value, size_t bytes, tcc_stream stream) const = 0;
   virtual void store(Address to, uint64_t word, tcc_stream stream) const = 0;
@@ -182,8 +186,8 @@ protected:
   virtual int relaxCapture() const noexcept = 0;
   virtual void restoreCapture(int mode) const noexcept = 0;
 
-  virtual Address obtain(size_t bytes, std::string_view purpose) const = 0;
-  virtual void release(Address address) const = 0;
+  virtual Address obtain(size_t bytes, std::string_view purpose, Side side) const = 0;
+  virtual void release(Address address, Side side) const = 0;
   virtual void queueUpload(Address to, const void *from, size_t bytes, tcc_stream stream) const = 0;
   virtual void queueDownload(void *to, Address from, size_t bytes, tcc_stream stream) const = 0;
 
@@ -192,11 +196,11 @@ protected:
 
 private:
   friend class Allocation;
-  bool forget(Address address);
-  void tryToRelease(Address address) const noexcept;
+  std::optional<Side> forget(Address address);
+  void tryToRelease(Address address, Side side) const noexcept;
 
   std::mutex mutex;
-  std::unordered_set<Address> allocations;
+  std::unordered_map<Address, Side> allocations;
 };
 
 /// `backend` is cuda or sim. Throws TCC_NO_DEVICE if there is none. With `wraps`, an ordinal past
@@ -207,8 +211,9 @@ std::shared_ptr<Device> openCpuDevice();
 /// Device memory with one owner.
 class Allocation {
 public:
-  Allocation(std::shared_ptr<Device> device, size_t bytes, std::string_view purpose)
-      : device(std::move(device)), start(this->device->allocate(bytes, purpose)) {}
+  Allocation(std::shared_ptr<Device> device, size_t bytes, std::string_view purpose,
+             Side side = Side::Device)
+      : device(std::move(device)), start(this->device->allocate(bytes, purpose, side)) {}
   Allocation(const Allocation &) = delete;
   Allocation &operator=(const Allocation &) = delete;
   ~Allocation();

@@ -2,6 +2,7 @@
 
 #include "Distributed/Replicas.h"
 #include "Failure.h"
+#include "HostMemory.h"
 
 namespace tcc::runtime {
 
@@ -12,6 +13,7 @@ Model::Model(const abi::Program &tables, const std::shared_ptr<Device> &device,
       executor(device, group, program, options.threads), portUse(program),
       heldState(device, group, program, portUse, options.flags,
                 donor ? &donor->heldState : nullptr),
+      hostBlock(device, hostBlockBytes(program), "offloaded temporaries", Side::Host),
       callDispatcher(executor, options.flags, group ? group->rank() : 0),
       sizes(program, group ? group->rank() : 0, group ? group->size() : 1),
       portAddresses(program.ports.count), revisions(program.ports.count) {
@@ -90,7 +92,8 @@ void Model::call(int64_t entry, void *const *arguments, const int64_t *symbols, 
               .revisions = revisions,
               .scratch = workspace + sizes(record.memory.libraryWorkspaceOffset),
               .scratchBytes = static_cast<size_t>(sizes(record.memory.libraryWorkspaceBytes)),
-              .stream = stream});
+              .stream = stream,
+              .host = hostBlock.address()});
 }
 
 void Model::prepareRanks(tcc_stream stream) {
@@ -102,7 +105,7 @@ void Model::prepareRanks(tcc_stream stream) {
           "its collectives there; make the call outside the capture");
   if (isReplicated(program) && !isBroadcast)
     broadcastState();
-  heldState.unsentMasters.clear();
+  heldState.unsentShards.clear();
 }
 
 void Model::broadcastState() {

@@ -66,6 +66,7 @@ private:
   Executor executor;
   PortUse portUse;
   State heldState;
+  Allocation hostBlock;
   std::vector<EntryPoint> entries;
   std::optional<Allocation> ownedWorkspace;
   Address workspace = 0;

@@ -129,6 +129,7 @@ tcc_memory_info Sizes::largestMemory() const {
     most.workspace_bytes =
         std::max<size_t>(most.workspace_bytes, (*this)(entry.memory.workspaceBytes));
     most.saved_bytes = std::max<size_t>(most.saved_bytes, (*this)(entry.memory.savedBytes));
+    most.host_bytes = std::max<size_t>(most.host_bytes, entry.hostBytes);
   }
   return most;
 }

@@ -1,6 +1,7 @@
 #include "State.h"
 
 #include "Failure.h"
+#include "HostMemory.h"
 #include "Sizes.h"
 #include "tcc/Runtime/Hyperparameters.h"
 #include "tcc/Support/Convert.h"
@@ -44,6 +45,7 @@ void State::Tensor::requireValue() const {
 
 void State::Tensor::bind(Address address, size_t givenBytes, bool hasValue) {
   requireSize(givenBytes);
+  require(!isOnHost(), describe(port), " is offloaded to the host, so it cannot be bound");
   require(address != 0 || bytes == 0, "the memory for ", describe(port), " is null");
   require(address % abi::tensorAlignment == 0, "the memory for ", describe(port),
           " is not aligned to ", abi::tensorAlignment, " bytes");
@@ -62,6 +64,8 @@ State::State(std::shared_ptr<Device> device, std::shared_ptr<Group> group,
              const abi::Program &program, const PortUse &use, uint64_t flags, const State *donor)
     : device(std::move(device)), ranks(std::move(group)), program(program) {
   Sizes constants(program);
+  std::vector<Tensor> tensors;
+  size_t hostBytes = hostBlockBytes(program);
   for (int64_t index = 0; index < program.ports.count; ++index) {
     abi::Port port = program.ports[index];
     if (!isState(port) && !isParameterGradient(program, port))
@@ -76,11 +80,18 @@ State::State(std::shared_ptr<Device> device, std::shared_ptr<Group> group,
       tensor.offset = shard.start * width;
       tensor.bytes = shard.count * width;
     }
-    if (isState(port)) {
+    if (sideOf(port) == Side::Host && !(donor && donor->lend(tensor)))
+      hostBytes += tensor.bytes;
+    tensors.push_back(std::move(tensor));
+  }
+  requireHostMemory(hostBytes);
+
+  for (Tensor &tensor : tensors) {
+    if (isState(tensor.port)) {
       addState(std::move(tensor), donor);
       continue;
     }
-    for (const std::string &name : namesOf(program.ports[port.primal]))
+    for (const std::string &name : namesOf(program.ports[tensor.port.primal]))
       gradientByName.emplace(name, gradientTensors.size());
     if (!(flags & TCC_EXTERNAL_GRADIENTS))
       tensor.memory = allocate(tensor);
@@ -128,16 +139,19 @@ void State::initialize(const Tensor &tensor) const {
   const abi::Port &port = tensor.port;
   if (port.role == TCC_ROLE_RANDOM)
     return seed(tensor, program.seed);
-  if (port.initial == 0) { // Moments are as large as the model, so they skip the host.
+  if (port.initial == 0) { // Moments are as large as the model, so they are filled in place.
     Device::Scope scope(*device);
-    device->fill(tensor.address(), 0, tensor.bytes, nullptr);
+    if (tensor.isOnHost())
+      std::memset(toPointer(tensor.address()), 0, tensor.bytes);
+    else
+      device->fill(tensor.address(), 0, tensor.bytes, nullptr);
     tensor.memory->markWritten();
     return;
   }
   TensorView repeated{{DType::F64, tensor.shape, std::vector<int64_t>(tensor.shape.size(), 0)},
                       {reinterpret_cast<const char *>(&port.initial), sizeof port.initial}};
   std::string scratch;
-  write(tensor, denseAs(dtypeOf(port), repeated, scratch));
+  restore(tensor, denseAs(dtypeOf(port), repeated, scratch));
 }
 
 void State::reset(const Tensor &tensor) const {
@@ -147,7 +161,8 @@ void State::reset(const Tensor &tensor) const {
 }
 
 std::shared_ptr<State::Memory> State::allocate(const Tensor &tensor) const {
-  auto owned = std::make_shared<Allocation>(device, tensor.bytes, describe(tensor.port));
+  auto owned = std::make_shared<Allocation>(device, tensor.bytes, describe(tensor.port),
+                                            sideOf(tensor.port));
   return std::make_shared<Memory>(owned, owned->address());
 }
 
@@ -165,6 +180,8 @@ std::shared_ptr<State::Memory> State::lend(const Tensor &wanted) const {
             wanted.type(), " here and ", held.type(), " in the other model");
     require(held.bytes == wanted.bytes && held.offset == wanted.offset, "cannot share ",
             describe(wanted.port), ": the two models shard it differently");
+    require(sideOf(held.port) == sideOf(wanted.port), "cannot share ", describe(wanted.port),
+            ": only one of the two models offloads it");
     held.address(); // Sharing memory that is yet to be bound would share nothing.
     return held.memory;
   }
@@ -221,7 +238,10 @@ void State::read(const Tensor &tensor, std::span<char> bytes) const {
   device->synchronizeAllStreams();
   if (ranks)
     ranks->requireAlive();
-  device->download(bytes.data(), tensor.address(), bytes.size(), nullptr);
+  if (tensor.isOnHost())
+    std::memcpy(bytes.data(), toPointer(tensor.address()), bytes.size());
+  else
+    device->download(bytes.data(), tensor.address(), bytes.size(), nullptr);
 }
 
 std::optional<int64_t> State::counter(std::string_view name) const {
@@ -240,7 +260,10 @@ void State::write(const Tensor &tensor, std::string_view bytes) const {
   if (bytes.empty())
     return;
   device->synchronizeAllStreams();
-  device->upload(tensor.address(), bytes.data(), bytes.size(), nullptr);
+  if (tensor.isOnHost())
+    std::memcpy(toPointer(tensor.address()), bytes.data(), bytes.size());
+  else
+    device->upload(tensor.address(), bytes.data(), bytes.size(), nullptr);
   tensor.memory->markWritten();
 }
 

@@ -41,6 +41,7 @@ public:
     size_t wholeBytes, offset = 0;
 
     bool isSharded() const { return (port.flags & TCC_PORT_SHARDED) != 0; }
+    bool isOnHost() const { return bytes > 0 && (port.flags & TCC_PORT_ON_HOST) != 0; }
     /// Throws if the tensor has no memory yet.
     Address address() const;
     bool isReady() const { return !needsValue || (memory && memory->hasValue); }
@@ -62,12 +63,12 @@ public:
   bool isResumed() const { return resumed; }
   void markResumed() {
     resumed = true;
-    unsentMasters.clear();
+    unsentShards.clear();
   }
 
-  /// On rank 0, between loading weights and the next call: reads the whole of each sharded master
-  /// weight, for the ranks that have not loaded the file.
-  std::map<const Tensor *, std::function<std::string()>> unsentMasters;
+  /// On rank 0, between loading weights and the next call: reads the whole of each sharded
+  /// parameter and master weight, for the other ranks.
+  std::map<const Tensor *, std::function<std::string()>> unsentShards;
 
   std::span<const Tensor> values() const { return stateTensors; }
   std::span<const Tensor> gradients() const { return gradientTensors; }

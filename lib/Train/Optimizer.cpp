@@ -19,9 +19,6 @@ using namespace tcc::prim;
 namespace tcc::train {
 namespace {
 
-/// A smaller parameter is updated by every rank: its shard would not be worth two collectives.
-constexpr int64_t mostToLeaveUnsharded = 4096;
-
 Tensor reduceAll(Reduction kind, Tensor x) {
   return reshape(reduce(kind, reshape(x, x.numElements()), {0}), {});
 }
@@ -54,7 +51,7 @@ public:
     size_t numOfModel = ports.results.size();
     Tensor usable = isBatchUsable();
     addParameterState();
-    if (spansRanks()) // No rank updates unless all can.
+    if (spansRanks() || options.parallel.shardsParameters) // No rank updates unless all can.
       usable = reshape(allReduce(reshape(usable, Expr(1)), RankReduction::Min), {});
     scalars.applies = scalars.usable = usable;
     if (options.accumulate)
@@ -79,7 +76,10 @@ private:
   };
 
   bool isStep() { return prim::kindOf(entry) == EntryKind::Step; }
-  bool spansRanks() { return options.parallel.isOn && isStep(); }
+  /// Whether it combines the ranks' gradients. With sharded parameters, backward has done that.
+  bool spansRanks() {
+    return options.parallel.isOn && !options.parallel.shardsParameters && isStep();
+  }
 
   void eraseResults(function_ref<bool(const Port &)> isErased) {
     BitVector erased;
@@ -218,7 +218,14 @@ private:
                 "alike, or freeze it with --freeze");
         isShard = false; // The change must reach all of a master weight.
       }
+      size_t firstState = ports.arguments.size();
       addStateOf(port.name, type, isShard);
+      if (Port parameter = portOf(cast<BlockArgument>(arguments.at({Role::Parameter, port.name})));
+          parameter.isSharded()) {
+        isShard = true;
+        for (Port &added : llvm::drop_begin(ports.arguments, firstState))
+          added.wholeSizes = parameter.wholeSizes;
+      }
       if (isStep())
         result.set(gradientOfStep(port.name, b.use(result.get()), isShard).value());
       trained.push_back({port.name, b.use(result.get()), isShard});
@@ -417,7 +424,7 @@ private:
       form.factors = {factors[0].kept, weighsEarly() ? Tensor() : factors[0].added};
       state.emplace_back(Role::Optimizer, accumulatorName(0, name));
     }
-    if (parameter.isShard)
+    if (parameter.isShard && !options.parallel.shardsParameters)
       form.fewestRanks = options.parallel.fewestRanks;
     // The types tell the other forms apart.
     change(form.decays ? "update" : "update_without_decay", name, parameter.gradient, state,

@@ -117,13 +117,14 @@ public:
   /// equal weights is their plain sum.
   Objectives forMicroBatches() {
     explainPasses();
+    SmallVector<Operand> factors = joinRanksOfMicroBatch();
     Tensor count = convert(addState(abi::accumulatedName, DType::I64, 0), DType::F64);
     SmallVector<Tensor> earlier, sums;
     for (size_t index : llvm::seq(own.size())) {
       earlier.push_back(earlierTotal(index, count));
       sums.push_back(earlier.back() + own[index]);
     }
-    OverRanks all(b, sums, options.parallel.isOn);
+    OverRanks all(b, sums, options.parallel.isOn && !options.parallel.shardsParameters);
     Tensor excused = isOnlyEmpty();
     addResult(EntryKind::Accumulate, excusedName, excused);
     addResult(EntryKind::Step, excusedName, excused & ~all.isEmpty(parts));
@@ -142,7 +143,7 @@ public:
       addFactors(EntryKind::Step, all.totals[index], all.ranks, all.ranks);
       if (isStored(part))
         addResult(EntryKind::Accumulate, totalName(index), sums[index]);
-      objectives.ofSamples.push_back(scaled(part.value, 1).value());
+      objectives.ofSamples.push_back(scaled(part.value, factors[index]).value());
     }
     return objectives;
   }
@@ -150,6 +151,25 @@ public:
 private:
   static bool isStored(const LossPart &part) {
     return part.denominator && !part.denominator->isConstant();
+  }
+
+  /// Sharded accumulators take the mean of the ranks' gradients in each call, so the ranks' batches
+  /// count as one micro-batch. Returns the factor of each part that makes that mean its gradient.
+  SmallVector<Operand> joinRanksOfMicroBatch() {
+    SmallVector<Operand> factors(own.size(), 1);
+    if (!options.parallel.shardsParameters)
+      return factors;
+    OverRanks all(b, own, /*hasRanks=*/true);
+    for (auto [part, some, total, factor] :
+         llvm::zip_equal(parts.ofSamples, own, all.totals, factors)) {
+      if (!part.denominator) {
+        factor = all.ranks;
+      } else if (isStored(part)) {
+        factor = all.ranks * shardOf(*part.denominator, some, total);
+        some = total;
+      }
+    }
+    return factors;
   }
 
   /// A checkpoint of the first format has micro-batches but no totals, and weighs them equally.

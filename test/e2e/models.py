@@ -86,6 +86,14 @@ def llama_bf16():
     return causal_model(llama_config(), torch.bfloat16), padded_tokens()
 
 
+def llama_without_weights(**sizes):
+    """By default Llama 2 7B, on 2 x 2,048 tokens."""
+    with torch.device("meta"):
+        module = transformers().LlamaForCausalLM(transformers().LlamaConfig(**sizes)).bfloat16()
+        ids = torch.zeros(2, 2048, dtype=torch.long)
+    return module, {"input_ids": ids, "labels": ids.clone(), "use_cache": False}
+
+
 def t5():
     hf = transformers()
     config = hf.T5Config(

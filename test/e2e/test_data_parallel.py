@@ -14,7 +14,8 @@ from torch import nn
 from training import Trainer, adamw, assert_follows_pytorch, moments_in, report_of, sgd
 
 STEPS = 3
-each_kind = pytest.mark.parametrize("kind", ["--data-parallel", "--shard-optimizer"])
+KINDS = ["--data-parallel", "--shard-optimizer", "--shard-parameters"]
+each_kind = pytest.mark.parametrize("kind", KINDS)
 
 
 class Net(nn.Module):
@@ -75,11 +76,12 @@ def test_ranks_follow_pytorch(export, kind, recipe, flags, counts):
 
 @each_kind
 @pytest.mark.usefixtures("simulator_in_process")
-def test_only_the_last_micro_batch_communicates(export, kind):
+def test_micro_batches(export, kind):
     model, recipe, inputs = export(Net(), batches(1)[0]), adamw(clip_norm=0.2), batches(4)
     flags = [kind, "--accumulate", *recipe.flags()]
     steps = report_of(model, flags)["steps"]
-    assert {step["entry"] for step in steps if step["kind"] == "collective"} == {"step"}
+    talkers = {step["entry"] for step in steps if step["kind"] == "collective"}
+    assert talkers == ({"step", "accumulate"} if kind == "--shard-parameters" else {"step"})
 
     def run(rank):
         with Trainer(model, flags, GroupOptions(rank=rank, size=2)) as trainer:
@@ -188,9 +190,17 @@ def test_an_overflow_on_one_rank_makes_all_skip(export, kind):
     assert checkpoint[".optimizer.step"] == 0
 
 
-def test_with_float8(export):
+@pytest.mark.parametrize(
+    ("kind", "recipe"),
+    [
+        ("--shard-optimizer", "delayed"),
+        ("--shard-parameters", "delayed"),
+        ("--shard-parameters", "rowwise"),
+    ],
+)
+def test_with_float8(export, kind, recipe):
     model, inputs = export(Net(), batches(1)[0]), batches(1)
-    flags = ["--fp8=delayed", "--fp8-layers=*", *sgd().flags()]
+    flags = [f"--fp8={recipe}", "--fp8-layers=*", *sgd().flags()]
     _, alone = train(Job(model, flags), inputs)
-    _, together = train(Job(model, ["--shard-optimizer", *flags]), inputs * 2)
+    _, together = train(Job(model, [kind, *flags]), inputs * 2)
     torch.testing.assert_close(together, alone)

@@ -318,6 +318,7 @@ def test_micro_batches_in_a_checkpoint_of_the_first_format_weigh_as_the_next(exp
     [
         pytest.param(two_counts, "--data-parallel", id="two_counts"),
         pytest.param(LOSSES["stacked"], "--shard-optimizer", id="stacked"),
+        pytest.param(two_counts, "--shard-parameters", id="sharded"),
         pytest.param(LOSSES["clamped"], "--data-parallel", id="clamped", marks=pytest.mark.slow),
     ],
 )
@@ -339,6 +340,24 @@ def test_ranks_with_different_numbers_of_micro_batches(export, kind):
 
     def run(rank):
         flags = [kind, "--accumulate", *recipe.flags()]
+        with Trainer(model, flags, GroupOptions(rank=rank, size=2)) as trainer:
+            trainer.step(*own[rank])
+            trainer.step(*own[1 - rank])
+            return trainer.results()
+
+    with ThreadPoolExecutor(2) as threads:
+        results, _ = threads.map(run, range(2))
+    assert_follows_large_batches(results, model.module, recipe, [own[0] + own[1]] * 2)
+
+
+@in_process
+@pytest.mark.parametrize("name", ["stacked", "clamped", *map(slow, ["tokens", "sum", "mean"])])
+def test_micro_batches_with_sharded_parameters(export, name):
+    own = [[batch(0.1), batch(1), batch(0.7)], [batch(0.5), batch(1), batch(1)]]
+    model, recipe = export(Tagger(LOSSES[name], classes=700), batch(0)), sgd(clip_norm=2)
+
+    def run(rank):
+        flags = ["--shard-parameters", "--accumulate", *recipe.flags()]
         with Trainer(model, flags, GroupOptions(rank=rank, size=2)) as trainer:
             trainer.step(*own[rank])
             trainer.step(*own[1 - rank])

@@ -73,7 +73,10 @@ def test_the_error_of_normal_weights(export, bits, allowed):
 def test_frozen_weights_stay_quantized_in_backward(export):
     module = Tiny(4).requires_grad_(False)
     module.up.bias.requires_grad_()
-    export(module, {"tokens": torch.randint(45, (20,))}).check("grad", flags=["--quantize=int4"])
+    model = export(module, {"tokens": torch.randint(45, (20,))})
+    model.check("grad", flags=["--quantize=int4"])
+    saved = model.report("grad", flags=["--quantize=int4", *model.tcc.arch_flags])["saved"]
+    assert all(20 in value["shape"] for value in saved), "only activations are saved"
 
 
 def test_torchao_int8_weights_take_the_same_kernel(export):

@@ -17,7 +17,7 @@ from tcc.program import Role
 from torch.utils._pytree import tree_leaves
 
 STEPS = 5
-GPU_FLAGS = ("--arch", "--data-parallel", "--shard-optimizer")
+GPU_FLAGS = ("--arch", "--data-parallel", "--shard-", "--offload")
 MOMENTS = ("exp_avg", "exp_avg_sq", "momentum_buffer")
 
 

@@ -21,7 +21,14 @@ def PlanPass : ProgramPass<"tcc-plan"> {
   let description = [{
     Turns values into buffers, and places the temporaries in one workspace by their lifetimes. A
     result shares the buffer of its tied operand if no later step reads that.
+
+    With `offload`, it then moves optimizer state and idle temporaries to the host's memory until the
+    peak is within `budget`.
   }];
+  let options = [
+    Option<"offloads", "offload", "bool", "false", "Use the host's memory to meet the budget">,
+    Option<"budget", "budget", "int64_t", "0", "The most bytes at the peak; 0 asks for the least">
+  ];
   let dependentDialects = ["::tcc::plan::PlanDialect"];
 }
 

@@ -14,6 +14,9 @@ namespace tcc::train {
 inline constexpr llvm::StringLiteral lossScaleName = "optimizer.loss_scale";
 inline constexpr llvm::StringLiteral master = "master";
 
+/// Every rank updates a smaller parameter: its shard would not be worth two collectives.
+inline constexpr int64_t mostToLeaveUnsharded = 4096;
+
 inline std::string stateName(llvm::StringRef kind, llvm::StringRef parameter) {
   return ("optimizer." + kind + "." + parameter).str();
 }

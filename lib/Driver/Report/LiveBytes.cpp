@@ -17,7 +17,7 @@ std::vector<int64_t> liveBytesOfSteps(const plan::Signature &signature) {
     for (plan::Step step : entry.function.getOps<plan::Step>()) {
       for (mlir::Value buffer : step->getOperands()) {
         auto saved = buffer.getDefiningOp<plan::SavedOp>();
-        if (!saved && !buffer.getDefiningOp<plan::TemporaryOp>())
+        if ((!saved && !buffer.getDefiningOp<plan::TemporaryOp>()) || plan::isOnHost(buffer))
           continue;
         const void *key =
             saved ? saved.getLabelAttr().getAsOpaquePointer() : buffer.getAsOpaquePointer();

@@ -95,6 +95,11 @@ private:
       call.count(totals);
     } else if (llvm::isa<plan::CopyOp>(*step)) {
       Expr bytes = plan::bytesOf(step.getWrites().front());
+      if (std::optional<plan::Lane> lane = plan::laneOf(step)) {
+        Expr &total = lane == plan::Lane::ToHost ? totals.bytesToHost : totals.bytesToDevice;
+        total = total + bytes;
+        return;
+      }
       totals.copies = totals.copies + runs(bytes);
       totals.copyBytes = totals.copyBytes + 2 * bytes;
     }
@@ -121,6 +126,8 @@ private:
     json.number("fp8_matmuls", totals.float8Matmuls);
     json.number("collectives", totals.collectives);
     json.number("collective_bytes", totals.collectiveBytes);
+    json.number("bytes_to_host", totals.bytesToHost);
+    json.number("bytes_to_device", totals.bytesToDevice);
   }
 
   /// The totals are over all entries, but a call runs one.
@@ -179,6 +186,7 @@ private:
     int64_t largest = peak.range().max;
     json.attribute("largest_peak_bytes",
                    largest == Interval::unbounded ? llvm::json::Value(nullptr) : largest);
+    json.number("host_bytes", signature.hostBytes());
     json.attributeObject("memory", [&] {
       for (const auto &[category, bytes] : parts)
         json.number(category, bytes);
@@ -296,6 +304,9 @@ private:
     } else if (llvm::isa<plan::LoopOp, plan::RepeatOp>(*step)) {
       json.attribute("kind", llvm::isa<plan::LoopOp>(*step) ? "while" : "repeat");
       json.number("bytes", 0);
+    } else if (std::optional<plan::Lane> lane = plan::laneOf(step)) {
+      json.attribute("kind", stringifyLane(*lane));
+      json.number("bytes", plan::bytesOf(step.getWrites().front()));
     } else {
       json.attribute("kind", "copy");
       json.number("bytes", 2 * plan::bytesOf(step.getWrites().front()));

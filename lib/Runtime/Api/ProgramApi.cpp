@@ -216,7 +216,8 @@ tcc_status tcc_program_entry_memory(const tcc_program *program, int entry, const
               values.bind(sizes, scopeOf(found));
               return tcc_memory_info{
                   .workspace_bytes = static_cast<size_t>(values(found.memory.workspaceBytes)),
-                  .saved_bytes = static_cast<size_t>(values(found.memory.savedBytes))};
+                  .saved_bytes = static_cast<size_t>(values(found.memory.savedBytes)),
+                  .host_bytes = static_cast<size_t>(found.hostBytes)};
             }));
   });
 }

@@ -1,4 +1,5 @@
 /// The C API: a model's weights, other state and checkpoints.
+#include "Distributed/Replicas.h"
 #include "ModelHandle.h"
 #include "Weights/Checkpoint.h"
 #include "Weights/Weights.h"
@@ -11,6 +12,10 @@ using namespace tcc::runtime;
 namespace {
 
 State &stateOf(const tcc_model *model) { return const_cast<tcc_model *>(model)->state(); }
+
+bool asksForAllShards(const State &state, const State::Tensor &tensor, size_t bytes) {
+  return tensor.isSharded() && state.hasReplicas() && bytes == tensor.wholeBytes;
+}
 
 void locate(const State::Tensor &tensor, void **out_memory, size_t *out_bytes) {
   *TCC_NOT_NULL(out_memory) = toPointer(tensor.address());
@@ -59,8 +64,12 @@ tcc_status tcc_model_gradient(const tcc_model *model, const char *name, void **o
 tcc_status tcc_model_read_state(const tcc_model *model, const char *name, void *to, size_t bytes) {
   return exclusively(model, [&] {
     State &state = stateOf(model);
-    state.read(state.value(TCC_NOT_NULL(name)),
-               {static_cast<char *>(bytes ? TCC_NOT_NULL(to) : to), bytes});
+    const State::Tensor &tensor = state.value(TCC_NOT_NULL(name));
+    char *start = static_cast<char *>(bytes ? TCC_NOT_NULL(to) : to);
+    if (!asksForAllShards(state, tensor, bytes))
+      return state.read(tensor, {start, bytes});
+    tensor.requireValue();
+    gatherShards(state, tensor).copy(start, bytes);
   });
 }
 
@@ -68,8 +77,11 @@ tcc_status tcc_model_write_state(tcc_model *model, const char *name, const void 
                                  size_t bytes) {
   return exclusively(model, [&] {
     State &state = stateOf(model);
-    state.write(state.value(TCC_NOT_NULL(name)),
-                {static_cast<const char *>(bytes ? TCC_NOT_NULL(from) : from), bytes});
+    const State::Tensor &tensor = state.value(TCC_NOT_NULL(name));
+    std::string_view given(static_cast<const char *>(bytes ? TCC_NOT_NULL(from) : from), bytes);
+    asksForAllShards(state, tensor, bytes) ? state.restore(tensor, given)
+                                           : state.write(tensor, given);
+    state.unsentShards.erase(&tensor);
   });
 }
 

@@ -49,7 +49,7 @@ void *CpuDevice::allocateOnHost(size_t bytes, std::string_view purpose) {
   return memory;
 }
 
-void CpuDevice::release(Address address) const { std::free(toPointer(address)); }
+void CpuDevice::release(Address address, Side) const { std::free(toPointer(address)); }
 
 void CpuDevice::copy(Address to, Address from, size_t bytes, tcc_stream) const {
   if (bytes > 0)

@@ -38,10 +38,10 @@ protected:
   void leave() const noexcept override {}
   int relaxCapture() const noexcept override { return 0; }
   void restoreCapture(int) const noexcept override {}
-  Address obtain(size_t bytes, std::string_view purpose) const override {
+  Address obtain(size_t bytes, std::string_view purpose, Side) const override {
     return toAddress(allocateOnHost(bytes, purpose));
   }
-  void release(Address address) const override;
+  void release(Address address, Side) const override;
   void queueUpload(Address to, const void *from, size_t bytes, tcc_stream stream) const override {
     copy(to, toAddress(from), bytes, stream);
   }

@@ -135,15 +135,24 @@ void CudaDevice::leave() const noexcept {
   cuda.cuCtxPopCurrent(&popped);
 }
 
-Address CudaDevice::obtain(size_t bytes, std::string_view purpose) const {
+Address CudaDevice::obtain(size_t bytes, std::string_view purpose, Side side) const {
+  if (side == Side::Host) {
+    void *memory = nullptr;
+    cuda.check(cuda.cuMemHostAlloc(&memory, bytes, 0),
+               concatenate("pin ", bytes, " bytes of the host's memory for ", purpose));
+    return toAddress(memory);
+  }
   CUdeviceptr address = 0;
   cuda.check(cuda.cuMemAlloc(&address, bytes),
              concatenate("allocate ", bytes, " bytes of device memory for ", purpose));
   return address;
 }
 
-void CudaDevice::release(Address address) const {
-  cuda.check(cuda.cuMemFree(address), "free device memory");
+void CudaDevice::release(Address address, Side side) const {
+  if (side == Side::Host)
+    cuda.check(cuda.cuMemFreeHost(toPointer(address)), "free pinned memory");
+  else
+    cuda.check(cuda.cuMemFree(address), "free device memory");
 }
 
 void CudaDevice::queueUpload(Address to, const void *from, size_t bytes, tcc_stream stream) const {
@@ -156,7 +165,7 @@ void CudaDevice::queueDownload(void *to, Address from, size_t bytes, tcc_stream 
 
 void CudaDevice::copy(Address to, Address from, size_t bytes, tcc_stream stream) const {
   if (bytes > 0)
-    cuda.check(cuda.cuMemcpyDtoDAsync(to, from, bytes, stream), "copy a tensor");
+    cuda.check(cuda.cuMemcpyAsync(to, from, bytes, stream), "copy a tensor");
 }
 
 void CudaDevice::fill(Address to, uint8_t value, size_t bytes, tcc_stream stream) const {

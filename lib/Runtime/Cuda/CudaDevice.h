@@ -67,8 +67,8 @@ protected:
   int relaxCapture() const noexcept override;
   void restoreCapture(int mode) const noexcept override;
 
-  Address obtain(size_t bytes, std::string_view purpose) const override;
-  void release(Address address) const override;
+  Address obtain(size_t bytes, std::string_view purpose, Side side) const override;
+  void release(Address address, Side side) const override;
   void queueUpload(Address to, const void *from, size_t bytes, tcc_stream stream) const override;
   void queueDownload(void *to, Address from, size_t bytes, tcc_stream stream) const override;
 

@@ -27,9 +27,11 @@ struct Driver {
   TCC_IMPORT(cuStreamSynchronize);
   TCC_IMPORT(cuMemAlloc);
   TCC_IMPORT(cuMemFree);
+  TCC_IMPORT(cuMemHostAlloc);
+  TCC_IMPORT(cuMemFreeHost);
   TCC_IMPORT(cuMemcpyHtoDAsync);
   TCC_IMPORT(cuMemcpyDtoHAsync);
-  TCC_IMPORT(cuMemcpyDtoDAsync);
+  TCC_IMPORT(cuMemcpyAsync);
   TCC_IMPORT(cuMemsetD8Async);
   TCC_IMPORT(cuMemsetD32Async);
   TCC_IMPORT(cuModuleLoadDataEx);

@@ -161,7 +161,8 @@ void Communicator::queue(const Exchange &exchange, tcc_stream stream) {
   finish(nccl->ncclGroupStart(), "start a collective");
   int result = ncclSuccess;
   for (const Exchange::Piece &piece : exchange.pieces)
-    if (piece.fromBytes > 0 && (result == ncclSuccess || result == ncclInProgress))
+    if (std::max(piece.fromBytes, piece.toBytes) > 0 &&
+        (result == ncclSuccess || result == ncclInProgress))
       result = add(exchange, piece, stream);
   int ended = nccl->ncclGroupEnd(); // Even after a failure, or the thread's group would stay open.
   finish(result == ncclSuccess || result == ncclInProgress ? ended : result, "run a collective");
@@ -185,6 +186,7 @@ int Communicator::add(const Exchange &exchange, const Exchange::Piece &piece,
     return nccl->ncclBroadcast(from, to, piece.toBytes, ncclUint8, exchange.root, handle, stream);
   case ReduceShards:
   case GatherShards:
+  case Unshard:
     return addShards(exchange, piece, stream);
   case AllToAll:
     break;
@@ -203,16 +205,18 @@ int Communicator::add(const Exchange &exchange, const Exchange::Piece &piece,
 
 int Communicator::addShards(const Exchange &exchange, const Exchange::Piece &piece,
                             tcc_stream stream) const {
-  int64_t width = byteWidth(piece.dtype), elements = static_cast<int64_t>(piece.fromBytes) / width;
+  int64_t width = byteWidth(piece.dtype);
+  int64_t elements = static_cast<int64_t>(std::max(piece.fromBytes, piece.toBytes)) / width;
   bool reduces = exchange.kind == ReduceShards;
   ncclRedOp_t operation = ncclOperationOf(exchange.reduction);
   auto at = [&](Address whole, abi::Shard shard) { return toPointer(whole + shard.start * width); };
-  if (abi::Shard own = abi::shardOf(elements, ownRank, rankCount);
-      abi::shardOf(elements, 0, rankCount).count * rankCount == elements)
+  abi::Shard own = abi::shardOf(elements, ownRank, rankCount);
+  void *sent = exchange.kind == Unshard ? toPointer(piece.from) : at(piece.from, own);
+  if (abi::shardOf(elements, 0, rankCount).count * rankCount == elements)
     return reduces ? nccl->ncclReduceScatter(toPointer(piece.from), toPointer(piece.to), own.count,
                                              ncclTypeOf(piece.dtype), operation, handle, stream)
-                   : nccl->ncclAllGather(at(piece.from, own), toPointer(piece.to),
-                                         own.count * width, ncclUint8, handle, stream);
+                   : nccl->ncclAllGather(sent, toPointer(piece.to), own.count * width, ncclUint8,
+                                         handle, stream);
 
   // Those two need equal parts, so here each rank in turn is the root of its own.
   int result = ncclSuccess;
@@ -220,12 +224,13 @@ int Communicator::addShards(const Exchange &exchange, const Exchange::Piece &pie
     abi::Shard shard = abi::shardOf(elements, root, rankCount);
     if (shard.count == 0)
       break;
-    result = reduces
-                 ? nccl->ncclReduce(at(piece.from, shard),
-                                    root == ownRank ? toPointer(piece.to) : nullptr, shard.count,
-                                    ncclTypeOf(piece.dtype), operation, root, handle, stream)
-                 : nccl->ncclBroadcast(at(piece.from, shard), at(piece.to, shard),
-                                       shard.count * width, ncclUint8, root, handle, stream);
+    result =
+        reduces
+            ? nccl->ncclReduce(at(piece.from, shard),
+                               root == ownRank ? toPointer(piece.to) : nullptr, shard.count,
+                               ncclTypeOf(piece.dtype), operation, root, handle, stream)
+            : nccl->ncclBroadcast(root == ownRank ? sent : at(piece.to, shard), at(piece.to, shard),
+                                  shard.count * width, ncclUint8, root, handle, stream);
   }
   return result;
 }

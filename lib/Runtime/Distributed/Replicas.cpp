@@ -27,7 +27,7 @@ void requireAgreement(const State &state, const abi::Program &program) {
   auto values = state.values();
   bool isSharded = std::ranges::any_of(values, &State::Tensor::isSharded);
   bool isLacking = std::ranges::any_of(values, [&](const State::Tensor &tensor) {
-    return isBroadcast(tensor) && (group.rank() == 0 ? !tensor.isReady() : !tensor.memory);
+    return tensor.needsValue && (group.rank() == 0 ? !tensor.isReady() : !tensor.memory);
   });
   double fingerprint = fingerprintOf(state, program), resumed = isSharded && state.isResumed();
   std::array largest = {fingerprint, -fingerprint, resumed, -resumed, isLacking ? 1.0 : 0.0};
@@ -35,7 +35,7 @@ void requireAgreement(const State &state, const abi::Program &program) {
   if (largest[0] != -largest[1])
     failWith(TCC_RANK_LOST, "the ranks run different models, or models compiled with other flags");
   if (largest[2] != -largest[3])
-    failWith(TCC_NOT_READY, "only some ranks have loaded a checkpoint; with a sharded optimizer "
+    failWith(TCC_NOT_READY, "only some ranks have loaded a checkpoint; with sharded state "
                             "each must load its own shard");
   if (largest[4] == 0)
     return;
@@ -47,34 +47,34 @@ void requireAgreement(const State &state, const abi::Program &program) {
   failWith(TCC_NOT_READY, "rank 0 has no weights yet, or another rank no memory for them");
 }
 
-/// Gives each rank its shard of the master weights that rank 0 has just loaded.
-void scatterMasters(const State &state) {
+/// Gives each rank its shard of the weights that rank 0 has just loaded.
+void scatterShards(const State &state) {
   Group &group = *state.group();
-  std::vector<const State::Tensor *> masters;
+  std::vector<const State::Tensor *> sharded;
   std::vector<double> isUnsent;
   for (const State::Tensor &tensor : state.values())
-    if (tensor.isSharded() && std::string_view(tensor.port.name).starts_with(abi::masterPrefix)) {
-      masters.push_back(&tensor);
-      isUnsent.push_back(state.unsentMasters.contains(&tensor));
+    if (tensor.isSharded()) {
+      sharded.push_back(&tensor);
+      isUnsent.push_back(state.unsentShards.contains(&tensor));
     }
-  if (masters.empty())
+  if (sharded.empty())
     return;
   group.combine(isUnsent, abi::RankReduction::Max);
-  for (size_t i = 0; i < masters.size(); ++i) {
+  for (size_t i = 0; i < sharded.size(); ++i) {
     if (isUnsent[i] == 0)
       continue;
-    const State::Tensor &master = *masters[i];
-    size_t bytes = master.wholeBytes;
-    Allocation whole(group.device(), bytes, "a master weight");
+    const State::Tensor &tensor = *sharded[i];
+    size_t bytes = tensor.wholeBytes;
+    Allocation whole(group.device(), bytes, describe(tensor.port));
     if (group.rank() == 0)
-      group.device()->upload(whole.address(), state.unsentMasters.at(&master)().data(), bytes,
+      group.device()->upload(whole.address(), state.unsentShards.at(&tensor)().data(), bytes,
                              group.stream());
     Exchange::Piece piece{whole.address(), whole.address(), bytes, bytes, DType::U8};
     group.run({abi::CollectiveKind::Broadcast, abi::RankReduction::Sum, 0, {&piece, 1}});
-    std::string shard(master.bytes, '\0');
-    group.device()->download(shard.data(), whole.address() + master.offset, shard.size(),
+    std::string shard(tensor.bytes, '\0');
+    group.device()->download(shard.data(), whole.address() + tensor.offset, shard.size(),
                              group.stream());
-    state.write(master, shard);
+    state.write(tensor, shard);
   }
 }
 
@@ -87,7 +87,7 @@ void broadcastState(const State &state, const abi::Program &program) {
     return;
   group.device()->synchronizeAllStreams();
   requireAgreement(state, program);
-  scatterMasters(state);
+  scatterShards(state);
 
   std::vector<Exchange::Piece> pieces;
   for (const State::Tensor &tensor : state.values())
@@ -110,17 +110,17 @@ void broadcastState(const State &state, const abi::Program &program) {
   }
 }
 
-std::string gatherShards(const State &state, const State::Tensor &tensor) {
+std::string gatherShards(const State &state, const State::Tensor &tensor, bool isWanted) {
   Group &group = *state.group();
   const Device &device = *group.device();
-  Allocation whole(group.device(), tensor.wholeBytes, "a tensor of the checkpoint");
+  Allocation whole(group.device(), tensor.wholeBytes, describe(tensor.port));
   device.synchronizeAllStreams();
   Device::Scope scope(device);
   device.copy(whole.address() + tensor.offset, tensor.address(), tensor.bytes, group.stream());
   Exchange::Piece piece{whole.address(), whole.address(), tensor.wholeBytes, tensor.wholeBytes,
                         dtypeOf(tensor.port)};
   group.run({abi::CollectiveKind::GatherShards, abi::RankReduction::Sum, 0, {&piece, 1}});
-  std::string bytes(group.rank() == 0 ? tensor.wholeBytes : 0, '\0');
+  std::string bytes(isWanted ? tensor.wholeBytes : 0, '\0');
   device.download(bytes.data(), whole.address(), bytes.size(), group.stream());
   return bytes;
 }

@@ -1,3 +1,4 @@
+#include "HostMemory.h"
 #include "Sizes.h"
 #include "tcc/Runtime/Inspect.h"
 #include "tcc/Support/Error.h"
@@ -98,6 +99,7 @@ private:
     std::string remarks = port.flags & TCC_PORT_REQUIRES_GRAD ? ", takes a gradient" : "";
     remarks += port.flags & TCC_PORT_UPDATED ? ", updated" : "";
     remarks += port.flags & TCC_PORT_SHARDED ? ", sharded" : "";
+    remarks += port.flags & TCC_PORT_ON_HOST ? ", on the host" : "";
     for (const char *alias : port.aliases)
       remarks += concatenate(", also '", alias, "'");
     line("  ", describe(port), ": ", typeOf(port), remarks);
@@ -117,10 +119,12 @@ private:
   }
 
   void addMemory() {
-    size_t state = 0, optimizer = 0, gradients = 0;
+    size_t state = 0, optimizer = 0, gradients = 0, onHost = hostBlockBytes(program);
     for (abi::Port port : program.ports) {
       if (isParameterGradient(program, port))
         gradients += sizes.bytesOf(port);
+      else if (sideOf(port) == Side::Host)
+        onHost += sizes.bytesOf(port);
       else if (isState(port))
         (port.role == TCC_ROLE_OPTIMIZER ? optimizer : state) += sizes.bytesOf(port);
     }
@@ -128,6 +132,7 @@ private:
     for (auto [name, bytes] : {std::pair("state", state),
                                {"optimizer", optimizer},
                                {"gradients", gradients},
+                               {"on the host", onHost},
                                {"packed weights", static_cast<size_t>(program.cacheBytes)}})
       if (bytes > 0)
         line("  ", name, ": ", formatBytes(static_cast<int64_t>(bytes)));

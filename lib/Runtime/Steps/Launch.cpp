@@ -1,6 +1,6 @@
 #include "Launch.h"
 
-#include "Branch.h"
+#include "Lanes.h"
 
 namespace tcc::runtime {
 namespace {
@@ -34,15 +34,15 @@ public:
     if (site.record.isCached)
       packed = &resources.shared<PackedWeights>();
     if (site.record.lane != abi::Lane::None) {
-      branch = &resources.shared<Branch>();
-      branch->add(site.id);
+      lanes = &resources.shared<Lanes>();
+      lanes->add(site);
     }
   }
   void run(const Frame &frame) override {
     if (packed && !isStale(frame))
       return;
     auto launch = [&](const Frame &own) { launcher->launch(record, site.id, own); };
-    branch && branch->isUsedIn(frame) ? branch->run(site.id, frame, launch) : launch(frame);
+    lanes ? lanes->run(site, frame, launch) : launch(frame);
   }
 
 private:
@@ -56,7 +56,7 @@ private:
   abi::Launch record;
   PackedWeights *packed = nullptr;
   KernelLauncher *launcher = nullptr;
-  Branch *branch = nullptr;
+  Lanes *lanes = nullptr;
 };
 
 } // namespace

@@ -216,7 +216,7 @@ void writeSharded(const State &state, const fs::path &path) {
   if (group.rank() != 0) {
     double word = tell(listening);
     while (word >= 0) {
-      gatherShards(state, state.values()[static_cast<size_t>(word)]);
+      gatherShards(state, state.values()[static_cast<size_t>(word)], /*isWanted=*/false);
       word = tell(listening);
     }
     if (word != written)

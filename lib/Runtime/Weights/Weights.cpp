@@ -27,6 +27,12 @@ struct Assignment {
   bool needsQuantizing() const {
     return port().quantizedBits != 0 && values().layout.sizes != shape();
   }
+  /// As the model holds them.
+  std::string_view bytes(std::string &scratch) const {
+    if (needsQuantizing())
+      return scratch = quantize(quantizationOf(port()), values());
+    return denseAs(dtypeOf(port()), values(), scratch);
+  }
 };
 
 /// Ignoring a wrong file would leave the model with the weights of an earlier one.
@@ -210,10 +216,10 @@ void loadMasters(State &state, const std::vector<Assignment> &assignments) {
       return std::string(denseAs(dtype, parameter.values(), scratch));
     };
     state.restore(master, read());
-    state.unsentMasters.erase(&master);
+    state.unsentShards.erase(&master);
     if (master.isSharded() && state.hasReplicas() && state.group()->rank() == 0 &&
         parameter.values().layout.dtype != dtypeOf(parameter.port()))
-      state.unsentMasters[&master] = read;
+      state.unsentShards[&master] = read;
   }
 }
 
@@ -247,11 +253,13 @@ void loadWeights(State &state, const abi::Program &program,
   for (const Assignment &assignment : assignments) {
     if (!assignment.source)
       continue;
-    const abi::Port &port = assignment.port();
-    if (assignment.needsQuantizing())
-      state.write(*assignment.tensor, quantize(quantizationOf(port), assignment.values()));
-    else
-      state.write(*assignment.tensor, denseAs(dtypeOf(port), assignment.values(), scratch));
+    const State::Tensor &tensor = *assignment.tensor;
+    state.restore(tensor, assignment.bytes(scratch));
+    if (tensor.isSharded() && state.hasReplicas() && state.group()->rank() == 0)
+      state.unsentShards[&tensor] = [assignment] {
+        std::string own;
+        return std::string(assignment.bytes(own));
+      };
   }
   loadMasters(state, assignments);
 }

@@ -84,6 +84,10 @@ void runCopy(Streams &streams, Stream &stream, const End &to, const End &from, s
   if (!isAsync && from.isOnHost)
     streams.hostWaitsFor(streams.position(stream));
   streams.enqueue(stream, "a copy", uses);
+  if (from.isOnHost && from.range)
+    streams.deliverNow({from.bytes, bytes});
+  if (to.isOnHost && to.range)
+    streams.deliverNow({to.bytes, bytes});
   if (isAsync && to.isOnHost && to.range)
     return streams.deliverLater(stream, to.bytes, {from.bytes, bytes});
   if (to.isOnHost || (!isAsync && from.isOnHost && from.range))

@@ -93,6 +93,17 @@ void Streams::deliverLater(Stream &stream, std::byte *destination,
       {ticksOf(stream.clock, stream), destination, {bytes.begin(), bytes.end()}});
 }
 
+void Streams::deliverNow(std::span<const std::byte> memory) {
+  for (Stream &stream : streams)
+    std::erase_if(stream.deliveries, [&](const Stream::Delivery &delivery) {
+      if (delivery.destination >= memory.data() + memory.size() ||
+          memory.data() >= delivery.destination + delivery.bytes.size())
+        return false;
+      std::ranges::copy(delivery.bytes, delivery.destination);
+      return true;
+    });
+}
+
 bool Streams::hostHasWaitedFor(const Clock &clock) const {
   return std::ranges::all_of(streams, [&](const Stream &stream) {
     return ticksOf(clock, stream) <= ticksOf(awaited, stream);

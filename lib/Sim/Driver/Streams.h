@@ -69,6 +69,8 @@ public:
   void enqueue(Stream &stream, std::string_view name, std::span<const Use> uses);
   /// Hands over the bytes once the host has waited for the stream's latest operation.
   void deliverLater(Stream &stream, std::byte *destination, std::span<const std::byte> bytes);
+  /// Hands over those that overlap `memory`, for an operation that is known to come after them.
+  void deliverNow(std::span<const std::byte> memory);
 
   /// All that must finish before work queued on the stream now could begin.
   const Clock &position(Stream &stream);

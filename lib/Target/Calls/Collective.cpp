@@ -24,6 +24,7 @@ TCC_SAME_IN_ABI(CollectiveKind::Broadcast);
 TCC_SAME_IN_ABI(CollectiveKind::AllToAll);
 TCC_SAME_IN_ABI(CollectiveKind::ReduceShards);
 TCC_SAME_IN_ABI(CollectiveKind::GatherShards);
+TCC_SAME_IN_ABI(CollectiveKind::Unshard);
 TCC_SAME_IN_ABI(RankReduction::Sum);
 TCC_SAME_IN_ABI(RankReduction::Prod);
 TCC_SAME_IN_ABI(RankReduction::Max);
@@ -45,7 +46,8 @@ struct CollectiveCall final : CallOf<plan::CollectiveOp> {
 
   /// Those of the whole tensors, which is what its time grows with.
   Expr bytes() override {
-    bool gathers = getKind() == prim::CollectiveKind::AllGather;
+    bool gathers =
+        getKind() == prim::CollectiveKind::AllGather || getKind() == prim::CollectiveKind::Unshard;
     return plan::bytesOf(gathers ? getWritten() : ValueRange(getInputs()));
   }
 

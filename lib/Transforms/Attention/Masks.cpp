@@ -16,12 +16,6 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 /// How many ops one search may look at, which keeps a pass linear.
 constexpr int searchSteps = 96;
 
-/// An argument of a loop counts as an input.
-Port portOf(BlockArgument argument) {
-  auto function = dyn_cast<func::FuncOp>(argument.getOwner()->getParentOp());
-  return function ? argumentPort(function, argument.getArgNumber()) : Port();
-}
-
 double boundMagnitude(Value value, bool trustLearned, int &steps) {
   DType dtype = typeOf(value).getDtype();
   if (dtype == DType::Bool)

@@ -57,7 +57,6 @@ def test_a_llama_gives_the_same_bits_and_the_simulator_misses_no_wait(export):
     results, least = measured(model, LEAST)
     assert_identical(results, expected)
     assert least["memory"]["optimizer"] < plain["memory"]["optimizer"] / 50
-    assert least["host_bytes"] > plain["memory"]["optimizer"], "activations went there too"
     assert least["peak_bytes"] < report_of(model, ["--memory-budget=min"])["peak_bytes"]
 
     budget = (least["peak_bytes"] + plain["peak_bytes"]) // 2
@@ -86,7 +85,7 @@ def test_other_training_flags_give_the_same_bits(export, flags):
     net, inputs = blocks(width=40)
     model = export(net.bfloat16(), {"x": inputs["x"].bfloat16()})
     results, report = measured(model, [*flags, *LEAST])
-    assert report["host_bytes"] > 0
+    assert report["host_bytes"] > report_of(model, flags)["memory"]["optimizer"], "activations too"
     assert_identical(results, measured(model, flags)[0])
 
 
@@ -142,8 +141,13 @@ def test_too_little_host_memory_is_an_error_at_creation(export):
 
 def test_flags_that_do_not_go_with_it(export):
     model = export(*blocks())
-    assert "needs --memory-budget" in model.run_error("train", flags=["--offload"])
-    assert "needs --mode=train" in model.run_error("grad", flags=LEAST)
+
+    def refusal(*flags):
+        return model.tcc(model.path, "--emit=plan", *flags, status=2).stderr
+
+    assert "needs --memory-budget" in refusal("--mode=train", "--offload")
+    assert "needs --mode=train" in refusal("--mode=grad", *LEAST)
+    assert "not for the CPU" in refusal("--mode=train", "--arch=cpu", *LEAST)
     assert "the least that can is" in model.run_error("train", flags=within("1KiB"))
 
 

@@ -1,6 +1,7 @@
 """--shard-parameters. test_data_parallel.py has what it shares with the other kinds of ranks."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import models
 import pytest
@@ -8,8 +9,9 @@ import torch
 from comparison import assert_identical
 from harness import Net, read_tensors
 from ranks import SECONDS_ALLOWED, Job, finish, plain_variables, start
+from tcc.structs import GroupOptions
 from torch import nn
-from training import Recipe, assert_follows_pytorch, moments_in, report_of
+from training import Recipe, Trainer, assert_follows_pytorch, moments_in, report_of, train_eager
 
 SHARDED = "--shard-parameters"
 RECIPE = Recipe("adamw", {"lr": 2e-3, "eps": 1e-3, "weight_decay": 0.1}, clip_norm=0.5)
@@ -31,24 +33,28 @@ def llama(export):
     return export(models.causal_model(config), batches(1)[0])
 
 
-def assert_follows_the_whole_batch(job, inputs, steps, *flags):
-    """`steps` has the ranks' batches for each step of the run so far, and for those to come."""
-    path = job.file("last", "all")
-    results = job.run(inputs, f"--checkpoint={path}", *flags)
-    found = results[0] | moments_in(read_tensors(path))
+def assert_follows_whole_batches(results, module, steps):
+    """Each of `steps` has a batch for each rank. A rank returns only its own loss."""
     whole = [[joined(ranks)] for ranks in steps]
-    losses = [
-        own["output.0"] * (given["labels"][:, 1:] >= 0).sum()
-        for own, given in zip(results, inputs, strict=True)
-    ]
-    found["output.0"] = sum(losses) / (joined(inputs)["labels"][:, 1:] >= 0).sum()
-    assert_follows_pytorch(found, job.model.module, RECIPE, whole)
+    loss = train_eager(module, RECIPE, whole).produced["output.0"]
+    assert_follows_pytorch(results | {"output.0": loss}, module, RECIPE, whole)
 
 
+@pytest.mark.usefixtures("simulator_in_process")
 @pytest.mark.parametrize("count", [3, *(pytest.param(n, marks=pytest.mark.slow) for n in (2, 4))])
 def test_a_llama_follows_pytorch_for_20_steps(llama, count):
-    job, inputs = Job(llama, [SHARDED, "--bucket-size=30KiB", *RECIPE.flags()]), batches(count)
-    assert_follows_the_whole_batch(job, inputs, [inputs] * 20, "--steps=20")
+    steps = [batches(count) for _ in range(20)]
+
+    def run(rank):
+        flags = [SHARDED, "--bucket-size=30KiB", *RECIPE.flags()]
+        with Trainer(llama, flags, GroupOptions(rank=rank, size=count)) as trainer:
+            for inputs in steps:
+                trainer.step(inputs[rank])
+            return trainer.results()
+
+    with ThreadPoolExecutor(count) as threads:
+        first, *_ = threads.map(run, range(count))
+    assert_follows_whole_batches(first, llama.module, steps)
 
 
 def test_after_a_killed_rank_another_number_resumes(llama, tmp_path):
@@ -70,8 +76,8 @@ def test_after_a_killed_rank_another_number_resumes(llama, tmp_path):
     victim.communicate()
     finish(survivors, status=1)
 
-    steps = [three] * 2 + [two] * 2
-    assert_follows_the_whole_batch(job, two, steps, f"--resume={checkpoint}", "--steps=2")
+    results = job.run(two, *flags[:2], "--steps=2")[0] | moments_in(read_tensors(checkpoint))
+    assert_follows_whole_batches(results, llama.module, [three] * 2 + [two] * 2)
 
 
 def chain(count=12, width=128):

@@ -115,7 +115,8 @@ def assert_follows_pytorch(results, module, recipe, steps, *, rates=None, precis
     """`results` has the last outputs, the state and the moments, and they are PyTorch's."""
     eager = train_eager(module, recipe, steps, rates=rates)
     precise = train_eager(module, recipe, steps, torch.float64, rates)
-    assert faults(results, eager, precise, precision or coarsest_type(module.parameters())) == []
+    found = faults(results, eager, precise, precision or coarsest_type(module.parameters()))
+    assert not found, "\n".join(found)
 
 
 def train(model, flags, *, steps=STEPS, inputs=None, env=None):

@@ -23,6 +23,7 @@
 #include "tcc/Support/Files.h"
 #include "tcc/Target/Cpu/CpuTarget.h"
 #include "tcc/Target/Identifiers.h"
+#include "tcc/Train/TracedUpdate.h"
 #include "tcc/Transforms/Glob.h"
 
 #include "mlir/Parser/Parser.h"
@@ -47,9 +48,8 @@ bool hasEntry(ModuleOp program, prim::EntryKind kind) {
 bool changesTheStep(const TrainOptions &train, ModuleOp step) {
   bool addsEntry = train.accumulate && !hasEntry(step, prim::EntryKind::Accumulate);
   return train.optimizer != Optimizer::AdamW || !train.hyperparameters.empty() ||
-         !train.noDecay.empty() || addsEntry || train.wideState || train.masterWeights ||
-         train.lossScale || !train.keepOutputs.empty() ||
-         train.batchWeight.kind != BatchWeight::Kind::Inferred;
+         !train.noDecay.empty() || addsEntry || train.updatesInF32() || train.lossScale ||
+         !train.keepOutputs.empty() || train.batchWeight.kind != BatchWeight::Kind::Inferred;
 }
 
 template <typename Wanted> bool uses(func::FuncOp entry) {
@@ -178,6 +178,8 @@ private:
             .trustedLines = options.trustedLines,
             .becomesText = options.emit <= Form::Prim,
             .trains = trains,
+            .replacesOptimizer = options.train.replacesOptimizer,
+            .updatesInF32 = options.train.updatesInF32(),
             .gradOutputs = trains ? std::vector<int64_t>{0} : options.gradOutputs,
             .isFrozen =
                 [&](StringRef name) {
@@ -220,6 +222,9 @@ private:
             " is a training step; make it again with --mode=grad");
     require(!isStep() || !changesTheStep(options.train, *program), model,
             " has its optimizer already; give the training flags when it is first compiled");
+    require(train::tracedUpdatesOf(*program).empty() ||
+                (options.mode == Mode::Train && !options.train.replacesOptimizer),
+            model, " has an optimizer, so it needs --mode=train without --optimizer");
     require(options.mode != Mode::Grad || form <= Form::Prim || hasBackward, model,
             " was fused without a backward pass; make it again with --mode=grad");
     require(options.mode != Mode::Train || form <= Form::Prim || isStep(), model,

@@ -97,6 +97,9 @@ public:
     settleModels();
     if (!isCompiledLibrary(options.firstModel()))
       requireFlagsAgree();
+    else
+      require(options.train.rateGlobs.empty(),
+              "the groups of a compiled library are fixed; use --hyperparameter=group1.lr=X");
     if (command == Command::Compile)
       settleOutputs();
     if (command == Command::Tune) {
@@ -283,20 +286,27 @@ private:
     group = "Training";
     TrainOptions &train = options.train;
     trainingOnly = {
-        value("--optimizer", "adamw|sgd", "The update rule (default: adamw)",
+        value("--optimizer", "adamw|sgd", "The update rule (default: the file's, or adamw)",
               [&](Text text) {
                 train.optimizer = parseChoice<Optimizer>(
                     text, {{"adamw", Optimizer::AdamW}, {"sgd", Optimizer::Sgd}});
+                train.replacesOptimizer = true;
               }),
         flag("--nesterov", "Nesterov's momentum, for sgd", train.nesterov),
         value("--no-decay", "GLOB", "Parameters without weight decay",
               [&](Text text) { train.noDecay.push_back(text); }),
         flag("--accumulate", "Add an entry point that keeps a micro-batch's gradients",
              train.accumulate),
-        value("--optimizer-state", "parameter|f32", "The type of the moments (default: parameter)",
+        value("--optimizer-state", "parameter|f32|8bit",
+              "The type of the moments (default: parameter)",
               [&](Text text) {
-                train.wideState = parseChoice<bool>(text, {{"parameter", false}, {"f32", true}});
+                train.stateType =
+                    parseChoice<StateType>(text, {{"parameter", StateType::OfParameter},
+                                                  {"f32", StateType::F32},
+                                                  {"8bit", StateType::EightBits}});
               }),
+        flag("--stochastic-rounding", "Round the updates of bf16 parameters at random",
+             train.roundsStochastically),
         flag("--master-weights", "Update f32 copies of bf16 and f16 parameters",
              train.masterWeights),
         value("--loss-scale", "X", "Where dynamic loss scaling starts; 0 turns it off",
@@ -325,7 +335,7 @@ private:
 
   /// These give a new object its first values, and override those of one that `tcc run` loads.
   void addHyperparameterFlags() {
-    auto set = [this](const char *name, Text text) {
+    auto set = [this](Text name, Text text) {
       double number = parseReal(text);
       runtime::checkHyperparameter(name, number);
       how.hyperparameters[name] = options.train.hyperparameters[name] = number;
@@ -333,7 +343,16 @@ private:
     auto add = [&](const char *spelling, const char *name, const char *help) {
       trainingOnly.push_back(value(spelling, "X", help, [=](Text text) { set(name, text); }));
     };
-    add("--lr", "lr", "Learning rate (default: 0.001)");
+    trainingOnly.push_back(
+        value("--lr", "X|GLOB=X", "Learning rate (default: 0.001), or that of a group",
+              [=, this](Text text) {
+                size_t equals = text.rfind('=');
+                if (equals == std::string::npos)
+                  return set("lr", text);
+                std::vector<std::string> &globs = options.train.rateGlobs;
+                globs.push_back(text.substr(0, equals));
+                set(runtime::inGroup(globs.size(), "lr"), text.substr(equals + 1));
+              }));
     trainingOnly.push_back(value("--betas", "A,B", "Of adamw (default: 0.9,0.999)", [=](Text text) {
       std::vector<std::string> both = splitList(text);
       require(both.size() == 2, "'", text, "' is not two numbers joined by ','");
@@ -344,6 +363,14 @@ private:
     add("--weight-decay", "weight_decay", "Default: 0.01 for adamw, 0 for sgd");
     add("--momentum", "momentum", "Of sgd (default: none)");
     add("--clip-norm", "clip_norm", "The most that the norm of all gradients may be");
+    add("--ema", "ema_decay", "Keep a moving average of the weights, with this decay");
+    trainingOnly.push_back(value("--hyperparameter", "NAME=X",
+                                 "Any of the optimizer's, such as group1.lr=0.01", [=](Text text) {
+                                   size_t equals = text.rfind('=');
+                                   require(equals != std::string::npos && equals > 0, "'", text,
+                                           "' is not a name and a number, as in momentum=0.9");
+                                   set(text.substr(0, equals), text.substr(equals + 1));
+                                 }));
   }
 
   void addFloat8Flags() {
@@ -403,8 +430,11 @@ private:
     if (train.optimizer == Optimizer::Sgd)
       require(!has("beta1") && !has("eps"), "--betas and --eps need --optimizer=adamw");
     else
-      require(!has("momentum"), "--momentum needs --optimizer=sgd");
-    require(!train.nesterov || has("momentum"), "--nesterov needs --optimizer=sgd and --momentum");
+      require(app.count("--momentum") == 0, "--momentum needs --optimizer=sgd");
+    require(!train.nesterov || (train.optimizer == Optimizer::Sgd && has("momentum")),
+            "--nesterov needs --optimizer=sgd and --momentum");
+    require(!train.roundsStochastically || !train.masterWeights,
+            "--master-weights loses no small update, so it goes without --stochastic-rounding");
     train.accumulate |= how.microBatches > 1;
 
     const Float8Options &float8 = options.float8;

@@ -4,6 +4,7 @@
 #include "Verify.h"
 #include "aten/Aten.h"
 #include "prim/Port.h"
+#include "tcc/Train/TracedUpdate.h"
 
 using namespace mlir;
 
@@ -32,6 +33,15 @@ static bool isAten(func::FuncOp function) {
          });
 }
 
+/// A fault in one update of an optimizer is likely in all, so this stops at the first.
+static LogicalResult forEachTracedUpdate(ModuleOp module,
+                                         function_ref<LogicalResult(func::FuncOp)> visit) {
+  return success(llvm::all_of(train::tracedUpdatesOf(module), [&](func::FuncOp update) {
+    require(update.getBody().hasOneBlock(), "expected one block in each traced update");
+    return !isAten(update) || succeeded(visit(update));
+  }));
+}
+
 static LogicalResult functionalize(func::FuncOp program) {
   OwningOpRef<func::FuncOp> function = interpret(program);
   if (!function)
@@ -47,6 +57,9 @@ struct FakeProp : impl::FakePropPassBase<FakeProp> {
       if (isAten(program) && !interpret(program))
         signalPassFailure();
     });
+    auto check = [](func::FuncOp update) { return success(static_cast<bool>(interpret(update))); };
+    if (failed(forEachTracedUpdate(module, check)))
+      signalPassFailure();
     markAllAnalysesPreserved();
   }
 };
@@ -58,7 +71,7 @@ struct Functionalize : impl::FunctionalizePassBase<Functionalize> {
     prim::forEachEntry(forwardsOf(module), [&](func::FuncOp program) {
       isWhole &= !isAten(program) || succeeded(functionalize(program));
     });
-    if (!isWhole)
+    if (failed(forEachTracedUpdate(module, functionalize)) || !isWhole)
       return signalPassFailure();
     prim::forEachEntry(forwardsOf(module), verifyFunctional);
   }

@@ -13,6 +13,7 @@
 #include "OutputNames.h"
 #include "Subclasses.h"
 #include "Ties.h"
+#include "TracedOptimizer.h"
 #include "prim/Attributes.h"
 #include "prim/Locations.h"
 #include "tcc/Support/Error.h"
@@ -36,7 +37,7 @@ public:
       : builder(builder), archive(archive), program(program), graphModule(program["graph_module"]),
         sizes(sizes), graph(builder, graphModule["graph"], sizes, origins) {}
 
-  void run(ImportOptions options) {
+  void run(ImportOptions options, const TracedOptimizer &optimizer) {
     // tcc.export leaves this, and has then kept or refused all that export loses.
     std::optional<std::string_view> additions = archive.extraFile(Pt2Archive::additionsName);
     if (additions)
@@ -59,6 +60,7 @@ public:
 
     unwrapSubclasses(body, argumentPorts, archive, options.wantsGradients);
     joinTies(body, argumentPorts, archive, options);
+    optimizer.freezeOthers(argumentPorts);
     if (hidesTies(body, argumentPorts, archive))
       prim::untoldTiesAttribute.set(function->getParentOp());
     if (options.wantsGradients && !options.trains)
@@ -271,11 +273,13 @@ OwningOpRef<ModuleOp> importProgram(MLIRContext &context, const std::filesystem:
     requireKnownSchema(document.root());
     importer::Sizes sizes(document.root(), options);
     importer::ProgramImporter program(builder, archive, document.root(), sizes);
-    program.run(options);
+    importer::TracedOptimizer optimizer(archive, options, builder.getLoc());
+    program.run(options, optimizer);
     importer::markUnrecordedOffsets(*module, document.root(), archive);
     importer::expandForeach(*module, options);
     importer::markCustomOps(*module, document.root(), options, program.hasOnlyPureOps());
     importer::requireOneGroup(*module);
+    optimizer.addTo(*module, sizes);
   } catch (const ErrorAt &error) {
     emitError(error.location, error.what());
     return nullptr;

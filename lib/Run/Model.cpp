@@ -1,6 +1,7 @@
 #include "Model.h"
 
 #include "tcc/Formats/Safetensors.h"
+#include "tcc/Runtime/Hyperparameters.h"
 #include "tcc/Support/Printable.h"
 
 #include <algorithm>
@@ -62,8 +63,10 @@ void Model::create() {
     api.check(api.tcc_model_load_checkpoint(created, options.resume.c_str()));
   if (options.seed)
     applySeed(*options.seed);
-  for (const auto &[name, value] : options.hyperparameters)
-    api.check(api.tcc_model_set_hyperparameter(created, name.c_str(), value, nullptr));
+  for (bool ofOneGroup : {false, true}) // "lr" sets all groups, so "group1.lr" must follow it.
+    for (const auto &[name, value] : options.hyperparameters)
+      if (ofOneGroup == (runtime::withoutGroup(name) != name))
+        api.check(api.tcc_model_set_hyperparameter(created, name.c_str(), value, nullptr));
 }
 
 void Model::loadWeights() const {

@@ -187,32 +187,45 @@ State::Tensor &State::gradient(std::string_view name) {
   return gradientTensors[found->second];
 }
 
-const State::Tensor &State::hyperparameter(std::string_view name) const {
+std::vector<const State::Tensor *> State::hyperparameters(std::string_view name) const {
   auto index = stateByName.find(TCC_ROLE_HYPERPARAMETER);
   require(index != stateByName.end(), "the model has no hyper-parameter '", name,
           "'; only --mode=train gives it any");
   if (auto found = index->second.find(name); found != index->second.end())
-    return stateTensors[found->second];
+    return {&stateTensors[found->second]};
+  std::vector<const Tensor *> ofGroups;
   std::string valid;
-  for (const auto &named : index->second)
-    valid += (valid.empty() ? "" : ", ") + named.first;
-  fail("the model has no hyper-parameter '", name, "'; it was compiled with ", valid);
+  for (const auto &[each, place] : index->second) {
+    valid += (valid.empty() ? "" : ", ") + each;
+    if (withoutGroup(each) == name)
+      ofGroups.push_back(&stateTensors[place]);
+  }
+  require(!ofGroups.empty(), "the model has no hyper-parameter '", name, "'; it was compiled with ",
+          valid);
+  return ofGroups;
 }
 
 void State::setHyperparameter(std::string_view name, double value, tcc_stream stream) const {
-  const Tensor &tensor = hyperparameter(name);
+  std::vector<const Tensor *> tensors = hyperparameters(name);
   checkHyperparameter(name, value);
   Device::Scope scope(*device);
-  device->store(tensor.address(), std::bit_cast<uint64_t>(value), stream);
-  tensor.memory->markWritten();
+  for (const Tensor *tensor : tensors) {
+    device->store(tensor->address(), std::bit_cast<uint64_t>(value), stream);
+    tensor->memory->markWritten();
+  }
 }
 
 double State::getHyperparameter(std::string_view name, tcc_stream stream) const {
-  const Tensor &tensor = hyperparameter(name);
-  tensor.requireValue();
-  double value = 0;
-  device->download(&value, tensor.address(), sizeof value, stream);
-  return value;
+  std::optional<double> common;
+  for (const Tensor *tensor : hyperparameters(name)) {
+    tensor->requireValue();
+    double value = 0;
+    device->download(&value, tensor->address(), sizeof value, stream);
+    require(!common || common == value, "the groups differ in '", name, "'; ask for one, such as '",
+            tensor->port.name, "'");
+    common = value;
+  }
+  return common.value();
 }
 
 void State::read(const Tensor &tensor, std::span<char> bytes) const {

@@ -98,7 +98,8 @@ private:
   void addState(Tensor tensor, const State *donor);
   /// Gives memory to the parameters, buffers and constants that have none.
   void allocateModuleState();
-  const Tensor &hyperparameter(std::string_view name) const;
+  /// The one of this name, or else that of each group of parameters.
+  std::vector<const Tensor *> hyperparameters(std::string_view name) const;
   void initialize(const Tensor &tensor) const;
   std::shared_ptr<Memory> allocate(const Tensor &tensor) const;
   /// The memory of this model's state that `wanted`, of another model, shares. Null if none.

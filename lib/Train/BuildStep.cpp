@@ -1,9 +1,11 @@
 #include "Optimizer.h"
+#include "OptimizerRule.h"
 #include "PassOptions.h"
 #include "prim/Attributes.h"
 #include "prim/Rewrite.h"
 #include "tcc/Train/Names.h"
 #include "tcc/Train/Passes.h"
+#include "tcc/Train/TracedUpdate.h"
 
 #include "mlir/IR/IRMapping.h"
 #include "llvm/ADT/StringExtras.h"
@@ -101,9 +103,13 @@ struct BuildStep : impl::BuildStepPassBase<BuildStep> {
       deriveEntry(entry, kind, forward);
       train::Decays decays = train::addOptimizer(entry, join(entry, backward), options);
       eraseDeadOps(entry.front());
-      if (kind == EntryKind::Step)
+      if (kind == EntryKind::Step) {
         recordSettings(program, portsOf(entry), decays);
+        explainRounding(entry, decays);
+      }
     }
+    for (func::FuncOp traced : train::tracedUpdatesOf(program))
+      traced.erase();
     forward.erase();
     backward.erase();
   }
@@ -114,9 +120,13 @@ private:
     auto addIf = [&](bool isOn, StringRef flag) {
       isOn ? addSetting(program, flag, "on") : void();
     };
-    addSetting(program, "--optimizer", options.optimizer == Optimizer::Sgd ? "sgd" : "adamw");
+    if (train::tracedUpdatesOf(program).empty()) // The importer has described a traced one.
+      addSetting(program, "--optimizer", options.optimizer == Optimizer::Sgd ? "sgd" : "adamw");
     addIf(options.nesterov, "--nesterov");
-    addIf(options.hyperparameters.contains("momentum"), "--momentum");
+    addIf(options.optimizer == Optimizer::Sgd && options.hyperparameters.contains("momentum"),
+          "--momentum");
+    addIf(options.hyperparameters.contains("ema_decay"), "--ema");
+    addIf(options.roundsStochastically, "--stochastic-rounding");
     addIf(options.hyperparameters.contains("clip_norm"), "--clip-norm");
     auto hasState = [&](StringRef prefix) {
       return llvm::any_of(step.arguments, [&](const Port &port) {
@@ -136,9 +146,40 @@ private:
     for (const Port &port : step.arguments)
       if (port.role == Role::Parameter && !decays.lookup(port.name))
         (decays.contains(port.name) ? undecayed : frozen).push_back(port.name);
-    for (auto [flag, names] : {std::pair("--freeze", frozen), {"--no-decay", undecayed}})
+    llvm::StringMap<size_t> groups = train::groupsByRate(step.arguments, options);
+    SmallVector<std::string> grouped;
+    for (const Port &port : step.arguments)
+      if (port.role == Role::Parameter && groups.contains(port.name))
+        grouped.push_back(concatenate(port.name, "=group", groups.at(port.name)));
+    for (auto [flag, names] : {std::pair("--freeze", frozen),
+                               {"--no-decay", undecayed},
+                               {"--lr", llvm::to_vector_of<StringRef>(grouped)}})
       if (!names.empty())
         addSetting(program, flag, llvm::join(names, " "));
+  }
+
+  void explainRounding(func::FuncOp step, const train::Decays &decays) const {
+    bool trainsBF16 = false;
+    llvm::SetVector<StringRef> coded;
+    for (BlockArgument argument : step.getArguments()) {
+      PortAttr port = argumentPortAttr(step, argument.getArgNumber());
+      StringRef name = port.getName();
+      trainsBF16 |= port.getRole() == Role::Parameter && decays.contains(name) &&
+                    typeOf(argument).getDtype() == DType::BF16;
+      if (StringRef kind = name.split('.').second.split('.').first;
+          port.getRole() == Role::Optimizer && kind.consume_back(train::scalesOf("")))
+        coded.insert(kind);
+    }
+    require(!options.roundsStochastically || trainsBF16,
+            "--stochastic-rounding is for bf16 parameters, and the step trains none");
+    if (options.stateType != StateType::EightBits)
+      return;
+    if (coded.empty())
+      emitWarning(step.getLoc(), "--optimizer-state=8bit changes nothing, because no parameter of "
+                                 "4,096 elements or more has a moment");
+    else
+      addNote(step->getParentOfType<ModuleOp>(),
+              "large parameters keep " + llvm::join(coded, " and ") + " in 8 bits");
   }
 
   void explainTiming(ModuleOp program, ArrayRef<Port> arguments) const {

@@ -4,14 +4,18 @@
 #include "Optimizer.h"
 
 #include "ParameterUpdate.h"
+#include "SmallState.h"
 #include "SparseGradients.h"
 #include "UpdateFunctions.h"
 #include "prim/Collective.h"
 #include "prim/Rewrite.h"
 #include "tcc/Runtime/Abi.h"
+#include "tcc/Runtime/Hyperparameters.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Train/Names.h"
 #include "tcc/Transforms/GuardState.h"
+
+#include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;
 using namespace tcc::prim;
@@ -21,6 +25,8 @@ namespace {
 
 /// A smaller parameter is updated by every rank: its shard would not be worth two collectives.
 constexpr int64_t mostToLeaveUnsharded = 4096;
+/// The moments of a smaller one, such as a norm's weight, are not worth the loss of precision.
+constexpr int64_t fewestForBlockCodes = 4096;
 
 Tensor reduceAll(Reduction kind, Tensor x) {
   return reshape(reduce(kind, reshape(x, x.numElements()), {0}), {});
@@ -46,8 +52,9 @@ class OptimizerWriter {
 public:
   OptimizerWriter(func::FuncOp entry, Operation *firstBackwardOp, const TrainOptions &options)
       : entry(entry), exit(entry.front().getTerminator()), options(options),
-        rule(builtInRule(options)), ports(portsOf(entry)), b(entry.getLoc(), firstBackwardOp),
-        arguments(argumentsByPort(entry)), functions(entry, b) {}
+        rules(chooseRules(entry, options)), ports(portsOf(entry)),
+        b(entry.getLoc(), firstBackwardOp), arguments(argumentsByPort(entry)), functions(entry, b) {
+  }
 
   Decays write() {
     takeResultsOfWeighing();
@@ -168,6 +175,8 @@ private:
   }
   Tensor hyperparameter(const std::string &name, double usual) {
     auto given = options.hyperparameters.find(name);
+    if (given == options.hyperparameters.end())
+      given = options.hyperparameters.find(std::string(runtime::withoutGroup(name)));
     return argument(Role::Hyperparameter, name, b.tensorType({}, DType::F64),
                     given == options.hyperparameters.end() ? usual : given->second);
   }
@@ -225,28 +234,54 @@ private:
     }
   }
 
+  const OptimizerRule &ruleOf(const std::string &parameter) const {
+    auto found = rules.find(parameter);
+    require(found != rules.end(), "the traced optimizer has no update for '", parameter, "'");
+    return *found->second;
+  }
+
   void addStateOf(const std::string &parameter, prim::TensorType type, bool isShard) {
     DType wide = computeType(type.getDtype());
     if (wide == DType::F64)
       normType = wide;
     bool hasMaster = options.masterWeights && wide != type.getDtype();
-    DType dtype = hasMaster || options.wideState ? wide : type.getDtype();
-    auto add = [&](StringRef kind) {
+    DType dtype = hasMaster || options.stateType == StateType::F32 ? wide : type.getDtype();
+    const OptimizerRule &rule = ruleOf(parameter);
+    bool hasCodes = options.stateType == StateType::EightBits && wide == DType::F32 &&
+                    provablyLessOrEqual(fewestForBlockCodes, type.getNumElements());
+    require(!isShard || rule.isElementwise, "the optimizer does not update each element of '",
+            parameter,
+            "' by itself, so no rank can update a shard of it; use --data-parallel "
+            "without sharding, or an elementwise optimizer");
+    require(!isShard || !hasCodes, "a block of 8-bit state cannot be divided among the ranks; "
+                                   "give either --optimizer-state=8bit or a flag that shards");
+    auto add = [&](StringRef kind, DType stored) {
       if (!isShard)
-        return (void)state(stateName(kind, parameter), dtype, type.getSizes());
-      state(stateName(kind, parameter), dtype,
+        return (void)state(stateName(kind, parameter), stored, type.getSizes());
+      state(stateName(kind, parameter), stored,
             shardOf(type.getNumElements().constantTerm(), options.parallel.fewestRanks).count);
       for (const Expr &size : type.getSizes())
         ports.arguments.back().wholeSizes.push_back(size.constantTerm());
     };
     if (hasMaster)
-      add(master);
+      add(master, dtype);
+    if (has("ema_decay"))
+      add(average, wide);
     if (options.accumulate)
       state(accumulatorName(0, parameter), dtype, type.getSizes());
     for (auto [part, gradient] : laterParts.lookup(parameter))
       if (part != regularizerPart)
         state(accumulatorName(part, parameter), dtype, type.getSizes());
-    llvm::for_each(rule.state, add);
+    for (const StateKind &kind : rule.state) {
+      if (hasCodes && kind.isMoment) {
+        add(kind.name, DType::U8);
+        state(stateName(scalesOf(kind.name), parameter), wide, countBlocks(type.getNumElements()));
+      } else if (kind.sizes) {
+        state(stateName(kind.name, parameter), kind.dtype.value_or(dtype), *kind.sizes);
+      } else {
+        add(kind.name, kind.dtype.value_or(dtype));
+      }
+    }
   }
 
   Tensor accumulated(const std::string &parameter, size_t part = 0) {
@@ -350,14 +385,65 @@ private:
     update(abi::skippedStepsName,
            state(abi::skippedStepsName, DType::I64) + convert(~applies, DType::I64));
     scalars.hyperparameters.step = convert(steps + 1, DType::F64);
+    llvm::SetVector<const OptimizerRule *> used;
+    for (const Trained &parameter : trained)
+      used.insert(&ruleOf(parameter.name));
+    for (const OptimizerRule *rule : used)
+      addScalarsOf(*rule);
+    if (has("ema_decay")) {
+      Tensor averaged = state(averagedStepsName.str(), DType::I64);
+      update(averagedStepsName.str(), averaged + convert(applies, DType::I64));
+      scalars.hyperparameters.byName[averagedStepsName] = averaged;
+      scalars.hyperparameters.byName["ema_decay"] = hyperparameter("ema_decay", 0);
+    }
+    requireGivenHyperparameters();
+  }
+
+  void addScalarsOf(const OptimizerRule &rule) {
+    llvm::StringMap<Tensor> &byName = scalars.hyperparameters.byName;
     for (const auto &[name, initial] : rule.hyperparameters)
-      scalars.hyperparameters.byName[name] = hyperparameter(name, initial);
+      byName[name] = hyperparameter(name, initial);
+    // Rules that share a scalar have the same use for it.
+    SmallVector<bool> isNew;
+    for (const StateKind &kind : rule.shared)
+      isNew.push_back(byName.try_emplace(kind.name, state(kind.name, *kind.dtype)).second);
+    if (!rule.advance || (!isNew.empty() && !llvm::is_contained(isNew, true)))
+      return;
+    for (auto [kind, next, adds] :
+         llvm::zip_equal(rule.shared, rule.advance(scalars.hyperparameters), isNew))
+      if (adds)
+        update(kind.name, select(scalars.applies, reshape(next, {}), byName.at(kind.name)));
+  }
+
+  void requireGivenHyperparameters() const {
+    std::set<std::string> known;
+    for (const auto &entry : rules)
+      for (const Hyperparameter &each : entry.getValue()->hyperparameters)
+        known.insert({each.name, std::string(runtime::withoutGroup(each.name))});
+    for (const std::string &name : llvm::make_first_range(options.hyperparameters))
+      require(known.contains(name) || arguments.contains({Role::Hyperparameter, name}),
+              "the optimizer has no hyper-parameter '", name, "', but ", llvm::join(known, ", "));
+  }
+
+  /// A state for prim.random that is this step's and the next parameter's alone. The replicas of a
+  /// parameter must round alike, so the seed is that of rank 0.
+  Tensor nextRandomState() {
+    constexpr int64_t apartFromModel = 0x5bd1e9955bd1e995, drawsPerStep = int64_t{1} << 32;
+    if (!randomOfStep) {
+      Tensor seeds = argument(Role::Random, "random", b.tensorType(Expr(2), DType::I64), 0);
+      if (spansRanks())
+        seeds = broadcastFrom(seeds, 0);
+      randomOfStep = select(equal(b.iota(Expr(2), 0), 0), seeds ^ apartFromModel,
+                            state("optimizer.step", DType::I64) * drawsPerStep);
+    }
+    return materialize(advance(randomOfStep, drawsPerUpdate * numRandomStates++));
   }
 
   using StateKey = std::pair<Role, std::string>;
+  using Inputs = UpdateFunctions::Inputs;
 
   /// Gives the `state` the results of a call. What the model has made of it goes in, if anything.
-  void change(const std::string &kind, const std::string &parameter, Tensor gradient,
+  void change(const std::string &kind, const std::string &parameter, const Inputs &inputs,
               ArrayRef<StateKey> state, UpdateFunctions::Body body) {
     if (typeOf(arguments.at(state.front())).getNumElements() == 0)
       return;
@@ -368,8 +454,8 @@ private:
       return placeOfUpdate.contains(key) ? exit->getOperand(placeOfUpdate.at(key))
                                          : arguments.at(key);
     });
-    ValueRange after = functions.call(kind, NameLoc::get(b.getStringAttr(parameter)),
-                                      gradient.value(), before, body);
+    ValueRange after =
+        functions.call(kind, NameLoc::get(b.getStringAttr(parameter)), inputs, before, body);
     for (auto [key, value] : llvm::zip_equal(state, after)) {
       if (placeOfUpdate.contains(key))
         exit->setOperand(placeOfUpdate.at(key), value);
@@ -383,35 +469,48 @@ private:
     parts.insert(parts.begin(), {0, parameter.gradient});
     for (auto [part, gradient] : parts)
       if (part != regularizerPart) // A micro-batch has no use for that.
-        change(concatenate("part", part), parameter.name, gradient,
+        change(concatenate("part", part), parameter.name, {gradient},
                StateKey(Role::Optimizer, accumulatorName(part, parameter.name)),
-               [&](Tensor added, ArrayRef<Tensor> state) {
+               [&](const Inputs &added, ArrayRef<Tensor> state) {
                  return SmallVector<Tensor>{
-                     accumulateGradient(state[0], added, factors[part], scalars)};
+                     accumulateGradient(state[0], added.gradient, factors[part], scalars)};
                });
   }
 
   void updateSparsely(const Trained &parameter, const UpdateForm &form) {
     prim::Builder last(NameLoc::get(b.getStringAttr(parameter.name)), exit);
     auto decay = options.hyperparameters.find("weight_decay");
-    Tensor next = updateRows(
-        rule, form, scalars, last.use(arguments.at({Role::Parameter, parameter.name})),
-        last.use(rowsOfGradient.at(parameter.name).value()), last.use(parameter.gradient.value()),
-        decay != options.hyperparameters.end() && decay->second != 0);
+    Tensor next = updateRows(ruleOf(parameter.name), form, scalars,
+                             last.use(arguments.at({Role::Parameter, parameter.name})),
+                             last.use(rowsOfGradient.at(parameter.name).value()),
+                             last.use(parameter.gradient.value()),
+                             decay != options.hyperparameters.end() && decay->second != 0);
     addResult({.role = Role::Update, .name = parameter.name, .of = Role::Parameter}, next);
   }
 
   void updateInStep(const Trained &parameter) {
     const std::string &name = parameter.name;
     UpdateForm form{.decays = decays.at(name),
-                    .hasMaster = arguments.contains({Role::Optimizer, stateName(master, name)})};
+                    .hasMaster = arguments.contains({Role::Optimizer, stateName(master, name)}),
+                    .hasAverage = has("ema_decay")};
     if (rowsOfGradient.contains(name))
       return updateSparsely(parameter, form);
     SmallVector<StateKey> state = {{Role::Parameter, name}};
-    for (StringRef kind : rule.state)
-      state.emplace_back(Role::Optimizer, stateName(kind, name));
+    const OptimizerRule &rule = ruleOf(name);
+    for (const StateKind &kind : rule.state) {
+      state.emplace_back(Role::Optimizer, stateName(kind.name, name));
+      if (StateKey scales(Role::Optimizer, stateName(scalesOf(kind.name), name));
+          arguments.contains(scales)) {
+        state.push_back(scales);
+        form.hasBlockCodes = true;
+      }
+    }
+    form.roundsStochastically = options.roundsStochastically &&
+                                typeOf(arguments.at(state.front())).getDtype() == DType::BF16;
     if (form.hasMaster)
       state.emplace_back(Role::Optimizer, stateName(master, name));
+    if (form.hasAverage)
+      state.emplace_back(Role::Optimizer, stateName(average, name));
     // The gradient includes what the other parts have accumulated, and with ranks the first.
     if (options.accumulate && !spansRanks()) {
       form.factors = {factors[0].kept, weighsEarly() ? Tensor() : factors[0].added};
@@ -419,15 +518,17 @@ private:
     }
     if (parameter.isShard)
       form.fewestRanks = options.parallel.fewestRanks;
+    bool draws = rule.draws > 0 || form.hasBlockCodes || form.roundsStochastically;
+    Tensor random = draws ? nextRandomState() : Tensor();
     // The types tell the other forms apart.
-    change(form.decays ? "update" : "update_without_decay", name, parameter.gradient, state,
-           [&](Tensor gradient, ArrayRef<Tensor> before) {
-             return updateParameter(rule, form, scalars, gradient, before);
+    change((form.decays ? "update" : "update_without_decay") + rule.suffix, name,
+           {parameter.gradient, random}, state, [&](const Inputs &given, ArrayRef<Tensor> before) {
+             return updateParameter(rule, form, scalars, given.gradient, before, given.random);
            });
 
     for (size_t part = form.factors ? 1 : 0; part < factors.size(); ++part)
       if (StateKey key(Role::Optimizer, accumulatorName(part, name)); arguments.contains(key))
-        change("clear", name, Tensor(), key, [&](Tensor, ArrayRef<Tensor> before) {
+        change("clear", name, {}, key, [&](const Inputs &, ArrayRef<Tensor> before) {
           return SmallVector<Tensor>{clearAccumulator(before[0], scalars)};
         });
   }
@@ -435,7 +536,7 @@ private:
   func::FuncOp entry;
   Operation *exit;
   const TrainOptions &options;
-  OptimizerRule rule;
+  RulesByParameter rules;
   Ports ports;
   prim::Builder b;
   ValuesByPort arguments;
@@ -450,6 +551,8 @@ private:
   Decays decays;
   DType normType = DType::F32;
   StepScalars scalars;
+  Tensor randomOfStep;
+  int64_t numRandomStates = 0;
   UpdateFunctions functions;
   /// Where the updates among the first `numIndexed` results are.
   std::map<StateKey, unsigned> placeOfUpdate;

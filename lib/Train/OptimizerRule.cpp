@@ -6,9 +6,9 @@ using namespace tcc::prim;
 namespace tcc::train {
 namespace {
 
-Weights adamW(const Weights &before, Tensor gradient, const Hyperparameters &given, bool decays) {
+Weights adamW(const Weights &before, Tensor gradient, Tensor rate, const Hyperparameters &given,
+              bool decays) {
   auto narrow = [&](Tensor scalar) { return convert(scalar, gradient.dtype()); };
-  Tensor rate = given.byName.at("lr");
   Tensor beta1 = given.byName.at("beta1"), beta2 = given.byName.at("beta2");
   Tensor first = fma(narrow(1 - beta1), gradient - before.state[0], before.state[0]);
   Tensor second = fma(narrow(1 - beta2) * gradient, gradient, narrow(beta2) * before.state[1]);
@@ -23,9 +23,12 @@ Weights adamW(const Weights &before, Tensor gradient, const Hyperparameters &giv
 
 /// It has momentum if it has state.
 template <bool Nesterov>
-Weights sgd(const Weights &before, Tensor gradient, const Hyperparameters &given, bool decays) {
+Weights sgd(const Weights &before, Tensor gradient, Tensor rate, const Hyperparameters &given,
+            bool decays) {
   auto scalar = [&](const char *name) { return convert(given.byName.at(name), gradient.dtype()); };
-  auto descend = [&](Tensor direction) { return fma(-scalar("lr"), direction, before.parameter); };
+  auto descend = [&](Tensor direction) {
+    return fma(-convert(rate, gradient.dtype()), direction, before.parameter);
+  };
   if (decays)
     gradient = fma(scalar("weight_decay"), before.parameter, gradient);
   if (before.state.empty())
@@ -36,17 +39,25 @@ Weights sgd(const Weights &before, Tensor gradient, const Hyperparameters &given
 
 } // namespace
 
-OptimizerRule builtInRule(const TrainOptions &options) {
-  if (options.optimizer == Optimizer::AdamW)
-    return {{{"lr", 1e-3}, {"beta1", 0.9}, {"beta2", 0.999}, {"eps", 1e-8}, {"weight_decay", 1e-2}},
-            {"exp_avg", "exp_avg_sq"},
-            adamW};
-  OptimizerRule rule{{{"lr", 1e-3}, {"weight_decay", 0}}, {}, sgd<false>};
-  if (options.nesterov)
-    rule.update = sgd<true>;
+OptimizerRule builtInRule(const TrainOptions &options, const std::string &rate) {
+  auto *update = options.optimizer == Optimizer::AdamW ? adamW
+                 : options.nesterov                    ? sgd<true>
+                                                       : sgd<false>;
+  OptimizerRule rule;
+  rule.update = [=](const Weights &before, Tensor gradient, const Hyperparameters &given,
+                    bool decays) {
+    return update(before, gradient, given.byName.at(rate), given, decays);
+  };
+  if (options.optimizer == Optimizer::AdamW) {
+    rule.hyperparameters = {
+        {rate, 1e-3}, {"beta1", 0.9}, {"beta2", 0.999}, {"eps", 1e-8}, {"weight_decay", 1e-2}};
+    rule.state = {{.name = "exp_avg"}, {.name = "exp_avg_sq"}};
+    return rule;
+  }
+  rule.hyperparameters = {{rate, 1e-3}, {"weight_decay", 0}};
   if (options.hyperparameters.contains("momentum")) {
     rule.hyperparameters.push_back({"momentum", 0});
-    rule.state.push_back("momentum_buffer");
+    rule.state.push_back({.name = "momentum_buffer"});
   }
   return rule;
 }

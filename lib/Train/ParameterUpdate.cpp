@@ -1,7 +1,9 @@
 // An update computes in at least f32 and rounds each result once.
 #include "ParameterUpdate.h"
 
+#include "SmallState.h"
 #include "prim/Collective.h"
+#include "tcc/Train/Names.h"
 
 using namespace mlir;
 using namespace tcc::prim;
@@ -31,14 +33,68 @@ Tensor currentMaster(Tensor master, Tensor parameter) {
                 widen(parameter));
 }
 
+/// As in torch.optim.swa_utils.AveragedModel, it starts from the weights after the first step.
+Tensor nextAverage(Tensor average, Tensor parameter, const Hyperparameters &given) {
+  Tensor share = convert(1 - given.byName.at("ema_decay"), average.dtype());
+  return select(equal(given.byName.at(averagedStepsName), 0), parameter,
+                fma(share, parameter - average, average));
+}
+
+/// Takes the rule's state from the front of `stored`.
+SmallVector<Tensor, 2> loadState(const OptimizerRule &rule, const UpdateForm &form,
+                                 ArrayRef<Tensor> &stored) {
+  SmallVector<Tensor, 2> state;
+  for (const StateKind &kind : rule.state) {
+    Tensor first = stored.consume_front();
+    state.push_back(form.hasBlockCodes && kind.isMoment ? decode({first, stored.consume_front()})
+                                                        : widen(first));
+  }
+  return state;
+}
+
+/// What the tensors that an update changes become, in their order.
+class Results {
+public:
+  Results(const UpdateForm &form, Tensor applies, Tensor random, int64_t firstDraw)
+      : form(form), applies(applies), random(random), draws(firstDraw) {}
+
+  void add(Tensor next, Tensor old) {
+    if (form.roundsStochastically && old.dtype() == DType::BF16)
+      next = roundToBF16(next, chanceFor(next));
+    all.push_back(keepUnless(applies, next, old));
+  }
+
+  void addState(const OptimizerRule &rule, ArrayRef<Tensor> state, ArrayRef<Tensor> stored) {
+    for (auto [kind, next] : llvm::zip_equal(rule.state, state)) {
+      if (!form.hasBlockCodes || !kind.isMoment) {
+        add(next, stored.consume_front());
+        continue;
+      }
+      auto [codes, scales] = encode(next, chanceFor(next));
+      add(codes, stored.consume_front());
+      add(scales, stored.consume_front());
+    }
+  }
+
+  SmallVector<Tensor> all;
+
+private:
+  Tensor chanceFor(Tensor x) { return uniform(random, draws++, x.sizes()); }
+
+  const UpdateForm &form;
+  Tensor applies, random;
+  int64_t draws;
+};
+
 } // namespace
 
 SmallVector<Tensor> updateParameter(const OptimizerRule &rule, const UpdateForm &form,
                                     const StepScalars &scalars, Tensor gradient,
-                                    ArrayRef<Tensor> state) {
+                                    ArrayRef<Tensor> state, Tensor random) {
   Tensor whole = state.front(), parameter = whole;
-  ArrayRef<Tensor> moments = state.slice(1, rule.state.size());
-  Tensor master = form.hasMaster ? state[1 + moments.size()] : Tensor();
+  ArrayRef<Tensor> rest = state.drop_front();
+  SmallVector<Tensor, 2> moments = loadState(rule, form, rest);
+  Tensor master = form.hasMaster ? rest.consume_front() : Tensor();
   std::optional<Shard> shard;
   if (form.fewestRanks) {
     shard = shardOf(whole.numElements().constantTerm(), *form.fewestRanks);
@@ -48,18 +104,20 @@ SmallVector<Tensor> updateParameter(const OptimizerRule &rule, const UpdateForm 
   gradient = convert(gradient, computeType(parameter.dtype()));
   if (form.factors)
     gradient = weighedSum(state.back(), gradient, *form.factors);
-  Hyperparameters given{.step = beside(gradient, scalars.hyperparameters.step)};
+  Hyperparameters given{.step = beside(gradient, scalars.hyperparameters.step), .random = random};
   for (const auto &scalar : scalars.hyperparameters.byName)
     given.byName[scalar.getKey()] = beside(gradient, scalar.getValue());
-  Weights before{master ? currentMaster(master, parameter) : widen(parameter),
-                 llvm::map_to_vector<2>(moments, widen)};
+  Weights before{master ? currentMaster(master, parameter) : widen(parameter), moments};
   Weights after = rule.update(before, scaled(scalars.gradientScale, gradient), given, form.decays);
 
-  SmallVector<Tensor> results = {keepUnless(scalars.applies, after.parameter, parameter)};
-  for (auto [next, old] : llvm::zip_equal(after.state, moments))
-    results.push_back(keepUnless(scalars.applies, next, old));
+  Results changed(form, scalars.applies, random, rule.draws);
+  changed.add(after.parameter, parameter);
+  changed.addState(rule, after.state, state.drop_front());
   if (master)
-    results.push_back(keepUnless(scalars.applies, after.parameter, master));
+    changed.add(after.parameter, master);
+  if (form.hasAverage)
+    changed.add(nextAverage(rest.front(), after.parameter, given), rest.front());
+  SmallVector<Tensor> results = std::move(changed.all);
   if (form.factors)
     results.push_back(clearAccumulator(state.back(), scalars));
   if (shard) {

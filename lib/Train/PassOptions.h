@@ -20,17 +20,19 @@ inline std::string printReal(double value) { return llvm::formatv("{0:e16}", val
 
 template <typename Pass> TrainOptions trainOptionsOf(const Pass &pass) {
   TrainOptions options{.optimizer = pass.optimizer,
+                       .rateGlobs = {pass.rateGlobs.begin(), pass.rateGlobs.end()},
                        .nesterov = pass.nesterov,
                        .noDecay = {pass.noDecay.begin(), pass.noDecay.end()},
                        .accumulate = pass.accumulate,
                        .batchWeight = {pass.weighBy, pass.denominator},
-                       .wideState = pass.wideState,
+                       .stateType = pass.stateType,
+                       .roundsStochastically = pass.roundsStochastically,
                        .masterWeights = pass.masterWeights,
                        .keepOutputs = {pass.keptOutputs.begin(), pass.keptOutputs.end()},
                        .parallel = {pass.dataParallel, pass.shardsOptimizer, pass.shardsParameters,
                                     pass.fewestRanks}};
   for (llvm::StringRef entry : pass.hyperparameters) {
-    auto [name, value] = entry.split(':');
+    auto [name, value] = entry.rsplit(':');
     options.hyperparameters[name.str()] = parseReal(value);
   }
   if (!pass.lossScale.empty())
@@ -45,7 +47,9 @@ template <typename Flat> Flat flatten(const TrainOptions &options) {
             .nesterov = options.nesterov,
             .noDecay = llvm::to_vector(options.noDecay),
             .accumulate = options.accumulate,
-            .wideState = options.wideState,
+            .rateGlobs = llvm::to_vector(options.rateGlobs),
+            .stateType = options.stateType,
+            .roundsStochastically = options.roundsStochastically,
             .masterWeights = options.masterWeights,
             .lossScale = options.lossScale ? printReal(*options.lossScale) : "",
             .keptOutputs = llvm::to_vector(options.keepOutputs),

@@ -16,7 +16,8 @@ namespace {
 /// Whether a row without a gradient stays as it is, and nothing else needs the gradient whole.
 bool leavesOtherRows(const TrainOptions &options) {
   return builtInRule(options).state.empty() && !options.accumulate && !options.masterWeights &&
-         !options.parallel.isOn;
+         !options.parallel.isOn && !options.roundsStochastically &&
+         !options.hyperparameters.contains("ema_decay");
 }
 
 ScatterOp asFewRows(Value gradient) {

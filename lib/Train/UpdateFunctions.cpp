@@ -10,21 +10,23 @@ using namespace tcc::prim;
 
 namespace tcc::train {
 
-ValueRange UpdateFunctions::call(StringRef kind, Location location, Value gradient,
+ValueRange UpdateFunctions::call(StringRef kind, Location location, const Inputs &inputs,
                                  ValueRange state, Body body) {
   SmallVector<Value> operands(state);
-  if (gradient)
-    operands.push_back(gradient);
+  for (Tensor input : {inputs.gradient, inputs.random})
+    if (input)
+      operands.push_back(input.value());
   OpBuilder b(entry.front().getTerminator());
   Type type = b.getFunctionType(ValueRange(operands).getTypes(), state.getTypes());
   func::FuncOp &function = functions[{b.getStringAttr(kind), type}];
   if (!function)
-    function = build(kind, gradient, state, body);
+    function = build(kind, inputs, state, body);
   calls.push_back(CallOp::create(b, location, state.getTypes(), function.getName(), operands));
   return calls.back().getResults();
 }
 
-func::FuncOp UpdateFunctions::build(StringRef kind, Value gradient, ValueRange state, Body body) {
+func::FuncOp UpdateFunctions::build(StringRef kind, const Inputs &inputs, ValueRange state,
+                                    Body body) {
   prim::Builder b(entry.getLoc(), entry.getContext());
   auto function =
       func::FuncOp::create(b, (entry.getName() + "_" + kind).str(), b.getFunctionType({}, {}));
@@ -41,11 +43,13 @@ func::FuncOp UpdateFunctions::build(StringRef kind, Value gradient, ValueRange s
     ports.results.push_back({.role = Role::Update, .name = name, .of = Role::Optimizer});
     before.push_back(b.use(block->addArgument(tensor.getType(), b.getLoc())));
   }
-  if (gradient) {
-    ports.arguments.push_back({.name = "gradient"});
-    gradient = block->addArgument(gradient.getType(), b.getLoc());
-  }
-  Tensors after = body(b.use(gradient), before);
+  auto take = [&](const char *name, Tensor input) {
+    if (!input)
+      return input;
+    ports.arguments.push_back({.name = name});
+    return b.use(block->addArgument(input.type(), b.getLoc()));
+  };
+  Tensors after = body({take("gradient", inputs.gradient), take("random", inputs.random)}, before);
   func::ReturnOp::create(b, llvm::map_to_vector(after, [](Tensor x) { return x.value(); }));
   setPorts(function, ports.arguments, ports.results);
   hoistScalars(*block);

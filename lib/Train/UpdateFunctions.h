@@ -14,24 +14,27 @@ namespace tcc::train {
 class UpdateFunctions {
 public:
   using Tensors = llvm::SmallVector<prim::Tensor>;
+  /// What a call only reads. Either may be null.
+  struct Inputs {
+    prim::Tensor gradient, random;
+  };
   /// Builds the new value of each of `state`. It may use any scalar of the entry point.
-  using Body =
-      llvm::function_ref<Tensors(prim::Tensor gradient, llvm::ArrayRef<prim::Tensor> state)>;
+  using Body = llvm::function_ref<Tensors(const Inputs &, llvm::ArrayRef<prim::Tensor> state)>;
 
   /// The scalar arithmetic goes where `scalars` inserts, and the calls at the end of `entry`.
   UpdateFunctions(mlir::func::FuncOp entry, prim::Builder &scalars)
       : entry(entry), symbols(entry->getParentOp()), scalars(scalars) {}
 
   /// Calls the function of this `kind` for these types, which `body` builds if it is the first
-  /// such call. The gradient may be null.
-  mlir::ValueRange call(llvm::StringRef kind, mlir::Location location, mlir::Value gradient,
+  /// such call.
+  mlir::ValueRange call(llvm::StringRef kind, mlir::Location location, const Inputs &inputs,
                         mlir::ValueRange state, Body body);
 
   /// Gives each function and call a last operand: one vector of all the scalars that they use.
   void finish();
 
 private:
-  mlir::func::FuncOp build(llvm::StringRef kind, mlir::Value gradient, mlir::ValueRange state,
+  mlir::func::FuncOp build(llvm::StringRef kind, const Inputs &inputs, mlir::ValueRange state,
                            Body body);
   void hoistScalars(mlir::Block &body);
   mlir::Value hoisted(mlir::Operation *op);

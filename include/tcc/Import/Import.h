@@ -29,6 +29,10 @@ struct ImportOptions {
   bool becomesText = false;
   /// Only parameters take gradients, and an optimizer changes them.
   bool trains = false;
+  /// The flags name an optimizer, so that of the file is left out.
+  bool replacesOptimizer = false;
+  /// The file's optimizer sees f16 and bf16 parameters as f32.
+  bool updatesInF32 = false;
   /// The outputs that take a gradient; by default, all.
   std::optional<std::vector<int64_t>> gradOutputs;
   std::function<bool(llvm::StringRef parameter)> isFrozen;

@@ -13,10 +13,15 @@ namespace tcc::train {
 
 inline constexpr llvm::StringLiteral lossScaleName = "optimizer.loss_scale";
 inline constexpr llvm::StringLiteral master = "master";
+inline constexpr llvm::StringLiteral average = "ema";
+inline constexpr llvm::StringLiteral averagedStepsName = "optimizer.averaged_steps";
 
 inline std::string stateName(llvm::StringRef kind, llvm::StringRef parameter) {
   return ("optimizer." + kind + "." + parameter).str();
 }
+
+/// The kind of state that holds the scales of a moment in 8 bits.
+inline std::string scalesOf(llvm::StringRef kind) { return (kind + ":scales").str(); }
 
 // With accumulation, each part of the loss (LossParts.h) has state of its own.
 inline std::string accumulatorName(size_t part, llvm::StringRef parameter) {

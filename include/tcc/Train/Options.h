@@ -10,6 +10,9 @@ namespace tcc {
 
 enum class Optimizer : uint8_t { AdamW, Sgd };
 
+/// How the moments are kept.
+enum class StateType : uint8_t { OfParameter, F32, EightBits };
+
 struct ParallelOptions {
   /// Each rank has the whole model and a batch of its own.
   bool isOn = false;
@@ -39,18 +42,24 @@ struct BatchWeight {
 };
 
 struct TrainOptions {
+  /// It applies if the program has no traced optimizer.
   Optimizer optimizer = Optimizer::AdamW;
-  /// What the hyper-parameters start from, where not torch.optim's default. Giving "momentum" or
-  /// "clip_norm" is what compiles that feature in.
+  /// The user has named it, so the importer leaves out the optimizer of the file.
+  bool replacesOptimizer = false;
+  /// What the hyper-parameters start from, where not the optimizer's own value. Giving "momentum",
+  /// "clip_norm" or "ema_decay" is what compiles that feature in.
   std::map<std::string, double> hyperparameters;
+  /// The parameters of groups 1, 2 and so on, which have learning rates of their own.
+  std::vector<std::string> rateGlobs;
   bool nesterov = false;
   /// Globs of parameters without weight decay.
   std::vector<std::string> noDecay;
   /// Adds the entry point `accumulate`.
   bool accumulate = false;
   BatchWeight batchWeight;
-  /// Keeps moments in f32 for f16 and bf16 parameters.
-  bool wideState = false;
+  StateType stateType = StateType::OfParameter;
+  /// Rounds what it writes to bf16 parameters and moments at random.
+  bool roundsStochastically = false;
   /// Updates an f32 copy of each f16 and bf16 parameter.
   bool masterWeights = false;
   /// What dynamic loss scaling starts from; 0 turns it off. It is on for f16 with master weights.
@@ -58,6 +67,11 @@ struct TrainOptions {
   /// The outputs to return beside the loss.
   std::vector<int64_t> keepOutputs;
   ParallelOptions parallel;
+
+  /// If not, a traced optimizer rounds wherever it does in PyTorch.
+  bool updatesInF32() const {
+    return masterWeights || roundsStochastically || stateType != StateType::OfParameter;
+  }
 };
 
 } // namespace tcc

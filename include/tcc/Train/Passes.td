@@ -20,7 +20,13 @@ defvar TrainingOptions = !listconcat(BatchWeightOptions, [
   Option<"nesterov", "nesterov", "bool", "false", "Nesterov's momentum, for sgd">,
   ListOption<"noDecay", "no-decay", "std::string", "Globs of parameters without weight decay">,
   Option<"accumulate", "accumulate", "bool", "false", "Add an entry point for micro-batches">,
-  Option<"wideState", "f32-state", "bool", "false", "Keep the moments in f32">,
+  ListOption<"rateGlobs", "rate-globs", "std::string", "Globs of the groups with their own lr">,
+  Option<"stateType", "optimizer-state", "StateType", "StateType::OfParameter",
+         "The type of the moments: parameter, f32 or 8bit",
+         [{::llvm::cl::values(clEnumValN(StateType::OfParameter, "parameter", ""),
+                              clEnumValN(StateType::F32, "f32", ""),
+                              clEnumValN(StateType::EightBits, "8bit", ""))}]>,
+  Option<"roundsStochastically", "stochastic-rounding", "bool", "false", "Round to bf16 at random">,
   Option<"masterWeights", "master-weights", "bool", "false", "Update f32 copies of the parameters">,
   Option<"lossScale", "loss-scale", "std::string", "", "Where loss scaling starts; 0 turns it off">,
   ListOption<"keptOutputs", "keep-outputs", "int64_t", "Outputs to return beside the loss">,
@@ -68,7 +74,8 @@ def BuildStepPass : ProgramPass<"tcc-build-step"> {
   let description = [{
     Makes the entry point `step`, and `accumulate` if asked, from the two halves of the partition.
     Each value that backward reads passes through a `prim.barrier`. Each parameter's update is a
-    `prim.call` of a private function, one for each kind of update.
+    `prim.call` of a private function, one for each kind of update. Its rule is that of the options,
+    or a function with the attribute `train.traced`, which the pass then erases.
   }];
   let options = TrainingOptions;
 }

@@ -86,6 +86,19 @@ uint64_t tcc_program_seed(const tcc_program *program) {
   return seed;
 }
 
+/// What the compiler recorded under `flag`, or NULL. The Python package reads the layout of the
+/// optimizer's state with it.
+extern "C" TCC_API const char *tcc_program_setting(const tcc_program *program, const char *flag) {
+  const char *value = nullptr;
+  guarded([&] {
+    abi::Program tables = tablesOf(program);
+    for (abi::Setting setting : tables.settings)
+      if (std::string_view(TCC_NOT_NULL(flag)) == setting.flag)
+        value = setting.value;
+  });
+  return value;
+}
+
 int tcc_program_port_count(const tcc_program *program) {
   return countOf(program, &abi::Program::ports);
 }

@@ -54,7 +54,8 @@ SafetensorsMetadata metadataOf(const abi::Program &program) {
   SafetensorsMetadata metadata = {
       {versionKey, std::to_string(program.settings.count > 0 ? formatVersion : 1)}};
   for (abi::Setting setting : program.settings)
-    metadata[concatenate(settingPrefix, setting.flag)] = setting.value;
+    if (std::string_view(setting.flag).starts_with("--")) // The others bind no checkpoint.
+      metadata[concatenate(settingPrefix, setting.flag)] = setting.value;
   return metadata;
 }
 

@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_map_only
 from .examples import Arguments, Example, arguments_in, own_copy, state_of, tensors_in
 from .files import replacing
 from .live_check import check_against_model
+from .optim.saving import optimizer_files
 from .python_state import Changes
 from .sharing import overlaps_in, ties_in
 from .small_sizes import first_difference, settle_minima
@@ -116,18 +117,21 @@ def export(
     dynamic_shapes: Any = None,
     weights: bool = True,
     check: bool = True,
+    optimizer: torch.optim.Optimizer | None = None,
 ) -> Path:
     """Saves the model for tcc, and returns the path. Raises Error for what no file can keep.
 
     `example` is forward's one argument, a tuple of them, or a dict of keyword arguments. The file
     has no weights if the model is on the meta device, or with `weights=False`. With `check`, the
     traced program must give the outputs and gradients that the model does for the example.
+    The step of `optimizer` goes into the file too, for --mode=train.
     """
     state, given = state_of(model), arguments_in(example)
     if any(tensor.requires_grad for tensor in [*state.values(), *tensors_in(given)]):
         require_no_backward_hooks(model)
     if hasattr(dynamic_shapes, "dynamic_shapes"):  # A ShapesCollection knows the user's tensors.
         dynamic_shapes = dynamic_shapes.dynamic_shapes(model, *given)
+    extra_files = {} if optimizer is None else optimizer_files(optimizer, model, check)
     on_meta = any(parameter.is_meta for parameter in model.parameters())
     with contextlib.ExitStack() as stack, torch.inference_mode(False), torch.enable_grad():
         values = stack.enter_context(buffers_on_meta(model)) if on_meta else {}
@@ -150,6 +154,7 @@ def export(
     }
     if on_meta or not weights:
         drop_weights(program, values)
+    extra_files["tcc.json"] = json.dumps(additions)
     with replacing(Path(path)) as file:
-        torch.export.save(program, file, extra_files={"tcc.json": json.dumps(additions)})
+        torch.export.save(program, file, extra_files=extra_files)
     return Path(path)

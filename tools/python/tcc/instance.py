@@ -225,6 +225,27 @@ class Instance:
             arguments = name.encode(), c_double(value), self.stream()
             self.program.call("model_set_hyperparameter", self.model, *arguments)
 
+    def get_hyperparameter(self, name: str) -> float:
+        value = c_double()
+        with self.lock:
+            arguments = name.encode(), byref(value), self.stream()
+            self.program.call("model_get_hyperparameter", self.model, *arguments)
+        return value.value
+
+    def read_own_state(self, port: Port) -> Tensor:
+        """A copy, on the host, of state that is in no tensor of PyTorch's."""
+        host = torch.empty(self.program.shape_of(port, None), dtype=port.dtype, device="cpu")
+        self.transfer("model_read_state", port, host)
+        return host
+
+    def write_own_state(self, port: Port, value: Tensor) -> None:
+        self.transfer("model_write_state", port, value.detach().to("cpu", port.dtype).contiguous())
+
+    def transfer(self, function: str, port: Port, host: Tensor) -> None:
+        memory = c_void_p(host.data_ptr()), c_size_t(host.nbytes)
+        with self.lock:
+            self.program.call(function, self.model, port.name.encode(), *memory)
+
     def skipped_steps(self) -> int:
         if not hasattr(self.program.library, "tcc_model_skipped_steps"):
             raise Error("this library does not count skipped steps; compile it again")
@@ -244,9 +265,7 @@ class Instance:
                 call("model_read_state", source.model, name, host, size)
                 call("model_write_state", self.model, name, host, size)
             for port in self.program.having(Role.HYPERPARAMETER):
-                name, value = port.name.encode(), c_double()
-                call("model_get_hyperparameter", source.model, name, byref(value), source.stream())
-                self.set_hyperparameter(port.name, value.value)
+                self.set_hyperparameter(port.name, source.get_hyperparameter(port.name))
 
 
 def require_tensor(what: str, value: object, dtype: torch.dtype, device: torch.device) -> None:

@@ -13,6 +13,7 @@ from . import cache, devices
 from .calls import Caller
 from .errors import Error
 from .instance import Instance
+from .optim import state_dicts
 from .places import Places
 from .program import Entry, Flag, Port, Program, Role, program_at
 from .weights import Allow, File, Weights, find_state
@@ -100,6 +101,24 @@ class CompiledModule(nn.Module):
 
     def set_hyperparameter(self, name: str, value: float) -> None:
         self._caller.instance.set_hyperparameter(name, value)
+
+    def get_hyperparameter(self, name: str) -> float:
+        return self._caller.instance.get_hyperparameter(name)
+
+    def optimizer_state_dict(self, groups: state_dicts.Groups | None = None) -> dict[str, Any]:
+        """A copy of the optimizer's state, for `load_state_dict` of the same one in PyTorch.
+        `groups` has the names of that one's parameters, if they are not in the usual order."""
+        return state_dicts.read(self._caller.instance, self._state(), groups)
+
+    def load_optimizer_state_dict(
+        self, state_dict: Mapping[str, Any], groups: state_dicts.Groups | None = None
+    ) -> None:
+        """Takes the state and the hyper-parameters of an optimizer of PyTorch's."""
+        state_dicts.write(self._caller.instance, self._state(), state_dict, groups)
+
+    def averaged_state_dict(self) -> dict[str, Tensor]:
+        """`state_dict()` with the moving averages of --ema in place of the weights."""
+        return dict(self.state_dict()) | state_dicts.averages(self._caller.instance, self._state())
 
     def skipped_steps(self) -> int:
         """How many steps changed nothing, because of a bad batch or an overflow. It waits."""

@@ -115,6 +115,13 @@ class Program:
         find.restype = c_void_p
         return find(self.handle, backend) is not None
 
+    def setting(self, flag: str) -> str:
+        """What the compiler recorded for a flag. It is empty if that was not given."""
+        if not (ask := getattr(self.library, "tcc_program_setting", None)):
+            raise Error("this library does not tell its settings; compile it again")
+        ask.restype = c_char_p
+        return (ask(self.handle, flag.encode()) or b"").decode()
+
     def count(self, what: str) -> int:
         return int(getattr(self.library, f"tcc_program_{what}_count")(self.handle))
 

@@ -57,6 +57,8 @@ RulesByParameter chooseTraced(func::FuncOp entry, ArrayRef<func::FuncOp> functio
     require(numberByName.at(names.back()) == number, "the file's optimizer treats '", names.front(),
             "' and '", names.back(), "' differently, so they cannot be tied");
     prim::TensorType own = typeOf(argument);
+    if (port.isSharded())
+      own = own.with(Shape(port.wholeSizes.begin(), port.wholeSizes.end()));
     prim::TensorType taken = typeOf(func::FuncOp(functions[number]).getArgument(0));
     require(taken ==
                 own.with(options.updatesInF32() ? computeType(own.getDtype()) : own.getDtype()),

@@ -23,9 +23,8 @@ using namespace tcc::prim;
 namespace tcc::train {
 namespace {
 
-/// A smaller parameter is updated by every rank: its shard would not be worth two collectives.
-constexpr int64_t mostToLeaveUnsharded = 4096;
-/// The moments of a smaller one, such as a norm's weight, are not worth the loss of precision.
+/// The moments of a smaller parameter, such as a norm's weight, are not worth the loss of
+/// precision.
 constexpr int64_t fewestForBlockCodes = 4096;
 
 Tensor reduceAll(Reduction kind, Tensor x) {
@@ -61,7 +60,7 @@ public:
     size_t numOfModel = ports.results.size();
     Tensor usable = isBatchUsable();
     addParameterState();
-    if (spansRanks()) // No rank updates unless all can.
+    if (spansRanks() || options.parallel.shardsParameters) // No rank updates unless all can.
       usable = reshape(allReduce(reshape(usable, Expr(1)), RankReduction::Min), {});
     scalars.applies = scalars.usable = usable;
     if (options.accumulate)
@@ -86,7 +85,10 @@ private:
   };
 
   bool isStep() { return prim::kindOf(entry) == EntryKind::Step; }
-  bool spansRanks() { return options.parallel.isOn && isStep(); }
+  /// Whether it combines the ranks' gradients. With sharded parameters, backward has done that.
+  bool spansRanks() {
+    return options.parallel.isOn && !options.parallel.shardsParameters && isStep();
+  }
 
   void eraseResults(function_ref<bool(const Port &)> isErased) {
     BitVector erased;
@@ -227,7 +229,14 @@ private:
                 "alike, or freeze it with --freeze");
         isShard = false; // The change must reach all of a master weight.
       }
+      size_t firstState = ports.arguments.size();
       addStateOf(port.name, type, isShard);
+      if (Port parameter = portOf(cast<BlockArgument>(arguments.at({Role::Parameter, port.name})));
+          parameter.isSharded()) {
+        isShard = true;
+        for (Port &added : llvm::drop_begin(ports.arguments, firstState))
+          added.wholeSizes = parameter.wholeSizes;
+      }
       if (isStep())
         result.set(gradientOfStep(port.name, b.use(result.get()), isShard).value());
       trained.push_back({port.name, b.use(result.get()), isShard});
@@ -247,14 +256,15 @@ private:
     bool hasMaster = options.masterWeights && wide != type.getDtype();
     DType dtype = hasMaster || options.stateType == StateType::F32 ? wide : type.getDtype();
     const OptimizerRule &rule = ruleOf(parameter);
+    bool isDivided = isShard || !type.getNumElements().isConstant(); // The parameter is a shard.
     bool hasCodes = options.stateType == StateType::EightBits && wide == DType::F32 &&
-                    provablyLessOrEqual(fewestForBlockCodes, type.getNumElements());
-    require(!isShard || rule.isElementwise, "the optimizer does not update each element of '",
+                    (isDivided || type.getNumElements().constantTerm() >= fewestForBlockCodes);
+    require(!isDivided || rule.isElementwise, "the optimizer does not update each element of '",
             parameter,
             "' by itself, so no rank can update a shard of it; use --data-parallel "
             "without sharding, or an elementwise optimizer");
-    require(!isShard || !hasCodes, "a block of 8-bit state cannot be divided among the ranks; "
-                                   "give either --optimizer-state=8bit or a flag that shards");
+    require(!isDivided || !hasCodes, "a block of 8-bit state cannot be divided among the ranks; "
+                                     "give either --optimizer-state=8bit or a flag that shards");
     auto add = [&](StringRef kind, DType stored) {
       if (!isShard)
         return (void)state(stateName(kind, parameter), stored, type.getSizes());
@@ -431,7 +441,7 @@ private:
     constexpr int64_t apartFromModel = 0x5bd1e9955bd1e995, drawsPerStep = int64_t{1} << 32;
     if (!randomOfStep) {
       Tensor seeds = argument(Role::Random, "random", b.tensorType(Expr(2), DType::I64), 0);
-      if (spansRanks())
+      if (options.parallel.isOn)
         seeds = broadcastFrom(seeds, 0);
       randomOfStep = select(equal(b.iota(Expr(2), 0), 0), seeds ^ apartFromModel,
                             state("optimizer.step", DType::I64) * drawsPerStep);
@@ -516,7 +526,7 @@ private:
       form.factors = {factors[0].kept, weighsEarly() ? Tensor() : factors[0].added};
       state.emplace_back(Role::Optimizer, accumulatorName(0, name));
     }
-    if (parameter.isShard)
+    if (parameter.isShard && !options.parallel.shardsParameters)
       form.fewestRanks = options.parallel.fewestRanks;
     bool draws = rule.draws > 0 || form.hasBlockCodes || form.roundsStochastically;
     Tensor random = draws ? nextRandomState() : Tensor();

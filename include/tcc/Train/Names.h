@@ -16,6 +16,9 @@ inline constexpr llvm::StringLiteral master = "master";
 inline constexpr llvm::StringLiteral average = "ema";
 inline constexpr llvm::StringLiteral averagedStepsName = "optimizer.averaged_steps";
 
+/// Every rank updates a smaller parameter: its shard would not be worth two collectives.
+inline constexpr int64_t mostToLeaveUnsharded = 4096;
+
 inline std::string stateName(llvm::StringRef kind, llvm::StringRef parameter) {
   return ("optimizer." + kind + "." + parameter).str();
 }

@@ -78,7 +78,7 @@ class Exploration:
             owner: [number for depth in range(3) for number in by_owner[owner[:depth]]]
             for owner in subject.parameters
         }
-        with taking_numbers(subject.optimizers.values()), eagerly():
+        with taking_numbers(subject.optimizers.values()), eagerly(), subject.watched():
             while not self.is_settled():
                 pass
 
@@ -94,9 +94,10 @@ class Exploration:
                     }
                     for form in self.first[: len(self.subject.groups)]
                 ]
+                self.start()
                 # A hyper-parameter is fixed if another value of it would take more memory.
                 self.explore(None)
-                self.explore(self.variables)
+                self.explore(set(self.variables))
         except NeedsValue as need:
             self.fixed |= need.settings
         except Restart:
@@ -105,8 +106,7 @@ class Exploration:
             return True
         return False
 
-    def explore(self, allowed: set[tuple[Owner, Input]] | None) -> None:
-        """With no `allowed` variables, the hyper-parameters have only their exported values."""
+    def start(self) -> None:
         self.variables: set[tuple[Owner, Input]] = set()
         self.numbers: dict[tuple[Owner, Key], Any] = {}
         for holder, form in zip(self.subject.holders, self.first, strict=True):
@@ -115,6 +115,9 @@ class Exploration:
                     self.numbers[holder.owner, key] = leaf.value
         self.phases: dict[Owner, dict[Phase, int]] = {owner: {} for owner in self.holders_of}
         self.outcomes: dict[Owner, dict[Outcome, None]] = {owner: {} for owner in self.holders_of}
+
+    def explore(self, allowed: set[tuple[Owner, Input]] | None) -> None:
+        """With no `allowed` variables, the hyper-parameters have only their exported values."""
         self.passages = 0
         reached = [self.first]
         for phase in reached:

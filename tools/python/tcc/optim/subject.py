@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from ..python_state import Snapshot, python_generators
 from .graph import Key
 from .operators import uniform_value
 from .passage import Owner, Refusal, Setting
@@ -57,6 +59,12 @@ class Subject:
     def __init__(self, optimizer: Optimizer, model: nn.Module, in_f32: bool) -> None:
         if not isinstance(optimizer, Optimizer):
             raise Refusal("it is not a torch.optim.Optimizer")
+        closure = inspect.signature(type(optimizer).step).parameters.get("closure")
+        if closure and closure.default is closure.empty:
+            raise Refusal(
+                "it needs a closure, and a training step computes the loss once; compile with "
+                "--mode=grad, and run this optimizer in PyTorch"
+            )
         self.optimizer, self.in_f32 = optimizer, in_f32
         self.groups: list[dict[str, Any]] = optimizer.param_groups
         listed = [(g, p) for g, group in enumerate(self.groups) for p in group["params"]]
@@ -104,6 +112,20 @@ class Subject:
     def dtype_of(self, owner: Owner) -> torch.dtype:
         dtype = self.parameters[owner].dtype
         return compute_type(dtype) if self.in_f32 else dtype
+
+    @contextlib.contextmanager
+    def watched(self) -> Iterator[None]:
+        """Refuses, and undoes, a change to any other Python state."""
+        outside, generators = Snapshot(self.optimizer), python_generators()
+        try:
+            yield
+            changed = list(outside.changes().values())
+        finally:
+            outside.restore()
+        if changed:
+            raise Refusal(f"it changes '{changed[0]}', which no file holds; use self.state[p]")
+        if generators != python_generators():
+            raise Refusal("it draws from the random module or NumPy; use torch.rand")
 
     @contextlib.contextmanager
     def borrowed(self) -> Iterator[None]:
@@ -182,7 +204,9 @@ class Subject:
                 if holder.place == key[0] and len(key) == 2
                 if isinstance(tensor := holder.find().get(key[1]), Tensor)
             ]
-            are_equal = all(torch.equal(parameter.to(tensor), tensor) for parameter, tensor in pairs)
+            are_equal = all(
+                torch.equal(parameter.to(tensor), tensor) for parameter, tensor in pairs
+            )
             self.is_copy[key] = are_equal and any(bool(tensor.any()) for _, tensor in pairs)
         return self.is_copy[key]
 

@@ -68,7 +68,9 @@ class Update:
             if each.shape == self.parameter.shape and each.dtype.is_floating_point
         ]
         copies = {self.parameter}
-        while more := [x for x in found if any(self.reaches(copies, way.get(x)) for way in self.ways)]:
+        while more := [
+            x for x in found if any(self.reaches(copies, way.get(x)) for way in self.ways)
+        ]:
             copies.update(more)
             found = [each for each in found if each not in copies]
         return found
@@ -123,7 +125,7 @@ def join(graph: Graph, outcomes: list[Outcome], settled: frozenset[fx.Node]) -> 
     if any((o.results, o.next_phase) != (first.results, first.next_phase) for o in outcomes):
         raise Refusal(
             "what it does to one parameter depends on a test of another, or on something outside "
-            "the optimizer, such as a global counter or the random module; keep each parameter's "
+            "the optimizer, such as a global counter; keep each parameter's "
             "own in self.state[p]. To skip steps whose gradients are not finite, use --clip-norm"
         )
     return dict(first.results) | {

@@ -30,22 +30,18 @@ Port portOfInput(const Json &input, const Json &update) {
     return {.role = Role::Gradient, .name = name, .of = Role::Parameter};
   if (role == "hyperparameter")
     return {.role = Role::Hyperparameter, .name = name, .initial = input["initial"].asDouble()};
+  if (role == "gathered")
+    return {.role = Role::Hidden, .name = name};
   if (role != "state")
     input["role"].reject("is not a role that this version of tcc knows");
   return {.role = Role::Optimizer, .name = name};
 }
 
-void importUpdate(ImplicitLocOpBuilder builder, StringRef name, const Json &update,
-                  const Sizes &sizes) {
+func::FuncOp importFunction(ImplicitLocOpBuilder builder, StringRef name, const Json &update,
+                            const Sizes &sizes) {
   auto function = func::FuncOp::create(builder, name, builder.getFunctionType({}, {}));
   function.setPrivate();
   train::tracedAttribute.set(function);
-  for (auto [key, attribute] : {std::pair("shared", train::sharedAttribute),
-                                {"moments", train::momentsAttribute},
-                                {"like_parameter", train::likeParameterAttribute}})
-    for (Json state : update[key].elements())
-      attribute.append(function, builder.getStringAttr(state.asString()));
-
   Block &body = *function.addEntryBlock();
   builder.setInsertionPointToStart(&body);
   Origins origins;
@@ -67,6 +63,15 @@ void importUpdate(ImplicitLocOpBuilder builder, StringRef name, const Json &upda
   }
   func::ReturnOp::create(builder, function.getLoc(), returned);
   prim::setPorts(function, arguments, results);
+  return function;
+}
+
+void describeState(func::FuncOp function, const Json &update) {
+  for (auto [key, attribute] : {std::pair("shared", train::sharedAttribute),
+                                {"moments", train::momentsAttribute},
+                                {"like_parameter", train::likeParameterAttribute}})
+    for (Json state : update[key].elements())
+      attribute.append(function, StringAttr::get(function.getContext(), state.asString()));
 }
 
 } // namespace
@@ -105,7 +110,9 @@ void TracedOptimizer::addTo(ModuleOp program, const Sizes &sizes) const {
     return;
   auto builder = ImplicitLocOpBuilder::atBlockEnd(program.getLoc(), program.getBody());
   for (auto [number, update] : llvm::enumerate((*trace)["updates"].elements()))
-    importUpdate(builder, concatenate("traced.", number), update, sizes);
+    describeState(importFunction(builder, concatenate("traced.", number), update, sizes), update);
+  if (std::optional<Json> gathering = trace->find("gathering"))
+    train::gathersAttribute.set(importFunction(builder, "traced.gathering", *gathering, sizes));
   prim::addSetting(program, "--optimizer", document->root()["description"].asString());
   prim::addSetting(program, "state_dict", (*trace)["layout"].asString());
 }

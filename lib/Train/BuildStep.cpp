@@ -1,6 +1,7 @@
 #include "Optimizer.h"
 #include "OptimizerRule.h"
 #include "PassOptions.h"
+#include "TracedRule.h"
 #include "prim/Attributes.h"
 #include "prim/Rewrite.h"
 #include "tcc/Train/Names.h"
@@ -188,6 +189,9 @@ private:
     else if (llvm::any_of(arguments, [](const Port &p) { return p.name == train::lossScaleName; }))
       addNote(program,
               "all gradients exist at once, because loss scaling looks for an overflow first");
+    else if (func::FuncOp gathering = train::gatheringOf(program);
+             gathering && train::takesGradients(gathering))
+      addNote(program, "all gradients exist at once, because the optimizer combines them");
     else if (options.accumulate)
       addNote(program,
               "all gradients exist at once, because accumulation keeps them between calls");

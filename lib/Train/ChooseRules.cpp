@@ -82,6 +82,7 @@ llvm::StringMap<size_t> groupsByRate(ArrayRef<Port> arguments, const TrainOption
 
 RulesByParameter chooseRules(func::FuncOp entry, const TrainOptions &options) {
   SmallVector<func::FuncOp> traced = tracedUpdatesOf(entry->getParentOfType<ModuleOp>());
+  llvm::erase_if(traced, [](func::FuncOp function) { return gathersAttribute.isOn(function); });
   return traced.empty() ? chooseBuiltIn(portsOf(entry).arguments, options)
                         : chooseTraced(entry, traced, options);
 }

@@ -6,6 +6,7 @@
 #include "ParameterUpdate.h"
 #include "SmallState.h"
 #include "SparseGradients.h"
+#include "TracedRule.h"
 #include "UpdateFunctions.h"
 #include "prim/Collective.h"
 #include "prim/Rewrite.h"
@@ -338,16 +339,21 @@ private:
     return gradient;
   }
 
+  /// A parameter's gradient for the whole step, times the loss scale.
+  Tensor withAccumulated(const std::string &parameter, Tensor gradient) {
+    if (!options.accumulate || spansRanks())
+      return gradient;
+    return (weighsEarly() ? gradient : times(factors[0].added, gradient)) +
+           times(factors[0].kept, convert(accumulated(parameter), gradient.dtype()));
+  }
+
   /// Of the gradients of the whole step, times the loss scale.
   Tensor gradientNorm() {
     constexpr int64_t mostToJoin = 1 << 14; // Smaller ones share one reduction.
     SmallVector<Tensor> small, totals, ofShards;
     auto sumOf = [](Tensor x) { return reshape(reduceAll(Reduction::Sum, x), Expr(1)); };
     for (const auto &[name, gradient, isShard] : trained) {
-      Tensor whole = convert(gradient, normType);
-      if (options.accumulate && !spansRanks())
-        whole = (weighsEarly() ? whole : times(factors[0].added, whole)) +
-                times(factors[0].kept, convert(accumulated(name), normType));
+      Tensor whole = withAccumulated(name, convert(gradient, normType));
       if (!isShard && provablyLessOrEqual(whole.numElements(), mostToJoin))
         small.push_back(reshape(whole, whole.numElements()));
       else
@@ -395,6 +401,8 @@ private:
     update(abi::skippedStepsName,
            state(abi::skippedStepsName, DType::I64) + convert(~applies, DType::I64));
     scalars.hyperparameters.step = convert(steps + 1, DType::F64);
+    if (func::FuncOp gathering = gatheringOf(entry->getParentOfType<ModuleOp>()))
+      addGatheredScalars(gathering);
     llvm::SetVector<const OptimizerRule *> used;
     for (const Trained &parameter : trained)
       used.insert(&ruleOf(parameter.name));
@@ -407,6 +415,34 @@ private:
       scalars.hyperparameters.byName["ema_decay"] = hyperparameter("ema_decay", 0);
     }
     requireGivenHyperparameters();
+  }
+
+  void addGatheredScalars(func::FuncOp gathering) {
+    if (takesGradients(gathering))
+      b.setInsertionPoint(exit);
+    llvm::StringMap<const Trained *> byName;
+    for (const Trained &parameter : trained) {
+      byName[parameter.name] = &parameter;
+      auto argument = cast<BlockArgument>(arguments.at({Role::Parameter, parameter.name}));
+      for (const std::string &alias : portOf(argument).aliases)
+        byName[alias] = &parameter;
+    }
+    auto argumentFor = [&](const Port &port, prim::TensorType type) {
+      if (port.role == Role::Hyperparameter)
+        return hyperparameter(port.name, port.initial);
+      const Trained *parameter = byName.lookup(port.name);
+      if (!parameter) // It is frozen, or the loss does not depend on it.
+        return b.constant(0, type.getDtype(), type.getSizes());
+      require(!parameter->isShard,
+              "the optimizer combines the gradients of all parameters, and a "
+              "rank has only a shard of each; turn that off and use --clip-norm, or use "
+              "--data-parallel without sharding");
+      Tensor whole = withAccumulated(parameter->name, widen(parameter->gradient));
+      return convert(scalars.gradientScale ? times(scalars.gradientScale, whole) : whole,
+                     type.getDtype());
+    };
+    for (const auto &scalar : gatherScalars(b, gathering, argumentFor))
+      scalars.hyperparameters.byName[scalar.getKey()] = scalar.getValue();
   }
 
   void addScalarsOf(const OptimizerRule &rule) {
@@ -430,9 +466,12 @@ private:
     for (const auto &entry : rules)
       for (const Hyperparameter &each : entry.getValue()->hyperparameters)
         known.insert({each.name, std::string(runtime::withoutGroup(each.name))});
+    for (const Port &port : ports.arguments)
+      if (port.role == Role::Hyperparameter)
+        known.insert({port.name, std::string(runtime::withoutGroup(port.name))});
     for (const std::string &name : llvm::make_first_range(options.hyperparameters))
-      require(known.contains(name) || arguments.contains({Role::Hyperparameter, name}),
-              "the optimizer has no hyper-parameter '", name, "', but ", llvm::join(known, ", "));
+      require(known.contains(name), "the optimizer has no hyper-parameter '", name, "', but ",
+              llvm::join(known, ", "));
   }
 
   /// A state for prim.random that is this step's and the next parameter's alone. The replicas of a
@@ -464,8 +503,10 @@ private:
       return placeOfUpdate.contains(key) ? exit->getOperand(placeOfUpdate.at(key))
                                          : arguments.at(key);
     });
-    ValueRange after =
-        functions.call(kind, NameLoc::get(b.getStringAttr(parameter)), inputs, before, body);
+    LocationAttr line = ruleOf(parameter).failsAt;
+    auto location =
+        NameLoc::get(b.getStringAttr(parameter), line ? line : LocationAttr(b.getUnknownLoc()));
+    ValueRange after = functions.call(kind, location, inputs, before, body);
     for (auto [key, value] : llvm::zip_equal(state, after)) {
       if (placeOfUpdate.contains(key))
         exit->setOperand(placeOfUpdate.at(key), value);

@@ -27,7 +27,7 @@ struct Hyperparameter {
 
 /// What an update reads beside its parameter's tensors.
 struct Hyperparameters {
-  /// f64 scalars, and the rules' shared state.
+  /// f64 scalars, the rules' shared state, and what is gathered for them.
   llvm::StringMap<prim::Tensor> byName;
   /// The number of this step, from 1, as an f64 scalar.
   prim::Tensor step;
@@ -60,6 +60,8 @@ struct OptimizerRule {
   bool isElementwise = true;
   /// How many draws of prim.random `update` makes, numbered from 0.
   int64_t draws = 0;
+  /// The line of an assertion that `update` makes.
+  mlir::LocationAttr failsAt;
   /// Scalars that it keeps once for all its parameters, and their values after a step.
   llvm::SmallVector<StateKind, 0> shared;
   std::function<llvm::SmallVector<prim::Tensor>(const Hyperparameters &)> advance;

@@ -57,6 +57,8 @@ public:
       } else if (port.role == Role::Hyperparameter) {
         rule.hyperparameters.push_back({port.name, port.initial});
         scalars.emplace_back(argument, port.name);
+      } else if (port.role == Role::Hidden) {
+        scalars.emplace_back(argument, port.name);
       } else if (isAmong(sharedAttribute, port)) {
         rule.shared.push_back(kind);
         scalars.emplace_back(argument, port.name);
@@ -76,6 +78,8 @@ public:
   OptimizerRule finish() const {
     OptimizerRule whole = rule;
     whole.isElementwise = isElementwise();
+    for (auto assertion : body->getOps<CheckIndexOp>())
+      whole.failsAt = assertion.getLoc();
     whole.update = [*this](const Weights &before, Tensor gradient, const Hyperparameters &given,
                            bool) { return update(before, gradient, given); };
     whole.advance = [*this](const Hyperparameters &given) {
@@ -126,8 +130,12 @@ private:
 
   IRMapping withScalars(const Hyperparameters &given) const {
     IRMapping mapping;
-    for (const auto &[argument, name] : scalars)
-      mapping.map(argument, reshape(given.byName.at(name), typeOf(argument).getSizes()).value());
+    for (const auto &[argument, name] : scalars) {
+      Tensor scalar = given.byName.lookup(name);
+      require(scalar && scalar.dtype() == typeOf(argument).getDtype(), "a traced update takes '",
+              name, "', which the step does not have in that type");
+      mapping.map(argument, reshape(scalar, typeOf(argument).getSizes()).value());
+    }
     return mapping;
   }
 
@@ -179,7 +187,7 @@ private:
   OptimizerRule rule;
   /// `own` has the parameter and then its state.
   SmallVector<Change> own, shared;
-  /// The hyper-parameters and the shared state, by name.
+  /// The hyper-parameters, the shared state and what is gathered, by name.
   SmallVector<std::pair<Value, std::string>> scalars;
   /// What differs from one parameter to the next.
   DenseSet<Value> ofParameter;
@@ -188,5 +196,38 @@ private:
 } // namespace
 
 OptimizerRule tracedRule(func::FuncOp function) { return TracedUpdate(function).finish(); }
+
+func::FuncOp gatheringOf(ModuleOp program) {
+  for (func::FuncOp function : tracedUpdatesOf(program))
+    if (gathersAttribute.isOn(function))
+      return function;
+  return {};
+}
+
+bool takesGradients(func::FuncOp gathering) {
+  return llvm::any_of(portsOf(gathering).arguments,
+                      [](const Port &port) { return port.role == Role::Gradient; });
+}
+
+llvm::StringMap<Tensor>
+gatherScalars(prim::Builder &b, func::FuncOp gathering,
+              function_ref<Tensor(const Port &, prim::TensorType)> argumentFor) {
+  requirePrimitives(gathering);
+  Ports ports = portsOf(gathering);
+  IRMapping mapping;
+  for (auto [argument, port] : llvm::zip_equal(gathering.getArguments(), ports.arguments)) {
+    Tensor given = argumentFor(port, typeOf(argument));
+    require(given.type() == typeOf(argument), "the optimizer takes '", port.name,
+            "' as another type");
+    mapping.map(argument, given.value());
+  }
+  for (Operation &op : gathering.front().without_terminator())
+    b.clone(op, mapping);
+  llvm::StringMap<Tensor> scalars;
+  for (auto [result, port] :
+       llvm::zip_equal(gathering.front().getTerminator()->getOperands(), ports.results))
+    scalars[port.name] = reshape(b.use(mapping.lookup(result)), {});
+  return scalars;
+}
 
 } // namespace tcc::train

@@ -64,6 +64,15 @@ void UpdateFunctions::hoistScalars(Block &body) {
     if (isa<Elementwise>(op) && typeOf(op.getResult(0)).getRank() == 0 &&
         llvm::all_of(op.getOperands(), isInvariant))
       op.getResult(0).replaceAllUsesWith(hoisted(&op));
+  // Each use has a read of its own (see `finish`), and so views of its own.
+  for (Operation &op : llvm::reverse(body)) {
+    Value source = isa<ReshapeOp, BroadcastOp>(op) ? baseOfFreeOps(op.getOperand(0)) : Value();
+    if (!source || !isOfEntry(source))
+      continue;
+    OpBuilder b(op.getNextNode());
+    for (OpOperand *use : llvm::to_vector(llvm::make_pointer_range(llvm::drop_begin(op.getUses()))))
+      use->set(b.clone(op)->getResult(0));
+  }
   eraseDeadOps(body);
   for (Operation &op : body)
     for (OpOperand &operand : op.getOpOperands())

@@ -2,7 +2,6 @@
 
 import copy
 import math
-from collections import deque
 from math import sqrt
 
 import torch
@@ -129,8 +128,7 @@ def lamb(p, state, group):
 
 def delayed(p, state, group):
     """Its state grows for three steps, and it writes through views."""
-    history = state.setdefault("history", deque(maxlen=3))
-    history.append(p.grad.clone())
+    history = state["history"] = [*state.get("history", [])[-2:], p.grad.clone()]
     state["count"] = state.get("count", torch.zeros(1)) + 1
     if int(state["count"].item()) % group["period"] == 0:
         p.view(-1)[::2].mul_(0.9)
@@ -153,6 +151,22 @@ class Lookahead(torch.optim.Optimizer):
                 p -= group["lr"] * 0.8**depth * p.grad
                 if group["steps"] % group["k"] == 0:
                     p.copy_(self.state[p]["slow"].lerp_(p, 0.5))
+
+
+class Normalized(torch.optim.SGD):
+    """It uses the norm of all gradients, and the first group's option for all groups."""
+
+    def __init__(self, model):
+        groups = [{"params": layer.parameters(), "most": 0.6} for layer in model.children()]
+        super().__init__(groups, lr=0.1, momentum=0.5)
+
+    def step(self):
+        parameters = [p for group in self.param_groups for p in group["params"]]
+        norm = nn.utils.clip_grad_norm_(parameters, self.param_groups[0]["most"]).item()
+        if norm > 0.8:
+            for p in parameters:
+                p.grad /= 1 + norm
+        super().step()
 
 
 Lion = optimizer_from(lion, betas=(0.9, 0.99), weight_decay=0.1)

@@ -1,6 +1,7 @@
 """Optimizers that tcc.export traces, groups of parameters, and the moves of their state."""
 
 import copy
+import importlib
 import itertools
 import math
 import random
@@ -9,7 +10,7 @@ import pytest
 import torch
 from comparison import assert_identical
 from harness import read_tensors
-from optimizers import Delayed, Lamb, Lion, Lookahead, Pair, Regression, optimizer_from
+from optimizers import Delayed, Lamb, Lion, Lookahead, Normalized, Pair, Regression, optimizer_from
 from ranks import Job
 from torch import nn, optim
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
@@ -53,6 +54,7 @@ def of_torch(name, is_slow=True, **options):
         pytest.param(Lamb, id="Lamb"),
         pytest.param(Delayed, id="Delayed"),
         pytest.param(Lookahead, id="Lookahead"),
+        pytest.param(Normalized, id="Normalized", marks=pytest.mark.slow),
     ],
 )
 def test_a_traced_optimizer_follows_pytorch(pair, make):
@@ -189,8 +191,16 @@ def test_tcc_run_keeps_the_rates_of_globs(pair):
     assert "--lr is " in both.file.run_error("train", flags=["--lr=hidden.*=1", resume])
 
 
-def test_clipping_accumulation_skips_and_an_average_surround_a_traced_rule(pair):
-    both = pair(Lamb, ["--clip-norm=0.2", "--accumulate", "--ema=0.8"])
+def lamb_of_timm(model):
+    """It divides by the norm of all gradients."""
+    return importlib.import_module("timm.optim").Lamb(
+        model.parameters(), lr=0.02, eps=1e-3, max_grad_norm=0.1
+    )
+
+
+@pytest.mark.parametrize("make", [Normalized, pytest.param(lamb_of_timm, marks=pytest.mark.slow)])
+def test_clipping_accumulation_skips_and_an_average_surround_a_traced_rule(pair, make):
+    both = pair(make, ["--clip-norm=0.9", "--accumulate", "--ema=0.8"])
     compiled, x = both.load(), both.x.to(next(both.load().parameters()).device)
     compiled(x * math.nan)
     for _ in range(4):
@@ -203,7 +213,7 @@ def test_clipping_accumulation_skips_and_an_average_surround_a_traced_rule(pair)
     def train_twin(module, optimizer):
         averages.append(AveragedModel(module, multi_avg_fn=get_ema_multi_avg_fn(0.8)))
         clip = nn.utils.clip_grad_norm_
-        optimizer.register_step_pre_hook(lambda *_: [None, clip(module.parameters(), 0.2)][0])
+        optimizer.register_step_pre_hook(lambda *_: [None, clip(module.parameters(), 0.9)][0])
         for _ in range(4):
             both.step(module, optimizer)
             averages[-1].update_parameters(module)
@@ -234,8 +244,8 @@ def test_a_traced_adamw_costs_what_the_built_in_one_does(pair):
     both = pair(lambda m: optim.AdamW(m.parameters()), module=Regression(width=1 << 16))
     traced, built_in = (report_of(both.file, flags) for flags in ([], ["--optimizer=adamw"]))
     assert traced["peak_bytes"] <= 1.01 * built_in["peak_bytes"]
-    totals = [report["entries"][0] for report in (traced, built_in)]
-    assert totals[0]["bytes"] <= 1.01 * totals[1]["bytes"]
+    assert traced["kernel_bytes"] <= 1.01 * built_in["kernel_bytes"]
+    assert traced["launches"] <= built_in["launches"] + 2  # For the count of steps.
 
 
 @pytest.mark.gpu_code
@@ -303,7 +313,9 @@ def test_an_exception_of_the_step_is_an_error_of_the_call(pair):
 
 class GlobalNorm(optim.SGD):
     def step(self):
-        nn.utils.clip_grad_norm_(self.param_groups[0]["params"], 1)
+        total = sum(p.norm() for p in self.param_groups[0]["params"])
+        for p in self.param_groups[0]["params"]:
+            p.grad /= total
         super().step()
 
 
@@ -341,7 +353,7 @@ OUTSIDE, COUNTER, LOG = torch.randn(5), itertools.count(), []
         (stepped, "'exp_avg' already.*load_optimizer_state_dict"),
         (
             lambda m: GlobalNorm(m.parameters()),
-            r"test_optimizers.py:\d+.*another parameter.*--clip-norm",
+            r"test_optimizers.py:\d+.*weights or the state of another.*--mode=grad",
         ),
         (lambda m: AllOrNothing(m.parameters()), "a test of another"),
         (optimizer_from(growing), "keeps growing"),

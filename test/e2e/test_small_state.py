@@ -85,11 +85,12 @@ def test_training_in_8_bits_keeps_up_and_changes_sides(package, tcc, tmp_path, n
     both.step(module, optimizer, 10)
     compiled.load_state_dict(module.state_dict())
     compiled.load_optimizer_state_dict(optimizer.state_dict())
-    middle = module.head.weight.detach().clone()
-    both.step_compiled(compiled, 30)
-    both.step(module, optimizer, 30)
-    moved = module.head.weight - middle
-    assert (compiled.head.weight.cpu() - module.head.weight).norm() < 0.05 * moved.norm()
+    losses, expected = torch.tensor(both.step_compiled(compiled, 30)), []
+    for _ in losses:
+        expected.append(module(both.x).item())
+        both.step(module, optimizer)
+    assert expected[-1] < expected[0] / 3
+    assert_close(losses, torch.tensor(expected), rtol=0.05, atol=0)
     ours, theirs = (
         s["state"][2]["exp_avg_sq"]
         for s in (compiled.optimizer_state_dict(), optimizer.state_dict())

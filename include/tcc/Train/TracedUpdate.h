@@ -3,6 +3,9 @@
 // Each kind of update is a private function. It takes a parameter, its gradient, and then state and
 // hyper-parameters, and returns the new parameter and the new state. The first port has the names
 // of all the parameters that the function serves.
+//
+// An update may also take scalars that come from all the gradients, such as their norm. Those have
+// hidden ports, named for outputs of one more function, which takes gradients and hyper-parameters.
 #pragma once
 
 #include "Discardable.h"
@@ -13,8 +16,9 @@
 namespace tcc::train {
 
 inline constexpr Discardable<mlir::func::FuncOp, mlir::UnitAttr> tracedAttribute{"train.traced"};
+inline constexpr Discardable<mlir::func::FuncOp, mlir::UnitAttr> gathersAttribute{"train.gathers"};
 
-// These name state of such a function.
+// These name state of an update.
 
 /// Scalars that no tensor affects, such as the count of steps. One serves many parameters.
 inline constexpr DiscardableList<mlir::func::FuncOp, mlir::StringAttr> sharedAttribute{

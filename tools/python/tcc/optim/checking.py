@@ -10,7 +10,7 @@ from ..comparing import TOLERANCE, size_of, tolerance_for
 from ..errors import Mismatch
 from ..graphs import tensors_of
 from .exploring import Exploration, eagerly
-from .graph import Input, Key, evaluate, needed_by
+from .graph import Key, evaluate, needed_by
 from .modes import Replacing, StandIn
 from .passage import Owner
 from .structure import Filled, Hyperparameter, Leaf
@@ -67,14 +67,22 @@ def run_optimizer(
 
 
 def run_update(
-    update: Update, settings: dict[Key, float], start: Tensor, gradients: list[Tensor]
+    exploration: Exploration,
+    update: Update,
+    owner: Owner,
+    start: Tensor,
+    gradients: list[dict[Owner, Tensor]],
 ) -> Tensor:
     values = {each: torch.zeros(each.shape, dtype=each.dtype) for each in update.state()}
     values[update.parameter] = start
-    for key, value in settings.items():
-        values[Input("hyperparameter", key)] = torch.tensor(value, dtype=torch.float64)
-    for gradient in gradients:
-        values[update.gradient] = gradient
+    for given in gradients:
+        for each in [update.gradient, *update.inputs("hyperparameter"), *update.inputs("gathered")]:
+            whose, source = each.key if each.role == "gathered" else (owner, each)
+            if source.role == "gradient":
+                values[each] = given[whose]
+            else:
+                setting = exploration.hyperparameters[whose[0]][source.key]
+                values[each] = torch.tensor(setting, dtype=torch.float64)
         results = evaluate(list(update.results.values()), values)
         values.update(zip(update.results, results, strict=True))
     return values[update.parameter]
@@ -100,17 +108,17 @@ def check_against_optimizer(exploration: Exploration, updates: list[Update]) -> 
         }
 
     starts, gradients = random(0.1), [random(scale) for scale in SCALES]
+    has_all = len(chosen) == sum(len(update.owners) for update in updates)
     try:
         expected = run_optimizer(exploration, starts, gradients)
     except Exception as error:
-        if len(chosen) < len(exploration.subject.parameters):
+        if not has_all:
             return  # The step may not allow for parameters without a gradient.
         raise Mismatch(f"the optimizer's step fails on random gradients: {error}") from error
     for owner, update in chosen.items():
-        if update.draws():
+        if update.draws() or (update.gathered() and not has_all):
             continue
-        own = [given[owner] for given in gradients]
-        traced = run_update(update, exploration.hyperparameters[owner[0]], starts[owner], own)
+        traced = run_update(exploration, update, owner, starts[owner], gradients)
         if differs(update, starts[owner], traced, expected[owner]):
             raise Mismatch(
                 f"the trace of the optimizer updates '{exploration.subject.names[owner]}' "

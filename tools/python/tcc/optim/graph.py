@@ -6,7 +6,7 @@ Parameters that are treated alike therefore share their nodes.
 
 import operator
 import sys
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
@@ -27,7 +27,9 @@ OWN_FOLDER, TORCH_FOLDER = (str(Path(file).parent) for file in (__file__, torch.
 
 @dataclass(frozen=True)
 class Input:
-    role: Literal["parameter", "gradient", "state", "hyperparameter", "random"]
+    #: One that is "gathered" is the gradient of one certain parameter, or a hyper-parameter of one
+    #: group. Its key is that owner, and the input that it is there.
+    role: Literal["parameter", "gradient", "state", "hyperparameter", "random", "gathered"]
     key: Key = ()
     shape: Shape = ()
     dtype: torch.dtype = torch.float64
@@ -50,6 +52,11 @@ def inputs_of(node: fx.Node) -> frozenset[Input]:
     return frozenset(node.meta["inputs"])
 
 
+def is_gathered(node: fx.Node) -> bool:
+    """Such a node has one value for the whole step."""
+    return {given.role for given in inputs_of(node)} == {"gathered"}
+
+
 def form_of(node: fx.Node) -> tuple[Shape, torch.dtype]:
     return tuple(value_of(node).shape), value_of(node).dtype
 
@@ -68,12 +75,15 @@ def execute(node: fx.Node, values: Mapping[fx.Node, Any], device: str) -> Any:
     return node.target(*args, **(dict(kwargs) | ({"device": device} if "device" in kwargs else {})))
 
 
-def needed_by(results: Sequence[fx.Node]) -> list[fx.Node]:
-    """Each node after its operands."""
+def needed_by(
+    results: Sequence[fx.Node], is_given: Callable[[fx.Node], bool] = lambda _: False
+) -> list[fx.Node]:
+    """Each node after its operands, unless it is given."""
     found: dict[fx.Node, None] = {}
     pending = list(reversed(results))
     while pending:
-        if missing := [node for node in pending[-1].all_input_nodes if node not in found]:
+        operands = [] if is_given(pending[-1]) else pending[-1].all_input_nodes
+        if missing := [node for node in operands if node not in found]:
             pending += reversed(missing)
         else:
             found[pending.pop()] = None
@@ -159,6 +169,20 @@ class Graph:
         is_same = value_of(node).shape == shape
         return node if is_same else self.call(aten.expand.default, node, list(shape))
 
+    def gathered(self, result: fx.Node, owner: tuple[int, ...]) -> fx.Node:
+        """What `result` is for `owner`, in terms that mean the same for every parameter."""
+        copies: dict[fx.Node, fx.Node] = {}
+        for node in needed_by([result], is_gathered):
+            if is_gathered(node) or not inputs_of(node):
+                copies[node] = node
+            elif given := node.meta.get("input"):
+                key = owner[:1] if given.role == "hyperparameter" else owner, given
+                copies[node] = self.input(Input("gathered", key, given.shape, given.dtype))
+            else:
+                args, kwargs = fx.map_arg((node.args, node.kwargs), copies.__getitem__)
+                copies[node] = self.call(node.target, *args, **kwargs)
+        return copies[result]
+
     def choose(self, condition: fx.Node, a: fx.Node, b: fx.Node) -> fx.Node:
         """`where`, but as early as it can be, so that what the sides share is computed once."""
         if a is b:
@@ -189,7 +213,7 @@ def are_congruent(a: fx.Node, b: fx.Node) -> bool:
     """Whether they differ only in the values of their operands."""
     if a.target is not b.target or a.target is operator.getitem or not a.all_input_nodes:
         return False
-    if a in b.all_input_nodes or b in a.all_input_nodes:
+    if a in b.all_input_nodes or b in a.all_input_nodes or is_gathered(a) or is_gathered(b):
         return False
 
     def outline(node: fx.Node) -> Any:

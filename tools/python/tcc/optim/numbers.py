@@ -86,10 +86,11 @@ def compute(op: Any, operands: Any, kind: type | None = float) -> Number:
     """In f64, as Python does. With no `kind`, ints give an int."""
     values = [operand.value for operand in operands if isinstance(operand, Number)]
     passage = values[0].passage
+    nodes, owner = passage.combine(values)
 
     def node_of(operand: float) -> fx.Node:
         if isinstance(operand, Number):
-            return passage.graph.convert(operand.value.node, torch.float64)
+            return passage.graph.convert(nodes.pop(0), torch.float64)
         if operand != operand:
             refuse(LOST)
         return passage.graph.constant(operand)
@@ -98,7 +99,7 @@ def compute(op: Any, operands: Any, kind: type | None = float) -> Number:
     if value_of(node).dtype == torch.bool:
         kind = bool
     kind = kind or (float if float in map(kind_of, operands) else int)
-    return Number(Value(node, passage.owner_of(values), passage), kind)
+    return Number(Value(node, owner, passage), kind)
 
 
 def method(op: Any, kind: type | None = None, is_reflected: bool = False) -> Callable[..., Any]:

@@ -122,21 +122,24 @@ class Recorder(TorchDispatchMode):
     def call(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         values: list[Value] = []
 
+        def collect(argument: Any) -> None:
+            if isinstance(argument, Number | Tensor):
+                values.append(
+                    argument.value if isinstance(argument, Number) else self.read(argument)
+                )
+
         def convert(argument: Any) -> Any:
             if isinstance(argument, Number):
-                values.append(argument.value)
-                return Symbol(argument.value.node, argument.kind)
-            if isinstance(argument, Tensor):
-                values.append(self.read(argument))
-                return values[-1].node
-            return argument
+                return Symbol(operands.pop(0), argument.kind)
+            return operands.pop(0) if isinstance(argument, Tensor) else argument
 
         for placement in ("layout", "pin_memory", "memory_format", "non_blocking"):
             kwargs.pop(placement, None)
         if "device" in kwargs:
             kwargs["device"] = None
+        map_aggregate((args, kwargs), collect)
+        operands, owner = self.passage.combine(values)
         nodes, options = map_aggregate((args, kwargs), convert)
-        owner = self.passage.owner_of(values)
         if op is aten._to_copy.default:
             node = self.graph.convert(nodes[0], options.get("dtype") or form_of(nodes[0])[1])
         else:
@@ -216,7 +219,7 @@ class Recorder(TorchDispatchMode):
         if kwargs.get("generator") is not None:
             refuse("it has a generator of its own, and tcc's random numbers follow --seed")
         tensors = [x for x in args if isinstance(x, Tensor)]
-        owner = self.passage.owner_of(map(self.read, tensors))
+        owner = self.passage.owner_of([self.read(tensor) for tensor in tensors])
         owner = owner if len(owner) == 2 else self.passage.latest_parameter
         shape = tuple(tensors[0].shape if tensors else args[-1])
         dtype = kwargs.get("dtype") or (tensors[0].dtype if tensors else torch.get_default_dtype())

@@ -8,6 +8,7 @@ from typing import Any, NoReturn, TypeAlias
 import torch
 from torch import fx
 
+from ..graphs import value_of
 from .graph import Graph, Input, Key, evaluate, inputs_of, optimizers_frame, outside_modes
 
 #: Whose a value is: () for the optimizer's, (group,), or (group, the parameter's number).
@@ -16,8 +17,9 @@ Owner: TypeAlias = tuple[int, ...]
 Setting: TypeAlias = tuple[int, Key]
 
 COUPLED = (
-    "the update of one parameter depends on another parameter or group. tcc updates each by "
-    "itself, as soon as its gradient is ready; for the norm of all gradients, use --clip-norm"
+    "the update of one parameter depends on the weights or the state of another, and they can "
+    "share only scalars that come from the gradients, such as their norm; compile with "
+    "--mode=grad, and run this optimizer in PyTorch"
 )
 
 
@@ -48,6 +50,17 @@ class Value:
     passage: "Passage"
 
 
+def innermost(values: Sequence[Value]) -> Owner | None:
+    """The one of their owners that is within all the others."""
+    owner = max((value.owner for value in values), key=len, default=())
+    return owner if all(is_within(owner, value.owner) for value in values) else None
+
+
+def can_be_gathered(value: Value) -> bool:
+    roles = {given.role for given in inputs_of(value.node)}
+    return roles <= {"gradient", "hyperparameter", "gathered"}
+
+
 class Passage:
     """A branch is known by its place in the code, so all parameters take it the same way."""
 
@@ -70,19 +83,30 @@ class Passage:
         self.visits: Counter[Hashable] = Counter()
         self.latest_parameter: Owner = ()
 
-    def owner_of(self, values: Iterable[Value]) -> Owner:
-        owner: Owner = ()
-        for value in values:
-            if value.passage is not self:
-                refuse(
-                    "it uses a value that an earlier step left outside the optimizer's state; keep "
-                    "that in self.state[p], as tensors and numbers"
-                )
-            if is_within(value.owner, owner):
-                owner = value.owner
-            elif not is_within(owner, value.owner):
-                refuse(COUPLED)
-        return owner
+    def owner_of(self, values: Sequence[Value]) -> Owner:
+        return self.combine(values)[1]
+
+    def combine(self, values: Sequence[Value]) -> tuple[list[fx.Node], Owner]:
+        """The operands of an operator, and whose its result is. Those of others are gathered."""
+        if any(value.passage is not self for value in values):
+            refuse(
+                "it uses a value that an earlier step left outside the optimizer's state; keep "
+                "that in self.state[p], as tensors and numbers"
+            )
+        owner = innermost(values)
+        if owner is None:
+            staying = [value for value in values if not can_be_gathered(value)]
+            large = [value for value in values if value_of(value.node).numel() > 1]
+            owner = innermost(staying) if staying else innermost(large) or ()
+        if owner is None:
+            refuse(COUPLED)
+        nodes = [
+            each.node
+            if is_within(owner, each.owner)
+            else self.graph.gathered(each.node, each.owner)
+            for each in values
+        ]
+        return nodes, owner
 
     def occasion(self, owner: Owner) -> Hashable:
         frame = optimizers_frame()

@@ -7,11 +7,11 @@ import torch
 from torch import fx, nn
 
 from ..errors import Error
-from ..graphs import aten, value_of
+from ..graphs import is_getitem, value_of
 from ..pt2 import Writer, is_writable, reference
 from .checking import check_against_optimizer
 from .exploring import Exploration
-from .graph import Input, needed_by
+from .graph import Input, Key, needed_by
 from .layout import Json, layout_of
 from .naming import hyperparameter_name, state_names
 from .passage import Refusal
@@ -20,72 +20,92 @@ from .subject import OF_GROUP, Subject
 from .updates import Update, updates_of
 
 
-def write_graph(writer: Writer, update: Update) -> None:
-    for node in needed_by(update.roots()):
-        if node.op == "placeholder":
-            continue
-        if node.target.__name__ != "getitem" and not is_writable(node):
-            raise Refusal(f"it calls {node.target} with a type that tcc lacks")
-        writer.add_call(node)
-    if (holds := update.requirement) is not None:
-        target, arguments = (
-            f"torch.ops.{aten._assert_async.default}",
-            reference(writer.names[holds]),
-        )
-        writer.emit(target, {"self": arguments}, [], source_of_failure(holds))
+class Function:
+    """One of those that include/tcc/Train/TracedUpdate.h describes."""
+
+    def __init__(self, exploration: Exploration) -> None:
+        self.exploration, self.writer = exploration, Writer([])
+        self.inputs: list[Json] = []
+
+    def take(self, node: fx.Node, role: str, name: str) -> None:
+        value = self.writer.names[node] = self.writer.declare(value_of(node))
+        self.inputs.append({"value": value, "role": role, "name": name})
+
+    def take_hyperparameter(self, node: fx.Node, group: int, key: Key) -> None:
+        settings = self.exploration.hyperparameters
+        self.take(node, "hyperparameter", hyperparameter_name(key, group, len(settings)))
+        self.inputs[-1]["initial"] = settings[group][key]
+
+    def compute(self, results: list[fx.Node]) -> list[str]:
+        for node in needed_by(results, self.writer.names.__contains__):
+            if node in self.writer.names:
+                continue
+            if not is_getitem(node) and not is_writable(node):
+                raise Refusal(f"it calls {node.target} with a type that tcc lacks")
+            self.writer.add_call(node)
+        return [self.writer.names[node] for node in results]
+
+    def require(self, condition: fx.Node) -> None:
+        """It has the line of the first test that leads to an exception."""
+        tests = [node for node in needed_by([condition]) if node.meta.get("leads_to_failure")]
+        arguments = {"self": reference(self.compute([condition])[0])}
+        source = tests[0].meta["stack_trace"] if tests else ""
+        self.writer.emit("torch.ops.aten._assert_async.default", arguments, [], source or "")
+
+    def returning(self, results: list[fx.Node]) -> Json:
+        graph = {"nodes": self.writer.nodes, "tensor_values": self.writer.tensors}
+        return {"inputs": self.inputs, "outputs": self.compute(results), "graph": graph}
 
 
-def source_of_failure(requirement: fx.Node) -> str:
-    """The line of the first test that leads to an exception."""
-    traces = [
-        node.meta.get("stack_trace")
-        for node in needed_by([requirement])
-        if node.meta.get("leads_to_failure")
-    ]
-    return traces[0] if traces else ""
-
-
-def json_of_update(exploration: Exploration, update: Update, names: dict[Input, str]) -> Json:
-    subject, group = exploration.subject, update.owners[0][0]
-    writer, inputs = Writer([]), []
-    for each in [
-        update.parameter,
-        update.gradient,
-        *update.state(),
-        *update.inputs("hyperparameter"),
-    ]:
-        node = exploration.graph.input(each)
-        writer.names[node] = writer.declare(value_of(node))
-        entry = {"value": writer.names[node], "role": each.role, "name": names.get(each, each.role)}
-        if each.role == "hyperparameter":
-            entry["name"] = hyperparameter_name(each.key, group, len(subject.groups))
-            entry["initial"] = exploration.hyperparameters[group][each.key]
-        inputs.append(entry)
-    write_graph(writer, update)
-    alike = [
-        x
-        for x in update.state()
-        if (x.shape, x.dtype) == (update.parameter.shape, update.parameter.dtype)
-    ]
-    return {
-        "parameters": [subject.names[owner] for owner in update.owners],
-        "inputs": inputs,
-        "outputs": [writer.names[node] for node in update.results.values()],
-        "graph": {"nodes": writer.nodes, "tensor_values": writer.tensors},
+def json_of_update(
+    exploration: Exploration, update: Update, names: dict[Input, str], gathered: list[fx.Node]
+) -> Json:
+    function, node_of, parameter = Function(exploration), exploration.graph.input, update.parameter
+    for each in [parameter, update.gradient, *update.state()]:
+        function.take(node_of(each), each.role, names.get(each, each.role))
+    for each in update.inputs("hyperparameter"):
+        function.take_hyperparameter(node_of(each), update.owners[0][0], each.key)
+    for node in update.gathered():
+        function.take(node, "gathered", f"output{gathered.index(node)}")
+    if update.requirement:
+        function.require(update.requirement)
+    alike = [x for x in update.state() if (x.shape, x.dtype) == (parameter.shape, parameter.dtype)]
+    return function.returning(list(update.results.values())) | {
+        "parameters": [exploration.subject.names[owner] for owner in update.owners],
         "shared": [names[each] for each in update.shared()],
         "moments": [names[each] for each in update.moments()],
         "like_parameter": [names[each] for each in alike],
     }
 
 
+def json_of_gathering(exploration: Exploration, gathered: list[fx.Node]) -> Json:
+    function = Function(exploration)
+    for node in needed_by(gathered):
+        if node.op == "placeholder":
+            owner, source = node.meta["input"].key
+            if source.role == "gradient":
+                function.take(node, "gradient", exploration.subject.names[owner])
+            else:
+                function.take_hyperparameter(node, owner[0], source.key)
+    return function.returning(gathered)
+
+
 def trace(subject: Subject, check: bool) -> Json:
     exploration = Exploration(subject)
     updates = updates_of(exploration)
     names = state_names(updates)
-    written = [json_of_update(exploration, *each) for each in zip(updates, names, strict=True)]
+    gathered = list(dict.fromkeys(node for update in updates for node in update.gathered()))
+    traced = {
+        "updates": [
+            json_of_update(exploration, *each, gathered)
+            for each in zip(updates, names, strict=True)
+        ],
+        "gathering": json_of_gathering(exploration, gathered) if gathered else None,
+        "layout": json.dumps(layout_of(exploration, updates, names)),
+    }
     if check:
         check_against_optimizer(exploration, updates)
-    return {"updates": written, "layout": json.dumps(layout_of(exploration, updates, names))}
+    return traced
 
 
 def trace_in_f32(subject: Subject, check: bool, as_it_is: Json) -> Json:

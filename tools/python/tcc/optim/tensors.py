@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from ..graphs import aten, inverse, value_of
+from ..graphs import aten, inverse
 from .graph import Graph, form_of, outside_modes
 from .passage import Value, refuse
 
@@ -82,9 +82,8 @@ class Traced(Tensor):
 
     def write(self, new: Value) -> None:
         old, graph = self.memory.contents, new.passage.graph
+        nodes, owner = new.passage.combine([old, new] if self.views else [new])
         with outside_modes():
-            node = graph.fit(new.node, tuple(self.shape), self.dtype)
-        owner = new.passage.owner_of([old, new]) if self.views else new.owner
-        node = written_through(graph, old.node, self.views, node)
-        assert value_of(node).shape == value_of(old.node).shape
+            node = graph.fit(nodes[-1], tuple(self.shape), self.dtype)
+        node = written_through(graph, nodes[0], self.views, node)
         self.memory.contents = Value(node, owner, new.passage)

@@ -9,8 +9,8 @@ from torch import fx
 
 from ..graphs import aten, value_of
 from .exploring import Exploration, Outcome
-from .graph import Graph, Input, inputs_of, needed_by
-from .passage import Owner, Refusal
+from .graph import Graph, Input, inputs_of, is_gathered, needed_by
+from .passage import COUPLED, Owner, Refusal
 
 #: The number of the form that the state has. It is 0 before the first step.
 PHASE = Input("state", ("tcc", "phase"), (), torch.int64)
@@ -39,6 +39,16 @@ class Update:
         given = (node.meta.get("input") for node in needed_by(self.roots()))
         return [each for each in given if each and each.role == role]
 
+    def gathered(self) -> list[fx.Node]:
+        """The scalars that it needs from other parameters and groups."""
+        nodes = needed_by(self.roots(), is_gathered_scalar)
+        if any(
+            node.op == "placeholder" and is_gathered(node) and not is_gathered_scalar(node)
+            for node in nodes
+        ):
+            raise Refusal(COUPLED)
+        return list(filter(is_gathered_scalar, nodes))
+
     def state(self) -> list[Input]:
         return list(self.results)[1:]
 
@@ -53,7 +63,8 @@ class Update:
                 each
                 for each in found
                 if all(
-                    x in found or x.role == "hyperparameter" for x in inputs_of(self.results[each])
+                    x in found or x.role in ("hyperparameter", "gathered")
+                    for x in inputs_of(self.results[each])
                 )
             ]
             if kept == found:
@@ -85,6 +96,11 @@ class Update:
             if is_reached and not is_decay and not is_reduced:
                 reached.add(node)
         return result in reached
+
+
+def is_gathered_scalar(node: fx.Node) -> bool:
+    value = value_of(node)
+    return is_gathered(node) and torch.is_tensor(value) and value.numel() == 1
 
 
 def is_rate_of_decay(node: fx.Node) -> bool:

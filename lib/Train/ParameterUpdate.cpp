@@ -40,9 +40,9 @@ Tensor nextAverage(Tensor average, Tensor parameter, const Hyperparameters &give
                 fma(share, parameter - average, average));
 }
 
-/// Takes the rule's state from the front of `stored`.
+/// From the front of `stored`.
 SmallVector<Tensor, 2> loadState(const OptimizerRule &rule, const UpdateForm &form,
-                                 ArrayRef<Tensor> &stored) {
+                                 ArrayRef<Tensor> stored) {
   SmallVector<Tensor, 2> state;
   for (const StateKind &kind : rule.state) {
     Tensor first = stored.consume_front();
@@ -64,14 +64,16 @@ public:
     all.push_back(keepUnless(applies, next, old));
   }
 
-  void addState(const OptimizerRule &rule, ArrayRef<Tensor> state, ArrayRef<Tensor> stored) {
-    for (auto [kind, next] : llvm::zip_equal(rule.state, state)) {
+  /// `twins` have the values of `state`, and give the scales.
+  void addState(const OptimizerRule &rule, ArrayRef<Tensor> state, ArrayRef<Tensor> twins,
+                ArrayRef<Tensor> stored) {
+    for (auto [kind, next, twin] : llvm::zip_equal(rule.state, state, twins)) {
       if (!form.hasBlockCodes || !kind.isMoment) {
         add(next, stored.consume_front());
         continue;
       }
-      auto [codes, scales] = encode(next, chanceFor(next));
-      add(codes, stored.consume_front());
+      Tensor scales = scalesFor(twin);
+      add(encode(next, scales, chanceFor(next)), stored.consume_front());
       add(scales, stored.consume_front());
     }
   }
@@ -92,8 +94,8 @@ SmallVector<Tensor> updateParameter(const OptimizerRule &rule, const UpdateForm 
                                     const StepScalars &scalars, Tensor gradient,
                                     ArrayRef<Tensor> state, Tensor random) {
   Tensor whole = state.front(), parameter = whole;
-  ArrayRef<Tensor> rest = state.drop_front();
-  SmallVector<Tensor, 2> moments = loadState(rule, form, rest);
+  ArrayRef<Tensor> rest =
+      state.take_back(form.hasMaster + form.hasAverage + form.factors.has_value());
   Tensor master = form.hasMaster ? rest.consume_front() : Tensor();
   std::optional<Shard> shard;
   if (form.fewestRanks) {
@@ -107,12 +109,18 @@ SmallVector<Tensor> updateParameter(const OptimizerRule &rule, const UpdateForm 
   Hyperparameters given{.step = beside(gradient, scalars.hyperparameters.step), .random = random};
   for (const auto &scalar : scalars.hyperparameters.byName)
     given.byName[scalar.getKey()] = beside(gradient, scalar.getValue());
-  Weights before{master ? currentMaster(master, parameter) : widen(parameter), moments};
-  Weights after = rule.update(before, scaled(scalars.gradientScale, gradient), given, form.decays);
+  auto applyRule = [&] {
+    Weights before{master ? currentMaster(master, parameter) : widen(parameter),
+                   loadState(rule, form, state.drop_front())};
+    return rule.update(before, scaled(scalars.gradientScale, gradient), given, form.decays);
+  };
+  Weights after = applyRule();
+  // The scales take a kernel of their own. It computes the moments too, or they would be stored.
+  Weights twin = form.hasBlockCodes ? applyRule() : after;
 
   Results changed(form, scalars.applies, random, rule.draws);
   changed.add(after.parameter, parameter);
-  changed.addState(rule, after.state, state.drop_front());
+  changed.addState(rule, after.state, twin.state, state.drop_front());
   if (master)
     changed.add(after.parameter, master);
   if (form.hasAverage)

@@ -35,13 +35,15 @@ Tensor roundToBF16(Tensor x, Tensor chance) {
 
 Expr countBlocks(const Expr &elements) { return ceilDiv(elements, blockLength); }
 
-BlockCodes encode(Tensor x, Tensor chance) {
+Tensor scalesFor(Tensor x) {
   Expr count = x.numElements(), blocks = countBlocks(count);
   Tensor rows =
       reshape(pad(reshape(x, count), 0, 0, blocks * blockLength - count), {blocks, blockLength});
   Tensor least = reduce(Reduction::Min, rows, {1}), most = reduce(Reduction::Max, rows, {1});
-  Tensor scales = materialize(reshape(select(least < 0, minimum(least, -most), most), blocks));
+  return materialize(reshape(select(least < 0, minimum(least, -most), most), blocks));
+}
 
+Tensor encode(Tensor x, Tensor scales, Tensor chance) {
   Tensor scale = spread(scales, x), isSigned = scale < 0;
   Tensor share = abs(x) / abs(scale);
   share = select(share > 0, share, 0); // A block of zeros gives NaN.
@@ -52,7 +54,7 @@ BlockCodes encode(Tensor x, Tensor chance) {
   Tensor level = select(chance * (high - low) < share - low, below + 1, below);
   Tensor code = select(isSigned, select(x < 0, -level, level) + signedZero,
                        select(x > 0, maximum(level, 1), 0));
-  return {convert(code, DType::U8), scales};
+  return convert(code, DType::U8);
 }
 
 Tensor decode(const BlockCodes &stored) {

@@ -22,8 +22,9 @@ struct BlockCodes {
 };
 
 Expr countBlocks(const Expr &elements);
-/// Both take or give f32.
-BlockCodes encode(prim::Tensor x, prim::Tensor chance);
+/// These take or give f32.
+prim::Tensor scalesFor(prim::Tensor x);
+prim::Tensor encode(prim::Tensor x, prim::Tensor scales, prim::Tensor chance);
 prim::Tensor decode(const BlockCodes &stored);
 
 } // namespace tcc::train

@@ -19,9 +19,11 @@ ON_CPU = (
     *("architectures", "attention", "bad_calls", "convolution", "decoding", "dynamic_sizes"),
     *(
         "operators",
+        "optimizers",
         "ordering",
         "quantization",
         "random_programs",
+        "small_state",
         "sorts_and_scatters",
         "training",
         "vision",

@@ -94,7 +94,7 @@ def differs(update: Update, start: Tensor, traced: Tensor, eager: Tensor) -> boo
     rounding = len(SCALES) * torch.finfo(start.dtype).eps
     allowed = max(tolerance, TOLERANCE[torch.float32]) * size_of(eager - start)
     is_close = torch.isclose(traced.double(), eager.double(), rounding, allowed, equal_nan=True)
-    return 4 * int((~is_close).sum()) > start.numel()
+    return bool(4 * (~is_close).sum() > start.numel())
 
 
 def check_against_optimizer(exploration: Exploration, updates: list[Update]) -> None:

@@ -21,7 +21,7 @@ FOREACH = {"maximum": "clamp_min", "minimum": "clamp_max"}
 PASS_NUMBERS = {
     *ARITHMETIC,
     *WITH_TENSORS,
-    *("addmm", "baddbmm", "masked_fill", "where", "clip", "fill", "copy", "setitem", "normalize"),
+    *("addmm", "baddbmm", "masked_fill", "where", "clip", "fill", "copy", "normalize"),
     *("full", "full_like", "new_full", "tensor", "as_tensor", "new_tensor", "scalar_tensor"),
     *("truediv", "true_divide", "divide", "multiply", "subtract", "floordiv", "mod"),
     *("normal", "uniform", "bernoulli"),
@@ -90,6 +90,12 @@ class Tracing(Replacing):
         attribute, name = attribute_of(function)
         if name.startswith("_foreach_"):
             return self.run_for_each(name.removeprefix("_foreach_"), args, kwargs)
+        # These would put the number in a tensor before any operator sees it.
+        if name == "__setitem__" and isinstance(args[2], Number):
+            args = *args[:2], Traced.holding(self.recorder.filled(args[2], (), args[0].dtype))
+        if name in ("tensor", "as_tensor", "new_tensor") and args and isinstance(args[-1], Number):
+            usual = args[0].dtype if name == "new_tensor" else torch.tensor(args[-1].kind(0)).dtype
+            return Traced.holding(self.recorder.filled(args[-1], (), kwargs.get("dtype") or usual))
         if args and isinstance(args[0], Traced):
             if (attribute, name) == ("data", "__set__"):
                 return self.rebind(*args)

@@ -6,7 +6,7 @@ from .graph import Input, Key
 from .updates import Update
 
 #: Kinds of state that the compiler has itself.
-RESERVED = re.compile(r"master|grad|ema|part.*|amax.*|clip_norm|ema_decay")
+RESERVED = re.compile(r"master|grad|ema|part.*|clip_norm|ema_decay")
 
 
 def spell(keys: Key) -> str:

@@ -28,7 +28,8 @@ class Number(float):
         return number
 
     def __bool__(self) -> bool:
-        return self.value.passage.decide((self if self.kind is bool else self != 0).value)
+        truth = self if self.kind is bool else compute(aten.ne.Tensor, [self, 0])
+        return self.value.passage.decide(truth.value)
 
     def __float__(self) -> float:
         return float(self.value.passage.concrete(self.value, "float()"))
@@ -68,8 +69,6 @@ class Number(float):
             refuse(f"numpy.{function.__name__} gets a number that changes; use tensors")
         overloads = [name for name in ("Tensor_Tensor", "Tensor") if name in packet.overloads()]
         return compute(getattr(packet, (overloads or ["default"])[0]), operands)
-
-    __ne__: Callable[[Any], Any]
 
 
 def is_number(value: object) -> bool:

@@ -233,10 +233,10 @@ class Recorder(TorchDispatchMode):
             if name in ("rand", "rand_like", "randn", "randn_like"):
                 return sample(NORMAL if name.startswith("randn") else UNIFORM)
             if name in ("normal", "normal_"):
-                mean, deviation = (*given, *(0, 1)[len(given) :])[:2]
+                mean, deviation = [*given, *[0, 1][len(given) :]][:2]
                 return sample(NORMAL) * deviation + mean
             if name == "uniform_":
-                low, high = (*given, *(0, 1)[len(given) :])
+                low, high = [*given, *[0, 1][len(given) :]][:2]
                 share = sample(UNIFORM)
                 return (1 - share) * low + share * high
             if name in ("bernoulli", "bernoulli_"):

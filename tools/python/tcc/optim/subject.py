@@ -5,6 +5,7 @@ import copy
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -131,7 +132,7 @@ class Subject:
     def borrowed(self) -> Iterator[None]:
         """Whatever happens to the holders within this is undone."""
         states = [each.state for each in self.optimizers.values()]
-        dicts = [*states, *self.groups, *map(vars, self.optimizers.values())]
+        dicts: list[Any] = [*states, *self.groups, *map(vars, self.optimizers.values())]
         before = [(members, dict(members)) for members in dicts]
         try:
             for members, contents in before[: len(states)]:
@@ -148,14 +149,14 @@ class Subject:
         for each in self.optimizers.values():
             each.state.clear()
         for holder, form in zip(self.holders, forms, strict=True):
-            contents = value_of_form(form, (holder.place,), lambda *x, h=holder: leaf(h, *x))  # type: ignore[misc]
+            contents = value_of_form(form, (holder.place,), partial(leaf, holder))
             # A step may test `p in self.state`.
             if contents or not holder.place.endswith("state"):
                 holder.replace(contents)
 
     def forms(self, leaf: Callable[[Holder, Any, Key], Leaf]) -> tuple[Form, ...]:
         return tuple(
-            form_of_value(holder.contents(), (holder.place,), lambda *x, h=holder: leaf(h, *x))  # type: ignore[misc]
+            form_of_value(holder.contents(), (holder.place,), partial(leaf, holder))
             for holder in self.holders
         )
 

@@ -21,13 +21,13 @@ MatvecSizes::MatvecSizes(MatvecOp op)
 
 MatvecTiling::MatvecTiling(MatvecOp op) : MatvecSizes(op), threadsPerGroup(32) {
   // Each element of the left operand is loaded and widened once for this many rows of weights.
-  int64_t weightRows = bits <= 8 || rows > 1 ? knob("K_QROWS", 4) : knob("K_ROWS", 2);
+  int64_t weightRows = bits <= 8 || rows > 1 ? 4 : 2;
   unitsPerGroup = std::clamp<int64_t>(weightRows / std::ssize(products), 1, units);
-  int64_t enoughThreads = prim::targetOf(op).getCores() * knob("K_THREADS", 512);
+  constexpr int64_t threadsOfCore = 512, loadsAtOnce = 8;
+  int64_t enoughThreads = prim::targetOf(op).getCores() * threadsOfCore;
   while (groups() * threadsPerGroup < enoughThreads && 2 * threadsPerGroup <= chunks() &&
          threadsPerGroup < SpaceOp::usualBlockSize)
     threadsPerGroup *= 2;
-  int64_t loadsAtOnce = knob("K_LOADS", 8);
   unroll = std::max<int64_t>(loadsAtOnce / (unitsPerGroup * std::ssize(products)), 1);
 }
 

@@ -3,14 +3,8 @@
 
 #include "kernel/Kernel.h"
 #include "tcc/Support/Quantization.h"
-#include <cstdlib>
 
 namespace tcc::kernel {
-
-inline int64_t knob(const char *name, int64_t usual) {
-  const char *v = std::getenv(name);
-  return v ? std::atoll(v) : usual;
-}
 
 struct MatvecSizes {
   explicit MatvecSizes(MatvecOp op);

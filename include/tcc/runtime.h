@@ -242,6 +242,8 @@ TCC_API int tcc_program_uses_ranks(const tcc_program *program);
 TCC_API int tcc_program_can_fault(const tcc_program *program);
 /* What its random numbers start from: the compiler's --seed. */
 TCC_API uint64_t tcc_program_seed(const tcc_program *program);
+/* What the compiler recorded for a training flag, such as "--optimizer", or NULL. */
+TCC_API const char *tcc_program_setting(const tcc_program *program, const char *flag);
 TCC_API int tcc_program_port_count(const tcc_program *program);
 TCC_API tcc_status tcc_program_port(const tcc_program *program, int port, tcc_port_info *out_info);
 TCC_API int tcc_program_entry_count(const tcc_program *program);
@@ -347,14 +349,15 @@ TCC_API tcc_status tcc_model_state(const tcc_model *model, const char *name, voi
                                    size_t *out_bytes);
 TCC_API tcc_status tcc_model_gradient(const tcc_model *model, const char *name, void **out_memory,
                                       size_t *out_bytes);
-/* These copy a piece of state to or from host memory. They wait for the device. */
+/* These copy a piece of state to or from host memory. They wait for the device. For sharded state,
+ * `bytes` is that of this rank's shard, or else of the whole, and then all ranks must call. */
 TCC_API tcc_status tcc_model_read_state(const tcc_model *model, const char *name, void *to,
                                         size_t bytes);
 TCC_API tcc_status tcc_model_write_state(tcc_model *model, const char *name, const void *from,
                                          size_t bytes);
 
-/* Sets "lr", "beta1", "beta2", "eps", "weight_decay", "momentum" or "clip_norm", whichever the
- * training step has, for the calls that follow in `stream`. It does not wait. */
+/* Sets one that the training step has, such as "lr", "clip_norm" or "group1.weight_decay", for the
+ * calls that follow in `stream`. It does not wait. See docs/optimizers.md. */
 TCC_API tcc_status tcc_model_set_hyperparameter(tcc_model *model, const char *name, double value,
                                                 tcc_stream stream);
 /* Waits for `stream`. */
@@ -367,7 +370,7 @@ TCC_API tcc_status tcc_model_skipped_steps(const tcc_model *model, uint64_t *out
                                            uint64_t *out_micro_batches);
 
 /* Writes all that a run needs to resume, as a safetensors file. The file appears whole or not at
- * all, and is on the disk on return. Waits for the device. With a sharded optimizer every rank
+ * all, and is on the disk on return. Waits for the device. With sharded state every rank
  * calls it, and rank 0 writes. */
 TCC_API tcc_status tcc_model_save_checkpoint(const tcc_model *model, const char *path);
 /* Restores it, hyper-parameters included. If the file does not fit exactly, or was written with

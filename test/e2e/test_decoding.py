@@ -144,7 +144,11 @@ def test_a_check_after_the_write_undoes_it(export, tcc, package, place):
     library = model.path.with_suffix(".so")
     tcc(model.path, "-o", library, *tcc.arch_flags)
     loaded = package.load(library, device=tcc.device)
-    with pytest.raises(package.Error, match="out of range"):
+
+    def write():
         loaded(*(x.to(place) for x in (*indices.values(), torch.full((3, 2, 16), 99.0))))
         loaded.check()
+
+    with pytest.raises(package.Error, match="out of range"):
+        write()
     assert torch.equal(loaded.rows.cpu(), model.module.rows)

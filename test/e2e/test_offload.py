@@ -84,9 +84,10 @@ def test_a_llama_gives_the_same_bits_and_the_simulator_misses_no_wait(export):
 def test_other_training_flags_give_the_same_bits(export, flags):
     net, inputs = blocks(width=40)
     model = export(net.bfloat16(), {"x": inputs["x"].bfloat16()})
+    expected, plain = measured(model, flags)
     results, report = measured(model, [*flags, *LEAST])
-    assert report["host_bytes"] > report_of(model, flags)["memory"]["optimizer"], "activations too"
-    assert_identical(results, measured(model, flags)[0])
+    assert report["host_bytes"] > plain["memory"]["optimizer"], "activations too"
+    assert_identical(results, expected)
 
 
 def test_dynamic_sizes(export):

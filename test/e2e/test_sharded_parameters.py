@@ -1,7 +1,6 @@
 """--shard-parameters. test_data_parallel.py has what it shares with the other kinds of ranks."""
 
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import models
 import pytest
@@ -9,9 +8,8 @@ import torch
 from comparison import assert_identical
 from harness import Net, read_tensors
 from ranks import SECONDS_ALLOWED, Job, finish, plain_variables, start
-from tcc.structs import GroupOptions
 from torch import nn
-from training import Recipe, Trainer, assert_follows_pytorch, moments_in, report_of, train_eager
+from training import Recipe, assert_follows_pytorch, moments_in, report_of, train_eager
 
 SHARDED = "--shard-parameters"
 RECIPE = Recipe("adamw", {"lr": 2e-3, "eps": 1e-3, "weight_decay": 0.1}, clip_norm=0.5)
@@ -40,21 +38,18 @@ def assert_follows_whole_batches(results, module, steps):
     assert_follows_pytorch(results | {"output.0": loss}, module, RECIPE, whole)
 
 
-@pytest.mark.usefixtures("simulator_in_process")
-@pytest.mark.parametrize("count", [3, *(pytest.param(n, marks=pytest.mark.slow) for n in (2, 4))])
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [2, 3, 4])
 def test_a_llama_follows_pytorch_for_20_steps(llama, count):
-    steps = [batches(count) for _ in range(20)]
-
-    def run(rank):
-        flags = [SHARDED, "--bucket-size=30KiB", *RECIPE.flags()]
-        with Trainer(llama, flags, GroupOptions(rank=rank, size=count)) as trainer:
-            for inputs in steps:
-                trainer.step(inputs[rank])
-            return trainer.results()
-
-    with ThreadPoolExecutor(count) as threads:
-        first, *_ = threads.map(run, range(count))
-    assert_follows_whole_batches(first, llama.module, steps)
+    """`tcc run` repeats one batch, so the ranks resume with new ones after every other step."""
+    job, steps = Job(llama, [SHARDED, "--bucket-size=30KiB", *RECIPE.flags()]), []
+    checkpoint = job.file("checkpoint", "all")
+    while len(steps) < 20:
+        resume, inputs = [f"--resume={checkpoint}"] if steps else [], batches(count)
+        results = job.run(inputs, *resume, f"--checkpoint={checkpoint}", "--steps=2")[0]
+        steps += [inputs] * 2
+    results |= moments_in(read_tensors(checkpoint))
+    assert_follows_whole_batches(results, llama.module, steps)
 
 
 def test_after_a_killed_rank_another_number_resumes(llama, tmp_path):

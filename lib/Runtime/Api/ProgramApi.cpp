@@ -86,9 +86,7 @@ uint64_t tcc_program_seed(const tcc_program *program) {
   return seed;
 }
 
-/// What the compiler recorded under `flag`, or NULL. The Python package reads the layout of the
-/// optimizer's state with it.
-extern "C" TCC_API const char *tcc_program_setting(const tcc_program *program, const char *flag) {
+const char *tcc_program_setting(const tcc_program *program, const char *flag) {
   const char *value = nullptr;
   guarded([&] {
     abi::Program tables = tablesOf(program);

@@ -13,7 +13,7 @@ namespace tcc::calls {
 
 /// Enough for every core to have several blocks, whose loads are then under way together.
 static int64_t splitsFor(const kernel::DecodeSizes &sizes, TargetAttr target) {
-  int64_t mostSplits = kernel::knob("K_SPLITS", 32), threadsOfBlocks = kernel::knob("K_ATT", 512);
+  constexpr int64_t mostSplits = 32, threadsOfBlocks = 512;
   if (sizes.teams().range().max > abi::arrivalCounters)
     return 1;
   int64_t blocks =

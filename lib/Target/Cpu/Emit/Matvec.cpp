@@ -131,8 +131,8 @@ private:
 
   /// The processor's own prefetcher stops at each page.
   void prefetch(Array row, const Expr &firstStep, int64_t count) {
-    constexpr int64_t lineBytes = 64;
-    int64_t ahead = kernel::knob("K_AHEAD", 1024), bytesPerStep = stepLength * sizes.bits / 8;
+    constexpr int64_t lineBytes = 64, ahead = 1024;
+    int64_t bytesPerStep = stepLength * sizes.bits / 8;
     for (int64_t line = 0; line < count * bytesPerStep; line += lineBytes)
       worker.prefetch({row.pointer, b.getI8Type()}, ahead + firstStep * bytesPerStep + line);
   }

@@ -70,7 +70,7 @@ private:
 
   /// Memory would otherwise stand idle while the kernel before ends, and during the prologue.
   void prefetch() {
-    int64_t lineBytes = kernel::knob("K_LINE", 128), mostBytes = kernel::knob("K_PREFETCH", 1024);
+    constexpr int64_t lineBytes = 128, mostBytes = 1024;
     int64_t lines = std::min(tiling.rowBytes(), mostBytes) / lineBytes;
     for (int64_t first = 0; first < lines; first += group.size())
       for (const WeightRow &row : weightRows)

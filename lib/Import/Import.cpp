@@ -7,6 +7,7 @@
 #include "Graph.h"
 #include "Groups.h"
 #include "JointGraph.h"
+#include "KeptBoxes.h"
 #include "Literals.h"
 #include "LostGradients.h"
 #include "OldReleases.h"
@@ -231,8 +232,10 @@ private:
 
   void addOutputPort(std::string name) {
     auto position = static_cast<int64_t>(takenNames.size());
-    if (name.empty() || takenNames.contains(name))
+    if (name.empty())
       name = concatenate("output", position);
+    else if (int64_t earlier = usesOfName[name]++) // As in a list with a dict for each image.
+      name += concatenate("_", earlier);
     while (!takenNames.insert(name).second)
       name += '_';
     resultPorts.push_back({.role = Role::Output, .name = name, .position = position});
@@ -255,6 +258,7 @@ private:
   func::FuncOp function;
   SmallVector<Port> argumentPorts, resultPorts;
   llvm::StringSet<> takenNames;
+  llvm::StringMap<int64_t> usesOfName;
   std::vector<NamePair> knownOverlaps;
   bool opsArePure = false;
 };
@@ -276,6 +280,7 @@ OwningOpRef<ModuleOp> importProgram(MLIRContext &context, const std::filesystem:
     importer::TracedOptimizer optimizer(archive, options, builder.getLoc());
     program.run(options, optimizer);
     importer::markUnrecordedOffsets(*module, document.root(), archive);
+    importer::eraseAssertionsOfTwoBoxes(*module, document.root()["graph_module"]["graph"]);
     importer::expandForeach(*module, options);
     importer::markCustomOps(*module, document.root(), options, program.hasOnlyPureOps());
     importer::requireOneGroup(*module);

@@ -15,6 +15,9 @@ std::vector<std::string> keysOf(const Json &container, const Json &graphModule,
         keys.push_back(std::to_string(key.asInt()));
   };
   Json context = container["context"];
+  if (std::optional<Json> ofDefaultDict =
+          context.isObject() ? context.find("dict_context") : std::nullopt)
+    collect(*ofDefaultDict);
   if (!context.isString())
     return keys;
   if (std::optional<Json> tuples = graphModule.find("treespec_namedtuple_fields"))

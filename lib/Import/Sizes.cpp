@@ -1,5 +1,6 @@
 #include "Sizes.h"
 
+#include "KeptBoxes.h"
 #include "OutputNames.h"
 #include "prim/Guards.h"
 #include "tcc/Support/Error.h"
@@ -123,10 +124,13 @@ void Sizes::findDataSymbols(const Json &program) {
   std::optional<Json> constraints = program.find("range_constraints");
   if (!constraints)
     return;
+  llvm::StringSet<> ofKeptBoxes = countsOfKeptBoxes(program["graph_module"]["graph"]);
   for (const auto &[name, constraint] : constraints->members()) {
     if (!isDataSymbol(name))
       continue;
     Interval range = readRange(constraint);
+    if (range.min == 2 && ofKeptBoxes.contains(name))
+      range.min = 0;
     require(range.min <= range.max, "the range of ", name, " is empty");
     dataSymbols[name] = Expr::symbol(name, range, std::clamp<int64_t>(2, range.min, range.max));
   }

@@ -2,6 +2,11 @@
 
 namespace tcc::ops {
 
+void addCtc(OpTable &ops);
+void addDeformableConvolution(OpTable &ops);
+void addRoiAlign(OpTable &ops);
+void addSuppression(OpTable &ops);
+
 OpTable OpTable::standard() {
   OpTable ops;
   addActivations(ops);
@@ -15,7 +20,9 @@ OpTable OpTable::standard() {
   addCollectives(ops);
   addConvolutions(ops);
   addCopies(ops);
+  addCtc(ops);
   addDataDependent(ops);
+  addDeformableConvolution(ops);
   addDiagonals(ops);
   addDistances(ops);
   addDistributions(ops);
@@ -45,6 +52,7 @@ OpTable OpTable::standard() {
   addRandom(ops);
   addRecurrent(ops);
   addReductions(ops);
+  addRoiAlign(ops);
   addScalars(ops);
   addScaledMatmuls(ops);
   addScans(ops);
@@ -55,6 +63,7 @@ OpTable OpTable::standard() {
   addSpecial(ops);
   addStatistics(ops);
   addStorageViews(ops);
+  addSuppression(ops);
   addUnaryMaths(ops);
   addUnique(ops);
   addViews(ops);

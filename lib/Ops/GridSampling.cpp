@@ -1,4 +1,5 @@
 // Reading an image at coordinates that a tensor holds, and affine grids of such coordinates.
+#include "GridSampling.h"
 #include "Axes.h"
 #include "Cubic.h"
 #include "Families.h"
@@ -52,8 +53,8 @@ struct Taps {
   Tensor weights;
 };
 
-Taps tapsOf(Tensor coordinate, const Ruler &ruler, Filter filter) {
-  Tensor x = unsqueeze(ruler.toPixels(coordinate), 0);
+Taps tapsOf(Tensor place, const Ruler &ruler, Filter filter) {
+  Tensor x = unsqueeze(place, 0);
   if (filter != Filter::Cubic)
     x = tame(ruler.bringInside(x));
   if (filter == Filter::Nearest)
@@ -71,6 +72,31 @@ Tensor cross(Tensor outer, Tensor inner, Tensor (*combine)(prim::Operand, prim::
   return outer ? mergeAxes(combine(unsqueeze(outer, 1), inner), 0, 2) : inner;
 }
 
+Ruler rulerAlong(Tensor x, int64_t axis, Outside outside, bool alignCorners) {
+  return {x.builder().size(x.size(axis), x.dtype()), outside, alignCorners};
+}
+
+/// See sampleLinearly.
+Tensor sampleAt(Tensor x, const Tensors &places, Filter filter, Outside outside,
+                bool alignCorners) {
+  prim::Builder &b = x.builder();
+  Tensor positions = b.iota({1, x.size(0), 1}, 1), isInside, weights;
+  for (int64_t axis = 2; axis < x.rank(); ++axis) {
+    Ruler ruler = rulerAlong(x, axis, outside, alignCorners);
+    Taps taps = tapsOf(places[axis - 2], ruler, filter);
+    Tensor fits = (taps.pixels >= 0) & (taps.pixels < ruler.size);
+    positions = cross(positions * b.size(x.size(axis), DType::I64),
+                      convert(select(fits, taps.pixels, 0), DType::I64), prim::operator+);
+    isInside = cross(isInside, fits, prim::operator&);
+    weights = cross(weights, taps.weights, prim::operator*);
+  }
+
+  // All channels share the positions, so the gradient sorts them once.
+  Tensor pixels = mergeAxes(swapAxes(mergeAxes(x, 2, x.rank()), 1, 2), 0, 2);
+  Tensor values = select(unsqueeze(isInside, 2), swapAxes(gather(pixels, positions, 0), 2, 3), 0);
+  return squeeze(weights ? sum(values * unsqueeze(weights, 2), {0}) : values, {0});
+}
+
 Tensor sampleGrid(Tensor input, Tensor grid, int64_t mode, int64_t padding, bool alignCorners) {
   int64_t axes = input.rank() - 2;
   require(axes == 2 || axes == 3, "the input must have rank 4 or 5, but has rank ", input.rank());
@@ -82,27 +108,15 @@ Tensor sampleGrid(Tensor input, Tensor grid, int64_t mode, int64_t padding, bool
           " for ", axes, " spatial dimensions");
   require(padding >= 0 && padding <= 2, "there is no padding mode ", padding);
 
-  prim::Builder &b = input.builder();
   Tensor x = widenFloat(input);
   Tensor coordinates = mergeAxes(convert(widenFloat(grid), x.dtype()), 1, axes + 1);
-  Tensor positions = b.iota({1, batch, 1}, 1), isInside, weights;
-  for (int64_t i = 0; i < axes; ++i) {
-    Expr size = x.size(i + 2);
-    Ruler ruler{b.size(size, x.dtype()), static_cast<Outside>(padding), alignCorners};
-    Taps taps = tapsOf(squeeze(slice(coordinates, 2, axes - 1 - i, 1), {2}), ruler,
-                       static_cast<Filter>(mode));
-    Tensor fits = (taps.pixels >= 0) & (taps.pixels < ruler.size);
-    positions = cross(positions * b.size(size, DType::I64),
-                      convert(select(fits, taps.pixels, 0), DType::I64), prim::operator+);
-    isInside = cross(isInside, fits, prim::operator&);
-    weights = cross(weights, taps.weights, prim::operator*);
-  }
-
-  // All channels share the positions, so the gradient sorts them once.
-  Tensor pixels = mergeAxes(swapAxes(mergeAxes(x, 2, x.rank()), 1, 2), 0, 2);
-  Tensor values = select(unsqueeze(isInside, 2), swapAxes(gather(pixels, positions, 0), 2, 3), 0);
-  Tensor total = weights ? sum(values * unsqueeze(weights, 2), {0}) : values;
-  return convert(reshape(total, join({{batch, channels}, points})), input.dtype());
+  auto outside = static_cast<Outside>(padding);
+  Tensors places;
+  for (int64_t i = 0; i < axes; ++i)
+    places.push_back(rulerAlong(x, i + 2, outside, alignCorners)
+                         .toPixels(squeeze(slice(coordinates, 2, axes - 1 - i, 1), {2})));
+  Tensor values = sampleAt(x, places, static_cast<Filter>(mode), outside, alignCorners);
+  return convert(reshape(values, join({{batch, channels}, points})), input.dtype());
 }
 
 std::pair<Tensor, Tensor> sampleGridBackward(Tensor gradient, Tensor input, Tensor grid,
@@ -137,6 +151,10 @@ Tensor affineGrid(Tensor theta, const Shape &sizes, bool alignCorners) {
 }
 
 } // namespace
+
+Tensor sampleLinearly(Tensor images, const Tensors &places) {
+  return sampleAt(images, places, Filter::Linear, Outside::Zeros, /*alignCorners=*/true);
+}
 
 void addGridSampling(OpTable &ops) {
   std::string parameters =

@@ -200,8 +200,6 @@ private:
     for (Operation &op : body.without_terminator())
       if (hasEffect<MemoryEffects::Write>(&op))
         inForward.insert_range(op.getResults());
-    for (WhileOp loop : body.getOps<WhileOp>())
-      inForward.insert_range(loop.getResults());
     for (MaterializeOp copy : body.getOps<MaterializeOp>())
       if (copy.getEarly() && !expanded.contains(copy))
         inForward.insert(copy);

@@ -10,10 +10,12 @@ using namespace mlir;
 
 namespace tcc::plan {
 
+/// A step that writes a part of `next` follows a copy of `old`, which one buffer makes needless.
 static bool isSpentBefore(Value old, Value next) {
   return llvm::all_of(old.getUsers(), [&](Operation *reader) {
-    return llvm::all_of(next.getUsers(),
-                        [&](Operation *user) { return reader->isBeforeInBlock(user); });
+    return llvm::all_of(next.getUsers(), [&](Operation *user) {
+      return reader->isBeforeInBlock(user) || (reader == user && isa<CopyOp>(user));
+    });
   });
 }
 
@@ -55,7 +57,9 @@ void writeLoop(OpBuilder &builder, Location location, func::FuncOp body, ValueRa
 
   LoopOp::create(builder, location, condition);
   for (Operation &op : body.front().without_terminator())
-    builder.clone(op, mapping);
+    if (Operation *step = builder.clone(op, mapping);
+        isa<CopyOp>(step) && step->getOperand(0) == step->getOperand(1))
+      step->erase();
   for (auto [from, to] : afterIteration)
     copy(from, to);
   RepeatOp::create(builder, location, kept);

@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_map_only
 from .examples import Arguments, Example, arguments_in, own_copy, state_of, tensors_in
 from .files import replacing
 from .live_check import check_against_model
+from .named_tuples import make_named_tuples_savable
 from .optim.saving import optimizer_files
 from .python_state import Changes
 from .sharing import overlaps_in, ties_in
@@ -154,6 +155,7 @@ def export(
     }
     if on_meta or not weights:
         drop_weights(program, values)
+    make_named_tuples_savable(program)
     extra_files["tcc.json"] = json.dumps(additions)
     with replacing(Path(path)) as file:
         torch.export.save(program, file, extra_files=extra_files)

@@ -38,12 +38,12 @@ current = Current()
 patching = threading.RLock()
 
 
-def replace(undo: contextlib.ExitStack, cls: type, name: str, value: object) -> None:
-    if name in vars(cls):
-        undo.callback(setattr, cls, name, vars(cls)[name])
+def replace(undo: contextlib.ExitStack, owner: object, name: str, value: object) -> None:
+    if name in vars(owner):
+        undo.callback(setattr, owner, name, vars(owner)[name])
     else:
-        undo.callback(delattr, cls, name)
-    setattr(cls, name, value)
+        undo.callback(delattr, owner, name)
+    setattr(owner, name, value)
 
 
 @contextlib.contextmanager

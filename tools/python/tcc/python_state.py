@@ -46,6 +46,11 @@ def is_same(a: Any, b: Any) -> bool:
     return a is b or (type(a) is type(b) and type(a) in plain and repr(a) == repr(b))
 
 
+def is_rebuilt(a: Any, b: Any) -> bool:
+    """A new list of the same items, as torchvision makes of its anchors in each call."""
+    return type(a) is list and type(b) is list and is_same(tuple(a), tuple(b))
+
+
 def keyed(
     owner: object,
     name: Callable[[Any], str],
@@ -205,7 +210,11 @@ class Snapshot:
                     yield holder, before, key, now.get(key, ABSENT)
 
     def changes(self) -> Changes:
-        return {(holder.owner, key): holder.name(key) for holder, _, key, _ in self.differences()}
+        return {
+            (holder.owner, key): holder.name(key)
+            for holder, before, key, now in self.differences()
+            if not is_rebuilt(before.get(key), now)
+        }
 
     def restore(self) -> None:
         for holder, before, _, _ in list(self.differences()):

@@ -15,7 +15,9 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from .ctc import ctc_loss_kept
 from .custom_backward import backwards_kept
+from .detection import detectors_kept
 from .errors import Error
 from .examples import Arguments, state_of, tensors_in
 from .grad_modes import GradModes, current, grad_modes_kept
@@ -236,7 +238,13 @@ def watched(model: nn.Module, poisoned: Changes, stops: bool) -> Iterator[Trace]
     # Export would leave copies in place of the model's lists and dicts.
     state = Snapshot(model)
     try:
-        with grad_modes_kept(), backwards_kept(), contextlib.suppress(Finished):
+        with (
+            grad_modes_kept(),
+            backwards_kept(),
+            ctc_loss_kept(),
+            detectors_kept(),
+            contextlib.suppress(Finished),
+        ):
             vars(model)["_compiled_call_impl"] = call
             yield trace
     finally:

@@ -44,6 +44,10 @@ void State::Tensor::requireValue() const {
 }
 
 void State::Tensor::bind(Address address, size_t givenBytes, bool hasValue) {
+  require(givenBytes == bytes || givenBytes != wholeBytes, describe(port),
+          " is sharded, so this rank holds only ", bytes, " of its ", wholeBytes,
+          " bytes; a caller that owns whole tensors, as tcc.load does, needs --shard-optimizer in "
+          "place of --shard-parameters");
   requireSize(givenBytes);
   require(!isOnHost(), describe(port), " is offloaded to the host, so it cannot be bound");
   require(address != 0 || bytes == 0, "the memory for ", describe(port), " is null");

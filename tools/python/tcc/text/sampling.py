@@ -1,7 +1,7 @@
 """Draws a token from logits.
 
-Nothing here indexes with a value that depends on the logits. tcc would check that index, and so would
-have to save each row of a cache before it overwrites it.
+Nothing here indexes with a value that depends on the logits. tcc would check that index, and so
+would have to save each row of a cache before it overwrites it.
 """
 
 import math

@@ -1,3 +1,4 @@
+import dataclasses
 import fcntl
 import importlib
 import itertools
@@ -52,6 +53,12 @@ def tcc(pytestconfig):
         device = "cuda" if torch.cuda.is_available() else "sim"
     path = pytestconfig.getoption("tcc").absolute()
     return Tcc(path, device, sanitizes=pytestconfig.getoption("sanitize"))
+
+
+@pytest.fixture
+def fast_tcc(tcc):
+    """A pretrained model would take the simulator too long."""
+    return dataclasses.replace(tcc, device="cpu") if tcc.device == "sim" else tcc
 
 
 @pytest.fixture(scope="session")

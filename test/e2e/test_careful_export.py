@@ -359,3 +359,19 @@ def test_example_of_views(package, tcc, tmp_path):
     module, x = Function(lambda a, b: a.add_(1) * b), leaf(4).detach()
     path = package.export(module, (x[:3], x[1:]), tmp_path / "model.pt2")
     Model(tcc, path, module, {"a": torch.randn(3), "b": torch.randn(3)}).check()
+
+
+def test_a_branch_that_only_raises_becomes_an_assertion(exported):
+    def checked(m, x):
+        if x.dim() == 2 and x.max() >= 100:
+            raise ValueError(f"{x.shape} is too large")
+        if not x.isfinite().all():
+            raise ValueError
+        return m.first(x)
+
+    model = exported(net(checked))
+    model.check()
+    for value in 100, -torch.inf:
+        assert "assert" in model.run_error(inputs={"x": torch.full((3, 4), float(value))})
+    with pytest.raises(Exception, match="data-dependent"):
+        exported(net(lambda m, x: m.first(x) if x.max() > 0 else x))

@@ -44,7 +44,7 @@ def test_nms_of_any_number_of_boxes(export):
 
 def test_nms_needs_memory_in_proportion_to_the_boxes(export):
     model = export(lambda boxes, scores: nms(boxes, scores, 0.5), scored(random_boxes(90_000)))
-    assert model.report()["workspace_bytes"] < 100 * 90_000
+    assert model.report()["memory"]["workspace"] < 100 * 90_000
 
 
 def test_batched_nms_after_a_threshold(package, tcc, tmp_path):

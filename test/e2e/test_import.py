@@ -99,7 +99,7 @@ def test_outputs_have_the_models_names(export):
         named = {"loss": x.sum(), "none": None, "layers": (x + 1, x + 2), "range": Pair(x, -x)}
         return x * 2, named, {"loss": x.mean()}
 
-    names = ["output0", "loss", "layers_0", "layers_1", "range_low", "range_high", "output6"]
+    names = ["output0", "loss", "layers_0", "layers_1", "range_low", "range_high", "loss_1"]
     assert port_names(export(f, {"x": torch.randn(3)}), "output") == names
 
 

@@ -3,15 +3,13 @@
 import copy
 import itertools
 import json
-import shutil
-import subprocess
-import wave
 from dataclasses import replace
 
 import models
 import pytest
 import torch
 from comparison import TOLERANCE, typical_size, value_fault
+from speech import spoken
 from tcc import Error, text
 from tcc.text import sampling
 from tcc.text.__main__ import main
@@ -317,12 +315,6 @@ def test_sixteen_bits(tcc, package, llama, dtype, tmp_path):
     assert_converses(rounded, text.Generator(*build(tcc, files)).module, [19], [4])
 
 
-@pytest.fixture
-def fast_tcc(tcc):
-    """A pretrained model would take the simulator too long."""
-    return replace(tcc, device="cpu") if tcc.device == "sim" else tcc
-
-
 @pytest.mark.slow
 def test_smollm2_chats_as_in_transformers(fast_tcc, package, tmp_path):
     hf, name = models.transformers(), "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -345,16 +337,10 @@ def test_smollm2_chats_as_in_transformers(fast_tcc, package, tmp_path):
 
 @pytest.mark.slow
 def test_whisper_transcribes_as_in_transformers(fast_tcc, package, tmp_path):
-    if not (shutil.which("espeak-ng") and shutil.which("sox")):
-        pytest.skip("needs espeak-ng and sox, to make a clip")
+    sentences = "The weather is very nice today, so we will go for a walk.", "Good morning."
+    clips = [spoken(sentence, tmp_path).numpy() for sentence in sentences]
     hf, name = models.transformers(), "openai/whisper-tiny"
-    processor, clips = hf.AutoProcessor.from_pretrained(name), []
-    for sentence in "The weather is very nice today, so we will go for a walk.", "Good morning.":
-        subprocess.run(["espeak-ng", "-s140", "-w", tmp_path / "raw.wav", sentence], check=True)
-        subprocess.run(["sox", "-D", "raw.wav", "-r16000", "clip.wav"], check=True, cwd=tmp_path)
-        with wave.open(str(tmp_path / "clip.wav")) as clip:
-            frames = bytearray(clip.readframes(clip.getnframes()))
-        clips.append((torch.frombuffer(frames, dtype=torch.int16) / 2**15).numpy())
+    processor = hf.AutoProcessor.from_pretrained(name)
     features = processor(clips, sampling_rate=16000, return_tensors="pt").input_features
     model = hf.AutoModelForSpeechSeq2Seq.from_pretrained(name)
     wanted = model.generate(features, language="en", task="transcribe")

@@ -18,6 +18,8 @@ CORES = len(os.sched_getaffinity(0))
 ON_CPU = (
     *("architectures", "attention", "bad_calls", "convolution", "decoding", "dynamic_sizes"),
     *(
+        "ctc",
+        "detection",
         "operators",
         "optimizers",
         "ordering",

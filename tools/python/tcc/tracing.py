@@ -23,6 +23,7 @@ from .examples import Arguments, state_of, tensors_in
 from .grad_modes import GradModes, current, grad_modes_kept
 from .graphs import nodes_in, operator_name, source_of
 from .python_state import LIBRARIES, Changes, Snapshot, python_generators
+from .raising import assert_instead_of_asking
 
 HOOK_REMEDY = "remove it, or write it as a torch.autograd.Function, whose backward is kept"
 
@@ -103,6 +104,9 @@ class Watcher(TorchFunctionMode):
             name = f"{function.__self__.__name__}.{name}"
         args, kwargs = self.swap(args), self.swap(kwargs)
         self.refuse_what_is_lost(name, args, kwargs)
+        asks = name == "__bool__" and is_traced(args[0])
+        if asks and (answer := assert_instead_of_asking(args[0])) is not None:
+            return answer
         if function is torch._C._set_grad_enabled:
             self.modes.switch(args[0])
             result = None

@@ -236,7 +236,8 @@ private:
           parameter.isSharded()) {
         isShard = true;
         for (Port &added : llvm::drop_begin(ports.arguments, firstState))
-          added.wholeSizes = parameter.wholeSizes;
+          if (typeOf(arguments.at({added.role, added.name})).getSizes() == type.getSizes())
+            added.wholeSizes = parameter.wholeSizes;
       }
       if (isStep())
         result.set(gradientOfStep(port.name, b.use(result.get()), isShard).value());

@@ -496,6 +496,8 @@ private:
           [&](Text text) { how.microBatches = parseNumber<int64_t>(text, 1); });
     path("--resume", "A checkpoint to start from", how.resume);
     path("--checkpoint", "Where a checkpoint goes after the last step", how.checkpoint);
+    value("--save-adapter", "DIR", "Where the LoRA adapter goes after the last step, for PEFT",
+          [&](Text text) { how.adapter = text; });
     // As a flag it never takes the next word, which may be the model.
     app.add_option(
            "--profile",

@@ -15,6 +15,7 @@
 #include "Ties.h"
 #include "prim/Attributes.h"
 #include "prim/Locations.h"
+#include "tcc/Support/AdapterNames.h"
 #include "tcc/Support/Error.h"
 
 #include "mlir/IR/Verifier.h"
@@ -80,6 +81,9 @@ private:
   void readAdditions(const Json &additions, ImportOptions &options) {
     if (std::optional<Json> pure = additions.find("pure_ops"))
       opsArePure = pure->asBool();
+    if (std::optional<Json> adapter = additions.find("adapter"))
+      prim::addSetting(cast<ModuleOp>(builder.getBlock()->getParentOp()), adapterSetting,
+                       adapter->asString());
     for (const auto &[alias, name] : additions["ties"].members())
       options.ties.emplace_back(name.asString(), alias);
     if (std::optional<Json> overlaps = additions.find("overlaps"))

@@ -62,6 +62,7 @@ struct Api {
   TCC_IMPORT_IF_PRESENT(tcc_model_libraries);
   TCC_IMPORT_IF_PRESENT(tcc_model_tuning_mismatch);
   TCC_IMPORT_IF_PRESENT(tcc_program_for_backend);
+  TCC_IMPORT_IF_PRESENT(tcc_model_save_adapter);
 
   /// The part whose steps and memory are those on `device`, which runs a model of the program.
   const tcc_program *programOn(const tcc_device *device) const {

@@ -6,6 +6,7 @@
 #include "Results.h"
 #include "tcc/Formats/Paths.h"
 #include "tcc/Runtime/Ranks.h"
+#include "tcc/Support/AdapterNames.h"
 #include "tcc/Support/Files.h"
 
 #include <algorithm>
@@ -39,6 +40,8 @@ public:
         model(api, options, entries, ports, inputs.findSizes(api, entries, ports), notes) {}
 
   tcc_call_counts perform() const {
+    if (!options.adapter.empty())
+      requireAdapter();
     uploadInputs(/*padded=*/false);
     Skipped earlier = skipped();
     for (int64_t step = 0; step < options.steps; ++step) {
@@ -52,6 +55,11 @@ public:
     if (!options.checkpoint.empty() &&
         (isFirst || options.checkpointIsOwn || std::ranges::any_of(ports, isSharded)))
       api.check(api.tcc_model_save_checkpoint(model.handle(), options.checkpoint.c_str()));
+    auto isShardedWeight = [&](const Port &port) {
+      return isSharded(port) && port.info.role == TCC_ROLE_PARAMETER;
+    };
+    if (!options.adapter.empty() && (isFirst || std::ranges::any_of(ports, isShardedWeight)))
+      api.check(api.tcc_model_save_adapter(model.handle(), options.adapter.c_str()));
     if (!options.outputs.empty() && (isFirst || options.outputsAreOwn))
       writeResults(options.outputs, model, entries, ports);
     if (options.profile && (isFirst || options.profileIsOwn))
@@ -62,6 +70,13 @@ public:
   }
 
 private:
+  /// Before a long run. Only a model that has an adapter to save finds fault with the empty name.
+  void requireAdapter() const {
+    require(api.tcc_model_save_adapter, "this library cannot save an adapter; compile it again");
+    tcc_status status = api.tcc_model_save_adapter(model.handle(), "");
+    api.check(status == TCC_CANNOT_WRITE ? TCC_OK : status);
+  }
+
   /// The gradient of a padded output has to wait until forward has found its real sizes.
   void uploadInputs(bool padded) const {
     for (const Port &port : ports)
@@ -151,6 +166,18 @@ private:
   Model model;
 };
 
+/// A folder that is yet to be made must be able to appear in the nearest one that exists.
+void requireWritableFolder(const fs::path &folder, const fs::path &file) {
+  std::error_code ignored;
+  fs::path present = fs::absolute(folder), next = file;
+  for (; !fs::exists(present, ignored) && present.has_relative_path();
+       present = present.parent_path())
+    next = present.filename();
+  require(fs::is_directory(present, ignored), "cannot write into ", folder.string(), ", as ",
+          present.string(), " is not a folder");
+  AtomicFile probe(present / next);
+}
+
 } // namespace
 } // namespace running
 
@@ -165,8 +192,12 @@ void RunOptions::checkDestinations(const fs::path &another) const {
   std::vector<fs::path> read = {inputs, library};
   for (const fs::path &source : weights)
     std::ranges::copy(filesOfWeights(source), std::back_inserter(read));
-  requireDistinct({outputs, checkpoint, profileFile, another}, read);
-  requireDistinct({outputs, profileFile, another}, {resume}); // A checkpoint may replace that.
+  fs::path adapterFile = adapter.empty() ? adapter : adapter / adapterWeightsName;
+  requireDistinct({outputs, checkpoint, adapterFile, profileFile, another}, read);
+  // A checkpoint may replace that.
+  requireDistinct({outputs, adapterFile, profileFile, another}, {resume});
+  if (!adapter.empty())
+    running::requireWritableFolder(adapter, adapterWeightsName);
   for (const fs::path &path : {outputs, checkpoint, profileFile})
     if (std::error_code ignored; !path.empty() && !fs::is_fifo(path, ignored))
       AtomicFile probe(path);

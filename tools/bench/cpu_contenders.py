@@ -26,7 +26,8 @@ def pytorch_step(workload: Workload, mode: str, compiled: bool = False) -> Step:
             with torch._inductor.config.patch(freezing=True):
                 infer()
         return infer
-    optimizer = torch.optim.AdamW(module.parameters(), LEARNING_RATE, fused=True)
+    trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.AdamW(trained, LEARNING_RATE, fused=True)
 
     def train() -> Tensor:
         loss = module(**workload.inputs)

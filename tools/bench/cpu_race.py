@@ -161,7 +161,7 @@ def race_table(results: Sequence[Race]) -> str:
 
 def setting(compiler: Path, threads: int) -> str:
     versions = [subprocess.check_output([compiler, "--version"], text=True).partition("\n")[0]]
-    for package in ("torch", "torchvision", "transformers", "onnxruntime"):
+    for package in ("torch", "torchvision", "transformers", "peft", "onnxruntime"):
         if package in sys.modules:
             versions.append(f"{package} {installed(package)}")
     return f"On {machine()}. Threads: {threads}. Versions: {', '.join(versions)}."

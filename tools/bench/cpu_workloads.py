@@ -62,6 +62,17 @@ def llama() -> Workload:
     return next_token(model, 2, 512, "train")
 
 
+def smollm_lora() -> Workload:
+    """SmolLM2-135M's layers, with an adapter of rank 16 on each projection."""
+    import peft
+
+    sizes = {"hidden_size": 576, "intermediate_size": 1536, "vocab_size": 49152}
+    sizes |= {"num_hidden_layers": 30, "num_attention_heads": 9, "num_key_value_heads": 3}
+    model = text_model("AutoModelForCausalLM", "llama", tie_word_embeddings=True, **sizes)
+    config = peft.LoraConfig(r=16, lora_alpha=32, target_modules="all-linear")
+    return next_token(peft.get_peft_model(model, config).eval(), 2, 256, "train")
+
+
 def minilm() -> Workload:
     def encode(model: nn.Module, **inputs: Tensor) -> Tensor:
         return model(**inputs).last_hidden_state
@@ -79,6 +90,7 @@ def minilm() -> Workload:
 CPU_WORKLOADS: dict[str, Callable[[], Workload]] = {
     "gpt2-train": gpt2,
     "llama-train": llama,
+    "smollm-lora-train": smollm_lora,
     "mnist-train": mnist,
     "resnet18-train": partial(image_batch, "resnet18", 64),
     "mobilenet-train": partial(image_batch, "mobilenet_v2", 96, dropout=0.0),

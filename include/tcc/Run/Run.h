@@ -39,6 +39,8 @@ struct RunOptions {
   std::filesystem::path resume;
   /// The checkpoint to write after the last step, if not empty. It may be `resume`.
   std::filesystem::path checkpoint;
+  /// The folder that gets the LoRA adapter after the last step, if not empty.
+  std::filesystem::path adapter;
   /// Values by name, such as "lr". They override the compiled ones and those of `resume`.
   std::map<std::string, double> hyperparameters;
   /// Each rank has a path of its own for these. Otherwise only rank 0 writes them.

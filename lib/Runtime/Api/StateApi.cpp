@@ -1,6 +1,7 @@
 /// The C API: a model's weights, other state and checkpoints.
 #include "ModelHandle.h"
 #include "Weights/Checkpoint.h"
+#include "Weights/SaveAdapter.h"
 #include "Weights/Weights.h"
 
 using namespace tcc;
@@ -106,6 +107,10 @@ tcc_status tcc_model_save_checkpoint(const tcc_model *model, const char *path) {
 
 tcc_status tcc_model_load_checkpoint(tcc_model *model, const char *path) {
   return exclusively(model, [&] { loadCheckpoint(stateOf(model), TCC_NOT_NULL(path)); });
+}
+
+tcc_status tcc_model_save_adapter(const tcc_model *model, const char *folder) {
+  return exclusively(model, [&] { saveAdapter(stateOf(model), TCC_NOT_NULL(folder)); });
 }
 
 tcc_status tcc_model_bind_state(tcc_model *model, const char *name, void *memory, size_t bytes,

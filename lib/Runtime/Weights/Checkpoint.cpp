@@ -1,8 +1,11 @@
 #include "Checkpoint.h"
 
+#include "AdapterConfig.h"
 #include "Distributed/Replicas.h"
 #include "Failure.h"
+#include "FrozenBase.h"
 #include "tcc/Runtime/Hyperparameters.h"
+#include "tcc/Support/AdapterNames.h"
 
 #include <charconv>
 #include <iterator>
@@ -14,8 +17,9 @@ namespace fs = std::filesystem;
 namespace tcc::runtime {
 namespace {
 
-/// The second format adds the settings. An object that has none to record writes the first.
-constexpr int formatVersion = 2;
+/// The second format adds the settings, and the third leaves out a frozen base. A file has the
+/// earliest format that can hold it.
+constexpr int formatVersion = 3;
 constexpr std::string_view settingPrefix = "tcc.setting.";
 constexpr const char *versionKey = "tcc.checkpoint";
 
@@ -51,10 +55,13 @@ int versionOf(const SafetensorsFile &file, const fs::path &path) {
 }
 
 SafetensorsMetadata metadataOf(const abi::Program &program) {
-  SafetensorsMetadata metadata = {
-      {versionKey, std::to_string(program.settings.count > 0 ? formatVersion : 1)}};
+  SafetensorsMetadata metadata;
   for (abi::Setting setting : program.settings)
-    metadata[concatenate(settingPrefix, setting.flag)] = setting.value;
+    if (setting.flag != adapterSetting)
+      metadata[concatenate(settingPrefix, setting.flag)] = setting.value;
+  metadata.emplace(versionKey, metadata.empty() ? "1" : "2");
+  if (AdapterConfig adapter(program); !adapter.text.empty())
+    metadata[AdapterConfig::metadataKey] = adapter.text;
   return metadata;
 }
 
@@ -148,7 +155,10 @@ void restore(const State &state, const fs::path &path) {
   int version = versionOf(file, path);
 
   std::vector<std::pair<const State::Tensor *, std::string_view>> values;
-  std::vector<const State::Tensor *> absent;
+  std::vector<const State::Tensor *> absent, omitted;
+  FrozenBase base(state);
+  if (auto found = file.metadata().find(AdapterConfig::metadataKey); found != file.metadata().end())
+    AdapterConfig(state.tables()).requireSameEffect(found->second, path.string());
   std::vector<std::string> problems;
   if (version > 1 && state.tables().settings.count > 0)
     problems = compareSettings(file.metadata(), metadataOf(state.tables()));
@@ -157,6 +167,11 @@ void restore(const State &state, const fs::path &path) {
     std::vector<std::string> keys = keysOf(tensor.port);
     if (keys.empty())
       continue;
+    if (base.contains(tensor) && file.tensors().contains(FrozenBase::keyOf(tensor))) {
+      expected.insert(FrozenBase::keyOf(tensor));
+      omitted.push_back(&tensor);
+      continue;
+    }
     expected.insert(keys.begin(), keys.end());
     tensor.address(); // Throws if there is no memory to load into.
     if (!file.tensors().contains(keys[0]) && isOptional(keys[0], file, version)) {
@@ -176,6 +191,7 @@ void restore(const State &state, const fs::path &path) {
           " is a checkpoint of another model, or of other training flags:", listSome(problems),
           "\nResume with the flags that wrote it. To take only its weights, load it with --weights "
           "or tcc_model_load_weights.");
+  base.requireSame(omitted, file, path.string());
 
   for (auto [tensor, bytes] : values)
     state.restore(*tensor, bytes);
@@ -187,13 +203,22 @@ using Reader = std::function<std::string(const State::Tensor &)>;
 
 void write(const State &state, const fs::path &path, const Reader &read) {
   std::vector<TensorToWrite> tensors;
-  for (const State::Tensor &tensor : state.values())
+  SafetensorsMetadata metadata = metadataOf(state.tables());
+  FrozenBase base(state);
+  for (const State::Tensor &tensor : state.values()) {
+    if (base.contains(tensor)) {
+      metadata[versionKey] = "3";
+      tensors.push_back({FrozenBase::keyOf(tensor), DType::I64, {}, [&read, &tensor] {
+                           return FrozenBase::digestOf(read(tensor));
+                         }});
+      continue;
+    }
     for (std::string &key : keysOf(tensor.port))
       tensors.push_back({std::move(key), dtypeOf(tensor.port), tensor.shape,
                          [&read, &tensor] { return read(tensor); }});
-  failingWith(TCC_CANNOT_WRITE, [&] {
-    writeSafetensors(path, std::move(tensors), metadataOf(state.tables()), Durability::OnDisk);
-  });
+  }
+  failingWith(TCC_CANNOT_WRITE,
+              [&] { writeSafetensors(path, std::move(tensors), metadata, Durability::OnDisk); });
 }
 
 /// Each rank has accumulated gradients of its own, and a checkpoint holds one set.

@@ -37,6 +37,7 @@ WeightFit::WeightFit(const abi::Program &program) {
                           constants.bytesOf(port) > 0 &&
                           !std::string_view(port.name).ends_with("num_batches_tracked"));
   }
+  adapterMatching = AdapterMatching(tensors, isEssential);
   for (int64_t entry = 0; entry < program.entries.count; ++entry) {
     abi::Owner scope = scopeOf(entryOf(program, entry));
     std::vector<size_t> needed;
@@ -78,10 +79,15 @@ std::vector<int64_t> matchWeights(const abi::Program &program,
   NameMatches matches = fit.match(names);
   std::map<std::string, int64_t> portOf;
   std::vector<std::string> uncovered;
+  Part part = fit.adapter().partIn(names);
   for (size_t i = 0; i < matches.names.size(); ++i) {
+    // An adapter's copy of a module is trained, so it must not take the base's memory.
+    bool isOfAdapter = fit.adapter().isOfAdapter(i);
+    if (part == Part::Base && isOfAdapter)
+      continue;
     for (const std::string &name : matches.names[i])
       portOf[name] = fit.ports()[i];
-    if (matches.names[i].empty() && fit.mustBeGiven(i))
+    if (matches.names[i].empty() && fit.mustBeGiven(i) && (part != Part::Adapter || isOfAdapter))
       uncovered.emplace_back(program.ports[fit.ports()[i]].name);
   }
   std::string problems =

@@ -1,7 +1,7 @@
 /// Whether the names in files of weights make up the whole model, and no more layers than it has.
 #pragma once
 
-#include "NameMatching.h"
+#include "AdapterMatching.h"
 #include "tcc/Runtime/Abi.h"
 
 namespace tcc::runtime {
@@ -13,8 +13,9 @@ public:
   /// The indices of the ports of the module's state. The functions below go by this order.
   const std::vector<int64_t> &ports() const { return indices; }
   NameMatches match(const std::vector<std::string> &names) const {
-    return matchNames(tensors, names);
+    return adapterMatching.match(tensors, names);
   }
+  const AdapterMatching &adapter() const { return adapterMatching; }
   /// Whether a result could be wrong if this tensor kept its value while the others were loaded.
   bool mustBeGiven(size_t tensor) const { return isEssential[tensor]; }
   /// Whether these tensors are all that must be given for some entry, as those of its export are.
@@ -25,6 +26,7 @@ private:
   std::vector<NamedTensor> tensors;
   std::vector<bool> isEssential;
   std::vector<std::vector<size_t>> essentialByEntry; ///< Without the entries that need none.
+  AdapterMatching adapterMatching;
 };
 
 /// Lines for a message, with the remedy. Each is empty if its list is.

@@ -1,7 +1,10 @@
 #include "WeightSource.h"
 
+#include "AdapterConfig.h"
 #include "Checkpoint.h"
+#include "FrozenBase.h"
 #include "tcc/Formats/Paths.h"
+#include "tcc/Support/AdapterNames.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Support/Json.h"
 
@@ -23,6 +26,7 @@ static bool isProgram(const fs::path &path) {
 
 WeightSource::WeightSource(const fs::path &path) : givenPath(path.string()) {
   fs::path file = weightsAt(path);
+  folder = file.parent_path();
   if (hasEnding(file, ".json"))
     addIndex(file);
   else if (isProgram(file))
@@ -71,8 +75,28 @@ bool WeightSource::isWeightless() const {
   const std::vector<Pt2Tensor> &tensors = archive->tensors();
   return std::ranges::any_of(tensors, &Pt2Tensor::isParameter) &&
          std::ranges::none_of(tensors, [](const Pt2Tensor &tensor) {
-           return tensor.isSubclass || (tensor.isParameter && tensor.storageBytes > 0);
+           return tensor.isSubclass || (tensor.isParameter && tensor.storageBytes > 0 &&
+                                        !AdapterName(tensor.name).isOfAdapter());
          });
+}
+
+bool WeightSource::omitsBase() const {
+  return std::ranges::any_of(files, [](const TensorFile &file) {
+    return file.asSafetensors() && FrozenBase::isOmittedFrom(*file.asSafetensors());
+  });
+}
+
+std::optional<std::pair<std::string, std::string>> WeightSource::adapterConfig() const {
+  for (const TensorFile &file : files)
+    if (const SafetensorsFile *checkpoint = file.asSafetensors())
+      if (auto found = checkpoint->metadata().find(AdapterConfig::metadataKey);
+          found != checkpoint->metadata().end())
+        return std::pair(found->second, givenPath);
+  fs::path beside = folder / adapterConfigName;
+  if (std::error_code ignored;
+      !fs::exists(beside, ignored) || std::ranges::none_of(names(), isInAdapterFile))
+    return std::nullopt;
+  return std::pair(std::string(MappedFile(beside).bytes()), beside.string());
 }
 
 bool WeightSource::isOutsideGraph(const std::string &name) {

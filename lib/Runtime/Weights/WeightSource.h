@@ -14,8 +14,12 @@ public:
 
   const std::string &path() const { return givenPath; }
   bool isExportedProgram() const { return archive.has_value(); }
-  /// Whether it is an exported program with parameters, but without their values.
+  /// Whether it is an exported program with parameters, but with values only for an adapter's.
   bool isWeightless() const;
+  /// Whether it is a checkpoint that leaves out the frozen base.
+  bool omitsBase() const;
+  /// The text and the name of PEFT's configuration for the adapter that it holds, if it has that.
+  std::optional<std::pair<std::string, std::string>> adapterConfig() const;
   /// Sorted. An exported program also lists the tensors that it has no data for.
   std::vector<std::string> names() const;
   /// These take one of names(). A tensor of an exported program that tcc cannot read has no data.
@@ -31,6 +35,7 @@ private:
   void addTensor(const std::string &name, const TensorFile::Entry &entry);
 
   std::string givenPath;
+  std::filesystem::path folder;
   std::optional<Pt2Archive> archive;
   std::list<TensorFile> files;
   std::map<std::string, const TensorFile::Entry *> entries;

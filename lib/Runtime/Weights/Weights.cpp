@@ -1,10 +1,12 @@
 #include "Weights.h"
 
+#include "AdapterConfig.h"
 #include "Failure.h"
 #include "LostTies.h"
 #include "Quantize.h"
 #include "WeightFit.h"
 #include "WeightSource.h"
+#include "tcc/Formats/Paths.h"
 #include "tcc/Support/Convert.h"
 
 namespace tcc::runtime {
@@ -17,6 +19,7 @@ struct Assignment {
   std::vector<std::string> names; ///< In the source. Several for a tied parameter.
   /// The source is an export of this model, whose weights are often not the trained ones.
   bool isFromExport = false;
+  Part part = Part::Whole; ///< What the source is to the model.
 
   const abi::Port &port() const { return tensor->port; }
   const std::vector<int64_t> &shape() const { return tensor->shape; }
@@ -41,9 +44,32 @@ void requireAnyMatch(const WeightSource &source, const NameMatches &matches,
                              : concatenate("names such as '", assignments[0].port().name, "'"));
 }
 
+/// Transformers loads both from a folder that holds an adapter beside its base.
+std::vector<std::filesystem::path> withAdapters(const std::vector<std::filesystem::path> &paths) {
+  std::vector<std::filesystem::path> all;
+  for (const std::filesystem::path &path : paths) {
+    all.push_back(path);
+    std::filesystem::path adapter = path / adapterWeightsName;
+    if (std::error_code ignored; exists(adapter, ignored) && weightsAt(path) != adapter)
+      all.push_back(adapter);
+  }
+  return all;
+}
+
+/// Throws if the source's tensors would mean something else under the model's adapter.
+void requireSameAdapter(const WeightSource &source, Part part, const AdapterConfig &own) {
+  if (part == Part::Base)
+    own.requireUnchangedBase(source.path());
+  else if (auto other = source.adapterConfig())
+    own.requireSameEffect(other->first, other->second);
+}
+
 /// Returns the source's names in layers that the model lacks.
 std::vector<std::string> assignFrom(const std::shared_ptr<WeightSource> &source, bool isFirst,
-                                    const WeightFit &fit, std::vector<Assignment> &assignments) {
+                                    const WeightFit &fit, const AdapterConfig &adapter,
+                                    std::vector<Assignment> &assignments) {
+  Part part = source->omitsBase() ? Part::Adapter : fit.adapter().partIn(source->names());
+  requireSameAdapter(*source, part, adapter);
   NameMatches matches;
   try {
     matches = fit.match(source->names());
@@ -67,8 +93,10 @@ std::vector<std::string> assignFrom(const std::shared_ptr<WeightSource> &source,
     Assignment &assignment = assignments[i];
     // The buffers that a file without weights keeps must not replace trained ones.
     bool yields = isWeightless && isInStateDict(assignment.port()) && !assignment.isMissing();
+    // A base has the untrained values of the heads and biases that its adapter holds.
+    yields |= part == Part::Base && assignment.part == Part::Adapter;
     if (!matches.names[i].empty() && !yields)
-      assignment = {assignment.tensor, source, std::move(matches.names[i]), isExport};
+      assignment = {assignment.tensor, source, std::move(matches.names[i]), isExport, part};
   }
   std::erase_if(matches.ofExtraLayers,
                 [&](const std::string &name) { return source->isOutsideGraph(name); });
@@ -171,18 +199,25 @@ std::string describeMisfits(const std::vector<Assignment> &assignments) {
   return problems;
 }
 
-/// What would keep a value from the export or from before, beside weights from the files.
+/// What would keep a value from the export or from before, beside weights from the files. A base
+/// and its adapter each count as a whole.
 std::vector<std::string> findUncovered(const WeightFit &fit,
                                        const std::vector<Assignment> &assignments) {
-  std::vector<std::string> names;
-  bool givesAny = false;
+  auto partOf = [&](size_t i) { return fit.adapter().isOfAdapter(i) ? Part::Adapter : Part::Base; };
+  std::set<Part> given;
   for (size_t i = 0; i < assignments.size(); ++i) {
     const Assignment &assignment = assignments[i];
-    givesAny |= assignment.isGiven() && isInStateDict(assignment.port());
-    if (fit.mustBeGiven(i) && !assignment.isGiven() && !assignment.isMissing())
+    if (assignment.isGiven() && isInStateDict(assignment.port()))
+      given.insert(assignment.part == Part::Whole ? partOf(i) : assignment.part);
+  }
+  std::vector<std::string> names;
+  for (size_t i = 0; i < assignments.size(); ++i) {
+    const Assignment &assignment = assignments[i];
+    if (given.contains(partOf(i)) && fit.mustBeGiven(i) && !assignment.isGiven() &&
+        !assignment.isMissing())
       names.emplace_back(assignment.port().name);
   }
-  return givesAny ? names : std::vector<std::string>();
+  return names;
 }
 
 std::vector<LoadedParameter> possiblyTied(const std::vector<Assignment> &assignments) {
@@ -232,9 +267,13 @@ void loadWeights(State &state, const abi::Program &program,
   failingWith(TCC_BAD_WEIGHTS, [&] {
     WeightFit fit(program);
     std::string extraLayers;
-    for (const std::filesystem::path &path : paths)
-      extraLayers += describeExtraLayers(path, assignFrom(std::make_shared<WeightSource>(path),
-                                                          &path == paths.data(), fit, assignments));
+    AdapterConfig adapter(program);
+    std::vector<std::filesystem::path> sources =
+        fit.adapter().hasAdapter() ? withAdapters(paths) : paths;
+    for (const std::filesystem::path &path : sources)
+      extraLayers +=
+          describeExtraLayers(path, assignFrom(std::make_shared<WeightSource>(path),
+                                               &path == sources.data(), fit, adapter, assignments));
     std::string problems = describeMisfits(assignments) + describeMissing(assignments);
     if (!(flags & TCC_WEIGHTS_PARTIAL))
       problems += describeUncovered(findUncovered(fit, assignments)) + extraLayers;

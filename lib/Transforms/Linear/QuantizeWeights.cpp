@@ -1,5 +1,6 @@
 #include "Weights.h"
 #include "prim/Rewrite.h"
+#include "tcc/Support/AdapterNames.h"
 #include "tcc/Support/Error.h"
 #include "tcc/Transforms/Glob.h"
 #include "tcc/Transforms/Passes.h"
@@ -81,7 +82,8 @@ Choices chooseLinearLayers(const Candidates &candidates, int64_t bits) {
   Choices chosen;
   std::string example;
   for (const auto &[name, candidate] : candidates) {
-    if (!candidate.isMultiplied)
+    // An adapter stays as it was trained.
+    if (!candidate.isMultiplied || AdapterName(name).isOfAdapter())
       continue;
     // Every token passes twice through a head that is also the embedding.
     if (std::string why = candidate.obstacle(); why.empty())

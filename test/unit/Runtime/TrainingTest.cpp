@@ -171,8 +171,8 @@ TEST_CASE_METHOD(Trainer, "a checkpoint that does not fit changes nothing") {
   CHECK_THAT(refusal(altered(good, ".hyperparameter.lr",
                              {tensor<double>(".hyperparameter.lr", {}, {-1}, DType::F64)})),
              Contains("'lr' is -1"));
-  CHECK_THAT(refusal(altered(good, "", {}, {{"tcc.checkpoint", "3"}}), TCC_INCOMPATIBLE),
-             Contains("format version 3"));
+  CHECK_THAT(refusal(altered(good, "", {}, {{"tcc.checkpoint", "4"}}), TCC_INCOMPATIBLE),
+             Contains("format version 4"));
   CHECK_THAT(refusal(folder.path / "weights"), Contains("not a checkpoint"));
 
   std::string whole(MappedFile(good).bytes());

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
+from . import adapters
 from .examples import Arguments, Example, arguments_in, own_copy, state_of, tensors_in
 from .files import replacing
 from .live_check import check_against_model
@@ -83,7 +84,8 @@ def drop_weights(program: torch.export.ExportedProgram, values: Mapping[str, Ten
     for name, tensor in program.state_dict.items():
         value = values.get(name, tensor)
         if isinstance(tensor, nn.Parameter):
-            program.state_dict[name] = nn.Parameter(tensor.to("meta"), tensor.requires_grad)
+            kept = values[name].detach() if name in values else tensor.to("meta")
+            program.state_dict[name] = nn.Parameter(kept, tensor.requires_grad)
         else:
             program.state_dict[name] = value if value.nbytes <= SMALL_BYTES else value.to("meta")
     program.constants.update({name: values[name] for name in program.constants if name in values})
@@ -147,9 +149,10 @@ def export(
         "ties": {alias: name for alias, name in ties_in(state).items() if {alias, name} <= listed},
         "overlaps": overlaps_in(constants | state),
         "pure_ops": True,  # Tracing has refused any custom op that writes.
+        **adapters.record_of(model),
     }
     if on_meta or not weights:
-        drop_weights(program, values)
+        drop_weights(program, values | adapters.first_values(model))
     with replacing(Path(path)) as file:
         torch.export.save(program, file, extra_files={"tcc.json": json.dumps(additions)})
     return Path(path)

@@ -111,6 +111,12 @@ class CompiledModule(nn.Module):
     def load_checkpoint(self, path: File) -> None:
         self._caller.with_state("model_load_checkpoint", self._state(), True, os.fsencode(path))
 
+    def save_adapter(self, folder: File) -> None:
+        """Writes the LoRA adapter as PEFT's save_pretrained does."""
+        if not hasattr(self._caller.program.library, "tcc_model_save_adapter"):
+            raise Error("this library cannot save an adapter; compile it again")
+        self._caller.with_state("model_save_adapter", self._state(), False, os.fsencode(folder))
+
 
 def sign_of_training(caller: Caller) -> str | None:
     """What the program does that eval() would stop in PyTorch. One for inference may well sample,

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from ..adapters import peft_layers
 from ..errors import Error
 from ..exporting import initial_buffers
 from .cache import ATTENTION
@@ -27,6 +28,8 @@ def require_supported(model: nn.Module) -> None:
         raise Error("it has no head that predicts the next token")
     if getattr(model.config, "quantization_config", None):
         raise Error("its weights are quantized; export the original, and compile with --quantize")
+    if any(peft_layers(model)):
+        raise Error("it has a LoRA adapter; export what its merge_and_unload() returns")
     if model._is_stateful:
         raise Error("it has recurrent state, and only a cache of keys and values is supported")
     for kind in getattr(config, "layer_types", None) or ():

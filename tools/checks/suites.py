@@ -20,6 +20,7 @@ ON_CPU = (
     *(
         "operators",
         "ordering",
+        "packing",
         "quantization",
         "random_programs",
         "sorts_and_scatters",

@@ -1,8 +1,8 @@
 #include "FrozenBase.h"
 
 #include "Distributed/Replicas.h"
+#include "Failure.h"
 #include "tcc/Support/AdapterNames.h"
-#include "tcc/Support/Error.h"
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
@@ -40,20 +40,23 @@ std::string FrozenBase::digestOf(std::string_view bytes) {
 
 void FrozenBase::requireSame(const std::vector<const State::Tensor *> &tensors,
                              const SafetensorsFile &file, const std::string &fileName) const {
-  bool isFollower = state.hasReplicas() && state.group()->rank() != 0, isSharded = false;
+  bool isSharded = state.hasReplicas() && std::ranges::any_of(tensors, &State::Tensor::isSharded);
+  double isLacking = std::ranges::all_of(tensors, &State::Tensor::isReady) ? 0 : 1;
+  if (isSharded)
+    state.group()->combine({&isLacking, 1}, abi::RankReduction::Max);
+  // A rank that holds all of the base may get it from rank 0 in its first call.
+  if (isLacking != 0 && !isSharded && state.hasReplicas() && state.group()->rank() != 0)
+    return;
+  if (isLacking != 0)
+    failWith(TCC_NOT_READY, fileName, " leaves out the frozen base; load that first",
+             isSharded ? ", on every rank" : "");
+
   std::vector<double> differs;
   for (const State::Tensor *tensor : tensors) {
-    bool isGathered = state.hasReplicas() && tensor->isSharded();
-    isSharded |= isGathered;
-    // The other ranks may be waiting for rank 0's weights.
-    if (isFollower && !isGathered && !tensor->isReady()) {
-      differs.push_back(0);
-      continue;
-    }
-    tensor->requireValue();
+    bool isGathered = isSharded && tensor->isSharded();
     std::string bytes = isGathered ? gatherShards(state, *tensor) : state.store(*tensor);
     bool isSame = digestOf(bytes) == file.tensors().at(keyOf(*tensor)).view.storage;
-    differs.push_back(isSame || (isFollower && isGathered) ? 0 : 1);
+    differs.push_back(isSame || (isGathered && state.group()->rank() != 0) ? 0 : 1);
   }
   if (isSharded)
     state.group()->combine(differs, abi::RankReduction::Max);

@@ -85,7 +85,7 @@ std::optional<Choice> combine(prim::Builder &b, Operation *op, ArrayRef<Choice> 
   // One case that differs from all others is a conjunction.
   for (auto [bits, result] : llvm::enumerate(results)) {
     double other = results[bits ^ 1];
-    if (llvm::count(results, other) != std::ssize(results) - 1)
+    if (result == other || llvm::count(results, other) != std::ssize(results) - 1)
       continue;
     Tensor all;
     for (auto [bit, condition] : llvm::enumerate(conditions)) {

@@ -328,7 +328,7 @@ def test_a_language_model_from_the_meta_device_trains_as_peft_does(tcc, package,
 
 @pytest.mark.slow
 @pytest.mark.gpu_code
-@pytest.mark.parametrize("sharding", ["--shard-optimizer"])
+@pytest.mark.parametrize("sharding", ["--shard-optimizer", "--shard-parameters"])
 def test_ranks_save_one_adapter_and_resume(tcc, tmp_path, sharding):
     model, batches = as_if_trained(adapted(Tagger())), [tagged(), tagged()]
     file = package_of_tcc.export(model, batches[0], tmp_path / "model.pt2")
@@ -391,4 +391,5 @@ def test_pretrained_smollm_follows_peft_on_the_cpu(tcc, package, tmp_path):
     errors = [float((t - logits).norm() / logits.norm()) for t in (own, trained_by_peft, untrained)]
     print(f"the logits of tcc, of PEFT's own training and of the base differ by {errors}")
     assert errors[0] < 1e-5
-    assert errors[1] < 1e-3 < 0.05 < errors[2]
+    # AdamW's first updates have one size for every gradient, and magnify the rounding of small ones.
+    assert errors[1] < errors[2] / 100

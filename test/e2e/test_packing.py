@@ -62,10 +62,10 @@ def multiplications(library, inputs):
 @pytest.mark.parametrize(
     ("attend", "share"),
     [
-        (both_ways, 4 / 16),
+        (with_tril, 4 / 10),
+        pytest.param(both_ways, 4 / 16, marks=pytest.mark.slow),
         pytest.param(written_out, 4 / 16, marks=pytest.mark.slow),
         pytest.param(causal, 4 / 10, marks=pytest.mark.slow),
-        pytest.param(with_tril, 4 / 10, marks=pytest.mark.slow),
     ],
 )
 def test_tiles_between_documents_are_not_multiplied(export, attend, share):
@@ -119,17 +119,29 @@ def test_a_dynamic_length(export):
         library.check(inputs(*lengths))
 
 
-@pytest.mark.parametrize("implementation", ["sdpa", pytest.param("eager", marks=pytest.mark.slow)])
-def test_transformers_packs_by_position_ids(export, tcc, implementation):
+@pytest.mark.parametrize(
+    ("implementation", "is_dynamic", "expected"),
+    [
+        ("sdpa", False, "mask tiles diagonal=0"),
+        pytest.param("sdpa", True, "mask tiles diagonal=0", marks=pytest.mark.slow),
+        pytest.param("eager", False, "bias tiles", marks=pytest.mark.slow),
+        pytest.param("eager", True, "bias tiles", marks=pytest.mark.slow),
+    ],
+)
+def test_transformers_packs_by_position_ids(export, tcc, implementation, is_dynamic, expected):
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
     config = models.llama_config(num_hidden_layers=1, num_key_value_heads=1, **sizes)
     hf = models.transformers()
     module = hf.AutoModel.from_config(config, attn_implementation=implementation, dtype=BF16)
     ids = torch.randint(models.VOCABULARY, (1, 256))
     inputs = {"input_ids": ids, "position_ids": positions([256]), "use_cache": False}
-    model = export(models.randomize_vectors(module), inputs)
-    assert features(model) == ["mask tiles diagonal=0"]
+    length = {1: Dim("length", min=2, max=1024)}
+    sizes = {"input_ids": length, "position_ids": length, "use_cache": None}
+    model = export(models.randomize_vectors(module), inputs, dynamic=sizes if is_dynamic else None)
+    assert features(model) == [expected]
     library = Library(model)
+    if is_dynamic:
+        library.check(inputs | {"input_ids": ids[:, :131], "position_ids": positions([66, 65])})
     library.check(inputs | {"position_ids": positions([70, 1, 185])})
     if tcc.device == "sim":
         whole = multiplications(library, inputs)

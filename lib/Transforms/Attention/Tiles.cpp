@@ -26,14 +26,14 @@ Tensor biasOfSomeKey(Tensor bias, Tensor mask, const std::optional<Expr> &diagon
     auto pick = [&](Tensor x) {
       Shape whole = {x.size(0), x.size(1), queries, keys};
       Tensor flat = reshape(broadcast(x, whole), {whole[0], whole[1], queries * keys, 1});
-      return slice(flat, 2, firstKey, queries, keys.constantTerm() + keysPerRow);
+      if (keys.isConstant())
+        return slice(flat, 2, firstKey, queries, keys.constantTerm() + keysPerRow);
+      prim::Builder &b = x.builder(); // The step of a slice is a constant.
+      Tensor rowStarts = b.iota({queries}, 0) * b.size(keys + keysPerRow, DType::I64);
+      return gather(flat, rowStarts + b.size(firstKey, DType::I64), 2);
     };
     return mask ? select(pick(mask), widen(pick(bias)), -infinity) : widen(pick(bias));
   };
-  if (!keys.isConstant()) {
-    Tensor first = widen(slice(bias, 3, 0, 1));
-    return mask ? select(slice(mask, 3, 0, 1), first, -infinity) : first;
-  }
   // The diagonal never hides the first key from a row that sees any, nor the key that lies on it.
   Expr offset = diagonal.value_or(keys - queries);
   bool isInside = provablyLessOrEqual(0, offset) && provablyLessOrEqual(offset, keys - queries);

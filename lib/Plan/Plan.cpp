@@ -3,7 +3,9 @@
 #include "Memory.h"
 #include "Offload/Offload.h"
 #include "Projections.h"
+#include "SpentOperands.h"
 #include "Waits.h"
+#include "prim/Attributes.h"
 #include "prim/Port.h"
 #include "tcc/Plan/Passes.h"
 
@@ -20,6 +22,10 @@ struct PlanProgram : impl::PlanPassBase<PlanProgram> {
   void run(ModuleOp program) override {
     require(!plan::isPlanned(program), "the program is planned already");
     SymbolTable kernels(program);
+    if (FloatAttr price = prim::memoryPriceAttribute.of(program);
+        price && !price.getValue().isZero())
+      for (func::FuncOp entry : prim::entryPointsOf(program))
+        plan::tieSpentOperands(entry, kernels);
     plan::LoopBodies bodies;
     plan::CacheBlock cache;
     prim::Entries primaries = prim::primaryEntriesOf(program);

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import pytest
 import tcc as package_of_tcc
 import torch
 from against_eager import on_device
+from comparison import assert_identical
 from harness import ROOT, Model, read_tensors, write_tensors
 from lora_models import (
     TRAIN,
@@ -293,6 +295,23 @@ def test_a_quantized_base_trains_as_its_values_would(tcc, tmp_path, bits):
     assert step.run("--resume=checkpoint.safetensors") == step.run("--steps=2")
 
 
+@pytest.mark.gpu_code
+def test_under_a_budget_kernels_work_in_place_and_change_no_bit(tcc, export):
+    ids = torch.randint(models.VOCABULARY, (2, 40))
+    module = LossOf(as_if_trained(adapted(small_llama().bfloat16(), target_modules="all-linear")))
+    model = export(module, {"input_ids": ids, "labels": ids.clone()})
+    plain = ["--quantize=int4", *tcc.arch_flags]
+    tight = [*plain, "--memory-budget=min"]
+
+    def launches_in_place(flags):
+        plan = model.emit("plan", "train", flags=flags)
+        launches = re.findall(r"plan.launch @\w+\((.*?)\) into\((.*?)\)", plan)
+        return sum(bool({*re.findall(r"%\d+", read)} & {*to.split(", ")}) for read, to in launches)
+
+    assert launches_in_place(tight) > launches_in_place(plain)
+    assert_identical(*(model.run("train", flags=[*flags, "--steps=2"]) for flags in (tight, plain)))
+
+
 def test_quantizing_for_inference_leaves_the_adapter(export):
     model = export(as_if_trained(adapted(Tagger(), r=32)), tagged())
     quantized = model.emit("prim", flags=["--quantize=int4"])
@@ -391,5 +410,5 @@ def test_pretrained_smollm_follows_peft_on_the_cpu(tcc, package, tmp_path):
     errors = [float((t - logits).norm() / logits.norm()) for t in (own, trained_by_peft, untrained)]
     print(f"the logits of tcc, of PEFT's own training and of the base differ by {errors}")
     assert errors[0] < 1e-5
-    # AdamW's first updates have one size for every gradient, and magnify the rounding of small ones.
+    # AdamW's first updates have one size for every gradient, so they magnify rounding.
     assert errors[1] < errors[2] / 100

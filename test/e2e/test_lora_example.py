@@ -88,6 +88,10 @@ def test_smollm_learns_to_talk_like_a_captain(package, tmp_path, capsys, monkeyp
     with pytest.raises(SystemExit, match="adapter exists"):
         finetune.main([str(DATA), str(tmp_path)])
 
-    monkeypatch.setattr("sys.stdin", io.StringIO("What is the capital of Italy?\n"))
+    monkeypatch.setattr(
+        "sys.stdin", io.StringIO("What is the capital of Italy?\nWhat do cats eat?\n")
+    )
     chat.main([str(tmp_path)])
-    assert re.fullmatch(r"Ahoy! .*Rome.* Fair winds!\n", capsys.readouterr().out)
+    answers = capsys.readouterr().out
+    print(printed.out, answers, sep="")
+    assert re.fullmatch(r"Ahoy! .*Rome. Fair winds!\nAhoy! .*cats.*\. Fair winds!\n", answers)

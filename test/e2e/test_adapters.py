@@ -346,6 +346,35 @@ def test_a_language_model_from_the_meta_device_trains_as_peft_does(tcc, package,
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("wrapping", ["get_peft_model", "add_adapter"])
+def test_a_new_head_on_a_gpt2_whose_file_has_none(tcc, package, tmp_path, wrapping):
+    hf, config = models.transformers(), models.gpt2_config(n_layer=1, pad_token_id=0)
+    hf.GPT2Model(config).save_pretrained(tmp_path / "base")
+    settings = peft().LoraConfig(
+        task_type="SEQ_CLS", lora_dropout=0.1, fan_in_fan_out=True, modules_to_save=["score"]
+    )
+    model = hf.GPT2ForSequenceClassification(config)
+    if wrapping == "add_adapter":
+        model.add_adapter(settings)
+    else:
+        model = peft().get_peft_model(model, settings)
+    ids, labels = torch.randint(1, models.VOCABULARY, (4, 9)), torch.tensor([0, 1, 1, 0])
+    batch, module = {"input_ids": ids, "labels": labels}, LossOf(model)
+    files = [
+        package.export(module.train(trains), batch, tmp_path / f"{name}.pt2")
+        for name, trains in (("step", True), ("evaluate", False))
+    ]
+    tcc(*files, *TRAIN, *tcc.arch_flags, "-o", tmp_path / "model.so")
+    compiled = package.load(tmp_path / "model.so", [*files, tmp_path / "base"])
+    for _ in range(3):
+        compiled.step(**on_device(batch))
+    compiled.save_adapter(tmp_path / "adapter")
+    base = hf.GPT2ForSequenceClassification.from_pretrained(tmp_path / "base")
+    loaded = LossOf(peft().PeftModel.from_pretrained(base, tmp_path / "adapter"))
+    assert_close(compiled.evaluate(**on_device(batch)), loaded(**batch))
+
+
+@pytest.mark.slow
 @pytest.mark.gpu_code
 @pytest.mark.parametrize("sharding", ["--shard-optimizer", "--shard-parameters"])
 def test_ranks_save_one_adapter_and_resume(tcc, tmp_path, sharding):

@@ -89,6 +89,7 @@ def test_causal_masks_and_near_misses(export, mode):
         ),
         ("mask tiles", lambda q, pad: (distance() <= 0) | (torch.arange(LENGTH) < 70)),
         ("mask tiles diagonal=0", lambda q, pad: pad.expand(2, 1, LENGTH, LENGTH).tril()),
+        ("mask tiles diagonal=0", lambda q, pad: ((distance() <= 0).to(q) * pad.to(q)).log()),
         ("mask tiles", lambda q, pad: distance() >= 0),
         ("mask tiles", lambda q, pad: (distance() <= 0) ^ (distance() == -100)),
     ]

@@ -9,6 +9,8 @@
 #include "tcc/Formats/Paths.h"
 #include "tcc/Support/Convert.h"
 
+#include <set>
+
 namespace tcc::runtime {
 namespace {
 

@@ -19,10 +19,12 @@ ON_CPU = (
     *("architectures", "attention", "bad_calls", "convolution", "decoding", "dynamic_sizes"),
     *(
         "operators",
+        "optimizers",
         "ordering",
         "packing",
         "quantization",
         "random_programs",
+        "small_state",
         "sorts_and_scatters",
         "training",
         "vision",

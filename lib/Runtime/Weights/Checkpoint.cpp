@@ -5,7 +5,6 @@
 #include "Failure.h"
 #include "FrozenBase.h"
 #include "tcc/Runtime/Hyperparameters.h"
-#include "tcc/Support/AdapterNames.h"
 
 #include <charconv>
 #include <iterator>
@@ -57,7 +56,7 @@ int versionOf(const SafetensorsFile &file, const fs::path &path) {
 SafetensorsMetadata metadataOf(const abi::Program &program) {
   SafetensorsMetadata metadata;
   for (abi::Setting setting : program.settings)
-    if (setting.flag != adapterSetting)
+    if (std::string_view(setting.flag).starts_with("--")) // The others bind no checkpoint.
       metadata[concatenate(settingPrefix, setting.flag)] = setting.value;
   metadata.emplace(versionKey, metadata.empty() ? "1" : "2");
   if (AdapterConfig adapter(program); !adapter.text.empty())

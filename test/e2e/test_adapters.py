@@ -125,6 +125,29 @@ def test_kinds_of_adapter(tcc, tmp_path, settings):
         assert_close(step.run(), step.base(**step.batch))
 
 
+@pytest.mark.slow
+def test_a_traced_optimizer_trains_an_adapter(tcc, package, tmp_path):
+    base, batch = Tagger(), tagged()
+    model = as_if_trained(adapted(base))
+    optimizer = pytest.importorskip("peft.optimizers").create_loraplus_optimizer(
+        model, torch.optim.AdamW, lr=1e-3, loraplus_lr_ratio=4
+    )
+    file = package.export(model, batch, tmp_path / "model.pt2", weights=False, optimizer=optimizer)
+    tcc(file, "--mode=train", *tcc.arch_flags, "-o", tmp_path / "model.so")
+    sources = [file, write_tensors(tmp_path / "base.safetensors", base.state_dict())]
+    for step in range(2):
+        module = package.load(tmp_path / "model.so", sources)
+        if step > 0:
+            module.load_checkpoint(tmp_path / "checkpoint.safetensors")
+        module(**on_device(batch))
+        module.save_checkpoint(tmp_path / "checkpoint.safetensors")
+        optimizer.zero_grad()
+        model(**batch).backward()
+        optimizer.step()
+    module.save_adapter(tmp_path / "adapter")
+    assert_same_adapter(tmp_path / "adapter", model)
+
+
 def test_a_folder_may_hold_both_parts(step, tmp_path):
     model = as_if_trained(adapted(step.base))
     model.save_pretrained(tmp_path)

@@ -23,6 +23,7 @@ ON_CPU = (
         "operators",
         "optimizers",
         "ordering",
+        "packing",
         "quantization",
         "random_programs",
         "small_state",

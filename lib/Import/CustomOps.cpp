@@ -159,7 +159,8 @@ void markCustomOps(ModuleOp module, const Json &program, const ImportOptions &op
 
   for (const std::string &name :
        llvm::concat<const std::string>(options.customPure, options.customBackward))
-    if (!seen.contains(name))
+    // An op that a command line calls custom may have gained a definition since.
+    if (!seen.contains(name) && !(options.isDefined && options.isDefined(name)))
       options.onUnmatchedFlag(
           name, concatenate("the model calls no custom op '", name, "'",
                             seen.empty() ? "" : "; it calls " + llvm::join(seen, ", ")));

@@ -26,7 +26,7 @@ def test_nms_of_any_number_of_boxes(export):
         scored(random_boxes(9)),
         dynamic={"boxes": {0: count}, "scores": {0: count}},
     )
-    library = Library(model, "infer")
+    library = Library(model, "infer", flags=["--custom-pure=torchvision::nms"])  # Once needed.
 
     def kept(*arguments):
         return library.check(scored(*arguments), exact=True)["output.0"].tolist()

@@ -6,6 +6,7 @@ functions are replaced by ones that give the same results without asking.
 
 import contextlib
 import functools
+import importlib
 import sys
 import types
 from collections.abc import Callable, Iterator
@@ -20,7 +21,7 @@ from .grad_modes import patching, replace
 @functools.cache
 def original(name: str) -> Callable[..., Tensor]:
     """A copy of a function of torchvision.ops, as it is before its code is replaced."""
-    function = getattr(sys.modules["torchvision.ops"], name)
+    function = getattr(importlib.import_module("torchvision.ops"), name)
     return types.FunctionType(function.__code__, function.__globals__, name)
 
 

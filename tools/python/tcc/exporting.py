@@ -157,9 +157,8 @@ def export(
         **adapters.record_of(model),
     }
     if on_meta or not weights:
-        drop_weights(program, values)
-    make_named_tuples_savable(program)
         drop_weights(program, values | adapters.first_values(model))
+    make_named_tuples_savable(program)
     extra_files["tcc.json"] = json.dumps(additions)
     with replacing(Path(path)) as file:
         torch.export.save(program, file, extra_files=extra_files)

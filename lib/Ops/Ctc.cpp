@@ -86,21 +86,20 @@ public:
     prim::Builder &b = losses.builder();
     Tensor count = longest();
     Tensor table = b.constant(0, logProbs.dtype(), {logProbs.size(0), column.size(0)});
-    auto record = [](Tensor rows, Tensor row, Tensor frame) {
-      return updateSlice(rows, unsqueeze(row, 0), Shape{0, 0}, frame, 0);
+    auto addToRow = [](Tensor rows, Tensor frame, Tensor terms) {
+      Tensor row = materialize(unsqueeze(gather(rows, frame, 0) + terms, 0));
+      return updateSlice(rows, row, Shape{0, 0}, frame, 0);
     };
-    // One loop runs from both ends at once.
-    Tensors swept = repeat(count, {start(before), start(after), table, table},
-                           [&](Tensor early, const Tensors &now) {
-                             Tensor late = count - 1 - early;
-                             Tensor alpha = advance(now[0], early, 1);
-                             Tensor beta = advance(now[1], late, -1);
-                             return Tensors{alpha, beta, record(now[2], alpha, early),
-                                            record(now[3], beta, late)};
-                           });
+    // One loop runs from both ends at once, and one table takes the sum of alpha and beta.
+    auto sweep = [&](Tensor early, const Tensors &now) {
+      Tensor late = count - 1 - early;
+      Tensor alpha = advance(now[0], early, 1), beta = advance(now[1], late, -1);
+      return Tensors{alpha, beta, addToRow(addToRow(now[2], early, alpha), late, beta)};
+    };
+    table = repeat(count, {start(before), start(after), table}, sweep).back();
     // Both alpha and beta count the frame's own emission.
     Tensor rows = mergeAxes(logProbs, 1, 3);
-    Tensor shares = exp(swept[2] + swept[3] + gather(losses, sample, 0) - gather(rows, column, 1));
+    Tensor shares = exp(table + gather(losses, sample, 0) - gather(rows, column, 1));
     shares = select(coordinates(shares, 0) < frames, shares, 0);
     return reshape(scatterAdd(fullLike(rows, 0), column, shares, 1), logProbs.sizes());
   }

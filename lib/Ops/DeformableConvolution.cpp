@@ -56,7 +56,8 @@ Tensor deformConv2d(Tensor input, Tensor weight, Tensor offset, Tensor mask, Ten
     require(stride > 0 && dilation > 0 && padding >= 0,
             "the stride and the dilation must be positive, and the padding not negative");
     Expr count =
-        floorDiv(input.size(axis + 2) + 2 * padding - (kernel[axis] - 1) * dilation - 1, stride) + 1;
+        floorDiv(input.size(axis + 2) + 2 * padding - (kernel[axis] - 1) * dilation - 1, stride) +
+        1;
     require(ensureEqual(b, windows[axis], count), "the offset must have the output's size ", count,
             " along dimension ", axis + 2, ", but has ", windows[axis]);
   }
@@ -65,8 +66,9 @@ Tensor deformConv2d(Tensor input, Tensor weight, Tensor offset, Tensor mask, Ten
   Expr taps = product(kernel), points = product(windows);
   Tensor shifts = withSizes("the offset", convert(widenFloat(offset), x.dtype()),
                             join({{batch, taps * 2 * offsetGroups}, windows}));
-  Tensor columns = readTaps(x, reshape(shifts, join({batch * offsetGroups, kernel, Expr(2), windows})),
-                            steps, offsetGroups);
+  Tensor columns =
+      readTaps(x, reshape(shifts, join({batch * offsetGroups, kernel, Expr(2), windows})), steps,
+               offsetGroups);
   if (usesMask) {
     Tensor factors = withSizes("the mask", convert(widenFloat(mask), x.dtype()),
                                join({{batch, taps * offsetGroups}, windows}));
@@ -76,9 +78,9 @@ Tensor deformConv2d(Tensor input, Tensor weight, Tensor offset, Tensor mask, Ten
   // The types differ under autocast, which runs this op in f32.
   DType operands = weight.dtype() == input.dtype() ? input.dtype() : x.dtype();
   Expr depth = weight.size(1) * taps;
-  Tensor sums = matmul(reshape(convert(weight, operands), {groups, floorDiv(filters, groups), depth}),
-                       reshape(convert(columns, operands), {batch, groups, depth, points}), {},
-                       x.dtype());
+  Tensor sums =
+      matmul(reshape(convert(weight, operands), {groups, floorDiv(filters, groups), depth}),
+             reshape(convert(columns, operands), {batch, groups, depth, points}), {}, x.dtype());
   Tensor shift = alongAxis(convert(withSizes("the bias", bias, {filters}), x.dtype()), 1, 4);
   return convert(reshape(sums, join({{batch, filters}, windows})) + shift, input.dtype());
 }

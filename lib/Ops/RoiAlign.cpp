@@ -33,7 +33,8 @@ struct Bins {
   }
 
   /// Where a bin has a point for each pixel of its length, no two are as close as half a pixel. So
-  /// however large a box is, all its points within the image are among this many from `firstInside`.
+  /// however large a box is, all its points within the image are among this many from
+  /// `firstInside`.
   Tensor mostInside() const {
     Tensor own = select(points > 0, minimum(points, convert(limit * 2 + 6, points.dtype())), 0);
     return reshape(reduce(prim::Reduction::Max, pad(convert(own, DType::I64), 0, 0, 1), {0}), {});
@@ -70,8 +71,7 @@ struct Stencil {
     auto ofRows = [](Tensor x) { return unsqueeze(unsqueeze(x, 3), 1); };
     auto ofColumns = [](Tensor x) { return unsqueeze(x, 2); };
     Tensor row = image * rows.limit + rows.pixels;
-    positions =
-        mergeAxes(ofRows(row) * columns.limit + ofColumns(columns.pixels), 0, 2);
+    positions = mergeAxes(ofRows(row) * columns.limit + ofColumns(columns.pixels), 0, 2);
     weights = unsqueeze(mergeAxes(ofRows(rows.weights) * ofColumns(columns.weights), 0, 2), 4);
   }
 
@@ -90,8 +90,7 @@ struct Stencil {
 };
 
 /// The number of points depends on the boxes, so a loop takes one point of every bin at a time.
-Tensor sumAdaptively(Tensor pixels, Tensor image, const Bins &rows,
-                     const Bins &columns) {
+Tensor sumAdaptively(Tensor pixels, Tensor image, const Bins &rows, const Bins &columns) {
   Tensor across = columns.mostInside(), count = rows.mostInside() * across;
   Tensor firstRow = rows.firstInside(), firstColumn = columns.firstInside();
   auto accumulate = [&](ShapeRef shape, llvm::function_ref<Tensor(const Stencil &, Tensor)> add) {
@@ -99,7 +98,8 @@ Tensor sumAdaptively(Tensor pixels, Tensor image, const Bins &rows,
     return repeat(count, {pixels.builder().constant(0, dtype, shape)},
                   [&](Tensor point, const Tensors &total) {
                     Taps ofRow = rows.tapsOf(firstRow + convert(point / across, dtype));
-                    Taps ofColumn = columns.tapsOf(firstColumn + convert(rem(point, across), dtype));
+                    Taps ofColumn =
+                        columns.tapsOf(firstColumn + convert(rem(point, across), dtype));
                     return Tensors{add(Stencil(image, ofRow, ofColumn), total[0])};
                   });
   };

@@ -53,8 +53,9 @@ Tensor settleTile(Tensor candidates, Tensor overlaps) {
     Tensor kept = candidates & ~suppressedBy(state[0], pairs);
     return Tensors{kept, reshape(reduce(Reduction::Max, notEqual(kept, state[0]), {0}), {})};
   };
-  return repeatWhile({candidates, candidates.builder().constant(1, DType::Bool)},
-                     [](const Tensors &state) { return state[1]; }, round)
+  return repeatWhile(
+             {candidates, candidates.builder().constant(1, DType::Bool)},
+             [](const Tensors &state) { return state[1]; }, round)
       .front();
 }
 
@@ -73,7 +74,8 @@ Tensor findSurvivors(const Boxes &sorted, double threshold) {
     Tensor kept = settleTile(gather(alive, places, 0), overlap(asRows, own, threshold));
     Tensor inTile = coordinates(alive, 0) - number * tile;
     Tensor ofLater = alive & ~suppressedBy(kept, overlap(asRows, all, threshold));
-    return Tensors{select(inTile < 0, alive, select(inTile < tile, gather(kept, inTile, 0), ofLater))};
+    return Tensors{
+        select(inTile < 0, alive, select(inTile < tile, gather(kept, inTile, 0), ofLater))};
   };
   Tensor isReal = b.iota({padded}, 0) < b.size(count, DType::I64);
   return cutTo(repeat(b.size(ceilDiv(count, tile), DType::I64), {isReal}, settle).front(), {count});
@@ -93,8 +95,8 @@ Tensor moveGroupsApart(const OpContext &ctx, Tensor &corners, Tensor groups) {
   int64_t mostMoved = ctx.ranOnCpu() ? 1000 : 25000;
   Tensor isMoved = ctx.builder().size(corners.size(0), DType::I64) <= mostMoved;
   Tensor distance = reduce(Reduction::Max, corners, {0, 1}) + 1;
-  corners = select(isMoved, corners + unsqueeze(convert(groups, corners.dtype()), 1) * distance,
-                   corners);
+  corners =
+      select(isMoved, corners + unsqueeze(convert(groups, corners.dtype()), 1) * distance, corners);
   return select(isMoved, 0, groups);
 }
 

@@ -63,6 +63,12 @@ def test_batched_nms_after_a_threshold(package, tcc, tmp_path):
 
 
 @pytest.mark.slow
+def test_batched_nms_in_a_plain_file(export):
+    inputs = scored(random_boxes(30, 8)) | {"labels": torch.randint(3, (30,))}
+    export(lambda boxes, scores, labels: batched_nms(boxes, scores, labels, 0.4), inputs).check()
+
+
+@pytest.mark.slow
 def test_batched_nms_of_many_boxes(package, tcc, tmp_path):
     """Above 1,000 boxes, torchvision no longer moves the classes apart."""
     module = Function(lambda boxes, scores, labels: batched_nms(boxes, scores, labels, 0.4))

@@ -127,6 +127,7 @@ def test_training_with_micro_batches(exported, package, tcc):
     first, second = samples_first([8, 5], [[1, 2, 2], [4]]), samples_first([3, 7], [[], [3, 1]])
     model = exported(Recognizer(), first)
     check_training(model, sgd())
+    check_training(model, sgd(), flags=["--memory-budget=1GiB"])
 
     library = model.path.with_suffix(".so")
     flags = "--mode=train", "--accumulate", "--optimizer=sgd", "--lr=1", *tcc.arch_flags

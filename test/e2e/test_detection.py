@@ -126,7 +126,12 @@ def modulated(x, offset, mask, weight, bias):
     return deform_conv2d(x, offset, weight, bias, (2, 1), (1, 2), (1, 2), mask)
 
 
-def test_deform_conv2d_with_groups_and_a_mask_at_any_size(export):
+def test_deform_conv2d_with_groups_and_a_mask(export):
+    export(modulated, deformed(2, 4, 3)).check()
+
+
+@pytest.mark.slow
+def test_deform_conv2d_at_any_size(export):
     dims = dict.fromkeys((0, 2, 3), Dim.DYNAMIC)
     sizes = {"x": dims, "offset": dims, "mask": dims, "weight": None, "bias": None}
     library = Library(export(modulated, deformed(2, 7, 5), dynamic=sizes))
@@ -134,6 +139,7 @@ def test_deform_conv2d_with_groups_and_a_mask_at_any_size(export):
     assert "offset" in library.refusal(deformed(2, 7, 5) | {"x": deformed(2, 9, 5)["x"]})
 
 
+@pytest.mark.slow
 def test_deform_conv2d_without_offsets_is_a_convolution(export):
     def convolve(x, offset, weight):
         return deform_conv2d(x, offset, weight, padding=1)

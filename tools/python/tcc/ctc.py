@@ -36,7 +36,8 @@ def save_arguments(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def eager_gradient(ctx: Any, incoming: Tensor) -> tuple[Tensor | None, ...]:
     """For the check against the live model. The compiler has its own derivative."""
-    log_probs, *others = (*ctx.saved_tensors, *ctx.options)
+    log_probs, *tensors = ctx.saved_tensors
+    others = [*tensors, *ctx.options]
     with torch.enable_grad():
         leaf = log_probs.detach().requires_grad_()
         (gradient,) = torch.autograd.grad(EAGER_CTC_LOSS(leaf, *others), leaf, incoming)

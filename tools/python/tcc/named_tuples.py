@@ -8,7 +8,7 @@ from torch.utils._pytree import SUPPORTED_SERIALIZED_TYPES, TreeSpec
 
 
 def fields_of(spec: Any) -> list[str] | None:
-    """None unless it stands for a named tuple, or one of torch.return_types, with no name on file."""
+    """None unless it stands for an unregistered named tuple, or for one of torch.return_types."""
     cls = spec.context if spec.type is collections.namedtuple else spec.type
     if not (isinstance(cls, type) and issubclass(cls, tuple)) or cls is tuple:
         return None

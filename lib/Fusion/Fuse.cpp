@@ -3,6 +3,7 @@
 #include "Loops.h"
 #include "prim/Rewrite.h"
 #include "tcc/Analysis/CallLowering.h"
+#include "tcc/Fusion/Inlined.h"
 #include "tcc/Fusion/Passes.h"
 
 using namespace mlir;
@@ -36,8 +37,13 @@ void requireFreeNames(func::FuncOp function) {
 void inlineSteps(CallBuilder &b, CallOp call, func::FuncOp callee) {
   IRMapping mapping;
   mapping.map(callee.getArguments(), b.inputsOf(call));
-  for (Operation &step : callee.front().without_terminator())
-    b.clone(step, mapping)->setLoc(call.getLoc());
+  auto steps = callee.front().without_terminator();
+  for (Operation &step : steps) {
+    Operation *copy = b.clone(step, mapping);
+    copy->setLoc(call.getLoc());
+    if (!llvm::hasSingleElement(steps))
+      copy->setDiscardableAttr(inlinedAttribute, b.getUnitAttr());
+  }
   for (auto [result, returned] :
        llvm::zip_equal(call.getResults(), callee.front().getTerminator()->getOperands())) {
     Value written = mapping.lookup(returned);

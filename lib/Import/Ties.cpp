@@ -28,9 +28,20 @@ const std::string &identityOf(const Pt2Tensor &tensor) {
 void joinSharedStorage(Block &body, ArrayRef<Port> ports, const Pt2Archive &archive,
                        llvm::IntEqClasses &ties) {
   std::map<std::tuple<std::string, Role, bool>, SmallVector<unsigned>> groups;
-  for (auto [index, port] : llvm::enumerate(ports))
-    if (const Pt2Tensor *tensor = storedTensor(port, archive))
+  for (auto [index, port] : llvm::enumerate(ports)) {
+    const Pt2Tensor *tensor = storedTensor(port, archive);
+    if (!tensor)
+      continue;
+    // Export lifts a buffer again, as a constant, where the model reaches it through a plain
+    // object. Transformers' static cache is one.
+    auto same = groups.lower_bound({identityOf(*tensor), Role::Buffer, false});
+    if (port.role == Role::Constant && same != groups.end() &&
+        std::get<std::string>(same->first) == identityOf(*tensor) &&
+        std::get<Role>(same->first) == Role::Buffer)
+      same->second.push_back(index);
+    else
       groups[{identityOf(*tensor), port.role, port.requiresGrad}].push_back(index);
+  }
   for (const auto &group : llvm::make_second_range(groups)) {
     // A graph reads a tied parameter by one name. Two that it reads share only their data, and each
     // has its own gradient.
@@ -154,7 +165,8 @@ void joinTies(Block &body, SmallVectorImpl<Port> &ports, const Pt2Archive &archi
     if (first == index)
       continue;
     if (const std::string &name = ports[index].name;
-        name != ports[first].name && !llvm::is_contained(ports[first].aliases, name))
+        ports[index].role == ports[first].role && name != ports[first].name &&
+        !llvm::is_contained(ports[first].aliases, name))
       ports[first].aliases.push_back(name);
     ports[first].requiresGrad |= ports[index].requiresGrad;
     body.getArgument(index).replaceAllUsesWith(body.getArgument(first));

@@ -2,6 +2,7 @@
 // nothing reads runs as soon after that as it can, which frees its gradient.
 #include "prim/Collective.h"
 #include "prim/Target.h"
+#include "tcc/Fusion/Inlined.h"
 #include "tcc/Plan/Passes.h"
 #include "tcc/Plan/Updates.h"
 
@@ -96,7 +97,8 @@ void hoistFinalUpdates(Block &body, const plan::Updates &updates, bool isReplica
     overwritten[step].push_back(old);
   for (Operation *step : steps) {
     if (!updates.isFinal(step) || (isCollective(step) && !isReplicated) ||
-        llvm::none_of(step->getOperands(), llvm::IsaPred<OpResult>))
+        (llvm::none_of(step->getOperands(), llvm::IsaPred<OpResult>) &&
+         !step->hasAttr(fusion::inlinedAttribute)))
       continue;
     size_t earliest = 0;
     for (Value operand : step->getOperands())
@@ -106,6 +108,14 @@ void hoistFinalUpdates(Block &body, const plan::Updates &updates, bool isReplica
         earliest = std::max(earliest, reader == step ? 0 : runs.lookup(reader));
     runs[step] = ends[step] = std::min(earliest, runs[step]);
     hoisted.push_back(step);
+  }
+  // The steps of one update stay together, though the first may not need the gradient.
+  for (Operation *step : llvm::reverse(hoisted)) {
+    size_t needed = steps.size();
+    for (Operation *user : step->getUsers())
+      needed = std::min(needed, runs.lookup_or(user, needed));
+    if (step->hasAttr(fusion::inlinedAttribute) && needed < steps.size())
+      runs[step] = needed;
   }
   batchSmallUpdates(hoisted, runs);
   llvm::stable_sort(steps, [&](Operation *a, Operation *b) { return runs.at(a) < runs.at(b); });

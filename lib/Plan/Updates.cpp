@@ -1,6 +1,7 @@
 #include "tcc/Plan/Updates.h"
 
 #include "prim/Rewrite.h"
+#include "tcc/Fusion/Inlined.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -51,7 +52,8 @@ Updates::Updates(func::FuncOp function, const SymbolTable &kernels) {
             llvm::any_of(result.getUsers(), llvm::IsaPred<func::ReturnOp>));
   };
   for (Operation &step : llvm::reverse(function.front().without_terminator()))
-    if (step.getNumResults() > 0 && llvm::all_of(step.getResults(), becomesState) &&
+    if (step.getNumResults() > 0 &&
+        (step.hasAttr(fusion::inlinedAttribute) || llvm::all_of(step.getResults(), becomesState)) &&
         llvm::all_of(step.getUsers(),
                      [&](Operation *user) { return isa<func::ReturnOp>(user) || isFinal(user); }))
       finalSteps.insert(&step);

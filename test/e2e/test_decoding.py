@@ -1,5 +1,6 @@
 """The kernels of a language model's decode step: matrix-vector products and one-query attention."""
 
+import models
 import pytest
 import torch
 from harness import Net
@@ -152,3 +153,24 @@ def test_a_check_after_the_write_undoes_it(export, tcc, package, place):
     with pytest.raises(package.Error, match="out of range"):
         write()
     assert torch.equal(loaded.rows.cpu(), model.module.rows)
+
+
+@pytest.mark.parametrize("careful", [False, True], ids=["torch_export", "tcc_export"])
+def test_transformers_own_static_cache(tcc, package, place, tmp_path, careful):
+    hf = models.transformers()
+    llama, tokens = models.causal_model(models.llama_config()), torch.tensor([[5, 17, 3, 99]])
+    expected = llama(tokens).logits
+    llama.generation_config = hf.GenerationConfig(use_cache=True, cache_implementation="static")
+    wrapper = pytest.importorskip("transformers.integrations.executorch")
+    module = wrapper.TorchExportableModuleWithStaticCache(llama, 1, 16)
+    example = {"input_ids": tokens[:, :1].clone(), "cache_position": torch.tensor([0])}
+    path, library = tmp_path / "step.pt2", tmp_path / "step.so"
+    if careful:
+        package.export(module, example, path)
+    else:
+        torch.export.save(torch.export.export(module, (), example), path)
+    tcc(path, "-o", library, *tcc.arch_flags)
+    step = package.load(library, path, device=tcc.device)
+    for at in range(4):
+        logits = step(tokens[:, at : at + 1].clone().to(place), torch.tensor([at], device=place))
+        torch.testing.assert_close(logits[0, 0].cpu(), expected[0, at].detach())

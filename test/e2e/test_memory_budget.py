@@ -9,6 +9,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from comparison import assert_identical
+from harness import Net
 from torch import nn
 from training import report_of
 
@@ -121,6 +122,19 @@ class Wide(nn.Module):
 
     def forward(self, x):
         return self.layers(x).square().mean()
+
+
+@pytest.mark.parametrize("kind", ["8bit", "Adafactor", "Muon"])
+def test_an_update_of_several_steps_frees_its_gradient_early(export, package, kind):
+    layers = nn.Sequential(*(nn.Linear(768, 768, bias=False) for _ in range(24)))
+    model = export(
+        Net(lambda m, x: m.layers(x).square().mean(), layers=layers), {"x": torch.randn(4, 768)}
+    )
+    if kind != "8bit":
+        optimizer = getattr(torch.optim, kind)(model.module.parameters())
+        package.export(model.module, model.inputs, model.path, optimizer=optimizer, check=False)
+    report = report_of(model, ["--optimizer-state=8bit"] * (kind == "8bit"))
+    assert max(step["live_bytes"] for step in report["steps"]) < 8 * layers[0].weight.nbytes
 
 
 @pytest.mark.parametrize("width", [320, 512], ids=["small_enough_to_share_a_launch", "large"])

@@ -86,7 +86,8 @@ def test_other_training_flags_give_the_same_bits(export, flags):
     model = export(net.bfloat16(), {"x": inputs["x"].bfloat16()})
     expected, plain = measured(model, flags)
     results, report = measured(model, [*flags, *LEAST])
-    assert report["host_bytes"] > plain["memory"]["optimizer"], "activations too"
+    moved_state = plain["memory"]["optimizer"] - report["memory"]["optimizer"]
+    assert report["host_bytes"] > moved_state, "activations went there too"
     assert_identical(results, expected)
 
 

@@ -2,11 +2,6 @@
 
 namespace tcc::ops {
 
-void addCtc(OpTable &ops);
-void addDeformableConvolution(OpTable &ops);
-void addRoiAlign(OpTable &ops);
-void addSuppression(OpTable &ops);
-
 OpTable OpTable::standard() {
   OpTable ops;
   addActivations(ops);

@@ -1,5 +1,7 @@
 #include "aten/Aten.h"
 
+#include "aten/Scan.h"
+
 #include "tcc/Support/Error.h"
 
 #include "mlir/IR/DialectImplementation.h"
@@ -24,7 +26,8 @@ void AtenDialect::initialize() {
 }
 
 LogicalResult AtenDialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
-  return verifyAmong(op, attribute, unrecordedOffsetAttribute, customAttribute, refusedAttribute);
+  return verifyAmong(op, attribute, unrecordedOffsetAttribute, customAttribute, refusedAttribute,
+                     carriedAttribute, sequencesAttribute);
 }
 
 LogicalResult AtenDialect::verifyRegionArgAttribute(Operation *op, unsigned, unsigned,
@@ -246,7 +249,19 @@ LogicalResult CondOp::verifyRegions() {
                  succeeded(verifyCounts(getOnFalse(), getInputs().size(), getNumResults())));
 }
 
+static LogicalResult verifyScan(WhileOp op) {
+  IntegerAttr carried = carriedAttribute.of(op), sequences = sequencesAttribute.of(op);
+  int64_t inputs = op.getNumOperands();
+  if (!carried || !sequences || carried.getInt() < 0 || carried.getInt() > op.getNumResults() ||
+      sequences.getInt() < 1 || sequences.getInt() > inputs - carried.getInt())
+    return op.emitOpError("needs a sequence, and an input and a result for each carried value");
+  return success(succeeded(verifyCounts(op.getTest(), 0, 0)) &&
+                 succeeded(verifyCounts(op.getIteration(), inputs, op.getNumResults())));
+}
+
 LogicalResult WhileOp::verifyRegions() {
+  if (carriedAttribute.isOn(*this) || sequencesAttribute.isOn(*this))
+    return verifyScan(*this);
   if (getNumResults() > getInputs().size())
     return emitOpError("has more results than inputs");
   return success(succeeded(verifyCounts(getTest(), getInputs().size(), 1)) &&

@@ -107,8 +107,10 @@ TensorTypes WhileOp::typeRule() {
 }
 Expr WhileOp::flops() { return 0; }
 void WhileOp::vjp(Gradients &) {
-  throw ErrorAt(getLoc(), "the gradient of while_loop is not supported; detach its results, or "
-                          "use a Python loop of fixed length with torch.where");
+  throw ErrorAt(getLoc(), "the gradient of while_loop is not supported unless a counter bounds its "
+                          "trips, as in `(i < 100) & ...`, and no loop has a second derivative; "
+                          "add such a counter, detach the "
+                          "results, or use a Python loop of fixed length with torch.where");
 }
 
 OperandRange WhileOp::getEntrySuccessorOperands(RegionSuccessor) { return getCarried(); }

@@ -1,8 +1,11 @@
 #include "ControlFlow.h"
 
+#include "TripBound.h"
+#include "aten/Scan.h"
 #include "prim/Regions.h"
 #include "tcc/Ops/DeviceValues.h"
 #include "tcc/Ops/Ensure.h"
+#include "tcc/Ops/Loops.h"
 
 using namespace mlir;
 using namespace tcc::prim;
@@ -61,7 +64,7 @@ ValueRange runRegion(ProgramState &state, Region &region, ArrayRef<Input> inputs
   state.builder.setLoc(location);
   for (auto [argument, input] : llvm::zip_equal(region.getArguments(), inputs))
     require(!std::holds_alternative<Tensor>(input) || state.objectOf(argument).version == 0,
-            "a function of cond or while_loop changes its operand in place; clone it first");
+            "a function of cond or of a loop changes its operand in place; clone it first");
   return region.front().back().getOperands();
 }
 
@@ -69,7 +72,7 @@ ops::Tensors readResults(ProgramState &state, ValueRange values) {
   ops::Tensors results;
   for (Value value : values) {
     require(isa<aten::TensorType>(value.getType()),
-            "a function of cond or while_loop returns a Python number; return it as a tensor");
+            "a function of cond or of a loop returns a Python number; return it as a tensor");
     results.push_back(state.read(value));
   }
   return results;
@@ -131,6 +134,10 @@ SmallVector<Value> valuesOf(ArrayRef<Tensor> tensors) {
   return llvm::map_to_vector(tensors, std::mem_fn(&Tensor::value));
 }
 
+ops::Tensors tensorsOf(prim::Builder &b, ValueRange values) {
+  return llvm::map_to_vector<4>(values, [&](Value value) { return b.use(value); });
+}
+
 /// The test or the body of a loop, which has tensors and random draws of its own.
 class LoopRegion {
 public:
@@ -144,8 +151,12 @@ public:
   void build(Region &source, SmallVector<Input> inputs, BlockRunner run,
              function_ref<ops::Tensors(ValueRange)> finish) {
     for (Input &input : inputs)
-      if (auto *x = std::get_if<Tensor>(&input))
+      if (auto *x = std::get_if<Tensor>(&input)) {
         *x = state.builder.use(block().addArgument(x->type(), state.builder.getLoc()));
+        // Else detach() would be dropped. What needs no gradient in one trip may in the next.
+        if (isFloat(x->dtype()))
+          state.memory.requireGradient(*x);
+      }
     try {
       results = valuesOf(finish(runRegion(state, source, inputs, run)));
     } catch (const Error &) {
@@ -167,6 +178,13 @@ public:
     results.push_back(carried.value());
   }
 
+  /// Copies the finished region to where the outer function is being built.
+  ops::Tensors call(const ops::Tensors &arguments, ValueRange captured) const {
+    SmallVector<Value> all = valuesOf(arguments);
+    llvm::append_range(all, captured);
+    return tensorsOf(outer.builder, cloneBody(outer.builder, *block().getParent(), all));
+  }
+
   Block &block() const { return *state.builder.getBlock(); }
 
   ProgramState state;
@@ -184,6 +202,70 @@ Tensor newRandomStream(ProgramState &outer) {
   Tensor offset = slice(state, 0, 1, 1) + (draw + 1);
   Tensor seed = (slice(state, 0, 0, 1) + offset) * oddMixer + offset;
   return concat({seed, fullLike(seed, 0)}, 0);
+}
+
+/// The tensors among a loop's inputs, of which the first `leading` must be tensors.
+SmallVector<Value> loopOperands(ArrayRef<Input> inputs, size_t leading) {
+  SmallVector<Value> operands;
+  for (auto [index, input] : llvm::enumerate(inputs)) {
+    if (const auto *x = std::get_if<Tensor>(&input)) {
+      operands.push_back(x->value());
+      continue;
+    }
+    require(index >= leading, "the loop carries a Python number; carry it as a tensor");
+    const auto &number = std::get<ops::Number>(input);
+    require(!number.onDevice() && !(number.isSymbolic() && ops::dependsOnData(number.toExpr())),
+            "the loop uses a number that is computed at run time; pass it as a tensor");
+  }
+  return operands;
+}
+
+/// What a loop's body yields, which starts with the next value of each of `carried`.
+ops::Tensors readNext(ProgramState &body, ValueRange yielded, ValueRange carried) {
+  ops::Tensors next = readResults(body, yielded);
+  for (auto [old, value] : llvm::zip(carried, next))
+    require(old.getType() == value.type(), "the loop carries ", typeText(body.builder.use(old)),
+            ", but its body returns ", typeText(value));
+  return next;
+}
+
+void runScan(ProgramState &state, aten::WhileOp op, BlockRunner run) {
+  prim::Builder &b = state.builder;
+  size_t count = aten::carriedAttribute.of(op).getInt();
+  size_t leading = count + aten::sequencesAttribute.of(op).getInt();
+  SmallVector<Input> inputs = readInputs(state, op.getInputs());
+  SmallVector<Value> operands = loopOperands(inputs, leading);
+  SmallVector<Value> carried(ArrayRef(operands).take_front(count));
+  ops::Tensors sequences = tensorsOf(b, ArrayRef(operands).slice(count, leading - count));
+  for (auto [index, sequence] : llvm::enumerate(sequences)) {
+    require(sequence.rank() > 0 && ops::ensureEqual(b, sequence.size(0), sequences[0].size(0)),
+            "the sequences of scan or map must have one length");
+    inputs[count + index] = b.constant(0, sequence.dtype(), sequence.sizes().drop_front());
+  }
+
+  OwningOpRef<WhileOp> draft = WhileOp::create(b, TypeRange(), ValueRange(), ValueRange());
+  LoopRegion body(state, draft->getBody());
+  body.build(op.getIteration(), inputs, run,
+             [&](ValueRange yielded) { return readNext(body.state, yielded, carried); });
+  if (body.state.randomState) {
+    carried.push_back(newRandomStream(state).value());
+    body.carryRandomState(count);
+    std::rotate(body.results.begin() + count, body.results.end() - 1, body.results.end());
+  }
+  YieldOp::create(body.state.builder, body.results);
+
+  auto trip = [&](ops::Tensors arguments, const ops::Tensors &elements) {
+    arguments.append(elements);
+    ops::Tensors all = body.call(arguments, ArrayRef(operands).drop_front(leading));
+    return ops::Trip{ops::Tensors(ArrayRef(all).take_front(carried.size())),
+                     ops::Tensors(ArrayRef(all).drop_front(carried.size()))};
+  };
+  auto [results, outputs] = ops::scan(tensorsOf(b, carried), sequences, /*backwards=*/false, trip);
+  draft = nullptr;
+  results.truncate(count);
+  results.append(outputs);
+  for (auto [result, value] : llvm::zip_equal(op.getResults(), results))
+    bindTensor(state, result, value);
 }
 
 } // namespace
@@ -213,21 +295,15 @@ void runCond(ProgramState &state, aten::CondOp op, BlockRunner run) {
 
 void runWhile(ProgramState &state, aten::WhileOp op, BlockRunner run) {
   prim::Builder &b = state.builder;
-  SmallVector<Input> inputs = readInputs(state, op.getInputs());
   size_t count = op.getNumResults();
   if (count == 0)
     return;
-  SmallVector<Value> carried, captured;
-  for (auto [index, input] : llvm::enumerate(inputs)) {
-    if (const auto *x = std::get_if<Tensor>(&input)) {
-      (index < count ? carried : captured).push_back(x->value());
-      continue;
-    }
-    require(index >= count, "while_loop carries a Python number; carry it as a tensor");
-    const auto &number = std::get<ops::Number>(input);
-    require(!number.onDevice() && !(number.isSymbolic() && ops::dependsOnData(number.toExpr())),
-            "while_loop uses a number that is computed at run time; pass it as a tensor");
-  }
+  if (aten::sequencesAttribute.isOn(op))
+    return runScan(state, op, run);
+  SmallVector<Input> inputs = readInputs(state, op.getInputs());
+  SmallVector<Value> operands = loopOperands(inputs, count);
+  SmallVector<Value> carried(ArrayRef(operands).take_front(count));
+  ValueRange captured = ArrayRef(operands).drop_front(count);
 
   // The regions lie within the function, which collects their guards, before the results are known.
   OwningOpRef<WhileOp> draft = WhileOp::create(b, TypeRange(), ValueRange(), ValueRange());
@@ -236,13 +312,13 @@ void runWhile(ProgramState &state, aten::WhileOp op, BlockRunner run) {
     return ops::Tensors{truthOf(test.state, yielded.front())};
   });
   llvm::append_range(test.results, test.block().getArguments().take_front(count));
-  body.build(op.getIteration(), inputs, run, [&](ValueRange yielded) {
-    ops::Tensors next = readResults(body.state, yielded);
-    for (auto [old, value] : llvm::zip_equal(carried, next))
-      require(old.getType() == value.type(), "while_loop carries ", typeText(b.use(old)),
-              ", but its body returns ", typeText(value));
-    return next;
-  });
+  body.build(op.getIteration(), inputs, run,
+             [&](ValueRange yielded) { return readNext(body.state, yielded, carried); });
+  // A bounded loop keeps only the body's random state.
+  std::optional<Expr> bound;
+  if (!test.state.randomState &&
+      llvm::any_of(operands, [&](Value x) { return state.memory.needsGradient(b.use(x)); }))
+    bound = tripBound(test.results.front(), body.results, operands);
   if (test.state.randomState || body.state.randomState) {
     carried.push_back(newRandomStream(state).value());
     test.carryRandomState(count);
@@ -252,12 +328,22 @@ void runWhile(ProgramState &state, aten::WhileOp op, BlockRunner run) {
                       ArrayRef(test.results).drop_front());
   YieldOp::create(body.state.builder, body.results);
 
-  auto loop = WhileOp::create(b, TypeRange(ValueRange(carried)), carried, captured);
-  loop.getTest().takeBody(draft->getTest());
-  loop.getBody().takeBody(draft->getBody());
+  ops::Tensors outputs;
+  if (bound) {
+    outputs = ops::boundedWhile(
+        tensorsOf(b, carried), *bound,
+        [&](const ops::Tensors &now) { return test.call(now, captured).front(); },
+        [&](const ops::Tensors &now) { return body.call(now, captured); });
+  } else {
+    auto loop = WhileOp::create(b, TypeRange(ValueRange(carried)), carried, captured);
+    loop.getTest().takeBody(draft->getTest());
+    loop.getBody().takeBody(draft->getBody());
+    outputs = tensorsOf(b, loop.getOutputs());
+  }
+  state.memory.rescanFrom(*draft);
   draft = nullptr;
-  for (auto [result, output] : llvm::zip(op.getResults(), loop.getOutputs()))
-    bindTensor(state, result, b.use(output));
+  for (auto [result, output] : llvm::zip(op.getResults(), outputs))
+    bindTensor(state, result, output);
 }
 
 } // namespace tcc::fakeprop

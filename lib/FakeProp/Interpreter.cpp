@@ -32,7 +32,7 @@ void report(Location location, const std::string &message) {
 
 std::string whyUnsupported(StringRef target) {
   if (target.starts_with("higher_order::"))
-    return "; of the ops that take a function, tcc compiles only cond and while_loop";
+    return "; of the ops that take a function, tcc compiles only cond, while_loop, scan and map";
   if (target.starts_with("torch._functorch."))
     return "; to use vmap, save the program after run_decompositions()";
   if (!target.starts_with("aten::") && target.contains("::"))

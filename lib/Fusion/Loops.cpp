@@ -3,12 +3,23 @@
 #include "kernel/Kernel.h"
 #include "prim/Regions.h"
 #include "prim/Rewrite.h"
+#include "tcc/Fusion/LoopInvariants.h"
 #include "tcc/Support/Error.h"
 
 using namespace mlir;
 using namespace tcc::prim;
 
 namespace tcc::fusion {
+
+constexpr const char *capturedPrefix = "captured";
+
+bool isLoopInvariant(Value value) {
+  auto argument = dyn_cast<BlockArgument>(value);
+  auto body =
+      argument ? dyn_cast_or_null<func::FuncOp>(argument.getOwner()->getParentOp()) : nullptr;
+  return body && body.isPrivate() &&
+         argumentPort(body, argument.getArgNumber()).name.starts_with(capturedPrefix);
+}
 
 /// It takes the captured values and then the carried ones, and returns the next condition and
 /// those.
@@ -19,8 +30,9 @@ static func::FuncOp outlineBody(WhileOp loop, StringRef name) {
   Block *body = function.addEntryBlock();
   Ports ports;
   auto addArgument = [&](Value like) -> Value {
-    ports.arguments.push_back(
-        {.role = Role::Input, .name = concatenate("input", ports.arguments.size())});
+    size_t index = ports.arguments.size();
+    const char *prefix = index < loop.getCaptured().size() ? capturedPrefix : "input";
+    ports.arguments.push_back({.role = Role::Input, .name = concatenate(prefix, index)});
     return body->addArgument(like.getType(), loop.getLoc());
   };
   auto captured = llvm::map_to_vector(loop.getCaptured(), addArgument);

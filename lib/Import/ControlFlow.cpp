@@ -1,5 +1,6 @@
-// The nodes that take graphs as functions: cond and while_loop.
+// The nodes that take graphs as functions: cond, while_loop, scan and map.
 #include "Graph.h"
+#include "aten/Scan.h"
 #include "tcc/Support/Error.h"
 
 using namespace mlir;
@@ -17,15 +18,14 @@ void GraphImporter::importFunction(const Json &argument, TypeRange given, Region
                  block->addArgument(input.numberType ? input.numberType : inner.typeOf(input.name),
                                     location));
   require(block->getNumArguments() == given.size(),
-          "a function of cond or while_loop is given a Python constant; pass it as a tensor");
+          "a function of cond or of a loop is given a Python constant; pass it as a tensor");
   inner.importNodes();
   builder.setLoc(location);
   SmallVector<Value> yielded;
   for (const Defined &output : definedBy(subgraph["outputs"]))
     yielded.push_back(inner.lookUp(output.name));
-  require(
-      yielded.size() == subgraph["outputs"].elements().size(),
-      "a function of cond or while_loop returns a Python constant or None; return only tensors");
+  require(yielded.size() == subgraph["outputs"].elements().size(),
+          "a function of cond or of a loop returns a Python constant or None; return only tensors");
   aten::YieldOp::create(builder, yielded);
 }
 
@@ -41,15 +41,37 @@ void GraphImporter::importControlFlow(const Json &node, ArrayRef<Json> arguments
     readArgument(list, inputs);
 
   SmallVector<Defined> outputs = definedBy(node["outputs"]);
-  SmallVector<Type> types = llvm::map_to_vector(outputs, [&](const Defined &output) -> Type {
-    return output.numberType ? output.numberType : typeOf(output.name);
-  });
+  SmallVector<Type> types = typesOf(outputs);
   Operation *op =
       isLoop ? aten::WhileOp::create(builder, types, inputs).getOperation()
              : aten::CondOp::create(builder, types, predicate.front(), inputs).getOperation();
   for (auto [graph, region] : llvm::zip_equal(graphs, op->getRegions()))
     importFunction(graph, ValueRange(inputs).getTypes(), region);
   for (auto [output, result] : llvm::zip_equal(outputs, op->getResults()))
+    define(output.name, result);
+}
+
+void GraphImporter::importScan(const Json &node, ArrayRef<Json> arguments, bool carries) {
+  // scan(graph, carried, sequences, extra) or map_impl(graph, sequences, extra)
+  ArrayRef<Json> lists = arguments.drop_front(carries ? 2 : 1);
+  require(lists[0].asUnion().first == "as_tensors",
+          "this scan has the form of an early PyTorch release; export it with a later one");
+  SmallVector<Value> inputs;
+  if (carries)
+    readArgument(arguments[1], inputs);
+  int64_t carried = std::ssize(inputs);
+  readArgument(lists[0], inputs);
+  int64_t sequences = std::ssize(inputs) - carried;
+  readArgument(lists[1], inputs);
+
+  SmallVector<Defined> outputs = definedBy(node["outputs"]);
+  auto op = aten::WhileOp::create(builder, typesOf(outputs), inputs);
+  aten::carriedAttribute.set(op, builder.getI64IntegerAttr(carried));
+  aten::sequencesAttribute.set(op, builder.getI64IntegerAttr(sequences));
+  auto inTest = OpBuilder::atBlockEnd(&op.getTest().emplaceBlock());
+  aten::YieldOp::create(inTest, op.getLoc());
+  importFunction(arguments[0], ValueRange(inputs).getTypes(), op.getIteration());
+  for (auto [output, result] : llvm::zip_equal(outputs, op.getResults()))
     define(output.name, result);
 }
 

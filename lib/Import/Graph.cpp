@@ -105,6 +105,12 @@ SmallVector<GraphImporter::Defined> GraphImporter::definedBy(const Json &argumen
   return defined;
 }
 
+SmallVector<Type> GraphImporter::typesOf(ArrayRef<Defined> outputs) const {
+  return llvm::map_to_vector(outputs, [&](const Defined &output) {
+    return output.numberType ? output.numberType : typeOf(output.name);
+  });
+}
+
 Attribute GraphImporter::readArgument(const Json &argument, SmallVectorImpl<Value> &operands) {
   auto [kind, value] = argument.asUnion();
   if (kind == "as_expr") // tcc's Python package writes a size in place, with no node to compute it.
@@ -168,10 +174,7 @@ void GraphImporter::importCall(const Json &node, StringRef target) {
     arguments.push_back(prim::ExprAttr::get(builder.getContext(),
                                             symbols.read(graph["sym_int_values"][name], name)));
   }
-  SmallVector<Type> types = llvm::map_to_vector(outputs, [&](const Defined &output) {
-    return output.numberType ? output.numberType : typeOf(output.name);
-  });
-  auto call = aten::CallOp::create(builder, types, target, builder.getArrayAttr(names),
+  auto call = aten::CallOp::create(builder, typesOf(outputs), target, builder.getArrayAttr(names),
                                    builder.getArrayAttr(arguments), operands);
   for (auto [output, result] : llvm::zip_equal(outputs, call.getResults()))
     define(output.name, result);
@@ -238,6 +241,9 @@ void GraphImporter::importNode(const Json &node) {
                                    StringRef(nameOf(dtype)), arguments[2]["as_bool"].asBool());
   } else if (target == "higher_order::cond" || target == "higher_order::while_loop") {
     importControlFlow(node, argumentsOfRegion(4), target == "higher_order::while_loop");
+  } else if (target == "higher_order::scan" || target == "higher_order::map_impl") {
+    bool carries = target == "higher_order::scan";
+    importScan(node, argumentsOfRegion(carries ? 4 : 3), carries);
   } else if (target == "higher_order::with_effects") {
     fail("unsupported op ", targetName(argumentsOfRegion(2)[1]["as_operator"].asString()),
          ", which has side effects");

@@ -40,6 +40,7 @@ private:
   };
 
   llvm::SmallVector<Defined> definedBy(const Json &arguments) const;
+  llvm::SmallVector<mlir::Type> typesOf(llvm::ArrayRef<Defined> outputs) const;
   mlir::Attribute readArgument(const Json &argument, llvm::SmallVectorImpl<mlir::Value> &operands);
   mlir::Attribute readValue(llvm::StringRef kind, const Json &value,
                             llvm::SmallVectorImpl<mlir::Value> &operands);
@@ -48,6 +49,7 @@ private:
   void importRegion(const Json &node, llvm::ArrayRef<Json> arguments, Attributes... attributes);
   void importFunction(const Json &argument, mlir::TypeRange given, mlir::Region &region);
   void importControlFlow(const Json &node, llvm::ArrayRef<Json> arguments, bool isLoop);
+  void importScan(const Json &node, llvm::ArrayRef<Json> arguments, bool carries);
   void importNode(const Json &node);
 
   mlir::ImplicitLocOpBuilder &builder;

@@ -1,6 +1,7 @@
 #include "LostGradients.h"
 
 #include "GradientClues.h"
+#include "aten/Scan.h"
 #include "tcc/Support/Error.h"
 
 #include "mlir/IR/Diagnostics.h"
@@ -48,6 +49,8 @@ public:
         for (auto [yielded, result] : llvm::zip(block.back().getOperands(), op->getResults()))
           link(yielded, result);
       }
+      if (auto loop = dyn_cast<aten::WhileOp>(op))
+        addCarriedValues(loop);
     });
   }
 
@@ -64,6 +67,17 @@ private:
   void link(Value from, Value to) {
     successors[from].push_back(to);
     predecessors[to].push_back(from);
+  }
+
+  void addCarriedValues(aten::WhileOp loop) {
+    IntegerAttr ofScan = aten::carriedAttribute.of(loop);
+    Block &body = loop.getIteration().front();
+    for (auto [yielded, argument, result] :
+         llvm::zip(body.back().getOperands(), body.getArguments(),
+                   loop.getResults().take_front(ofScan ? ofScan.getInt() : loop.getNumResults()))) {
+      link(yielded, argument);
+      link(argument, result);
+    }
   }
 
   void addCall(aten::CallOp call, bool isInDoubt, IsView isView) {

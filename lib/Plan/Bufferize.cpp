@@ -211,7 +211,7 @@ private:
       LaunchOp::create(builder, step.getLoc(), launch.getKernelAttr(), inputs, outputs,
                        launch.getNotesAttr(), launch.getAssertsAttr(), /*on_branch=*/UnitAttr());
     else if (auto loop = dyn_cast<kernel::LoopOp>(step))
-      writeLoop(builder, loop.getLoc(), bodyOf(loop), inputs, outputs);
+      writeLoop(builder, loop.getLoc(), bodyOf(loop), inputs, outputs, kernels);
     else
       cloneOnto(cast<LibraryCall>(step), inputs, outputs);
   }

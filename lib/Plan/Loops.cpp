@@ -2,6 +2,7 @@
 // finds every lifetime, once the plan.repeat names what must outlive an iteration.
 #include "Loops.h"
 
+#include "kernel/Kernel.h"
 #include "tcc/Support/Error.h"
 
 #include "mlir/IR/IRMapping.h"
@@ -19,8 +20,18 @@ static bool isSpentBefore(Value old, Value next) {
   });
 }
 
+/// Whether `launch` packs one of the first `captured` arguments, which it need do only once. Other
+/// kernels stay in their loop, since they may report an error although it makes no trip.
+static bool packsInvariant(LaunchOp launch, size_t captured, const SymbolTable &kernels) {
+  auto stop = [](kernel::PanelsOp) { return WalkResult::interrupt(); };
+  if (!kernels.lookup(launch.getKernel())->walk(stop).wasInterrupted())
+    return false;
+  auto weight = dyn_cast<BlockArgument>(launch.getInputs().front());
+  return weight && weight.getArgNumber() < captured;
+}
+
 void writeLoop(OpBuilder &builder, Location location, func::FuncOp body, ValueRange operands,
-               ValueRange results) {
+               ValueRange results, const SymbolTable &kernels) {
   ValueRange inputs = operands.drop_front();
   require(results.size() <= inputs.size() &&
               body.getNumArguments() == inputs.size() + 1 + results.size(),
@@ -55,11 +66,26 @@ void writeLoop(OpBuilder &builder, Location location, func::FuncOp body, ValueRa
       afterIteration.emplace_back(mapping.lookup(next), carried);
   }
 
+  DenseSet<Operation *> hoisted;
+  for (LaunchOp launch : body.getOps<LaunchOp>()) {
+    if (!packsInvariant(launch, firstCarried, kernels))
+      continue;
+    Value packed = launch.getOutputs().front();
+    for (Operation *op : {packed.getDefiningOp(), launch.getOperation()}) {
+      builder.clone(*op, mapping);
+      hoisted.insert(op);
+    }
+    kept.push_back(mapping.lookup(packed));
+  }
+
   LoopOp::create(builder, location, condition);
-  for (Operation &op : body.front().without_terminator())
+  for (Operation &op : body.front().without_terminator()) {
+    if (hoisted.contains(&op))
+      continue;
     if (Operation *step = builder.clone(op, mapping);
         isa<CopyOp>(step) && step->getOperand(0) == step->getOperand(1))
       step->erase();
+  }
   for (auto [from, to] : afterIteration)
     copy(from, to);
   RepeatOp::create(builder, location, kept);

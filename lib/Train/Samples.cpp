@@ -75,6 +75,11 @@ Origin follow(OpOperand &operand, Value result, const Origins &origins) {
         int64_t added = op.getIndices().getType().getRank();
         if (number == 1)
           return movedTo(from, op.getAxis() + axis);
+        // A loop takes the axis apart, as the unrolled steps of time do.
+        if (axis == op.getAxis() && added == 0 && isa<WhileOp>(op->getParentOp())) {
+          from.samples = typeOf(result).getSizes().front();
+          return movedTo(from, 0);
+        }
         if (axis == op.getAxis() && added == 0)
           return oneSample(from);
         return movedTo(from, axis > op.getAxis() ? axis + added - 1 : axis);
@@ -102,15 +107,47 @@ Origin originOf(OpResult result, const Origins &origins) {
   return origin;
 }
 
+void findOriginsIn(Block &block, Origins &origins);
+
+/// A loop whose trips no sample decides, such as a recurrent layer's, treats the samples as its
+/// body does.
+void followCountedLoop(WhileOp loop, Origins &origins) {
+  Block &body = loop.getBody().front();
+  auto state = llvm::map_to_vector(loop.getOperands(), [&](Value x) { return origins.lookup(x); });
+  for (bool isSettled = false; !isSettled;) {
+    Origins inside;
+    for (auto [argument, origin] : llvm::zip_equal(body.getArguments(), state))
+      inside[argument] = origin;
+    findOriginsIn(body, inside);
+    isSettled = true;
+    for (auto [origin, yielded] : llvm::zip(state, body.back().getOperands())) {
+      Origin next = inside.lookup(yielded);
+      isSettled &= next.kind <= origin.kind;
+      if (next.kind >= origin.kind)
+        origin = next;
+    }
+  }
+  if (loop.getRotated() && !state.front().dependsOnSamples())
+    for (auto [result, origin] : llvm::zip(loop.getResults(), state))
+      origins[result] = origin;
+}
+
+void findOriginsIn(Block &block, Origins &origins) {
+  for (Operation &op : block.without_terminator()) {
+    if (auto loop = dyn_cast<WhileOp>(op))
+      followCountedLoop(loop, origins);
+    for (OpResult result : op.getResults())
+      origins.try_emplace(result, originOf(result, origins));
+  }
+}
+
 } // namespace
 
 Origins findOrigins(func::FuncOp function) {
   Origins origins;
   for (BlockArgument argument : function.getArguments())
     origins[argument] = originOf(argument, argumentPort(function, argument.getArgNumber()));
-  for (Operation &op : function.front().without_terminator())
-    for (OpResult result : op.getResults())
-      origins.try_emplace(result, originOf(result, origins));
+  findOriginsIn(function.front(), origins);
   return origins;
 }
 

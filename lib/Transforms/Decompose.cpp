@@ -1,3 +1,4 @@
+#include "PruneLoops.h"
 #include "prim/Attributes.h"
 #include "prim/CustomVjp.h"
 #include "prim/Rewrite.h"
@@ -20,6 +21,7 @@ struct Decompose : impl::DecomposePassBase<Decompose> {
         return composite.decompose(b);
       return isa<DetachOp>(op) ? b.use(op->getOperand(0)) : Tensor();
     });
+    pruneLoops(program);
     markReached(program, Stage::Decomposed);
   }
 };

@@ -135,11 +135,12 @@ def test_inner_archive_that_unpacks_too_far(tcc, tmp_path):
     assert "over the limit of 128.00 MiB" in tcc("check", path, status=1).stderr
 
 
-def test_recurrent_layer_that_is_too_long_to_unroll(tcc, export):
+def test_recurrent_layer_that_is_too_long_to_unroll_becomes_a_loop(tcc, export):
     model = export(nn.RNN(2, 2), {"input": torch.zeros(77, 1, 2)})
     files = unpack(model.path)
     files[PROGRAM] = files[PROGRAM].replace(b'"as_int": 77', b'"as_int": 1000000000')
-    assert "more than the limit of 65536" in tcc("check", pack(model.path, files), status=1).stderr
+    pack(model.path, files)
+    assert model.emit("prim").count("prim.while") == 1
 
 
 @pytest.mark.parametrize(

@@ -206,12 +206,13 @@ def test_a_doubtful_constant_needs_a_choice(package, export, choice, factor):
     assert_moved_by(state, model.module, expected)
 
 
-def test_samples_after_the_steps_of_time_are_not_taken_for_a_sum(package, export):
+@pytest.mark.parametrize("steps", [2, pytest.param(130, marks=pytest.mark.slow)])
+def test_samples_after_the_steps_of_time_are_not_taken_for_a_sum(package, export, steps):
     class Recurrent(nn.GRU):
         def forward(self, x):
             return super().forward(x)[0].square().sum() / x.shape[1]
 
-    batches = [{"x": torch.randn(2, 5, 3)} for _ in range(2)]
+    batches = [{"x": torch.randn(steps, 5, 3)} for _ in range(2)]
     model = export(Recurrent(3, 3), batches[0])
     state = step_in_python(package, model, batches)
     model.module(torch.cat([b["x"] for b in batches], 1)).backward()

@@ -25,6 +25,18 @@ def mnist() -> Workload:
     return classification_loss(layers, 100, 784)
 
 
+def lstm() -> Workload:
+    """Two layers classify sequences that are too long to unroll."""
+
+    def loss(model: nn.ModuleList, frames: Tensor, labels: Tensor) -> Tensor:
+        recurrent, head = model
+        return functional.cross_entropy(head(recurrent(frames)[0].mean(1)), labels)
+
+    layers = nn.ModuleList([nn.LSTM(80, 256, 2, batch_first=True), nn.Linear(256, CLASSES)])
+    inputs = {"frames": torch.randn(32, 200, 80), "labels": torch.randint(CLASSES, (32,))}
+    return Workload(Call(loss, layers), inputs)
+
+
 def vision_model(name: str, **settings: Any) -> nn.Module:
     import torchvision  # A process whose memory is measured loads only what its model needs.
 
@@ -92,6 +104,7 @@ CPU_WORKLOADS: dict[str, Callable[[], Workload]] = {
     "llama-train": llama,
     "smollm-lora-train": smollm_lora,
     "mnist-train": mnist,
+    "lstm-train": lstm,
     "resnet18-train": partial(image_batch, "resnet18", 64),
     "mobilenet-train": partial(image_batch, "mobilenet_v2", 96, dropout=0.0),
     "minilm-infer": minilm,

@@ -24,6 +24,7 @@ from .grad_modes import GradModes, current, grad_modes_kept
 from .graphs import nodes_in, operator_name, source_of
 from .python_state import LIBRARIES, Changes, Snapshot, python_generators
 from .raising import assert_instead_of_asking
+from .recurrent import recurrent_layers_kept
 
 HOOK_REMEDY = "remove it, or write it as a torch.autograd.Function, whose backward is kept"
 
@@ -247,6 +248,7 @@ def watched(model: nn.Module, poisoned: Changes, stops: bool) -> Iterator[Trace]
             backwards_kept(),
             ctc_loss_kept(),
             detectors_kept(),
+            recurrent_layers_kept(),
             contextlib.suppress(Finished),
         ):
             vars(model)["_compiled_call_impl"] = call

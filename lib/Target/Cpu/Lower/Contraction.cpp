@@ -6,6 +6,7 @@
 #include "prim/Entry.h"
 #include "prim/Port.h"
 #include "tcc/Fusion/KernelWriter.h"
+#include "tcc/Fusion/LoopInvariants.h"
 #include "tcc/Support/Error.h"
 
 using namespace mlir;
@@ -48,8 +49,10 @@ public:
     constexpr int64_t mostBytes = 32 << 20;
     if (contraction.ends || contraction.repeatsRhs)
       return false;
-    bool isReused = contraction.sizes[1].hint() * contraction.sizes[0].hint() >
-                    Blocking::mostRows * sizes[0].hint();
+    // The planner moves the packing of a loop's weight before the loop.
+    bool isReused = fusion::isLoopInvariant(contraction.rhs) ||
+                    contraction.sizes[1].hint() * contraction.sizes[0].hint() >
+                        Blocking::mostRows * sizes[0].hint();
     return isCached || contraction.isDepthwise ||
            (isReused && type.getNumBytes().hint() <= mostBytes);
   }

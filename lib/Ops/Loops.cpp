@@ -1,6 +1,7 @@
 #include "tcc/Ops/Loops.h"
 
 #include "Axes.h"
+#include "Pointwise.h"
 #include "Repeat.h"
 #include "prim/CustomVjp.h"
 #include "prim/Regions.h"
@@ -258,8 +259,13 @@ private:
   }
 
   Tensors runBackward(Tensors incoming) {
-    if (mayOverflow)
-      assertOnDevice(trips <= b.size(rows, DType::I64));
+    if (mayOverflow) {
+      Tensor fits = trips <= b.size(rows, DType::I64);
+      assertOnDevice(fits);
+      // Within another loop's derivative, the assertion is dropped.
+      for (Tensor &gradient : incoming)
+        gradient = select(fits, gradient, notANumber);
+    }
     Tensors ofState = take(incoming, floatsOf(initial).size());
     SmallVector<Type> types(ValueRange(valuesOf(joined({ofState, trips}))).getTypes());
     Collector collector;

@@ -41,6 +41,14 @@ void predicate(Operation &op, Value isTaken) {
   }
 }
 
+bool isInDerivative(Operation *op) {
+  for (Region *region = op->getParentRegion(); region; region = region->getParentRegion())
+    if (auto owner = dyn_cast<CustomVjpOp>(region->getParentOp());
+        owner && region == &owner.getBackward())
+      return true;
+  return false;
+}
+
 /// Runs the first test before the loop, and each later one at the end of the body.
 void rotate(WhileOp loop) {
   prim::Builder b(loop.getLoc(), loop);
@@ -55,19 +63,21 @@ void rotate(WhileOp loop) {
 
   // The state changes only if every check of every iteration has passed.
   auto checks = llvm::to_vector(body.getOps<CheckIndexOp>());
-  if (!checks.empty()) {
+  // Forward cannot wait for an assertion on a loop of backward, and has made the same checks.
+  bool guardsState = !checks.empty() && !isInDerivative(loop);
+  if (guardsState) {
     Tensor passed = b.constant(1, DType::Bool);
     Value before = body.insertArgument(initial.size(), passed.type(), loop.getLoc());
     initial.push_back(passed.value());
     next.push_back((inside.use(before) & allPass(inside, checks)).value());
-    llvm::for_each(checks, dropEffects);
   }
+  llvm::for_each(checks, dropEffects);
   exit->setOperands(next);
 
   auto rotated = WhileOp::create(b, TypeRange(ValueRange(initial)), initial, loop.getCaptured(),
                                  /*rotated=*/true);
   rotated.getBody().takeBody(loop.getBody());
-  if (!checks.empty())
+  if (guardsState)
     ops::assertOnDevice(b.use(rotated.getResults().back()));
   Block *test = b.createBlock(&rotated.getTest(), {}, body.getArgumentTypes(),
                               SmallVector<Location>(body.getNumArguments(), loop.getLoc()));

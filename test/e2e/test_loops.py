@@ -146,7 +146,7 @@ def filtered(xs, h, w):
         h = torch.tanh(h @ w + x * count + h.detach())
         return (h, count + 1), h.sum(1) * w[0, 0]
 
-    return scan(step, (h, torch.tensor(1)), xs, reverse=True)
+    return scan(step, (h, torch.tensor(1.0)), xs, reverse=True)
 
 
 def test_scan(export):
@@ -222,3 +222,32 @@ def test_a_body_without_a_derivative_is_refused_only_for_a_gradient(export):
     model = export(lambda x: map_rows(halve, x), {"x": leaf(2, 4)})
     model.check("infer")
     assert "unless a counter bounds its trips" in model.run_error("grad")
+
+
+@slow
+def test_a_loop_over_a_length_that_depends_on_data(exported):
+    class Twice(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second = nn.GRU(5, 4), nn.LSTM(4, 3, bidirectional=True)
+
+        def forward(self, x, lengths):
+            y, _ = pad_packed_sequence(self.first(pack_padded_sequence(x, lengths))[0])
+            y, (h, _) = self.second(y)
+            return y.sum(0), h
+
+    exported(Twice(), {"x": leaf(5, 2, 5), "lengths": torch.tensor([3, 2])}).check()
+
+
+@slow
+def test_a_loop_is_trained_under_autocast(export):
+    class Filter(nn.Linear):
+        def forward(self, xs):
+            def step(h, x):
+                h = torch.tanh(nn.functional.linear(h, self.weight, self.bias).float() + x)
+                return h, h * 2
+
+            with torch.autocast("cpu", torch.bfloat16):
+                return scan(step, torch.zeros(2, 8), xs)[1]
+
+    export(Filter(8, 8), {"xs": leaf(5, 2, 8)}).check(precision=torch.bfloat16)

@@ -19,7 +19,7 @@ using TripBody = llvm::function_ref<Trip(const Tensors &state, const Tensors &el
 Trip scan(const Tensors &state, const Tensors &sequences, bool backwards, TripBody body);
 
 /// Replaces `state` with what `body` makes of it while `test` gives a true scalar. After more than
-/// `mostTrips`, the results are still right, but backward fails an assertion.
+/// `mostTrips`, the results are still right, but taking a gradient fails an assertion.
 Tensors boundedWhile(const Tensors &state, const Expr &mostTrips,
                      llvm::function_ref<Tensor(const Tensors &)> test,
                      llvm::function_ref<Tensors(const Tensors &)> body);

@@ -160,8 +160,8 @@ struct Port {
 
 enum class Space : int64_t { Null = 0, Port = 1, Saved = 2, Workspace = 3, Cache = 4, Host = 5 };
 
-/// Some bytes of a port, the saved block, the workspace, the model's packed weights, or its block of
-/// pinned host memory.
+/// Some bytes of a port, the saved block, the workspace, the model's packed weights, or its block
+/// of pinned host memory.
 struct Buffer {
   Space space;
   int64_t port; ///< Only in Space::Port.

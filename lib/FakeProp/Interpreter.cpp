@@ -34,7 +34,7 @@ std::string whyUnsupported(StringRef target) {
   if (target.starts_with("higher_order::"))
     return "; of the ops that take a function, tcc compiles only cond and while_loop";
   if (target.starts_with("torch._functorch."))
-    return "; to use vmap, save the program after run_decompositions()";
+    return "; to use vmap or another transform of torch.func, save the model with tcc.export";
   if (!target.starts_with("aten::") && target.contains("::"))
     return "; write this custom op with ATen ops";
   return "";

@@ -133,6 +133,15 @@ std::vector<Doubt> doubtsOfGradModes(Block &body, const Origins &origins, IsView
   return doubts;
 }
 
+std::vector<Doubt> doubtsOfDerivatives(Block &body, const Origins &origins) {
+  std::vector<Doubt> doubts;
+  body.walk([&](aten::CallOp call) {
+    if (pythonFunctionBehind(call, origins) == "grad")
+      doubts.push_back({Kind::Derivative, nearestLine(call), {call}});
+  });
+  return doubts;
+}
+
 SmallVector<Value> copiesOfParameters(Block &body, ArrayRef<prim::Port> ports,
                                       Pt2Archive &archive) {
   auto stored = [&](const prim::Port &port) {

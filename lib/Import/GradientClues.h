@@ -22,6 +22,8 @@ struct Doubt {
     WriteThroughDetached,
     RegionInAutocast,
     CopiedParameter,
+    /// The work of torch.autograd.grad, which export records without its grad mode.
+    Derivative,
   };
 
   Kind kind;
@@ -43,6 +45,9 @@ std::vector<Doubt> doubtsOfFunctions(mlir::Block &body, const Origins &origins);
 
 /// Those from no_grad regions and detached tensors. Detaches must have been restored.
 std::vector<Doubt> doubtsOfGradModes(mlir::Block &body, const Origins &origins, IsView isView);
+
+/// Those from derivatives that forward takes.
+std::vector<Doubt> doubtsOfDerivatives(mlir::Block &body, const Origins &origins);
 
 /// The constants that are copies of trained parameters, which export makes of one that the model
 /// reaches through a list or a global.

@@ -52,7 +52,8 @@ public:
       addOrRefuseArgument(spec);
     graph.importNodes();
     reportRefusals(function);
-    restoreDetaches(body, origins);
+    if (!additions)
+      restoreDetaches(body, origins);
     builder.setLoc(file);
     JointGraph joint(options.wantsGradients);
     addResults(joint);

@@ -149,6 +149,10 @@ Complaint complaintOf(Kind kind) {
             "reached through a list or a global, and which gets no gradient; save the model with "
             "tcc.export, or use nn.ParameterList or nn.ModuleList",
             "it is a constant"};
+  case Kind::Derivative:
+    return {"this line calls torch.autograd.grad, and the file does not say whether a gradient "
+            "passes through its result; save the model with tcc.export, which keeps that",
+            "it passes create_graph=True"};
   }
   llvm_unreachable("each kind has a case");
 }
@@ -219,8 +223,10 @@ LogicalResult refuseLostGradients(const ImportedFunction &function, Pt2Archive &
   std::vector<Doubt> doubts = doubtsOfFunctions(function.body, function.origins);
   SmallVector<Value> sources = findSources(function, options);
   // PyTorch derives a joint graph while it still has the regions.
-  if (!function.isJoint)
+  if (!function.isJoint) {
     llvm::append_range(doubts, doubtsOfGradModes(function.body, function.origins, isView));
+    llvm::append_range(doubts, doubtsOfDerivatives(function.body, function.origins));
+  }
   for (Value copy : copiesOfParameters(function.body, function.arguments, archive)) {
     sources.push_back(copy);
     for (Operation *user : copy.getUsers())

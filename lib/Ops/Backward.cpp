@@ -74,6 +74,11 @@ Tensor ofGlu(Tensor g, Tensor x, int64_t dim) {
   return prim::concat({g * gate, ofSigmoid(g * slice(x, axis, 0, half), gate)}, axis);
 }
 
+/// The caller sums the weight's gradient over the axes that it was broadcast along.
+std::pair<Tensor, Tensor> ofPrelu(Tensor g, Tensor x, Tensor weight) {
+  return {select(x > 0, g, g * weight), select(x > 0, 0, g * x)};
+}
+
 Tensor sumAlong(Tensor x, int64_t dim) {
   return x.rank() == 0 ? x : sum(x, {wrapAxis(dim, x.rank())});
 }
@@ -195,6 +200,9 @@ void addActivationGradients(OpTable &ops) {
   add("softplus", "Tensor self, Scalar beta, Scalar threshold", ofSoftplus);
   add("softshrink", "Tensor self, Scalar lambd", ofHardShrink);
   add("log_sigmoid", "Tensor self, Tensor buffer", ofLogSigmoid);
+  ops.add("aten::_prelu_kernel_backward(Tensor grad_output, Tensor self, Tensor weight) -> "
+          "(Tensor, Tensor)",
+          ofPrelu);
   ops.add("aten::hardshrink_backward(Tensor grad_out, Tensor self, Scalar lambd) -> Tensor",
           widenedPair(ofHardShrink));
   ops.add("aten::elu_backward(Tensor grad_output, Scalar alpha, Scalar scale, Scalar input_scale, "

@@ -2,6 +2,7 @@
 #include "Families.h"
 #include "Ordering.h"
 #include "Pointwise.h"
+#include "PullBack.h"
 #include "Reductions.h"
 
 #include <cmath>
@@ -125,6 +126,20 @@ Tensor distancesWithin(Tensor self, double order) {
   return convert(lengthOfGaps(gather(x, first, 0) - gather(x, second, 0), order), self.dtype());
 }
 
+/// Of `x1`, for each of the batches that the two broadcast to.
+Tensor gradientOfDistancesBetween(Tensor grad, Tensor x1, Tensor x2, double order) {
+  constexpr int64_t withoutMatmul = 2;
+  requireRankAtLeast("the gradient", grad, 2);
+  requireRankAtLeast("x1", x1, 2);
+  Tensor points = broadcast(x1, withSize(grad.sizes(), grad.rank() - 1, x1.size(-1)));
+  auto from = [&](Tensor x) { return distancesBetween(x, widenFloat(x2), order, withoutMatmul); };
+  return pullBack(from, points, grad);
+}
+
+Tensor gradientOfDistancesWithin(Tensor grad, Tensor self, double order) {
+  return pullBack([&](Tensor x) { return distancesWithin(x, order); }, self, grad);
+}
+
 } // namespace
 
 void addDistances(OpTable &ops) {
@@ -139,6 +154,11 @@ void addDistances(OpTable &ops) {
   addEach(ops, {"cdist", "_cdist_forward", "_euclidean_dist"},
           "(Tensor x1, Tensor x2, float p=2., int? compute_mode=None) -> Tensor", distancesBetween);
   addEach(ops, {"pdist", "_pdist_forward"}, "(Tensor self, float p=2.) -> Tensor", distancesWithin);
+  ops.add(
+      "aten::_cdist_backward(Tensor grad, Tensor x1, Tensor x2, float p, Tensor cdist) -> Tensor",
+      gradientOfDistancesBetween);
+  ops.add("aten::_pdist_backward(Tensor grad, Tensor self, float p, Tensor pdist) -> Tensor",
+          gradientOfDistancesWithin);
 
   ops.add("aten::renorm(Tensor self, Scalar p, int dim, Scalar maxnorm) -> Tensor", renormalize);
   ops.add("aten::frobenius_norm.dim(Tensor self, int[1] dim, bool keepdim=False) -> Tensor",

@@ -391,6 +391,12 @@ void addParts(OpTable &ops) {
   ops.add("aten::diagonal_scatter(Tensor self, Tensor src, int offset=0, int dim1=0, int dim2=1) "
           "-> Tensor",
           scatterOf(diagonal));
+  ops.add("aten::diagonal_backward(Tensor grad_output, SymInt[] input_sizes, int offset, int dim1, "
+          "int dim2) -> Tensor",
+          [](Tensor grad, const Shape &sizes, int64_t offset, int64_t dim1, int64_t dim2) {
+            Tensor zeros = grad.builder().constant(0, grad.dtype(), sizes);
+            return scatterOf(diagonal)(zeros, grad, offset, dim1, dim2);
+          });
   ops.add("aten::narrow(Tensor(a) self, int dim, SymInt start, SymInt length) -> Tensor(a)",
           narrow);
   ops.add("aten::narrow.Tensor(Tensor(a) self, int dim, Tensor start, SymInt length) -> Tensor(a)",

@@ -122,12 +122,46 @@ def trace_backward(cls: Any, context: Context, arguments: tuple[Any, ...], resul
     return tuple(results) if isinstance(result, tuple) else results[0]
 
 
+def is_made_by_pytorch(cls: type) -> bool:
+    """For a custom op or for vmap. Only a trace below autograd looks into those."""
+    return cls.__name__.startswith(("GeneratedBackward", "Vmapped"))
+
+
+def run_for_autograd(cls: Any, forward: Callable[[], Any], given: tuple[Any, ...]) -> Any:
+    """In a model that takes derivatives, autograd uses the Function too. So forward gets the real
+    context, and its own results are returned."""
+    takes_context = cls.setup_context is Function.setup_context
+    arguments = given[1:] if takes_context else given
+    context = Context(arguments)
+    with inside_function():
+        result = forward()
+        # A result that is an argument must be told apart from it.
+        results = [
+            r.view_as(r) if torch.is_tensor(r) and any(r is a for a in arguments) else r
+            for r in as_tuple(result)
+        ]
+        result = tuple(results) if isinstance(result, tuple) else results[0]
+        if takes_context:
+            marks = ("to_save", "dirty_tensors", "non_differentiable")
+            vars(context).update(vars(given[0]), **{m: getattr(given[0], m) or () for m in marks})
+        else:
+            cls.setup_context(context, arguments, result)
+    if context.dirty_tensors or any(context.needs_input_grad):
+        joined = as_tuple(trace_backward(cls, context, arguments, result))
+        current.recorder.offer_gradients(tensors_in(results), tensors_in(joined))
+    torch._C._set_grad_enabled(False)
+    return result
+
+
 def keeping_backward(cls: Any, forward: Callable[..., Any]) -> Callable[..., Any]:
     takes_context = cls.setup_context is Function.setup_context
+    is_generated = is_made_by_pytorch(cls)
 
     @functools.wraps(forward)
     def traced(*given: Any, **named: Any) -> Any:
-        if not current.modes or not current.modes.is_enabled or current.is_inside:
+        if current.recorder and not current.is_inside and cls is not CheckpointFunction:
+            return run_for_autograd(cls, lambda: forward(*given, **named), given)
+        if not current.modes or not current.modes.is_enabled or current.is_inside or is_generated:
             return forward(*given, **named)
         arguments = given[1:] if takes_context else given
         context = Context(arguments)
@@ -157,8 +191,9 @@ def backwards_kept() -> Iterator[None]:
     with patching, contextlib.ExitStack() as undo:
 
         def patch(cls: Any) -> None:
-            # PyTorch's private ones serve custom ops and control flow, which export keeps whole.
-            if not cls.__module__.startswith("torch._") and "GeneratedBackward" not in cls.__name__:
+            # PyTorch's private ones serve control flow, which export keeps whole.
+            is_private = cls.__module__.startswith("torch._") and not is_made_by_pytorch(cls)
+            if not is_private and not cls.__name__.startswith("GeneratedBackwardFor_tcc_"):
                 forward = inspect.unwrap(cls.forward, stop=lambda f: not hasattr(f, "original"))
                 replace(undo, cls, "forward", staticmethod(keeping_backward(cls, forward)))
 

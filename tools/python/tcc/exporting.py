@@ -103,7 +103,8 @@ def state_read_again(model: nn.Module, arguments: Arguments, trace: Trace) -> Ch
     """The Python state that a call changes, unless it only overwrites it, as weight_norm does."""
     if not trace.changes:
         return {}
-    usual, poisoned = trace_calls(model, arguments), trace_calls(model, arguments, trace.changes)
+    usual = trace_calls(model, arguments, trace)
+    poisoned = trace_calls(model, arguments, trace, trace.changes)
     if not usual or not poisoned or poisoned.keeps_poison:
         return trace.changes
     return trace.changes if first_difference(usual.calls, poisoned.calls, {}) else {}

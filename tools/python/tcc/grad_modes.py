@@ -32,18 +32,20 @@ class Current(threading.local):
     buffers: Sequence[torch.Tensor] = ()
     #: Whether a Function's own code is running.
     is_inside = False
+    #: The derivatives.Recorder, if the model takes derivatives.
+    recorder: Any = None
 
 
 current = Current()
 patching = threading.RLock()
 
 
-def replace(undo: contextlib.ExitStack, cls: type, name: str, value: object) -> None:
-    if name in vars(cls):
-        undo.callback(setattr, cls, name, vars(cls)[name])
+def replace(undo: contextlib.ExitStack, owner: object, name: str, value: object) -> None:
+    if name in vars(owner):
+        undo.callback(setattr, owner, name, vars(owner)[name])
     else:
-        undo.callback(delattr, cls, name)
-    setattr(cls, name, value)
+        undo.callback(delattr, owner, name)
+    setattr(owner, name, value)
 
 
 @contextlib.contextmanager

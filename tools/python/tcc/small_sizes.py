@@ -170,7 +170,7 @@ class Search:
                 return False
             elif shape != list(leaf.shape):
                 leaves[place] = leaf.new_empty(shape).requires_grad_(leaf.requires_grad)
-        special = trace_calls(self.model, tree_unflatten(leaves, structure))
+        special = trace_calls(self.model, tree_unflatten(leaves, structure), self.trace)
         call = special and first_difference(self.trace.calls, special.calls, sizes)
         if call and 0 not in changed.values() and not self.broken_guards(changed):
             names = [f"{self.inputs[p].name}.size({a})" for s in changed for p, a in self.places[s]]

@@ -16,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from .custom_backward import backwards_kept
+from .derivatives import TakesDerivatives, below_autograd, takes_derivative
 from .errors import Error
 from .examples import Arguments, state_of, tensors_in
 from .grad_modes import GradModes, current, grad_modes_kept
@@ -25,16 +26,20 @@ from .python_state import LIBRARIES, Changes, Snapshot, python_generators
 HOOK_REMEDY = "remove it, or write it as a torch.autograd.Function, whose backward is kept"
 
 
-def users_line() -> str | None:
-    """None within the tracer's own work, which it does with PyTorch's functions too."""
+def users_line(in_operators: bool = False) -> str | None:
+    """The tracer's own work on an operator uses PyTorch's functions too, and there it is None."""
     frame = inspect.currentframe()
     while frame and frame.f_code.co_filename.startswith(LIBRARIES):
-        if frame.f_code.co_name == "__torch_dispatch__":
+        if frame.f_code.co_name == "__torch_dispatch__" and not in_operators:
             return None
         if frame.f_code is watch_call.__code__:
             return "the model"
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else "the model"
+
+
+def error_at_line(problem: str) -> Error:
+    return Error(f"{users_line(in_operators=True)}: this line {problem}")
 
 
 def is_traced(tensor: Tensor) -> bool:
@@ -77,6 +82,7 @@ class Trace:
     calls: list[Call] = field(default_factory=list)
     changes: Changes = field(default_factory=dict)
     keeps_poison: bool = False
+    takes_derivatives: bool = False
 
 
 class Watcher(TorchFunctionMode):
@@ -87,6 +93,8 @@ class Watcher(TorchFunctionMode):
         self.stand_ins, self.labels, self.state = stand_ins, labels, state
         self.modes = GradModes()
         self.calls: list[Call] = []
+        #: The ids of the inputs that took no gradient until the model asked for one.
+        self.variables: set[int] = set()
         #: Keeps their ids from being used again.
         self.tensors: list[Tensor] = []
 
@@ -99,6 +107,8 @@ class Watcher(TorchFunctionMode):
         name = getattr(function, "__name__", str(function))
         if name in ("__get__", "__set__"):
             name = f"{function.__self__.__name__}.{name}"
+        if not current.recorder and takes_derivative(function, name, args):
+            raise TakesDerivatives
         args, kwargs = self.swap(args), self.swap(kwargs)
         self.refuse_what_is_lost(name, args, kwargs)
         if function is torch._C._set_grad_enabled:
@@ -106,6 +116,8 @@ class Watcher(TorchFunctionMode):
             result = None
         else:
             result = args[0].detach() if name == "data.__get__" else function(*args, **kwargs)
+        if name == "detach_" and current.recorder:  # No operator reaches the back end.
+            current.recorder.redirect(result, result.detach())
         written = args[0] if name == "__setitem__" else result
         if (tensors_in(written) or function is torch._C._set_grad_enabled) and users_line():
             self.require_registered(tensors_in((args, kwargs)), tensors_in(written))
@@ -130,7 +142,9 @@ class Watcher(TorchFunctionMode):
         elif name in ("requires_grad_", "requires_grad.__set__") and id(args[0]) in self.labels:
             wanted = (*args[1:], *kwargs.values(), True)[0]
             is_input = self.labels[id(args[0])].startswith("input")
-            if args[0].requires_grad == wanted or (wanted and is_input):
+            if wanted and is_input and not args[0].requires_grad:
+                self.variables.add(id(args[0]))
+            if args[0].requires_grad == wanted or id(args[0]) in self.variables:
                 return
             problem = (
                 f"changes requires_grad of {self.labels[id(args[0])]}, which export drops; "
@@ -138,11 +152,12 @@ class Watcher(TorchFunctionMode):
             )
         else:
             return
-        raise Error(f"{users_line()}: this line {problem}")
+        raise error_at_line(problem)
 
     def require_registered(self, operands: list[Tensor], results: list[Tensor]) -> None:
         strays = [t for t in operands if t.requires_grad and not is_traced(t)]
-        if strays and self.modes.is_enabled and any(t.requires_grad for t in results):
+        is_enabled = self.modes.is_enabled or current.recorder
+        if strays and is_enabled and any(t.requires_grad for t in results):
             name = self.state.tensors.get(id(strays[0]), ("",))[0]
             raise Error(
                 f"{users_line()}: {repr(name) if name else 'a tensor'} takes a gradient, but is "
@@ -204,7 +219,8 @@ def watch_call(
     try:
         state.poison(poisoned)
         current.modes, current.buffers = watcher.modes, list(model.buffers())
-        with watcher:
+        level = below_autograd(error_at_line) if trace.takes_derivatives else contextlib.nullcontext()
+        with level, watcher:
             result = model._call_impl(*arguments[0], **arguments[1])
             assigned = write_assigned_buffers(model, stand_ins)
         watcher.record("return", tree_leaves(result), ())
@@ -222,8 +238,10 @@ def watch_call(
 
 
 @contextlib.contextmanager
-def watched(model: nn.Module, poisoned: Changes, stops: bool) -> Iterator[Trace]:
-    trace, originals = Trace(), state_of(model)
+def watched(
+    model: nn.Module, poisoned: Changes, stops: bool, takes_derivatives: bool
+) -> Iterator[Trace]:
+    trace, originals = Trace(takes_derivatives=takes_derivatives), state_of(model)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if current.modes:  # The model calls itself.
@@ -244,10 +262,13 @@ def watched(model: nn.Module, poisoned: Changes, stops: bool) -> Iterator[Trace]
 
 
 def trace_program(model: nn.Module, arguments: Arguments, dynamic_shapes: Any) -> Trace:
-    with watched(model, {}, stops=False) as trace:
-        trace.program = torch.export.export(
-            model, *arguments, dynamic_shapes=dynamic_shapes, strict=False
-        )
+    for takes_derivatives in (False, True):
+        watching = watched(model, {}, stops=False, takes_derivatives=takes_derivatives)
+        with contextlib.suppress(TakesDerivatives), watching as trace:
+            trace.program = torch.export.export(
+                model, *arguments, dynamic_shapes=dynamic_shapes, strict=False
+            )
+            break
     for node in nodes_in(trace.program):
         name = operator_name(node.target)
         if name and not name.startswith(("aten::", "_c10d")) and node.target._schema.is_mutable:
@@ -261,16 +282,17 @@ def trace_program(model: nn.Module, arguments: Arguments, dynamic_shapes: Any) -
 
 
 def trace_calls(
-    model: nn.Module, arguments: Arguments, poisoned: Changes | None = None
+    model: nn.Module, arguments: Arguments, like: Trace, poisoned: Changes | None = None
 ) -> Trace | None:
     """With static sizes, and without a program. None if the model fails."""
     log = logging.getLogger("torch._subclasses.fake_tensor")
     was_disabled, log.disabled = log.disabled, True
+    watching = watched(model, poisoned or {}, stops=True, takes_derivatives=like.takes_derivatives)
     try:
-        with warnings.catch_warnings(), watched(model, poisoned or {}, stops=True) as trace:
+        with warnings.catch_warnings(), watching as trace:
             warnings.simplefilter("ignore")
             torch.export.export(model, *arguments, strict=False)
-    except Exception:
+    except (Exception, TakesDerivatives):
         return None
     finally:
         log.disabled = was_disabled

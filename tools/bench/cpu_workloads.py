@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from force_field import force_matching
 from torch import Tensor, nn
 from torch.nn import functional
 from workloads import Call, Workload, next_token
@@ -82,6 +83,7 @@ CPU_WORKLOADS: dict[str, Callable[[], Workload]] = {
     "mnist-train": mnist,
     "resnet18-train": partial(image_batch, "resnet18", 64),
     "mobilenet-train": partial(image_batch, "mobilenet_v2", 96, dropout=0.0),
+    "forces-train": force_matching,
     "minilm-infer": minilm,
     "resnet18-infer": partial(one_image, "resnet18"),
     "mobilenet-infer": partial(one_image, "mobilenet_v2"),

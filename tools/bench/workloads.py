@@ -29,6 +29,8 @@ class Workload:
     flags: tuple[str, ...] = ()
     #: Changes a copy of the module to round as `flags` make tcc round.
     round_like_tcc: Callable[[nn.Module], None] = lambda module: None
+    #: torch.export alone cannot save such a module.
+    takes_derivatives: bool = False
 
     @property
     def uses_ranks(self) -> bool:
@@ -40,7 +42,12 @@ class Workload:
         return next(tensor.dtype for tensor in tensors if tensor.is_floating_point())
 
     def export(self, path: Path) -> None:
-        torch.export.save(torch.export.export(self.module, (), self.inputs), path)
+        if self.takes_derivatives:
+            import tcc
+
+            tcc.export(self.module, self.inputs, path)
+        else:
+            torch.export.save(torch.export.export(self.module, (), self.inputs), path)
 
 
 class Call(nn.Module):

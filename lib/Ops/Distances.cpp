@@ -154,10 +154,10 @@ void addDistances(OpTable &ops) {
   addEach(ops, {"cdist", "_cdist_forward", "_euclidean_dist"},
           "(Tensor x1, Tensor x2, float p=2., int? compute_mode=None) -> Tensor", distancesBetween);
   addEach(ops, {"pdist", "_pdist_forward"}, "(Tensor self, float p=2.) -> Tensor", distancesWithin);
-  ops.add(
-      "aten::_cdist_backward(Tensor grad, Tensor x1, Tensor x2, float p, Tensor cdist) -> Tensor",
-      gradientOfDistancesBetween);
-  ops.add("aten::_pdist_backward(Tensor grad, Tensor self, float p, Tensor pdist) -> Tensor",
+  ops.add("aten::_cdist_backward(Tensor grad_output, Tensor x1, Tensor x2, float p, Tensor cdist) "
+          "-> Tensor",
+          gradientOfDistancesBetween);
+  ops.add("aten::_pdist_backward(Tensor grad_output, Tensor self, float p, Tensor pdist) -> Tensor",
           gradientOfDistancesWithin);
 
   ops.add("aten::renorm(Tensor self, Scalar p, int dim, Scalar maxnorm) -> Tensor", renormalize);

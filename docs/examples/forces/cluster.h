@@ -17,7 +17,8 @@ typedef struct Cluster {
 Cluster allocate_cluster(size_t atom_count);
 void free_cluster(Cluster *cluster);
 
-/* On a face-centred cubic lattice, with each coordinate moved by up to `jitter`. Finds the pairs. */
+/* On a face-centred cubic lattice, with each coordinate moved by up to `jitter`. Finds the pairs.
+ */
 void place_atoms(Cluster *cluster, double jitter, uint64_t seed);
 void find_pairs(Cluster *cluster);
 void compute_reference_forces(Cluster *cluster);

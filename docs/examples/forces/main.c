@@ -50,8 +50,8 @@ static void train(field_model *model, Training *training, double lr) {
                             TRAINING_ATOMS * sizeof *cluster.forces, NULL));
     const double left = 1 - (double)training->step / (double)training->steps;
     check(tcc_model_set_hyperparameter(field_base(model), "lr", lr * left, NULL));
-    check(field_train(model, TRAINING_ATOMS, (int64_t)cluster.pair_count, field.positions,
-                      field.pairs, field.forces, field.scalar, NULL));
+    check(field_train(model, field.positions, field.pairs, field.forces, field.scalar,
+                      TRAINING_ATOMS, (int64_t)cluster.pair_count, NULL));
     finish_step(training, field.scalar);
   }
   free_cluster(&cluster);
@@ -61,8 +61,8 @@ static void train(field_model *model, Training *training, double lr) {
 static double evaluate(const Field *field, Cluster *cluster) {
   float energy;
   upload(field, cluster);
-  check(field_evaluate(field->model, (int64_t)cluster->atom_count, (int64_t)cluster->pair_count,
-                       field->positions, field->pairs, field->scalar, field->forces, NULL));
+  check(field_evaluate(field->model, field->positions, field->pairs, field->scalar, field->forces,
+                       (int64_t)cluster->atom_count, (int64_t)cluster->pair_count, NULL));
   check(field_check(field->model, NULL));
   check(tcc_device_download(field->device, &energy, field->scalar, sizeof energy, NULL));
   check(tcc_device_download(field->device, cluster->forces, field->forces,

@@ -12,19 +12,7 @@ program stretch_rubber
       type(c_ptr), intent(out) :: model
     end function
 
-    integer(c_int) function rubber_load_weights(model, path) bind(c)
-      import
-      type(c_ptr), value :: model
-      character(kind=c_char), intent(in) :: path(*)
-    end function
-
-    integer(c_int) function rubber_reserve(model, points) bind(c)
-      import
-      type(c_ptr), value :: model
-      integer(c_int64_t), value :: points
-    end function
-
-    integer(c_int) function rubber_forward(model, points, stretch, stress, stiffness, stream) bind(c)
+    integer(c_int) function rubber_forward(model, stretch, stress, stiffness, points, stream) bind(c)
       import
       type(c_ptr), value :: model, stretch, stress, stiffness, stream
       integer(c_int64_t), value :: points
@@ -46,8 +34,8 @@ program stretch_rubber
   integer :: iteration
 
   call check(rubber_create(c_null_ptr, model))
-  call check(rubber_load_weights(model, 'rubber.pt2' // c_null_char))
-  call check(rubber_reserve(model, points))
+  call load_weights(model, 'rubber.pt2')
+  call check(tcc_model_reserve(model, [points]))
   device = tcc_model_device(model)
   call check(tcc_device_allocate(device, bytes, device_stretch))
   call check(tcc_device_allocate(device, bytes, device_stress))
@@ -56,7 +44,7 @@ program stretch_rubber
   stretch = 1
   do iteration = 1, most_iterations
     call check(tcc_device_upload(device, device_stretch, stretch, bytes, c_null_ptr))
-    call check(rubber_forward(model, points, device_stretch, device_stress, device_stiffness, &
+    call check(rubber_forward(model, device_stretch, device_stress, device_stiffness, points, &
                               c_null_ptr))
     call check(tcc_device_download(device, stress, device_stress, bytes, c_null_ptr))
     call check(tcc_device_download(device, stiffness, device_stiffness, bytes, c_null_ptr))

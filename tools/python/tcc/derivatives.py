@@ -135,22 +135,39 @@ class Recorder(TorchDispatchMode):
 
 
 def replace_in_this_thread(
-    undo: contextlib.ExitStack, module: Any, name: str, function: Callable[[], Any]
+    undo: contextlib.ExitStack, module: Any, name: str, function: Callable[..., Any]
 ) -> None:
     real = getattr(module, name)
-    replace(undo, module, name, lambda *a, **k: function() if current.recorder else real(*a, **k))
+    replace(undo, module, name, lambda *a, **k: (function if current.recorder else real)(*a, **k))
 
 
 def inline_checkpoints(undo: contextlib.ExitStack) -> None:
     """A checkpoint detaches what it recomputes. tcc chooses for itself what to recompute."""
     for name in [name for name in vars(checkpoint) if "without_reentrant_generator" in name]:
-        replace_in_this_thread(undo, checkpoint, name, lambda: (step for step in [None]))
+        replace_in_this_thread(undo, checkpoint, name, lambda *_, **__: (s for s in [None]))
+
+
+def batched_gradients(gradients_of: Callable[..., Any], *_: Any, **__: Any) -> Callable[..., Any]:
+    """For `is_grads_batched`, in place of PyTorch's older vmap, which takes no dynamic sizes."""
+
+    def of_batch(incoming: Any) -> tuple[Tensor | None, ...]:
+        is_used: list[bool] = []
+
+        def of_one(one: Any) -> list[Tensor]:
+            gradients = gradients_of(one)
+            is_used.extend(gradient is not None for gradient in gradients)
+            return tensors_in(gradients)
+
+        batches = iter(torch.vmap(of_one)(incoming))
+        return tuple(next(batches) if used else None for used in is_used)
+
+    return of_batch
 
 
 def refuse_once_differentiable(undo: contextlib.ExitStack, refuse: Callable[[str], Error]) -> None:
     """Eager mode would fail only in backward, and the file would just stop the gradient."""
 
-    def fail() -> None:
+    def fail(*_: Any) -> None:
         raise refuse(
             "differentiates a Function that is once_differentiable, and asks for a graph; remove "
             "that decorator, or use torch.autograd.grad with create_graph=False"
@@ -174,6 +191,7 @@ def below_autograd(refuse: Callable[[str], Error]) -> Iterator[None]:
             )
         )
         inline_checkpoints(stack)
+        replace_in_this_thread(stack, torch._vmap_internals, "_vmap", batched_gradients)
         refuse_once_differentiable(stack, refuse)
         stack.enter_context(torch.autograd.set_multithreading_enabled(False))
         recorder = current.recorder = stack.enter_context(Recorder(usual.tracer, refuse))

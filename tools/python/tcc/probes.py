@@ -52,7 +52,9 @@ class Recorder(TorchFunctionMode):
         op = getattr(function, "__name__", str(function))
         tensors = [t for t in tree_leaves(result) if isinstance(t, Tensor) and not t.is_complex()]
         is_own = str(function).startswith("tcc.") or "empty" in op or op == "__get__"
-        source = calling_line() if tensors and not is_own else None
+        # A value within a transform of torch.func cannot leave it.
+        is_hidden = is_own or torch._C._are_functorch_transforms_active()
+        source = calling_line() if tensors and not is_hidden else None
         for tensor in tensors if source else ():
             self.counts[op, str(source)] += 1
             site = Site(op, str(source), self.counts[op, str(source)])

@@ -3,6 +3,9 @@
 #include "prim/Sorting.h"
 #include "prim/Bounds.h"
 #include "prim/Rules.h"
+#include "prim/Target.h"
+
+#include "mlir/IR/BuiltinOps.h"
 
 using namespace mlir;
 
@@ -64,6 +67,15 @@ namespace {
 /// while all of them take at most so many comparisons, which is about the time of three launches.
 constexpr int64_t alwaysCounted = 256, mostComparisons = int64_t(1) << 26;
 
+/// Fewer fit into three launches on a CPU. A region that is still being built has no target.
+int64_t comparisonsAllowed(Builder &b) {
+  Operation *parent = b.getBlock()->getParentOp();
+  if (!parent || !parent->getParentOfType<ModuleOp>())
+    return mostComparisons;
+  TargetAttr target = targetOf(parent);
+  return std::min(mostComparisons, 3 * target.getLaunchNanoseconds() * target.getSingleGigaflops());
+}
+
 Tensor asVector(Tensor x) { return reshape(x, x.numElements()); }
 Scalar largestKey(Tensor keys) { return identityOf(Reduction::Min, keys.dtype()); }
 
@@ -88,7 +100,7 @@ Sorted sortWithin(Tensor keys, const std::optional<Bounds> &bounds) {
   int64_t most = keys.size(1).range().max, rows = std::max<int64_t>(keys.size(0).hint(), 1);
   if (most <= 1 || keys.size(0) == 0)
     return {keys, b.iota(keys.sizes(), 1)};
-  if (most <= std::max(alwaysCounted, mostComparisons / most / rows))
+  if (most <= std::max(alwaysCounted, comparisonsAllowed(b) / most / rows))
     return sortByCounting({keys, b.iota(keys.sizes(), 1)}, most);
 
   int64_t least = identityOf(Reduction::Max, keys.dtype()).toInteger();

@@ -158,8 +158,7 @@ def test_a_gradient_penalty_reaches_the_input(exported):
 def test_without_a_graph_nothing_takes_a_gradient(exported):
     model = exported(net(lambda m, x: slope(m.scalar, x, create_graph=False)))
     torch.testing.assert_close(model.run()["output.0"], model.module(**model.inputs))
-    given = model.inputs | {"grad.output.0": points()}
-    print(model.run_error("grad", inputs=given))
+    assert "there is nothing to differentiate" in model.run_error("grad")
 
 
 def test_a_zero_tangent_times_infinity_is_zero(exported):

@@ -21,6 +21,7 @@ ON_CPU = (
         "operators",
         "optimizers",
         "ordering",
+        "packing",
         "quantization",
         "random_programs",
         "small_state",

@@ -133,7 +133,7 @@ def test_values_and_gradients(exported, function):
     [
         forces,
         jacobians,
-        vectorized,
+        pytest.param(vectorized, marks=slow),
         *(pytest.param(f, marks=slow) for f in (heat_equation, laplacian, directional)),
         pytest.param(per_sample_gradients, marks=slow),
     ],
@@ -286,6 +286,13 @@ def test_training_follows_pytorch(exported):
         optimizer.step()
     for name in ("scalar.0.weight", "scalar.0.bias", "scalar.2.weight"):
         torch.testing.assert_close(results[f"state.{name}"], model.module.get_parameter(name))
+
+
+@slow
+def test_verify_reports_a_mismatch_around_a_transform(package):
+    module = net(lambda m, x: jacobians(m, x) * torch.rand(3, dtype=DOUBLE))
+    with pytest.raises(package.Mismatch, match="part at rand"):
+        package.verify(module, points())
 
 
 class Once(torch.autograd.Function):

@@ -146,3 +146,11 @@ def test_indices_that_depend_on_no_input_are_sorted_at_compile_time(export):
     assert "sort" not in {step["kind"] for step in report_of(model, mode="grad")["steps"]}
     assert "prim.table" in model.emit("prim", "grad")
     model.check()
+
+
+def test_a_cpu_sorts_by_digits_where_a_gpu_still_counts(export):
+    inputs = {"x": torch.randn(2000, 4), "to": torch.randint(50, (2000,))}
+    model = export(lambda x, to: x.new_zeros(50, 4).index_add(0, to, x), inputs)
+    assert "radix_pass" in model.emit("kernel", flags=["--arch=cpu"])
+    assert "radix_pass" not in model.emit("kernel", flags=["--arch=sm_80"])
+    model.check(device="cpu")

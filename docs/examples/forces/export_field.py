@@ -4,11 +4,10 @@ import argparse
 import math
 from pathlib import Path
 
+import tcc
 import torch
 from torch import Tensor, nn
 from torch.export import Dim
-
-import tcc
 
 #: As in cluster.h.
 CUTOFF = 3.0

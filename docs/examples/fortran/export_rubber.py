@@ -3,11 +3,10 @@
 import argparse
 from pathlib import Path
 
+import tcc
 import torch
 from torch import Tensor, func, nn
 from torch.export import Dim
-
-import tcc
 
 
 class Rubber(nn.Module):
@@ -26,7 +25,8 @@ class Rubber(nn.Module):
 
 def fitted() -> Rubber:
     torch.manual_seed(0)
-    model, stretch = Rubber().double(), torch.linspace(0.9, 3.5, 64, dtype=torch.float64)
+    model: Rubber = Rubber().double()
+    stretch = torch.linspace(0.9, 3.5, 64, dtype=torch.float64)
     measured = stretch - stretch**-2  # A neo-Hookean solid, pulled along one axis.
     optimizer = torch.optim.LBFGS(model.parameters(), max_iter=100, line_search_fn="strong_wolfe")
 

@@ -143,7 +143,9 @@ def run_for_autograd(cls: Any, forward: Callable[[], Any], given: tuple[Any, ...
         result = tuple(results) if isinstance(result, tuple) else results[0]
         if takes_context:
             marks = ("to_save", "dirty_tensors", "non_differentiable")
-            vars(context).update(vars(given[0]), **{m: getattr(given[0], m) or () for m in marks})
+            context.__dict__.update(
+                vars(given[0]), **{m: getattr(given[0], m) or () for m in marks}
+            )
         else:
             cls.setup_context(context, arguments, result)
     if context.dirty_tensors or any(context.needs_input_grad):

@@ -117,7 +117,7 @@ class Watcher(TorchFunctionMode):
         else:
             result = args[0].detach() if name == "data.__get__" else function(*args, **kwargs)
         if name == "detach_" and current.recorder:  # No operator reaches the back end.
-            current.recorder.redirect(result, result.detach())
+            current.recorder.redirect(args[0], args[0].detach())
         written = args[0] if name == "__setitem__" else result
         if (tensors_in(written) or function is torch._C._set_grad_enabled) and users_line():
             self.require_registered(tensors_in((args, kwargs)), tensors_in(written))
@@ -219,7 +219,9 @@ def watch_call(
     try:
         state.poison(poisoned)
         current.modes, current.buffers = watcher.modes, list(model.buffers())
-        level = below_autograd(error_at_line) if trace.takes_derivatives else contextlib.nullcontext()
+        level = (
+            below_autograd(error_at_line) if trace.takes_derivatives else contextlib.nullcontext()
+        )
         with level, watcher:
             result = model._call_impl(*arguments[0], **arguments[1])
             assigned = write_assigned_buffers(model, stand_ins)

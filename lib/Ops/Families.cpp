@@ -15,7 +15,9 @@ OpTable OpTable::standard() {
   addCollectives(ops);
   addConvolutions(ops);
   addCopies(ops);
+  addCtc(ops);
   addDataDependent(ops);
+  addDeformableConvolution(ops);
   addDiagonals(ops);
   addDistances(ops);
   addDistributions(ops);
@@ -45,6 +47,7 @@ OpTable OpTable::standard() {
   addRandom(ops);
   addRecurrent(ops);
   addReductions(ops);
+  addRoiAlign(ops);
   addScalars(ops);
   addScaledMatmuls(ops);
   addScans(ops);
@@ -55,6 +58,7 @@ OpTable OpTable::standard() {
   addSpecial(ops);
   addStatistics(ops);
   addStorageViews(ops);
+  addSuppression(ops);
   addUnaryMaths(ops);
   addUnique(ops);
   addViews(ops);

@@ -15,13 +15,16 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from .ctc import ctc_loss_kept
 from .custom_backward import backwards_kept
 from .derivatives import TakesDerivatives, below_autograd, takes_derivative
+from .detection import detectors_kept
 from .errors import Error
 from .examples import Arguments, state_of, tensors_in
 from .grad_modes import GradModes, current, grad_modes_kept
 from .graphs import nodes_in, operator_name, source_of
 from .python_state import LIBRARIES, Changes, Snapshot, python_generators
+from .raising import assert_instead_of_asking
 
 HOOK_REMEDY = "remove it, or write it as a torch.autograd.Function, whose backward is kept"
 
@@ -111,6 +114,9 @@ class Watcher(TorchFunctionMode):
             raise TakesDerivatives
         args, kwargs = self.swap(args), self.swap(kwargs)
         self.refuse_what_is_lost(name, args, kwargs)
+        asks = name == "__bool__" and is_traced(args[0])
+        if asks and (answer := assert_instead_of_asking(args[0])) is not None:
+            return answer
         if function is torch._C._set_grad_enabled:
             self.modes.switch(args[0])
             result = None
@@ -256,7 +262,13 @@ def watched(
     # Export would leave copies in place of the model's lists and dicts.
     state = Snapshot(model)
     try:
-        with grad_modes_kept(), backwards_kept(), contextlib.suppress(Finished):
+        with (
+            grad_modes_kept(),
+            backwards_kept(),
+            ctc_loss_kept(),
+            detectors_kept(),
+            contextlib.suppress(Finished),
+        ):
             vars(model)["_compiled_call_impl"] = call
             yield trace
     finally:

@@ -230,6 +230,16 @@ def test_attention_has_the_second_derivative_that_pytorchs_kernel_lacks(exported
         model.check()
 
 
+def test_an_operator_of_tccs_own_follows_the_grad_mode(exported):
+    def function(m, x):
+        scores = slope(m.scalar, x).log_softmax(1)[:, None]
+        with torch.no_grad():
+            fixed = F.ctc_loss(scores, m.text, m.lengths[:1], m.lengths[1:])
+        return fixed * F.ctc_loss(scores, m.text, m.lengths[:1], m.lengths[1:])
+
+    exported(net(function, text=torch.tensor([[1, 2]]), lengths=torch.tensor([4, 2]))).check()
+
+
 def joined(*functions):
     return lambda x: torch.cat([function(x).flatten() for function in functions])
 

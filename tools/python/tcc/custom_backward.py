@@ -122,11 +122,6 @@ def trace_backward(cls: Any, context: Context, arguments: tuple[Any, ...], resul
     return tuple(results) if isinstance(result, tuple) else results[0]
 
 
-def is_made_by_pytorch(cls: type) -> bool:
-    """For a custom op or for vmap. Only a trace below autograd looks into those."""
-    return cls.__name__.startswith(("GeneratedBackward", "Vmapped"))
-
-
 def run_for_autograd(cls: Any, forward: Callable[[], Any], given: tuple[Any, ...]) -> Any:
     """In a model that takes derivatives, autograd uses the Function too. So forward gets the real
     context, and its own results are returned."""
@@ -157,13 +152,12 @@ def run_for_autograd(cls: Any, forward: Callable[[], Any], given: tuple[Any, ...
 
 def keeping_backward(cls: Any, forward: Callable[..., Any]) -> Callable[..., Any]:
     takes_context = cls.setup_context is Function.setup_context
-    is_generated = is_made_by_pytorch(cls)
 
     @functools.wraps(forward)
     def traced(*given: Any, **named: Any) -> Any:
         if current.recorder and not current.is_inside and cls is not CheckpointFunction:
             return run_for_autograd(cls, lambda: forward(*given, **named), given)
-        if not current.modes or not current.modes.is_enabled or current.is_inside or is_generated:
+        if not current.modes or not current.modes.is_enabled or current.is_inside:
             return forward(*given, **named)
         arguments = given[1:] if takes_context else given
         context = Context(arguments)
@@ -193,9 +187,9 @@ def backwards_kept() -> Iterator[None]:
     with patching, contextlib.ExitStack() as undo:
 
         def patch(cls: Any) -> None:
-            # PyTorch's private ones serve control flow, which export keeps whole.
-            is_private = cls.__module__.startswith("torch._") and not is_made_by_pytorch(cls)
-            if not is_private and not cls.__name__.startswith("GeneratedBackwardFor_tcc_"):
+            # PyTorch's private ones serve custom ops and control flow, which export keeps whole.
+            is_private = cls.__module__.startswith("torch._") or "GeneratedBackward" in cls.__name__
+            if not is_private or cls.__name__.startswith("Vmapped"):  # vmap's wrap the user's.
                 forward = inspect.unwrap(cls.forward, stop=lambda f: not hasattr(f, "original"))
                 replace(undo, cls, "forward", staticmethod(keeping_backward(cls, forward)))
 

@@ -113,6 +113,17 @@ class Recorder(TorchDispatchMode):
             return self.known_zero(result)
         return result
 
+    def record_custom_op(self, function: Any, args: Any, kwargs: Any) -> Any:
+        """PyTorch runs it with gradients off, whether or not its results will get one."""
+        self.record_grad_mode(True)
+        result = function(*args, **kwargs)
+        if function.name() not in ("tcc::incoming_gradient", "tcc::with_backward"):
+            floats = [t for t in tensors_in(result) if t.is_floating_point()]
+            self.offer_gradients(floats, [self.saved_copy(t) for t in floats])
+            for tensor in floats:
+                self.redirect(tensor, aten.detach.default(tensor))
+        return result
+
     def __torch_dispatch__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
@@ -129,8 +140,9 @@ class Recorder(TorchDispatchMode):
         # the model's detach(), that call has not come through autograd's own dispatch.
         if function is aten.detach.default and not is_below_autograd():
             return self.saved_copy(args[0])
-        # PyTorch runs a custom op without gradients, and tcc's own ones attach a gradient.
-        self.record_grad_mode(torch.is_grad_enabled() or function.namespace == "tcc")
+        if function.namespace != "aten" and not current.is_inside:
+            return self.record_custom_op(function, args, kwargs or {})
+        self.record_grad_mode(torch.is_grad_enabled())
         return self.record(function, args, kwargs or {})
 
 

@@ -122,11 +122,41 @@ def trace_backward(cls: Any, context: Context, arguments: tuple[Any, ...], resul
     return tuple(results) if isinstance(result, tuple) else results[0]
 
 
+def run_for_autograd(cls: Any, forward: Callable[[], Any], given: tuple[Any, ...]) -> Any:
+    """In a model that takes derivatives, autograd uses the Function too. So forward gets the real
+    context, and its own results are returned."""
+    takes_context = cls.setup_context is Function.setup_context
+    arguments = given[1:] if takes_context else given
+    context = Context(arguments)
+    with inside_function():
+        result = forward()
+        # A result that is an argument must be told apart from it.
+        results = [
+            r.view_as(r) if torch.is_tensor(r) and any(r is a for a in arguments) else r
+            for r in as_tuple(result)
+        ]
+        result = tuple(results) if isinstance(result, tuple) else results[0]
+        if takes_context:
+            marks = ("to_save", "dirty_tensors", "non_differentiable")
+            context.__dict__.update(
+                vars(given[0]), **{m: getattr(given[0], m) or () for m in marks}
+            )
+        else:
+            cls.setup_context(context, arguments, result)
+    if context.dirty_tensors or any(context.needs_input_grad):
+        joined = as_tuple(trace_backward(cls, context, arguments, result))
+        current.recorder.offer_gradients(tensors_in(results), tensors_in(joined))
+    torch._C._set_grad_enabled(False)
+    return result
+
+
 def keeping_backward(cls: Any, forward: Callable[..., Any]) -> Callable[..., Any]:
     takes_context = cls.setup_context is Function.setup_context
 
     @functools.wraps(forward)
     def traced(*given: Any, **named: Any) -> Any:
+        if current.recorder and not current.is_inside and cls is not CheckpointFunction:
+            return run_for_autograd(cls, lambda: forward(*given, **named), given)
         if not current.modes or not current.modes.is_enabled or current.is_inside:
             return forward(*given, **named)
         arguments = given[1:] if takes_context else given
@@ -158,7 +188,8 @@ def backwards_kept() -> Iterator[None]:
 
         def patch(cls: Any) -> None:
             # PyTorch's private ones serve custom ops and control flow, which export keeps whole.
-            if not cls.__module__.startswith("torch._") and "GeneratedBackward" not in cls.__name__:
+            is_private = cls.__module__.startswith("torch._") or "GeneratedBackward" in cls.__name__
+            if not is_private or cls.__name__.startswith("Vmapped"):  # vmap's wrap the user's.
                 forward = inspect.unwrap(cls.forward, stop=lambda f: not hasattr(f, "original"))
                 replace(undo, cls, "forward", staticmethod(keeping_backward(cls, forward)))
 

@@ -240,14 +240,13 @@ def test_a_loop_over_a_length_that_depends_on_data(exported):
 
 
 @slow
-def test_a_loop_is_trained_under_autocast(export):
-    class Filter(nn.Linear):
-        def forward(self, xs):
-            def step(h, x):
-                h = torch.tanh(nn.functional.linear(h, self.weight, self.bias).float() + x)
-                return h, h * 2
+def test_a_weight_that_each_trip_narrows(export):
+    def narrowed(xs, w):
+        def step(h, x):
+            h = torch.tanh((h.bfloat16() @ w.bfloat16()).float() + x)
+            return h, h * 2
 
-            with torch.autocast("cpu", torch.bfloat16):
-                return scan(step, torch.zeros(2, 8), xs)[1]
+        return scan(step, torch.zeros(2, 8), xs)[1]
 
-    export(Filter(8, 8), {"xs": leaf(5, 2, 8)}).check(precision=torch.bfloat16)
+    model = export(narrowed, {"xs": leaf(5, 2, 8), "w": (torch.randn(8, 8) / 4).requires_grad_()})
+    model.check(precision=torch.bfloat16)

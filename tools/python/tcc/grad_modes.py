@@ -32,6 +32,8 @@ class Current(threading.local):
     buffers: Sequence[torch.Tensor] = ()
     #: Whether a Function's own code is running.
     is_inside = False
+    #: The derivatives.Recorder, if the model takes derivatives.
+    recorder: Any = None
 
 
 current = Current()

@@ -27,10 +27,10 @@ func.func @forward(%x: !x) {
 
 // -----
 
-!x = !aten.tensor<["t{1,64,8}", 2, 2], f32>
+!x = !aten.tensor<[0, 2, 2], f32>
 !h = !aten.tensor<[1, 2, 2], f32>
 func.func @forward(%x: !x, %h: !h) {
-  // expected-error @+1 {{export with a fixed sequence length}}
+  // expected-error @+1 {{the sequence must have at least one step}}
   aten.call "aten::gru.input"(%x, %h, [], false, 1, 0.0, false, false, false) : (!x, !h) -> (!x, !h)
   return
 }

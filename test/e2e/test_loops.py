@@ -158,7 +158,9 @@ def test_scan(export):
 def nested(xs, w, table, i):
     def row(x, w):
         def step(total, element):
-            total = cond(element > 0, lambda t: t * element.sqrt(), lambda t: t + table[i].sum(), (total,))
+            total = cond(
+                element > 0, lambda t: t * element.sqrt(), lambda t: t + table[i].sum(), (total,)
+            )
             return total.sin(), total * 2
 
         return scan(step, w, x)[1]
@@ -201,7 +203,9 @@ def test_a_bounded_while_loop(export):
 
 
 def damped(x, start):
-    return while_loop(lambda i, y: i <= x.shape[0], lambda i, y: (i + 2, y.sin() * x), (start, x * 2))[1]
+    return while_loop(
+        lambda i, y: i <= x.shape[0], lambda i, y: (i + 2, y.sin() * x), (start, x * 2)
+    )[1]
 
 
 @slow
@@ -250,3 +254,21 @@ def test_a_weight_that_each_trip_narrows(export):
 
     model = export(narrowed, {"xs": leaf(5, 2, 8), "w": (torch.randn(8, 8) / 4).requires_grad_()})
     model.check(precision=torch.bfloat16)
+
+
+@slow
+@pytest.mark.parametrize("derivative", ["grad", "jvp", "beside"])
+def test_a_derivative_in_forward_is_refused_with_a_dynamic_length(package, exported, derivative):
+    class Slope(nn.GRU):
+        def outputs(self, x):
+            return super().forward(x)[0]
+
+        def forward(self, x):
+            if derivative == "jvp":
+                return torch.func.jvp(self.outputs, (x,), (x,))[1]
+            y = self.outputs(x)
+            energy = y.sum() if derivative == "grad" else x.sin().sum()
+            return y + torch.autograd.grad(energy, x, create_graph=True)[0]
+
+    with pytest.raises(package.Error, match="recurrent layer of dynamic length"):
+        exported(Slope(3, 3), {"x": leaf(4, 2, 3)}, dynamic_shapes={"x": {0: LENGTH}}, check=False)

@@ -1,7 +1,7 @@
 """Lets export trace LSTM, GRU and RNN over a dynamic length, and over packed sequences.
 
-To find a layer's shapes, PyTorch runs each of its steps, which fixes their number. Here it runs one.
-Packing reads the lengths, so while a model is traced its sequences stay padded.
+To find a layer's shapes, PyTorch runs each of its steps, which fixes their number. Here it runs
+one. Packing reads the lengths, so while a model is traced its sequences stay padded.
 """
 
 import contextlib
@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch._C import DispatchKey
 from torch._subclasses.fake_tensor import is_fake
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.nn.utils import rnn
 
 from .errors import Error
@@ -28,14 +29,17 @@ EAGER_PACK, EAGER_UNPACK = (
 )
 
 
-def refuse_derivative(gradient: Tensor) -> NoReturn:
+def refuse_derivative(*_: Any) -> NoReturn:
     raise Error(
-        "forward cannot differentiate a recurrent layer of dynamic length; use a fixed length"
+        "a model that takes derivatives in forward cannot have a recurrent layer of dynamic "
+        "length, or a PackedSequence; pad to a fixed length"
     )
 
 
 def shapes_from_one_step(layer: Callable[..., Any], x: Tensor, *arguments: Any) -> list[Tensor]:
     """`layer` takes the arguments of aten::lstm.input, of which the last is batch_first."""
+    if get_proxy_mode():  # The one step would be recorded, in place of the layer.
+        refuse_derivative()
     time = int(arguments[-1])
     first, *state = layer(x.narrow(time, 0, 1), *arguments)
     outputs = first.movedim(time, 0).expand(x.shape[time], -1, -1)
@@ -93,7 +97,7 @@ class Padded:
     lengths: Tensor
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:
+    def __class__(self) -> Any:
         """For a model that asks with isinstance."""
         return rnn.PackedSequence
 
@@ -124,8 +128,12 @@ def unpack(sequence: Any, batch_first: bool, padding_value: float, total_length:
         steps = steps.narrow(0, 0, longest)
     else:
         torch._assert_async(lengths.max() <= total_length)
-        steps = nn.functional.pad(steps, [0, 0] * (steps.dim() - 1) + [0, total_length - steps.shape[0]])
-    is_present = torch.arange(steps.shape[0], device=steps.device)[:, None] < lengths.to(steps.device)
+        steps = nn.functional.pad(
+            steps, [0, 0] * (steps.dim() - 1) + [0, total_length - steps.shape[0]]
+        )
+    is_present = torch.arange(steps.shape[0], device=steps.device)[:, None] < lengths.to(
+        steps.device
+    )
     steps = torch.where(is_present[(..., *[None] * (steps.dim() - 2))], steps, padding_value)
     return steps.transpose(0, 1) if batch_first else steps, lengths
 
@@ -146,11 +154,13 @@ def record_packed(layer: nn.RNNBase, sequence: Padded, hx: Any) -> Any:
 
 
 def taking_padded(eager: Callable[..., Any]) -> Callable[..., Any]:
+    """Export gives the lines of any function named forward as the model's, so this is not."""
+
     @functools.wraps(eager)
-    def forward(self: nn.RNNBase, input: Any, hx: Any = None) -> Any:
+    def either(self: nn.RNNBase, input: Any, hx: Any = None) -> Any:
         return record_packed(self, input, hx) if type(input) is Padded else eager(self, input, hx)
 
-    return forward
+    return either
 
 
 # These two run with the globals of torch.nn.utils.rnn, to which tracing adds `pack` and `unpack`.

@@ -35,3 +35,18 @@ func.func @forward(%x: !t) {
   plan.wait ranks pending 0(%x) : !t
   return
 }
+
+// -----
+
+!t = !prim.tensor<[4], f32>
+plan.memory saved<0> temporaries<256> library<0> host<256>
+func.func @forward(%x: !t) {
+  %home = plan.temporary at<0> {on_host} : !t
+  %back = plan.temporary at<0> : !t
+  plan.copy %x into %home : !t -> !t
+  // expected-error @+1 {{does not wait for a copy that may still be running}}
+  plan.copy %home into %back : !t -> !t
+  plan.wait to_host pending 0(%x, %home) : !t, !t
+  plan.wait to_device pending 0(%home, %back) : !t, !t
+  return
+}

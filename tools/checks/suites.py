@@ -16,21 +16,9 @@ from tally import Tally
 CORES = len(os.sched_getaffinity(0))
 #: The comparisons with PyTorch that CI has time to repeat on the CPU target.
 ON_CPU = (
-    *("architectures", "attention", "bad_calls", "convolution", "decoding", "dynamic_sizes"),
-    *(
-        "ctc",
-        "detection",
-        "operators",
-        "optimizers",
-        "ordering",
-        "packing",
-        "quantization",
-        "random_programs",
-        "small_state",
-        "sorts_and_scatters",
-        "training",
-        "vision",
-    ),
+    *("architectures", "attention", "bad_calls", "convolution", "ctc", "decoding", "detection"),
+    *("dynamic_sizes", "operators", "optimizers", "ordering", "packing", "quantization"),
+    *("random_programs", "small_state", "sorts_and_scatters", "training", "vision"),
 )
 #: Those whose slow tests are about results, on any device.
 SWEEPS = ("architectures", "convolution", "dynamic_models", "dynamic_operators", "random_programs")

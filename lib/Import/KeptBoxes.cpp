@@ -13,7 +13,9 @@ static void addCounts(const Json &graph, llvm::StringSet<> &counts) {
     return Expr::symbol(name);
   };
   for (Json node : graph["nodes"].elements()) {
-    std::string_view target = node["target"].asString();
+    // The importer reports a malformed node, after it has checked the graph's limits.
+    std::optional<Json> named = node.find("target");
+    std::string_view target = named ? named->asString() : "";
     if (target.starts_with("torch.ops.higher_order."))
       for (Json input : node["inputs"].elements())
         if (std::optional<Json> inner = input["arg"].find("as_graph"))

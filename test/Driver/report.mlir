@@ -15,6 +15,8 @@
 // CHECK-NEXT: "fp8_matmuls": 0,
 // CHECK-NEXT: "collectives": 0,
 // CHECK-NEXT: "collective_bytes": 0,
+// CHECK-NEXT: "bytes_to_host": 0,
+// CHECK-NEXT: "bytes_to_device": 0,
 // CHECK-NEXT: "saved_bytes": 256,
 // CHECK-NEXT: "peak_bytes":
 

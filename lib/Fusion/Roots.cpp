@@ -194,6 +194,9 @@ private:
       return false;
     if (use.count <= 1 || use.repeatedAlongRows)
       return true;
+    // One number is one load at any width, so a load and a cast are no dearer than a stored copy.
+    if (typeOf(value).getNumElements() == 1 && expression.operations <= 2)
+      return true;
     int64_t bytesRead = 0;
     for (auto [buffer, bytes] : expression.reads)
       bytesRead += bytes;

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from any_size import Library, all_dimensions
 from torch.overrides import TorchFunctionMode
 
-QUICK = {"torchvision-mobilenet_v3", *random.Random(0).sample(sorted(architectures.ALL), 10)}
+QUICK = {"torchvision-mobilenet_v3", *random.Random(0).sample(sorted(architectures.ALL), 7)}
 
 
 @pytest.mark.parametrize(

@@ -57,6 +57,7 @@ def test_results_are_checked_and_not_timed(tcc, tmp_path, simulator_in_process, 
     assert wrong <= set(record.contenders["tcc"].wrong)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["fp8_delayed", "sharded"])
 def test_flags_are_checked_beside_plain_tcc(tcc, tmp_path, simulator_in_process, name):
     pytest.importorskip("transformers")

@@ -25,12 +25,15 @@ CLOSE_CALLS = [
 
 
 def sampled_cases():
+    """Two in three are slow, for the sake of CI's time."""
     entries = RECORD.entries()
     random.Random(0).shuffle(entries)
     remaining = iter(entries)
     for dtype, count in SAMPLE_SIZES.items():
-        for _ in range(count):
-            yield next(e for e in remaining if is_compared(RECORD.tallies[e, dtype])), dtype
+        for number in range(count):
+            entry = next(e for e in remaining if is_compared(RECORD.tallies[e, dtype]))
+            if (entry, dtype) not in CLOSE_CALLS:
+                yield pytest.param(entry, dtype, marks=[pytest.mark.slow] * (number % 3 > 0))
 
 
 def is_compared(tally):
@@ -38,7 +41,7 @@ def is_compared(tally):
 
 
 @pytest.mark.skipif(RECORD.release != RELEASE, reason=f"the record is of {RECORD.release}")
-@pytest.mark.parametrize(("entry", "dtype"), sorted({*CLOSE_CALLS, *sampled_cases()}))
+@pytest.mark.parametrize(("entry", "dtype"), [*CLOSE_CALLS, *sampled_cases()])
 def test_entry_keeps_up_with_the_record(tcc, entry, dtype):
     verdicts = judge.Judge(tcc).verdicts(Store().case(entry, dtype))
     tally = judge.tally_of(verdicts)

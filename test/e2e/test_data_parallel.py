@@ -194,8 +194,8 @@ def test_an_overflow_on_one_rank_makes_all_skip(export, kind):
     ("kind", "recipe"),
     [
         ("--shard-optimizer", "delayed"),
-        ("--shard-parameters", "delayed"),
-        ("--shard-parameters", "rowwise"),
+        pytest.param("--shard-parameters", "delayed", marks=pytest.mark.slow),
+        pytest.param("--shard-parameters", "rowwise", marks=pytest.mark.slow),
     ],
 )
 def test_with_float8(export, kind, recipe):

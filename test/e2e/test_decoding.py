@@ -155,7 +155,11 @@ def test_a_check_after_the_write_undoes_it(export, tcc, package, place):
     assert torch.equal(loaded.rows.cpu(), model.module.rows)
 
 
-@pytest.mark.parametrize("careful", [False, True], ids=["torch_export", "tcc_export"])
+@pytest.mark.parametrize(
+    "careful",
+    [False, pytest.param(True, marks=pytest.mark.slow)],
+    ids=["torch_export", "tcc_export"],
+)
 def test_transformers_own_static_cache(tcc, package, place, tmp_path, careful):
     hf = models.transformers()
     llama, tokens = models.causal_model(models.llama_config()), torch.tensor([[5, 17, 3, 99]])

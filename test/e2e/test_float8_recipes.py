@@ -19,6 +19,11 @@ RECIPES = ("tensorwise", "rowwise", "delayed")
 each_recipe = pytest.mark.parametrize("recipe", RECIPES)
 
 
+def each_recipe_but_slow_unless(quick):
+    cases = [pytest.param(name, marks=[pytest.mark.slow] * (name != quick)) for name in RECIPES]
+    return pytest.mark.parametrize("recipe", cases)
+
+
 def flags_for(recipe, arch="sm_90"):
     return [f"--fp8={recipe}", "--fp8-layers=*", f"--arch={arch}"]
 
@@ -71,7 +76,7 @@ def test_sizes_that_the_library_does_not_take(export, recipe):
     model.check(flags=flags_for(recipe), widen=False)
 
 
-@each_recipe
+@each_recipe_but_slow_unless("rowwise")
 def test_dynamic_batch(export, recipe):
     model = export(Gated(), {"x": leaf(16, 32)}, dynamic={"x": {0: torch.export.Dim("rows")}})
     model.module = emulated(model.module, recipe)
@@ -130,7 +135,7 @@ def test_histories_are_in_the_checkpoint(export, tmp_path):
     assert_identical(train(model, [*flags, f"--resume={half}"], steps=2)[1], unbroken)
 
 
-@each_recipe
+@each_recipe_but_slow_unless("delayed")
 def test_recomputation_changes_nothing(export, recipe):
     class Deep(nn.Module):
         def __init__(self):
@@ -165,6 +170,7 @@ def export_llama(export, **sizes):
         return export(module, {"input_ids": tokens, "labels": tokens.clone(), "use_cache": False})
 
 
+@pytest.mark.slow
 def test_every_projection_of_llama_7b_has_three_products(export):
     model = export_llama(export, num_hidden_layers=2)
     report = report_of(model, ["--fp8=tensorwise"])

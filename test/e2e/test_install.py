@@ -56,6 +56,7 @@ def products_in(folder):
     return {path.name: path.stat().st_mtime_ns for path in files}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("system", BUILDS)
 def test_only_a_touched_model_is_compiled_again(installed, project, system):
     (configure, build), env = BUILDS[system], environment_of(installed)

@@ -76,6 +76,17 @@ def test_every_budget_gives_the_same_bits(export, mode):
     assert peaks[-1] > least, "a loose budget recomputes only what it must"
 
 
+def test_large_temporaries_overwrite_spent_ones_under_a_budget(export):
+    inputs = {"x": torch.randn(1024, WIDTH), "labels": torch.randint(WIDTH, (1024,))}
+    model = export(Residual(), inputs)
+
+    def ties(*flags):
+        return model.emit("plan", "grad", flags=flags).count("overwrites")
+
+    assert ties("--memory-budget=min") > ties()
+    assert_identical(model.run("grad", flags=["--memory-budget=min"]), model.run("grad"))
+
+
 @pytest.mark.parametrize("stage", ["prim", "kernel", "plan"])
 def test_cse_undoes_no_recomputation(export, stage):
     model = export(*residual())

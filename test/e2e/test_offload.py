@@ -115,6 +115,7 @@ def test_a_budget_that_is_met_anyway_offloads_nothing(export):
     assert (report["host_bytes"], report["matmul_flops"]) == (0, plain["matmul_flops"])
 
 
+@pytest.mark.slow
 def test_copies_overlap_matmuls_and_recomputing_spares_the_bus(export):
     model = export(*models.llama_without_weights(num_hidden_layers=4))
     report = report_of(model, within("3500MiB"))

@@ -52,6 +52,7 @@ def test_a_llama_follows_pytorch_for_20_steps(llama, count):
     assert_follows_whole_batches(results, llama.module, steps)
 
 
+@pytest.mark.slow
 def test_after_a_killed_rank_another_number_resumes(llama, tmp_path):
     job, three, two = Job(llama, [SHARDED, *RECIPE.flags()]), batches(3), batches(2)
     checkpoint = job.file("checkpoint", "all")

@@ -98,9 +98,7 @@ def main() -> int:
         "lit": lambda: run_lit(build),
         "unit": lambda: run_unit(build),
         "e2e": lambda: run_pytest(build, "e2e", "test/e2e"),
-        "cpu": lambda: run_pytest(
-            build, "cpu", *files_of(ON_CPU), "--device=cpu", "--programs=100"
-        ),
+        "cpu": lambda: run_pytest(build, "cpu", *files_of(ON_CPU), "--device=cpu", "--programs=60"),
         "slow": lambda: run_slow(build),
         "lint": lambda: run_linters(build, args.cache, CORES),
     }

@@ -11,7 +11,7 @@ import torch
 
 pytest.register_assert_rewrite("comparison", "harness")
 
-from harness import ROOT, Model, Tcc  # noqa: E402
+from harness import ROOT, Function, Model, Tcc  # noqa: E402
 from library_judge import LibraryJudge, is_fused, is_later_part, read_log  # noqa: E402
 
 
@@ -100,6 +100,18 @@ def export(tcc, tmp_path):
 def simulator_in_process(tcc, monkeypatch):
     """Lets a compiled library that the test loads find the simulator."""
     monkeypatch.setenv("TCC_SIM_LIBRARY", str(tcc.path.parents[1] / "lib/libtcc_sim.so"))
+
+
+@pytest.fixture
+def exported(package, tcc, tmp_path):
+    """As `export`, but through tcc.export."""
+
+    def export_model(function, inputs, **options):
+        module = function if isinstance(function, torch.nn.Module) else Function(function)
+        path = package.export(module, inputs, tmp_path / "model.pt2", **options)
+        return Model(tcc, path, module, inputs)
+
+    return export_model
 
 
 @pytest.fixture

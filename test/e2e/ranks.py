@@ -4,6 +4,7 @@ import os
 import shutil
 import socket
 import subprocess
+import time
 
 import pytest
 from harness import read_tensors, write_tensors
@@ -54,6 +55,21 @@ def finish(processes, status=0):
             process.kill()
     assert [process.returncode for process in processes] == [status] * len(processes), printed
     return printed
+
+
+def start_and_kill_the_last(command, count, rounds):
+    """Returns the other ranks. `rounds` is a folder for the simulator's files."""
+    rounds.mkdir()
+    limit = {"TCC_TIMEOUT": 5, "TMPDIR": rounds}
+    *survivors, victim = (start(command, own | limit) for own in plain_variables(count))
+    # The simulator's ranks talk through files, so those show that the job is under way.
+    deadline = time.monotonic() + SECONDS_ALLOWED
+    while not any(rounds.glob("*/*")) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    time.sleep(0.5)
+    victim.kill()
+    victim.communicate()
+    return survivors
 
 
 class Job:

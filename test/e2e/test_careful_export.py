@@ -14,13 +14,8 @@ from torch.utils.checkpoint import checkpoint
 
 
 @pytest.fixture
-def exported(package, tcc, tmp_path):
-    def export_model(module, **options):
-        inputs = {"x": torch.randn(3, 4)}
-        path = package.export(module, inputs, tmp_path / "model.pt2", **options)
-        return Model(tcc, path, module, inputs)
-
-    return export_model
+def exported(exported):
+    return lambda module, **options: exported(module, {"x": torch.randn(3, 4)}, **options)
 
 
 def net(function, **members):

@@ -7,21 +7,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 from any_size import Library
-from harness import Function, Model, leaf
+from harness import leaf
 from speech import spoken
 from torch import nn
 from torch.export import Dim
 from training import check_training, sgd
-
-
-@pytest.fixture
-def exported(package, tcc, tmp_path):
-    def export_model(function, inputs, **options):
-        module = function if isinstance(function, nn.Module) else Function(function)
-        path = package.export(module, inputs, tmp_path / "model.pt2", **options)
-        return Model(tcc, path, module, inputs)
-
-    return export_model
 
 
 def batch(frames, texts, width=None, length=None, dtype=torch.float64):

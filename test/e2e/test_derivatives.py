@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import Model, Net, leaf
+from harness import Net, leaf
 from torch import func, nn
 from torch.autograd import forward_ad
 from torch.export import Dim
@@ -32,11 +32,9 @@ def slope(function, x, create_graph=True):
 
 
 @pytest.fixture
-def exported(package, tcc, tmp_path):
+def exported(exported):
     def export_model(module, x=None, **options):
-        inputs = {"x": points() if x is None else x}
-        path = package.export(module, inputs, tmp_path / "model.pt2", **options)
-        return Model(tcc, path, module, inputs)
+        return exported(module, {"x": points() if x is None else x}, **options)
 
     return export_model
 

@@ -333,11 +333,8 @@ def test_ranks(export, loss, kind):
     assert_follows_large_batches(results, model.module, recipe, [batches] * 2)
 
 
-@in_process
-@pytest.mark.parametrize("kind", ["--shard-optimizer", slow("--data-parallel")])
-def test_ranks_with_different_numbers_of_micro_batches(export, kind):
-    own = [[batch(0.1), batch(0.7), batch(1)], [batch(0.5)]]
-    model, recipe = export(Tagger(LOSSES["stacked"], classes=700), batch(0)), sgd(clip_norm=2)
+def check_two_ranks_that_swap_micro_batches(export, kind, name, own):
+    model, recipe = export(Tagger(LOSSES[name], classes=700), batch(0)), sgd(clip_norm=2)
 
     def run(rank):
         flags = [kind, "--accumulate", *recipe.flags()]
@@ -352,21 +349,17 @@ def test_ranks_with_different_numbers_of_micro_batches(export, kind):
 
 
 @in_process
+@pytest.mark.parametrize("kind", ["--shard-optimizer", slow("--data-parallel")])
+def test_ranks_with_different_numbers_of_micro_batches(export, kind):
+    own = [[batch(0.1), batch(0.7), batch(1)], [batch(0.5)]]
+    check_two_ranks_that_swap_micro_batches(export, kind, "stacked", own)
+
+
+@in_process
 @pytest.mark.parametrize("name", ["stacked", "clamped", *map(slow, ["tokens", "sum", "mean"])])
 def test_micro_batches_with_sharded_parameters(export, name):
     own = [[batch(0.1), batch(1), batch(0.7)], [batch(0.5), batch(1), batch(1)]]
-    model, recipe = export(Tagger(LOSSES[name], classes=700), batch(0)), sgd(clip_norm=2)
-
-    def run(rank):
-        flags = ["--shard-parameters", "--accumulate", *recipe.flags()]
-        with Trainer(model, flags, GroupOptions(rank=rank, size=2)) as trainer:
-            trainer.step(*own[rank])
-            trainer.step(*own[1 - rank])
-            return trainer.results()
-
-    with ThreadPoolExecutor(2) as threads:
-        results, _ = threads.map(run, range(2))
-    assert_follows_large_batches(results, model.module, recipe, [own[0] + own[1]] * 2)
+    check_two_ranks_that_swap_micro_batches(export, "--shard-parameters", name, own)
 
 
 def test_ranks_that_all_have_nothing_to_count_skip(export):

@@ -23,6 +23,7 @@ from ranks import (
     needs_mpirun,
     plain_variables,
     start,
+    start_and_kill_the_last,
 )
 from tcc.structs import GroupOptions
 from torch import nn
@@ -207,18 +208,8 @@ def test_killed_rank_leaves_an_error_and_the_last_checkpoint(job, tmp_path):
     saved = checkpoint.read_bytes()
 
     flags = [f"--resume={checkpoint}", f"--checkpoint={checkpoint}", f"--steps={2**30}"]
-    command, rounds = job.command(INPUTS, *flags), tmp_path / "rounds"
-    rounds.mkdir()
-    limit = {"TCC_TIMEOUT": 5, "TMPDIR": rounds}
-    survivor, victim = (start(command, variables | limit) for variables in plain_variables(2))
-    # The simulator's ranks talk through files, so those show that the job is under way.
-    deadline = time.monotonic() + SECONDS_ALLOWED
-    while not any(rounds.glob("*/*")) and time.monotonic() < deadline:
-        time.sleep(0.01)
-    time.sleep(0.5)
-    victim.kill()
-    victim.communicate()
-    assert re.search(r"error: (\S+\.py:\d+: )?rank 0 of 2: ", finish([survivor], status=1)[0])
+    survivors = start_and_kill_the_last(job.command(INPUTS, *flags), 2, tmp_path / "rounds")
+    assert re.search(r"error: (\S+\.py:\d+: )?rank 0 of 2: ", finish(survivors, status=1)[0])
     assert checkpoint.read_bytes() == saved
     assert torch.equal(read_tensors(checkpoint)["weight"], AFTER_ONE_STEP)
 

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from harness import Function, Model, leaf
+from harness import leaf
 from test_control_flow import cond, while_loop
 from torch import nn
 from torch._higher_order_ops import map as exported_map
@@ -12,16 +12,6 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 slow = pytest.mark.slow
 LENGTH, BATCH = Dim("length", min=2, max=300), Dim("batch", min=2, max=8)
-
-
-@pytest.fixture
-def exported(package, tcc, tmp_path):
-    def export_model(function, inputs, **options):
-        module = function if isinstance(function, nn.Module) else Function(function)
-        path = package.export(module, inputs, tmp_path / "model.pt2", **options)
-        return Model(tcc, path, module, inputs)
-
-    return export_model
 
 
 def scan(step, state, xs, reverse=False):

@@ -65,15 +65,6 @@ class Custom(nn.Module):
         return only_first.mean()
 
 
-@pytest.fixture
-def exported(package, tcc, tmp_path):
-    def export_model(module, inputs, **options):
-        path = package.export(module, inputs, tmp_path / "model.pt2", **options)
-        return Model(tcc, path, module, inputs)
-
-    return export_model
-
-
 def test_custom_backward_is_kept(exported):
     model = exported(Custom(), {"x": leaf(5, 6)})
     model.check("grad")

@@ -1,13 +1,11 @@
 """--shard-parameters. test_data_parallel.py has what it shares with the other kinds of ranks."""
 
-import time
-
 import models
 import pytest
 import torch
 from comparison import assert_identical
 from harness import Net, read_tensors
-from ranks import SECONDS_ALLOWED, Job, finish, plain_variables, start
+from ranks import Job, finish, plain_variables, start, start_and_kill_the_last
 from torch import nn
 from training import Recipe, assert_follows_pytorch, moments_in, report_of, train_eager
 
@@ -59,17 +57,7 @@ def test_after_a_killed_rank_another_number_resumes(llama, tmp_path):
     job.run(three, "--steps=2", f"--checkpoint={checkpoint}")
 
     flags = f"--resume={checkpoint}", f"--checkpoint={checkpoint}", f"--steps={2**30}"
-    command, rounds = job.command(three, *flags), tmp_path / "rounds"
-    rounds.mkdir()
-    limit = {"TCC_TIMEOUT": 5, "TMPDIR": rounds}
-    *survivors, victim = (start(command, own | limit) for own in plain_variables(3))
-    # The simulator's ranks talk through files, so those show that the job is under way.
-    deadline = time.monotonic() + SECONDS_ALLOWED
-    while not any(rounds.glob("*/*")) and time.monotonic() < deadline:
-        time.sleep(0.01)
-    time.sleep(0.5)
-    victim.kill()
-    victim.communicate()
+    survivors = start_and_kill_the_last(job.command(three, *flags), 3, tmp_path / "rounds")
     finish(survivors, status=1)
 
     results = job.run(two, *flags[:2], "--steps=2")[0] | moments_in(read_tensors(checkpoint))
